@@ -1,0 +1,43 @@
+"""Infinitely wide graph neural networks: exact kernels, and the finite networks behind them.
+
+Names load on first use, so that importing the package costs neither torch, Lightning nor GPyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gnn_limits import layers
+    from gnn_limits.architecture import Architecture
+    from gnn_limits.graph.datasets import load_dataset
+    from gnn_limits.recipes import FCN, GAT, GCN, GATStar, SkipGNN
+
+__all__ = [
+    "FCN",
+    "GAT",
+    "GCN",
+    "Architecture",
+    "GATStar",
+    "SkipGNN",
+    "layers",
+    "load_dataset",
+]
+
+_HOMES = {
+    "architecture": ["Architecture"],
+    "graph.datasets": ["load_dataset"],
+    "recipes": ["FCN", "GAT", "GCN", "GATStar", "SkipGNN"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,33 @@
+"""Checks of plain arguments, shared so that the same mistake always reads the same."""
+
+import difflib
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a name that is not one of ``choices``, and suggest the nearest."""
+    if isinstance(value, str) and value in choices:
+        return
+    nearest = difflib.get_close_matches(str(value), list(choices), n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    raise ValueError(f"Unknown {what} {value!r}. {hint}Choose from: {', '.join(choices)}.")
+
+
+def check_count(what: str, value: object, minimum: int = 1) -> None:
+    """Refuse anything but a whole number of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{what} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def check_number(what: str, value: object, *, positive: bool = False) -> None:
+    """Refuse anything but a finite, non-negative number, which may be a 0-d tensor."""
+    number = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+    if (
+        not isinstance(number, Real)
+        or not 0 <= float(number) < math.inf
+        or (positive and not number)
+    ):
+        bound = "above 0" if positive else "of at least 0"
+        raise ValueError(f"{what} must be a finite number {bound}, not {value!r}.")

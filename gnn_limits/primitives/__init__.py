@@ -1,0 +1,1 @@
+"""The operations that layer rules are written in, each with a tuned CPU and a plain torch form."""

@@ -1,0 +1,46 @@
+"""The choice between the tuned CPU forms and the plain torch forms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_plain = ContextVar("plain", default=False)
+
+
+@contextmanager
+def plain_path() -> Iterator[None]:
+    """Run CPU tensors through the code that CUDA tensors take, to check one against the other."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
+
+
+def tracked(*values: Tensor | float | None) -> bool:
+    """Whether autograd is recording what happens to any of these."""
+    return torch.is_grad_enabled() and any(
+        isinstance(v, Tensor) and v.requires_grad for v in values
+    )
+
+
+def tuned(*tensors: Tensor | None) -> bool:
+    """Whether these can go to compiled code, and be overwritten there."""
+    return (
+        not _plain.get()
+        and not tracked(*tensors)
+        and all(
+            t is None or (t.is_cpu and t.dtype in (torch.float32, torch.float64)) for t in tensors
+        )
+    )
+
+
+def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """An uninitialised tensor. NumPy asks Linux for huge pages, which fill several times faster."""
+    if not like.is_cpu:
+        return like.new_empty(shape)
+    return torch.from_numpy(np.empty(shape, dtype=f"f{like.element_size()}"))

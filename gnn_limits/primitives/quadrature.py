@@ -1,0 +1,166 @@
+"""The duals of any elementwise function, by quadrature with an error check.
+
+Mehler's formula gives ``E[f(u) f(v)] = Σ a_k(u) a_k(v) ρ^k``, so most entries cost only a short
+series whose Hermite coefficients come from one integral per node. Parseval's identity bounds the
+rest of the series. Entries that the bound does not clear, those with ρ near ±1, are integrated
+in polar coordinates. Every integral is cut where its argument is 0, the usual place of a kink or a
+steep rise, and its nodes are doubled until the value settles.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from scipy.special import roots_legendre
+from torch import Tensor
+
+from gnn_limits.primitives.dispatch import tracked
+from gnn_limits.primitives.duals import Duals, Nonlinearity, correlation, root, snap_distance
+
+Function = Callable[[Tensor], Tensor]
+
+_TERMS = 96
+_REACH = 12.0  # standard deviations; Hermite functions fall like exp(-z²/4)
+_BATCH_POINTS = 2**20
+
+
+class _Expansion(NamedTuple):
+    std: Tensor  # (nodes,)
+    power: Tensor  # E[f²], (nodes,)
+    coefficients: Tensor  # (terms, nodes)
+    tails: Tensor  # share of the power that lies beyond each term, (terms, nodes)
+
+
+@dataclass(frozen=True)
+class Quadrature(Nonlinearity):
+    """Any differentiable torch function. Errors are relative to ``√(E[f(u)²] E[f(v)²])``."""
+
+    function: Function
+    tolerance: float = 1e-8
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.function(x.clone())  # the function may work in place
+
+    def formula(self, cov: Tensor, p: Tensor, q: Tensor) -> Duals:
+        tolerance = max(self.tolerance, torch.finfo(cov.dtype).eps)
+        value, derivative = (self._dual(order, cov, p, q, tolerance) for order in (0, 1))
+        return value.to(cov.dtype), derivative.to(cov.dtype)
+
+    def _evaluate(self, order: int, x: Tensor) -> Tensor:
+        if order == 0:
+            return self(x)
+        with torch.inference_mode(False):
+            return torch.func.grad(lambda z: self(z).sum())(x.clone())
+
+    def _dual(self, order: int, cov: Tensor, p: Tensor, q: Tensor, tolerance: float) -> Tensor:
+        rows = self._expand(order, p.flatten(), tolerance)
+        if cov.ndim == 1:
+            return rows.power
+        cols = (Quadrature._expand if tracked(cov, q) else _expand_once)(self, order, q, tolerance)
+        scale = rows.std[:, None] * cols.std
+        cosine, angle = correlation(cov.double(), scale, snap_distance(cov.dtype))
+
+        worst = (rows.tails.amax(1) * cols.tails.amax(1)).sqrt()
+        terms = min(int((worst > tolerance).sum()) + 1, _TERMS)
+        total = torch.zeros_like(cosine)
+        for k in reversed(range(terms)):
+            total = torch.addr(total * cosine, rows.coefficients[k], cols.coefficients[k])
+
+        bound = torch.outer(rows.tails[terms - 1], cols.tails[terms - 1]).sqrt()
+        i, j = (bound * cosine.detach().abs() ** terms > tolerance).nonzero().T
+        if not len(i):
+            return total
+        size = (rows.power[i] * cols.power[j]).detach().sqrt()
+        pairs = torch.stack([rows.std[i], cols.std[j], angle[i, j]], dim=1)
+        exact = self._settle(functools.partial(self._polar, order), pairs, size, tolerance, 24)
+        return total.index_put((i, j), exact[:, 0])
+
+    def _expand(self, order: int, variance: Tensor, tolerance: float) -> _Expansion:
+        std = root(variance.double())
+        integrate = functools.partial(self._hermite, order)
+        moments = self._settle(integrate, std[:, None], None, tolerance, 96)
+        power, coefficients = moments[:, 0].square(), moments[:, 1:].T.contiguous()
+        tails = (power - coefficients.square().cumsum(0)) / power.clamp_min(1e-300)
+        # Rounding hides a smaller tail, whose square root may still count.
+        return _Expansion(std, power, coefficients, tails.detach().clamp_min(1e-14))
+
+    def _hermite(self, order: int, std: Tensor, count: int) -> Tensor:
+        """For each standard deviation, ``√E[f²]`` and then the Hermite coefficients."""
+        z, weight, basis = (part.to(std.device) for part in _hermite_rule(count))
+        moments = []
+        for batch in std.split(_BATCH_POINTS // len(z)):
+            f = self._evaluate(order, batch * z)
+            moments.append(torch.cat([root(f.square() @ weight)[:, None], f @ basis], dim=1))
+        return torch.cat(moments)
+
+    def _polar(self, order: int, pairs: Tensor, count: int) -> Tensor:
+        """``E[f(u) f(v)]`` with ``u = s r sin φ`` and ``v = t r sin(φ - θ)``, per row (s, t, θ)."""
+        x, w = (part.to(pairs.device) for part in _legendre(count))
+        radius = 9 * x.square()  # crowds the nodes towards 0, where a wide input changes fastest
+        radial = 18 * x * w * radius * (-radius.square() / 2).exp() / math.tau
+        integrals = []
+        for batch in pairs.split(max(_BATCH_POINTS // (4 * count**2), 1)):
+            s, t, theta = batch.T[..., None]
+            phi = torch.cat([theta * x, theta + (math.pi - theta) * x], dim=1)
+            arc = torch.cat([theta * w, (math.pi - theta) * w], dim=1)
+            u = (s * phi.sin())[..., None] * radius
+            v = (t * (phi - theta).sin())[..., None] * radius
+            f = functools.partial(self._evaluate, order)
+            integrals.append((((f(u) * f(v) + f(-u) * f(-v)) @ radial) * arc).sum(1, keepdim=True))
+        return torch.cat(integrals)
+
+    def _settle(
+        self,
+        integrate: Callable[[Tensor, int], Tensor],
+        cases: Tensor,
+        size: Tensor | None,
+        tolerance: float,
+        count: int,
+    ) -> Tensor:
+        """Double the nodes of each case until its integrals move by less than the tolerance."""
+        result = integrate(cases, count)
+        size = result[:, 0].detach() if size is None else size
+        unsettled = torch.arange(len(cases), device=cases.device)
+        for doubling in range(1, 6):
+            finer = integrate(cases[unsettled], count << doubling)
+            error = (finer - result[unsettled]).detach().abs().amax(1)
+            error = error / size[unsettled].clamp_min(1e-300)
+            result = result.index_put((unsettled,), finer)
+            unsettled = unsettled[~(error <= tolerance)]
+            if not len(unsettled):
+                return result
+        name = getattr(self.function, "__name__", self.function)
+        raise ValueError(
+            f"Quadrature of the activation {name} is off by {float(error.max()):.1g} at variances "
+            f"up to {float(cases[unsettled, 0].detach().max()) ** 2:.3g}, above the tolerance "
+            f"{tolerance:.1g}. Scale the features down, choose a function that is finite and "
+            "smooth away from 0, or pass layers.Activation(function, tolerance=...)."
+        )
+
+
+# The strips of a block share their column variances, and a tensor hashes by identity.
+_expand_once = functools.lru_cache(maxsize=2)(Quadrature._expand)
+
+
+@functools.cache
+@torch.inference_mode(False)
+def _legendre(count: int) -> tuple[Tensor, Tensor]:
+    """Gauss–Legendre nodes and weights on [0, 1]."""
+    x, w = roots_legendre(count)
+    return torch.from_numpy((x + 1) / 2), torch.from_numpy(w / 2)
+
+
+@functools.cache
+@torch.inference_mode(False)
+def _hermite_rule(count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Nodes and Gaussian weights on both half-lines, and the weighted orthonormal polynomials."""
+    x, w = _legendre(count)
+    z = _REACH * torch.cat([-x, x])
+    weight = _REACH * torch.cat([w, w]) * (-z.square() / 2).exp() / math.sqrt(math.tau)
+    basis = [torch.ones_like(z), z]
+    for k in range(1, _TERMS - 1):
+        basis.append((z * basis[k] - math.sqrt(k) * basis[k - 1]) / math.sqrt(k + 1))
+    return z, weight, torch.stack(basis, dim=1) * weight[:, None]

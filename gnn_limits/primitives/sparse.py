@@ -1,0 +1,118 @@
+"""Products of a constant sparse matrix with dense tensors."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cached_property, singledispatch
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from gnn_limits.primitives import compiled
+from gnn_limits.primitives.dispatch import empty, tracked, tuned
+
+
+class Sparse:
+    """A CSR matrix that multiplies tensors of any float type, on any device, under autograd."""
+
+    def __init__(self, matrix: sp.sparray) -> None:
+        self.csr = sp.csr_array(matrix)
+        self.shape: tuple[int, int] = self.csr.shape
+        self._tensors: dict[tuple[torch.dtype, torch.device], Tensor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"csr": self.csr, "shape": self.shape, "_tensors": {}}
+
+    @cached_property
+    def T(self) -> Sparse:
+        return Sparse(self.csr.T)
+
+    def tensor(self, like: Tensor) -> Tensor:
+        """This matrix as a torch CSR tensor with the dtype and device of ``like``."""
+        key = like.dtype, like.device
+        if key not in self._tensors:
+            with torch.inference_mode(False):
+                self._tensors[key] = csr_tensor(self.csr).to(like.device, like.dtype)
+        return self._tensors[key]
+
+    def entries(self, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Row, column and value of each stored entry, in the order of the rows."""
+        coo = self.csr.tocoo()
+        row, col = (torch.as_tensor(ids, device=like.device).long() for ids in coo.coords)
+        return row, col, torch.as_tensor(coo.data).to(like)
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return _Product.apply(self, dense, 0)
+
+    def mix(self, dense: Tensor, axis: int, overwrite: bool = False) -> Tensor:
+        """``self @ dense`` for axis 0, ``dense @ self.T`` for axis 1.
+
+        With ``overwrite``, the caller has no further use for ``dense``.
+        """
+        if tracked(dense):
+            return _Product.apply(self, dense, axis)
+        # Threads share out the panels, so the tuned loops need at least two.
+        if not tuned(dense) or dense.shape[1 - axis] < 2 * compiled.WIDTH:
+            matrix = self.tensor(dense)
+            return matrix @ dense if axis == 0 else (matrix @ dense.T.contiguous()).T
+        dense = dense.detach().contiguous()
+        shape = (self.shape[0], dense.shape[1]) if axis == 0 else (len(dense), self.shape[0])
+        out = dense if overwrite and shape == dense.shape else empty(shape, dense)
+        source = dense.numpy()
+        loop = compiled.mix_rows if axis == 0 else compiled.mix_columns
+        indptr = self.csr.indptr.astype(np.int64, copy=False)
+        indices = self.csr.indices.astype(np.int32, copy=False)
+        data = self.csr.data.astype(source.dtype, copy=False)
+        panels = dense.new_zeros(compiled.threads(), self.shape[1], compiled.WIDTH)
+        loop(indptr, indices, data, source, out.numpy(), panels.numpy())
+        return out
+
+
+class _Product(torch.autograd.Function):
+    """``Sparse.mix`` for autograd and ``torch.func``, which cannot see through a CSR tensor."""
+
+    @staticmethod
+    def forward(sparse: Sparse, dense: Tensor, axis: int) -> Tensor:
+        return sparse.mix(dense.detach(), axis).contiguous()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Sparse, Tensor, int], output: Tensor) -> None:
+        ctx.sparse, _, ctx.axis = inputs
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
+        return None, _Product.apply(ctx.sparse.T, grad, ctx.axis), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return _Product.apply(ctx.sparse, tangents[1], ctx.axis)
+
+    @staticmethod
+    def vmap(
+        info: Any, in_dims: tuple[Any, ...], sparse: Sparse, dense: Tensor, axis: int
+    ) -> tuple[Tensor, int]:
+        dense = dense.movedim(in_dims[1], 2).movedim(axis, 0)
+        out = _Product.apply(sparse, dense.flatten(1), 0).unflatten(1, dense.shape[1:])
+        return out.movedim(0, axis), 2
+
+
+@singledispatch
+def sandwich(matrix: Any, left: Sparse, right: Sparse, overwrite: bool = False) -> Any:
+    """``left @ matrix @ right.T``, in the order that leaves the smaller intermediate."""
+    if left.shape[0] * right.shape[1] <= left.shape[1] * right.shape[0]:
+        return right.mix(left.mix(matrix, 0, overwrite), 1, overwrite=True)
+    return left.mix(right.mix(matrix, 1, overwrite), 0, overwrite=True)
+
+
+def csr_tensor(matrix: sp.csr_array) -> Tensor:
+    """A SciPy CSR matrix as a torch one."""
+    matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+    starts, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        return torch.sparse_csr_tensor(
+            starts, columns, values, matrix.shape, check_invariants=False
+        )
