@@ -1,0 +1,127 @@
+"""One description of a network, read as a finite module or as its infinite-width kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from gnn_limits.engine.request import Kernels, compute_kernels
+from gnn_limits.graph.graph import Graph, Nodes, node_ids
+from gnn_limits.layers.base import Build, Layer
+from gnn_limits.network import Network
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+
+class Architecture:
+    """A frozen, width-free sequence of layers.
+
+    Args:
+        layers: Layers from ``gnn_limits.layers``, the input's first. At least one has weights.
+    """
+
+    layers: tuple[Layer, ...]
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._freeze(layers)
+
+    def _freeze(self, layers: Sequence[Layer]) -> None:
+        layers = tuple(layers)
+        for layer in layers:
+            if not isinstance(layer, Layer):
+                raise TypeError(f"{layer!r} is no layer. Use instances from gnn_limits.layers.")
+        if not any(layer.has_weights for layer in layers):
+            raise ValueError("An architecture needs a layer with weights. Add layers.Dense().")
+        object.__setattr__(self, "layers", layers)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("An architecture is frozen. Make a new one.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Architecture) and self.layers == other.layers
+
+    def __hash__(self) -> int:
+        return hash(self.layers)
+
+    def __repr__(self) -> str:
+        return f"Architecture({list(self.layers)})"
+
+    def kernels(
+        self,
+        data: Data,
+        rows: Nodes = None,
+        cols: Nodes = None,
+        dtype: torch.dtype = torch.float64,
+        *,
+        kind: str | None = None,
+        diag: bool = False,
+        other: Data | None = None,
+        max_memory: float | str | None = None,
+        device: torch.device | str | None = None,
+    ) -> Kernels:
+        """The exact NNGP and NTK between two sets of nodes, from their receptive fields alone.
+
+        Args:
+            data: A graph with ``x`` (dense or sparse), ``edge_index`` and perhaps ``edge_weight``.
+                It is taken as it is, directed or not.
+            rows: Node ids, which may repeat, or a boolean mask. All nodes by default.
+            cols: Likewise, and also all nodes by default.
+            dtype: ``torch.float32`` or ``torch.float64``.
+            kind: ``"nngp"`` or ``"ntk"``, for that kernel only.
+            diag: Give each of ``rows`` with itself, as a vector.
+            other: A second graph, in which ``cols`` lie.
+            max_memory: Working memory beside the result, in bytes or as text such as ``"2GB"``.
+                By default, what the machine has free.
+            device: Where to compute. By default, where ``data.x`` is.
+
+        Returns:
+            ``nngp`` and ``ntk``, each of shape ``(rows, cols)``, or ``(rows,)`` with ``diag``.
+        """
+        graph = Graph.read(data, dtype, device)
+        row_ids = node_ids(rows, len(graph))
+        if diag:
+            same = cols is None or np.array_equal(row_ids, node_ids(cols, len(graph)))
+            if other is not None or not same:
+                raise ValueError("diag=True pairs each of rows with itself. Omit cols and other.")
+            col_ids = None
+        elif other is None:
+            col_ids = node_ids(cols, len(graph))
+        else:
+            second = Graph.read(other, dtype, graph.features.like.device)
+            col_ids = len(graph) + node_ids(cols, len(second))
+            graph = graph.beside(second)
+        return compute_kernels(self.layers, graph, row_ids, col_ids, kind, max_memory)
+
+    def network(
+        self,
+        in_channels: int,
+        out_channels: int,
+        width: int = 512,
+        parameterization: str = "ntk",
+        *,
+        heads: int = 8,
+        concat: bool = False,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        bias: bool = True,
+    ) -> Network:
+        """A freshly initialised finite network, called as ``net(x, edge_index, edge_weight)``.
+
+        Args:
+            in_channels: Features per node.
+            out_channels: Outputs per node.
+            width: Channels of each hidden layer, and of each attention head.
+            parameterization: ``"ntk"``, whose limits ``kernels`` gives, or ``"standard"``, which
+                leaves the variances unused and starts from PyG's initialisation.
+            heads: Heads of each attention layer.
+            concat: Put hidden heads side by side instead of averaging them (``"standard"`` only).
+            dropout: The rate after each hidden activation, and on attention scores.
+            batch_norm: Normalise before each hidden activation.
+            bias: Whether layers have biases.
+        """
+        build = Build(parameterization, heads, concat, dropout, bias)
+        return Network(self.layers, in_channels, out_channels, width, build, batch_norm)

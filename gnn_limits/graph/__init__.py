@@ -1,0 +1,1 @@
+"""From a PyG ``Data`` to checked operators, and the data sets."""

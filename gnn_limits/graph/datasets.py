@@ -1,0 +1,164 @@
+"""The data sets that can be asked for by name."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.datasets import KarateClub
+
+from gnn_limits import memory
+from gnn_limits.checks import check_choice, check_count
+from gnn_limits.graph import formats
+from gnn_limits.graph.adjacency import edge_matrix
+from gnn_limits.graph.download import ensure_files
+from gnn_limits.graph.formats import Raw
+from gnn_limits.graph.splits import shuffled, split_in_order, thinned
+from gnn_limits.graph.synthetic import block_model
+from gnn_limits.primitives.sparse import csr_tensor
+
+_GITHUB = "https://raw.githubusercontent.com"
+_GEOM_GCN = f"{_GITHUB}/graphdml-uiuc-jlu/geom-gcn/master"
+_WIKI = (
+    "https://drive.usercontent.google.com/download?id=1EPhlbziZTQv19OsTrKrAJwsElbVPEbiV&confirm=t"
+)
+_MOST_DENSE_ENTRIES = 2**25
+_DAMAGE = (ValueError, LookupError, EOFError, pickle.PickleError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class _Source:
+    folder: str
+    urls: dict[str, str]
+    read: Callable[[Path, str], Raw]
+    has_geom_gcn_split: bool = False
+
+
+def _planetoid(name: str) -> _Source:
+    parts = ("tx", "allx", "y", "ty", "ally", "graph", "test.index")
+    files = [f"ind.{name.lower()}.{part}" for part in parts]
+    urls = {file: f"{_GITHUB}/kimiyoung/planetoid/master/data/{file}" for file in files}
+    return _Source(f"Planetoid/{name}/raw", urls, formats.read_planetoid)
+
+
+def _musae(name: str, folder: str, has_split: bool) -> _Source:
+    files = {f"{name}.json": "features", f"{name}_edges.csv": "edges"}
+    files[f"{name}_target.csv"] = "target"
+    base = f"{_GITHUB}/benedekrozemberczki/MUSAE/master/input"
+    urls = {file: f"{base}/{kind}/{file}" for file, kind in files.items()}
+    return _Source(folder, urls, formats.read_musae, has_split)
+
+
+def _webkb(name: str) -> _Source:
+    files = ("out1_node_feature_label.txt", "out1_graph_edges.txt")
+    urls = {file: f"{_GEOM_GCN}/new_data/{name}/{file}" for file in files}
+    return _Source(f"WebKB/{name}/raw", urls, formats.read_webkb, True)
+
+
+_SOURCES = {
+    "cora": _planetoid("Cora"),
+    "citeseer": _planetoid("CiteSeer"),
+    "pubmed": _planetoid("PubMed"),
+    "wiki": _Source(
+        "AttributedGraphDataset/wiki/raw",
+        dict.fromkeys(("attrs.npz", "edgelist.txt", "labels.txt"), _WIKI),
+        formats.read_wiki,
+    ),
+    "chameleon": _musae("chameleon", "Wikipedia/chameleon/raw", True),
+    "squirrel": _musae("squirrel", "Wikipedia/squirrel/raw", True),
+    "crocodile": _musae("crocodile", "Wikipedia/crocodile/raw", False),
+    "cornell": _webkb("cornell"),
+    "texas": _webkb("texas"),
+    "wisconsin": _webkb("wisconsin"),
+    "facebook": _musae("facebook", "Tables/facebook", False),
+    "physics": _Source(
+        "Coauthor/Physics/raw",
+        {
+            "ms_academic_phy.npz": f"{_GITHUB}/shchur/gnn-benchmark/master/data/npz/"
+            "ms_academic_phy.npz"
+        },
+        formats.read_coauthor,
+    ),
+}
+NAMES = ("karateclub", *_SOURCES, "blockmodel")
+
+
+def load_dataset(
+    name: str,
+    root: str | os.PathLike[str] | None = None,
+    *,
+    seed: int = 0,
+    directed: bool = False,
+    train_size: int | None = None,
+) -> Data:
+    """A benchmark graph with ``x``, ``edge_index``, ``y`` and the three masks.
+
+    Args:
+        name: KarateClub, Cora, CiteSeer, PubMed, Wiki, Chameleon, Squirrel, Crocodile, Cornell,
+            Texas, Wisconsin, Facebook, Physics or BlockModel, in any letter case.
+            ``"BlockModel:50000"`` sets the number of nodes.
+        root: The data folder: by default ``GNN_LIMITS_DATA``, or else ``~/.cache/gnn_limits``.
+            Nothing is written there unless a file is missing and has to be downloaded.
+        seed: For the block model, for ``train_size``, and for the 60/20/20 split of a data set
+            that has none of its own.
+        directed: Keep edges as the files have them, instead of adding their reverses.
+        train_size: Keep only this many of the training nodes.
+    """
+    check_count("seed", seed, minimum=0)
+    raw = _read(name, root, seed)
+    edges = raw.edges[:, raw.edges[0] != raw.edges[1]]
+    edges = edges if directed else np.concatenate([edges, edges[::-1]], axis=1)
+    distinct = edge_matrix(torch.from_numpy(edges[::-1].copy()), None, len(raw.y)).nonzero()
+    y = torch.tensor(raw.y, dtype=torch.float32 if raw.y.dtype.kind == "f" else torch.int64)
+    masks = raw.masks or split_in_order(shuffled(y, seed))
+    if train_size is not None:
+        masks["train_mask"] = thinned(masks["train_mask"], y, train_size, seed)
+    edge_index = torch.from_numpy(np.array(distinct, dtype=np.int64))
+    return Data(x=_features(raw.x), edge_index=edge_index, y=y, **masks)
+
+
+def _read(name: str, root: str | os.PathLike[str] | None, seed: int) -> Raw:
+    key, _, size = name.lower().replace("-", "").replace("_", "").partition(":")
+    key = "karateclub" if key == "karate" else key
+    if key == "blockmodel" and (not size or size.isdigit()):
+        nodes = int(size or 2000)
+        memory.require(2500 * nodes, f"A block model of {nodes:,} nodes", "Ask for fewer nodes.")
+        return block_model(nodes, seed)
+    check_choice("data set", name if size else key, NAMES)
+    if key == "karateclub":
+        club = KarateClub()[0]
+        return Raw(club.x.numpy(), club.edge_index.numpy(), club.y.numpy())
+
+    source = _SOURCES[key]
+    root = root or os.environ.get("GNN_LIMITS_DATA") or "~/.cache/gnn_limits"
+    folder = Path(root).expanduser() / source.folder
+    split = f"{key}_split_0.6_0.2_0.npz"
+    split_url = {split: f"{_GEOM_GCN}/splits/{split}"} if source.has_geom_gcn_split else {}
+    ensure_files(folder, source.urls | split_url)
+    try:
+        raw = source.read(folder, key)
+        return replace(raw, masks=formats.read_masks(folder / split)) if split_url else raw
+    except _DAMAGE as error:
+        raise ValueError(
+            f"A file in {folder} is damaged ({error}). Delete it, and it is downloaded again."
+        ) from error
+
+
+def _features(x: sp.sparray | np.ndarray) -> Tensor:
+    """Float32 features: dense, as most PyG code expects, unless that would be very large."""
+    if isinstance(x, np.ndarray):
+        return torch.from_numpy(x).float()
+    x = sp.csr_array(x, dtype=np.float32)
+    if x.shape[0] * x.shape[1] <= _MOST_DENSE_ENTRIES:
+        return torch.from_numpy(x.toarray())
+    return csr_tensor(x).to_sparse_coo()

@@ -1,0 +1,150 @@
+"""Node features under any number of aggregations, multiplied out only where they are needed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from gnn_limits.graph.adjacency import restrict
+from gnn_limits.primitives.dispatch import empty
+from gnn_limits.primitives.sparse import Sparse
+
+_SPARSE_BELOW = 0.2  # share of non-zeros under which sparse products beat dense ones
+_BATCH_ENTRIES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The matrix ``F = A_k ⋯ A_1 X``.
+
+    Attributes:
+        x: ``X``, shape ``(n, d)``.
+        like: A tensor with the dtype and device of the results.
+        hops: ``A_1`` to ``A_k``.
+    """
+
+    x: Tensor | Sparse
+    like: Tensor
+    hops: tuple[Sparse, ...] = ()
+
+    @classmethod
+    def read(cls, x: Tensor | None, like: Tensor) -> Features:
+        """Check a user's feature matrix, and store it sparse if it is mostly zeros."""
+        x = checked_features(x)
+        if x.layout != torch.strided:
+            entries = x.detach().cpu().to_sparse_coo().coalesce()
+            values, (row, col) = entries.values().double().numpy(), entries.indices().numpy()
+            return cls(Sparse(sp.csr_array((values, (row, col)), shape=x.shape)), like)
+        if x.is_cpu and not x.requires_grad and x.dtype != torch.bfloat16:
+            array = x.numpy()
+            if np.count_nonzero(present := array != 0) < _SPARSE_BELOW * array.size:
+                flat = np.flatnonzero(present)
+                starts = np.searchsorted(flat, np.arange(len(x) + 1) * x.shape[1])
+                parts = array.ravel()[flat].astype(float), flat % x.shape[1], starts
+                return cls(Sparse(sp.csr_array(parts, shape=x.shape)), like)
+        return cls(x.to(like), like)
+
+    @property
+    def width(self) -> int:
+        return self.x.shape[1]
+
+    def aggregated(self, adjacency: Sparse) -> Features:
+        return replace(self, hops=(*self.hops, adjacency))
+
+    def __matmul__(self, weight: Tensor) -> Tensor:
+        """``F @ weight``, aggregating after the product, when there are fewer columns."""
+        out = self.x @ weight
+        for hop in self.hops:
+            out = hop @ out
+        return out
+
+    def select(self, nodes: np.ndarray) -> Features:
+        """The rows for distinct ``nodes``, holding only their receptive field."""
+        hops: list[Sparse] = []
+        for hop in reversed(self.hops):
+            local, nodes = restrict(hop, nodes)
+            hops.insert(0, local)
+        x = Sparse(self.x.csr[nodes]) if isinstance(self.x, Sparse) else self.x[nodes]
+        return Features(x, self.like, tuple(hops))
+
+    def dense(self) -> Tensor:
+        """``F`` as a tensor."""
+        if isinstance(self.x, Sparse):
+            return torch.from_numpy(self._sparse().toarray()).to(self.like)
+        out = self.x
+        for hop in self.hops:
+            out = hop @ out
+        return out
+
+    def _sparse(self) -> sp.csr_array:
+        assert isinstance(self.x, Sparse)
+        out = self.x.csr.astype(np.float64 if self.like.dtype == torch.float64 else np.float32)
+        for hop in self.hops:
+            out = hop.csr.astype(out.dtype) @ out
+        return out
+
+    def squared_norms(self, nodes: np.ndarray) -> Tensor:
+        """The diagonal of ``F Fᵀ`` on ``nodes``."""
+        norms = []
+        step = max(_BATCH_ENTRIES // self.width, 1024)
+        for start in range(0, len(nodes), step):
+            part = self.select(nodes[start : start + step])
+            if isinstance(part.x, Sparse):
+                rows = part._sparse()
+                rows.data **= 2
+                norms.append(torch.from_numpy(rows.sum(axis=1)).to(self.like))
+            else:
+                norms.append(part.dense().square().sum(1))
+        return torch.cat(norms)
+
+    def gram(self, rows: np.ndarray, cols: np.ndarray) -> Tensor:
+        """``F[rows] @ F[cols].T``."""
+        if not isinstance(self.x, Sparse):
+            left = self.select(rows).dense()
+            return left @ (left if rows is cols else self.select(cols).dense()).T
+        if len(rows) < len(cols):
+            return self.gram(cols, rows).T.contiguous()
+        # Aggregated features fill in, so only the shorter side is multiplied out: A (X Fᵀ).
+        tall = self.select(rows)
+        step = max(len(rows) * len(cols), _BATCH_ENTRIES) // max(tall.x.shape) or 1
+        if step >= len(cols):
+            return tall._inner(self.select(cols))
+        out = empty((len(rows), len(cols)), self.like)
+        for start in range(0, len(cols), step):
+            out[:, start : start + step] = tall._inner(self.select(cols[start : start + step]))
+        return out
+
+    def _inner(self, other: Features) -> Tensor:
+        assert isinstance(self.x, Sparse)
+        out = torch.from_numpy(other._sparse().T.toarray(order="C")).to(self.like)
+        for factor in (self.x, *self.hops):
+            out = factor.mix(out, 0, overwrite=True)
+        return out
+
+
+def checked_features(x: Tensor | None) -> Tensor:
+    """``x`` if it is a finite matrix with a row per node."""
+    if not isinstance(x, Tensor):
+        raise ValueError(
+            f"The node features x are {type(x).__name__}, not a tensor. For a graph without "
+            "features, use torch.eye(n) or torch.ones(n, 1)."
+        )
+    if x.ndim != 2 or 0 in x.shape:
+        raise ValueError(
+            f"x has shape {tuple(x.shape)}. Give it a row per node and a column per feature, at "
+            "least one of each."
+        )
+    values = x.detach() if x.layout == torch.strided else x.detach().to_sparse_coo()._values()
+    if not values.sum().isfinite() and not values.isfinite().all():
+        entries = x.detach().to_sparse_coo().coalesce()
+        first = int((~entries.values().isfinite()).nonzero()[0])
+        node, feature = entries.indices()[:, first].tolist()
+        raise ValueError(
+            f"x holds {float(entries.values()[first])} at node {node}, feature {feature}. "
+            "Fill in or remove the values that are not finite."
+        )
+    return x

@@ -1,0 +1,108 @@
+"""A user's graph, checked once and ready for any number of kernel requests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from gnn_limits.graph.adjacency import Topology, edge_matrix
+from gnn_limits.graph.features import Features
+from gnn_limits.primitives.sparse import Sparse
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+Nodes = Tensor | np.ndarray | Sequence[int] | slice | int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    features: Features
+    topology: Topology
+
+    @classmethod
+    def read(
+        cls,
+        data: Data,
+        dtype: torch.dtype = torch.float64,
+        device: torch.device | str | None = None,
+    ) -> Graph:
+        """Check ``data.x``, ``data.edge_index`` and ``data.edge_weight``."""
+        if not hasattr(data, "x") or not hasattr(data, "edge_index"):
+            raise TypeError(
+                f"Expected a torch_geometric.data.Data, not {type(data).__name__}. "
+                "Pass Data(x=..., edge_index=...), or one graph of a data set: dataset[0]."
+            )
+        if dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}.")
+        if data.edge_index is None and ("adj_t" in data or "adj" in data):
+            raise ValueError("The graph has its edges in adj or adj_t. Give them as edge_index.")
+        device = checked_device(device or getattr(data.x, "device", "cpu"))
+        features = Features.read(data.x, torch.empty(0, dtype=dtype, device=device))
+        nodes = features.x.shape[0]
+        if data.num_nodes != nodes:
+            raise ValueError(
+                f"The graph has {data.num_nodes} nodes, but x has {nodes} rows. Give every node a "
+                "row of features."
+            )
+        return cls(features, Topology(edge_matrix(data.edge_index, data.edge_weight, nodes)))
+
+    def __len__(self) -> int:
+        return self.features.x.shape[0]
+
+    def beside(self, other: Graph) -> Graph:
+        """The disjoint union, in which the nodes of ``other`` follow those of this graph."""
+        ours, theirs = self.features, other.features
+        if ours.width != theirs.width:
+            raise ValueError(
+                f"One graph has {ours.width} features and the other {theirs.width}. "
+                "Give both the same features, in the same order."
+            )
+        x: Tensor | Sparse
+        if isinstance(ours.x, Sparse) and isinstance(theirs.x, Sparse):
+            x = Sparse(sp.vstack([ours.x.csr, theirs.x.csr]))
+        else:
+            x = torch.cat([ours.dense(), theirs.dense().to(ours.like)])
+        weights = sp.block_diag([self.topology.weights, other.topology.weights], format="csr")
+        return Graph(Features(x, ours.like), Topology(weights))
+
+
+def checked_device(name: torch.device | str) -> torch.device:
+    """The device called ``name``, if this machine has it."""
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:  # a CPU build asserts that it has no CUDA
+        raise ValueError(f"torch cannot use the device {str(name)!r} here. Use 'cpu'.") from error
+
+
+def node_ids(nodes: Nodes, count: int) -> np.ndarray:
+    """Int64 ids from ids, a boolean mask or a slice. ``None`` means every node."""
+    if nodes is None or isinstance(nodes, slice):
+        return np.ascontiguousarray(np.arange(count)[nodes or slice(None)])
+    ids = np.atleast_1d(nodes.detach().cpu().numpy() if isinstance(nodes, Tensor) else nodes)
+    if ids.ndim != 1:
+        raise ValueError(f"Nodes have shape {ids.shape}. Give a flat list of ids, or one mask.")
+    if ids.dtype == bool:
+        if len(ids) != count:
+            raise ValueError(
+                f"A mask has {len(ids)} entries, but the graph has {count} nodes. "
+                "Give it one entry per node."
+            )
+        return np.flatnonzero(ids)
+    if ids.dtype.kind not in "iu" and len(ids):
+        raise ValueError(
+            f"Node ids must be integers, not {ids.dtype} values such as {ids[0]}. "
+            "Pass an int64 tensor or a boolean mask."
+        )
+    if len(outside := ids[(ids < 0) | (ids >= count)]):
+        raise IndexError(
+            f"Node {outside[0]} was requested, but the graph has nodes 0 to {count - 1}. "
+            "Pass the whole graph, test nodes included, and select from it by id."
+        )
+    return ids.astype(np.int64)

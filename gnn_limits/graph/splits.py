@@ -1,0 +1,119 @@
+"""Training, validation and test nodes, and what is to be predicted on them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.checks import check_count
+from gnn_limits.graph.graph import node_ids
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+PARTS = ("train", "val", "test")
+
+
+def split_in_order(order: np.ndarray) -> dict[str, Tensor]:
+    """Masks for the first 60% of ``order``, the next 20% and the rest."""
+    rank = torch.from_numpy(np.argsort(order))
+    val, test = int(0.6 * len(order)), int(0.8 * len(order))
+    masks = rank < val, (val <= rank) & (rank < test), test <= rank
+    return {f"{part}_mask": mask for part, mask in zip(PARTS, masks, strict=True)}
+
+
+def shuffled(y: Tensor, seed: int) -> np.ndarray:
+    """A seeded order of the nodes, every stretch of which holds each class in proportion."""
+    check_count("seed", seed, minimum=0)
+    order = np.random.default_rng(seed).permutation(len(y))
+    if y.is_floating_point():
+        return order
+    labels, place = y.numpy()[order], np.empty(len(y))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        place[members] = (np.arange(len(members)) + 0.5) / len(members)
+    return order[np.argsort(place, kind="stable")]
+
+
+def thinned(mask: Tensor, y: Tensor, size: int, seed: int) -> Tensor:
+    """``size`` of the nodes in ``mask``, seeded and stratified."""
+    check_count("train_size", size)
+    nodes = mask.nonzero().flatten()
+    if size > len(nodes):
+        raise ValueError(f"train_size is {size}, but the split has {len(nodes)} training nodes.")
+    return torch.zeros_like(mask).index_fill(0, nodes[shuffled(y[nodes], seed)[:size]], True)
+
+
+@dataclass(frozen=True)
+class Task:
+    """The checked targets and split of a graph. Integer targets are classes.
+
+    Attributes:
+        y: Class ids of shape ``(n,)``, or float64 values of shape ``(n, targets)``.
+        classes: The number of classes, or 0 for regression.
+    """
+
+    y: Tensor
+    classes: int
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+    @classmethod
+    def read(cls, data: Data, needs: tuple[str, ...] = PARTS) -> Task:
+        """Check ``data.y`` and the masks. Each part in ``needs`` must have labelled nodes."""
+        y, count = data.y, data.num_nodes
+        if not isinstance(y, Tensor) or y.ndim not in (1, 2) or len(y) != count:
+            found = f"has shape {tuple(y.shape)}" if isinstance(y, Tensor) else "is no tensor"
+            raise ValueError(f"data.y {found}. Give it one target for each of the {count} nodes.")
+        y = y.detach().cpu().reshape(count, -1)
+        if not y.is_floating_point() and y.shape[1] != 1:
+            raise ValueError("data.y has several integer columns. Give one class id per node.")
+        y = y.double() if y.is_floating_point() else y[:, 0].long()
+        unlabelled = ~y.isfinite().all(1) if y.is_floating_point() else y < 0
+
+        parts = {}
+        for part in PARTS:
+            mask = getattr(data, f"{part}_mask", None)
+            if getattr(mask, "ndim", 1) == 2:
+                raise ValueError(
+                    f"data.{part}_mask holds several splits. Choose one: data.{part}_mask[:, 0]."
+                )
+            if getattr(mask, "dtype", None) == torch.uint8:
+                mask = mask.bool()  # type: ignore[union-attr]
+            parts[part] = nodes = node_ids([] if mask is None else mask, count)
+            if part in needs and not len(nodes):
+                raise ValueError(f"data.{part}_mask selects no nodes. Mark at least one.")
+            if part in needs and len(bad := nodes[unlabelled[nodes].numpy()]):
+                raise ValueError(
+                    f"Node {bad[0]} is in data.{part}_mask, but its target is "
+                    f"{y[bad[0]].tolist()}. Give it a label, or take it out of the mask."
+                )
+        return cls(y, 0 if y.is_floating_point() else int(y.max()) + 1, **parts)
+
+    @property
+    def outputs(self) -> int:
+        return self.classes or self.y.shape[1]
+
+    @property
+    def metric(self) -> str:
+        return "accuracy" if self.classes else "r2"
+
+    def targets(self, nodes: np.ndarray) -> Tensor:
+        """Regression targets of shape ``(nodes, outputs)``: one-hot for classes."""
+        y = self.y[nodes]
+        return torch.nn.functional.one_hot(y, self.classes).double() if self.classes else y
+
+    def score(self, outputs: Tensor, nodes: np.ndarray) -> Tensor:
+        """Accuracy, or R² averaged over targets, of outputs shaped ``(..., nodes, outputs)``."""
+        y = self.y[nodes]
+        if self.classes:
+            return (outputs.argmax(-1) == y).double().mean(-1)
+        spread = (y - y.mean(0)).square().sum(0)
+        if not spread.all():
+            raise ValueError("R² is undefined: the scored nodes all have the same target.")
+        return (1 - (outputs - y).square().sum(-2) / spread).mean(-1)

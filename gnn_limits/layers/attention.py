@@ -1,0 +1,175 @@
+"""Graph attention: GAT* with an elementwise score, and GAT with a softmax."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from gnn_limits.checks import check_choice, check_number
+from gnn_limits.graph.adjacency import ADJACENCIES
+from gnn_limits.layers.activation import Activation, ActivationLike
+from gnn_limits.layers.attention_limit import AttentionRule
+from gnn_limits.layers.base import Build, Hidden, Layer, Side, State
+from gnn_limits.layers.linear import Linear
+from gnn_limits.primitives.sparse import Sparse
+
+
+@dataclass(frozen=True)
+class _Heads(Layer):
+    """What the two kinds of attention have in common."""
+
+    weight_var: float = 1.0
+    bias_var: float = 0.0
+    attention_var: float = 1.0
+    adjacency: str = "self_loops"
+    activation: ActivationLike = "identity"
+
+    has_weights = True
+
+    def __post_init__(self) -> None:
+        for name in ("weight_var", "bias_var", "attention_var"):
+            check_number(name, getattr(self, name))
+        check_choice("adjacency", self.adjacency, ADJACENCIES)
+        object.__setattr__(self, "activation", self.score)
+
+    @property
+    def operator(self) -> str:
+        return self.adjacency
+
+    @property
+    def score(self) -> Activation:
+        return Activation.of(self.activation)
+
+
+@dataclass(frozen=True)
+class Attention(_Heads):
+    """The attention layer of GAT*.
+
+    Each head scores the edge ``(i, s)`` by ``A_is σ(√(c / 2d) (c₁ᵀ H_i + c₂ᵀ H_s))`` and sums its
+    own dense map of ``H_s`` with these scores. The limit needs both width and heads to grow.
+
+    Args:
+        weight_var: Variance ``w`` of the dense maps' weights.
+        bias_var: Variance ``b`` of their biases.
+        attention_var: Variance ``c`` of the scoring vectors.
+        adjacency: The name of ``A``.
+        activation: σ. The identity costs a few aggregations, any other a visit to each edge pair.
+        tied: Score by ``σ(√(c / d) c₁ᵀ (H_i + H_s))`` instead.
+    """
+
+    tied: bool = False
+
+    @property
+    def reads_variances(self) -> bool:
+        return self.score.reads_variances
+
+    @property
+    def needs_square(self) -> bool:
+        return self.tied and self.reads_variances  # a tied score's variance holds K[i, s]
+
+    @property
+    def workspace(self) -> int:
+        return 4 if self.tied else 2
+
+    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
+        heads = ElementwiseHeads(self, in_channels, width, build)
+        return heads, heads.out_channels
+
+    def limit(self, state: State, rows: Side, cols: Side) -> State:
+        rule = AttentionRule(self.weight_var, self.bias_var, self.attention_var, self.tied)
+        if self.reads_variances:
+            return rule.streamed(state, rows, cols, self.score.nonlinearity)
+        return rule.factorised(state, rows, cols)
+
+
+@dataclass(frozen=True)
+class SoftmaxAttention(_Heads):
+    """The attention layer of GAT, which has a finite form only.
+
+    The arguments are those of ``Attention``. Scores pass through a softmax over each node's
+    neighbours and are then multiplied by ``A_is``. The bias comes last, as in PyG's ``GATConv``.
+
+    Args:
+        untied_weights: Score the layer's input, where GAT scores each head's dense map of it.
+    """
+
+    activation: ActivationLike = "leaky_relu"
+    untied_weights: bool = False
+
+    def check_limit(self, gaussian: bool) -> None:
+        raise ValueError(
+            "Softmax attention has no closed-form limit. Use GATStar for an exact kernel, or "
+            "estimate this one from finite networks with monte_carlo_kernels."
+        )
+
+    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
+        heads = SoftmaxHeads(self, in_channels, width, build)
+        return heads, heads.out_channels
+
+    def limit(self, state: State, rows: Side, cols: Side) -> State:
+        raise AssertionError("check_limit refuses this layer")
+
+
+class _HeadsModule(nn.Module):
+    def __init__(self, layer: _Heads, width: int, build: Build) -> None:
+        super().__init__()
+        self.score = layer.score.nonlinearity
+        self.dropout = nn.Dropout(build.dropout)
+        self.heads, self.concat = build.heads, build.concat
+        self.out_channels = width * build.heads if build.concat else width
+        self.divisor = math.sqrt(build.heads) if build.parameterization == "ntk" else build.heads
+
+    def gather(self, scores: Tensor, values: Tensor, edges: tuple[Tensor, ...], n: int) -> Tensor:
+        """Sum ``values`` (nodes, heads, width) along edges with ``scores`` (edges, heads)."""
+        target, source, weight = edges
+        scores = self.dropout(scores * weight[:, None])
+        messages = scores[:, :, None] * values.index_select(0, source)
+        messages = messages.flatten(1) if self.concat else messages.sum(1) / self.divisor
+        return messages.new_zeros(n, self.out_channels).index_add(0, target, messages)
+
+
+class ElementwiseHeads(_HeadsModule):
+    def __init__(self, layer: Attention, in_channels: int, width: int, build: Build) -> None:
+        super().__init__(layer, width, build)
+        vectors = 1 if layer.tied else 2
+        heads = build.heads
+        self.values = Linear(in_channels, heads * width, build, layer.weight_var, layer.bias_var)
+        self.ends = Linear(in_channels, vectors * heads, build, layer.attention_var / vectors, None)
+
+    def forward(self, hidden: Hidden, adjacency: Sparse) -> Tensor:
+        values = self.values(hidden).unflatten(1, (self.heads, -1))
+        ends = self.ends(hidden).unflatten(1, (-1, self.heads))
+        target, source, _ = edges = adjacency.entries(values)
+        scores = self.score(
+            ends[:, 0].index_select(0, target) + ends[:, -1].index_select(0, source)
+        )
+        return self.gather(scores, values, edges, adjacency.shape[0])
+
+
+class SoftmaxHeads(_HeadsModule):
+    def __init__(self, layer: SoftmaxAttention, in_channels: int, width: int, build: Build) -> None:
+        super().__init__(layer, width, build)
+        heads, score_var = build.heads, layer.attention_var / 2
+        self.untied = layer.untied_weights
+        self.values = Linear(in_channels, heads * width, build, layer.weight_var, None)
+        self.ends = Linear(in_channels if self.untied else width, 2 * heads, build, score_var, None)
+        self.bias_scale = 1.0 if self.values.standard else math.sqrt(layer.bias_var)
+        start = torch.zeros if self.values.standard else torch.randn
+        biased = build.bias and self.bias_scale > 0
+        self.bias = nn.Parameter(start(self.out_channels)) if biased else None
+
+    def forward(self, hidden: Hidden, adjacency: Sparse) -> Tensor:
+        from torch_geometric.utils import softmax
+
+        values = self.values(hidden).unflatten(1, (self.heads, -1))
+        if self.untied:
+            ends = self.ends(hidden).unflatten(1, (2, self.heads))
+        else:
+            vectors = self.ends.weight.unflatten(0, (2, self.heads)) * self.ends.weight_scale
+            ends = torch.einsum("nhw,ehw->neh", values, vectors)
+        target, source, _ = edges = adjacency.entries(values)
+        scores = self.score(ends[:, 0].index_select(0, target) + ends[:, 1].index_select(0, source))
+        n = adjacency.shape[0]
+        out = self.gather(softmax(scores, target, num_nodes=n), values, edges, n)
+        return out if self.bias is None else out + self.bias_scale * self.bias

@@ -1,0 +1,154 @@
+"""The named architectures. In each, ``depth`` counts the layers with weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gnn_limits.architecture import Architecture
+from gnn_limits.checks import check_choice, check_count
+from gnn_limits.layers import (
+    Activation,
+    Aggregate,
+    Attention,
+    Dense,
+    Layer,
+    SkipConcat,
+    SoftmaxAttention,
+)
+from gnn_limits.layers.activation import ActivationLike
+
+
+def _stack(
+    depth: int, block: Sequence[Layer], between: Layer, first: Sequence[Layer] | None = None
+) -> list[Layer]:
+    check_count("depth", depth)
+    return [*(first or block), *[between, *block] * (depth - 1)]
+
+
+@dataclass(frozen=True)
+class FCN(Architecture):
+    """A fully connected network, which reads each node's features and ignores the edges.
+
+    Args:
+        depth: Number of layers with weights.
+        activation: A name, a ``layers.Activation`` or an elementwise function.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases.
+    """
+
+    depth: int = 2
+    activation: ActivationLike = "relu"
+    weight_var: float = 1.0
+    bias_var: float = 0.0
+
+    def __post_init__(self) -> None:
+        dense = Dense(self.weight_var, self.bias_var)
+        self._freeze(_stack(self.depth, [dense], Activation.of(self.activation)))
+
+
+@dataclass(frozen=True)
+class GCN(Architecture):
+    """A graph convolutional network.
+
+    Args:
+        depth: Number of layers with weights.
+        activation: A name, a ``layers.Activation`` or an elementwise function.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases.
+        adjacency: sym, row, col, self_loops, raw, laplacian, normalized_laplacian or identity.
+        bias_position: ``"after"`` the aggregation as in PyG, ``A H W + b``, or ``"before"`` it.
+    """
+
+    depth: int = 2
+    activation: ActivationLike = "relu"
+    weight_var: float = 1.0
+    bias_var: float = 0.0
+    adjacency: str = "sym"
+    bias_position: str = "after"
+
+    def __post_init__(self) -> None:
+        check_choice("bias_position", self.bias_position, ("after", "before"))
+        block = [Aggregate(self.adjacency), Dense(self.weight_var, self.bias_var)]
+        if self.bias_position == "before":
+            block.reverse()
+        self._freeze(_stack(self.depth, block, self._between()))
+
+    def _between(self) -> Layer:
+        return Activation.of(self.activation)
+
+
+@dataclass(frozen=True)
+class SkipGNN(GCN):
+    """A GCN whose hidden layers pass on ``[σ(H), H]``. It takes the arguments of ``GCN``."""
+
+    depth: int = 3
+
+    def _between(self) -> Layer:
+        return SkipConcat(self.activation)
+
+
+@dataclass(frozen=True)
+class GATStar(Architecture):
+    """Graph attention with an elementwise function in place of the softmax, so that it has a limit.
+
+    Args:
+        depth: Number of layers with weights.
+        activation: The activation between layers.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases, which are added before the attention.
+        attention_activation: The function applied to attention scores.
+        attention_var: Variance of the scoring vectors.
+        tied_attention: Score both ends of an edge with the same vector.
+        first_layer: ``"dense"`` or ``"attention"``. All later layers are attention.
+        adjacency: The adjacency that multiplies the scores.
+    """
+
+    depth: int = 2
+    activation: ActivationLike = "leaky_relu"
+    weight_var: float = 1.0
+    bias_var: float = 0.0
+    attention_activation: ActivationLike = "identity"
+    attention_var: float = 1.0
+    tied_attention: bool = False
+    first_layer: str = "dense"
+    adjacency: str = "self_loops"
+
+    def __post_init__(self) -> None:
+        check_choice("first_layer", self.first_layer, ("dense", "attention"))
+        variances = self.weight_var, self.bias_var, self.attention_var
+        layer = Attention(
+            *variances, self.adjacency, self.attention_activation, self.tied_attention
+        )
+        first = Dense(self.weight_var, self.bias_var) if self.first_layer == "dense" else layer
+        self._freeze(_stack(self.depth, [layer], Activation.of(self.activation), [first]))
+
+
+@dataclass(frozen=True)
+class GAT(Architecture):
+    """Graph attention with a softmax. It has a finite network, and no closed-form kernels.
+
+    Args:
+        depth: Number of attention layers.
+        activation: The activation between layers.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases, which are added after the attention.
+        attention_activation: The function applied to scores before the softmax.
+        attention_var: Variance of the scoring vectors.
+        untied_weights: Score each layer's input, not each head's dense map of it.
+        adjacency: The adjacency that multiplies the softmax.
+    """
+
+    depth: int = 2
+    activation: ActivationLike = "leaky_relu"
+    weight_var: float = 1.0
+    bias_var: float = 0.0
+    attention_activation: ActivationLike = "leaky_relu"
+    attention_var: float = 1.0
+    untied_weights: bool = False
+    adjacency: str = "self_loops"
+
+    def __post_init__(self) -> None:
+        variances = self.weight_var, self.bias_var, self.attention_var
+        layer = SoftmaxAttention(
+            *variances, self.adjacency, self.attention_activation, self.untied_weights
+        )
+        self._freeze(_stack(self.depth, [layer], Activation.of(self.activation)))
