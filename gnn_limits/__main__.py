@@ -1,0 +1,5 @@
+import sys
+
+from gnn_limits.cli.main import main
+
+sys.exit(main())

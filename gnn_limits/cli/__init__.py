@@ -1,0 +1,1 @@
+"""The ``gnn-limits`` command: argument parsing and printing only."""

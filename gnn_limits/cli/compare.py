@@ -1,0 +1,65 @@
+"""``gnn-limits compare``"""
+
+from pathlib import Path
+
+from gnn_limits.cli import options as shared
+from gnn_limits.cli.output import print_table, with_progress
+from gnn_limits.files import prepare_folder, write_csv
+
+
+def _parser(command: str) -> shared.Parser:
+    parser = shared.command_parser(command, "Score models side by side on the same split.")
+    shared.add_data_options(parser, str | list[str], "; several with commas between")
+    parser.add_argument(
+        "--models",
+        type=str | list[str],
+        default="all",
+        metavar="A,B",
+        help="nngp, ntk, gnngp, gntk, sgnngp, sgntk, gat-star-gp, gat-star-ntk; or kernels, or all",
+    )
+    parser.add_argument(
+        "--preset",
+        choices=["default", "paper"],
+        default="default",
+        help="the paper neither centres the targets nor tries a unit-diagonal kernel",
+    )
+    parser.add_argument(
+        "--dtype", choices=["float32", "float64"], default="float64", help="of kernels"
+    )
+    parser.add_argument("--max-memory", type=str, help="working memory for kernels, such as 4GB")
+    parser.add_argument("--out", type=str, default="results", help="folder for results.csv")
+    shared.add_recipe_options(parser)
+    return parser
+
+
+def run(command: str, arguments: list[str]) -> None:
+    options = _parser(command).parse_args(arguments)
+
+    import torch
+
+    from gnn_limits.experiments.compare import Comparison, Protocol, Result
+    from gnn_limits.experiments.models import model_names
+
+    models = model_names(shared.listed(options.models))
+    dtype = getattr(torch, options.dtype)
+    protocol = Protocol(options.preset, shared.recipe_options(options), dtype, options.max_memory)
+    comparisons = [
+        Comparison(name, shared.load_data(name, options), models, protocol)
+        for name in shared.listed(options.data)
+    ]
+    prepare_folder(out := Path(options.out))
+
+    results: list[Result] = []
+    for comparison in comparisons:
+        rows = list(with_progress(comparison, len(models), comparison.name))
+        rows.sort(key=lambda row: models.index(row.model))
+        results += rows
+        task = comparison.task
+        print_table(
+            f"{comparison.name}: {'accuracy' if task.classes else 'R²'} with {len(task.train):,} "
+            f"training, {len(task.val):,} validation and {len(task.test):,} test nodes",
+            ["model", "validation", "test", "seconds"],
+            ([r.model, f"{r.val:.3f}", f"{r.test:.3f}", f"{r.seconds:.2f}"] for r in rows),
+        )
+    write_csv(out / "results.csv", Result._fields, results)
+    print(f"Wrote {out / 'results.csv'}")

@@ -1,0 +1,40 @@
+"""The entry point. It imports a command only once that command is chosen."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+# name: (module, summary)
+_COMMANDS = {
+    "compare": ("compare", "score models side by side on a data set"),
+}
+_USER_ERRORS = (ValueError, IndexError, MemoryError, OverflowError, OSError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="gnn-limits",
+        description="Infinitely wide graph neural networks.",
+        epilog="Each command has its own --help. GNN_LIMITS_DEBUG=1 shows tracebacks.",
+    )
+    parser.add_argument("--version", action="version", version=version("gnn-limits"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="command")
+    for name, (_, summary) in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(arguments[:1]).command
+    try:
+        import_module(f"gnn_limits.cli.{_COMMANDS[command][0]}").run(command, arguments[1:])
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except _USER_ERRORS as error:
+        if os.environ.get("GNN_LIMITS_DEBUG"):
+            raise
+        print(f"error: {' '.join(str(error).split()) or repr(error)}", file=sys.stderr)
+        return 1
+    return 0

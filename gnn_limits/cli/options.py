@@ -1,0 +1,74 @@
+"""The parser, and the groups of options that several commands share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from jsonargparse import ArgumentParser, Namespace
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+_RECIPE_OPTIONS = {
+    "depth": (int, "layers with weights (2, and 3 for Skip-GNN)"),
+    "activation": (str, "identity, relu, leaky_relu, erf, gelu, sin, tanh or sigmoid"),
+    "adjacency": (str, "sym, row, col, self_loops, raw, laplacian, normalized_laplacian, identity"),
+    "weight_var": (float, "variance of the weights (1)"),
+    "bias_var": (float, "variance of the biases (0 for classes, 0.1 for regression)"),
+    "attention_activation": (str, "function of the attention scores"),
+}
+
+
+class Parser(ArgumentParser):
+    """A parser whose mistakes end like all others: in one line."""
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise ValueError(f"{message.rstrip('.')}. See '{self.prog} --help'.")
+
+
+def command_parser(command: str, description: str) -> Parser:
+    parser = Parser(prog=f"gnn-limits {command}", description=description, print_config=None)
+    parser.add_argument(
+        "--config", action="config", help="a YAML file of options, with _ for - in their names"
+    )
+    return parser
+
+
+def add_data_options(parser: Parser, data_type: Any = str, more: str = "") -> None:
+    group = parser.add_argument_group("data")
+    group.add_argument(
+        "--data",
+        type=data_type,
+        required=True,
+        metavar="NAME",
+        help="KarateClub, Cora, CiteSeer, PubMed, Wiki, Chameleon, Squirrel, Crocodile, Cornell, "
+        f"Texas, Wisconsin, Facebook, Physics or BlockModel[:NODES]{more}",
+    )
+    group.add_argument("--root", type=str, help="the data folder, if not GNN_LIMITS_DATA")
+    group.add_argument("--directed", action="store_true", help="do not add reverse edges")
+    group.add_argument("--train-size", type=int, help="use only this many training nodes")
+    group.add_argument("--seed", type=int, default=0, help="for drawn splits and graphs")
+
+
+def load_data(name: str, options: Namespace) -> Data:
+    from gnn_limits.graph.datasets import load_dataset
+
+    chosen = {key: options[key] for key in ("root", "seed", "directed", "train_size")}
+    return load_dataset(name, **chosen)
+
+
+def add_recipe_options(parser: Parser) -> None:
+    group = parser.add_argument_group("architecture, for each model that has the option")
+    for name, (kind, text) in _RECIPE_OPTIONS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
+
+
+def recipe_options(options: Namespace) -> dict[str, Any]:
+    return {name: options[name] for name in _RECIPE_OPTIONS if options[name] is not None}
+
+
+def listed(value: str | list[str]) -> list[str]:
+    """Names from ``a,b`` on the command line, or from a list in a YAML file."""
+    return [
+        name.strip() for name in (value.split(",") if isinstance(value, str) else value or [""])
+    ]

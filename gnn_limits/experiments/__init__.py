@@ -1,0 +1,1 @@
+"""Experiments on whole data sets, with their tables and plots."""

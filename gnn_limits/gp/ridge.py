@@ -1,0 +1,64 @@
+"""Kernel ridge regression, with the ridge chosen on the validation nodes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gnn_limits.graph.splits import Task
+
+RIDGES = torch.logspace(-3, 1, 101, dtype=torch.float64)  # times the mean training variance
+
+
+@dataclass(frozen=True)
+class RidgeFit:
+    """The predictor ``kernel @ weights + offset`` that did best on the validation nodes."""
+
+    ridge: float
+    weights: Tensor
+    offset: Tensor
+    val_score: float
+    val_error: float
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Accuracy on few nodes often ties, and then the squared error decides."""
+        return self.val_score, -self.val_error
+
+    def predict(self, kernel: Tensor) -> Tensor:
+        return kernel.double() @ self.weights + self.offset
+
+
+def select_ridge(train: Tensor, val: Tensor, task: Task, centre: bool) -> RidgeFit:
+    """Try every ridge and every output with one eigendecomposition.
+
+    Args:
+        train: The kernel on training × training nodes.
+        val: The kernel on validation × training nodes.
+        task: The targets. Those of the test nodes are not read.
+        centre: Regress on the targets' deviation from their training mean.
+    """
+    scale = float(train.diagonal().mean())
+    if not scale > 0:
+        raise ValueError(
+            "The kernel is 0 on every training node. Check that they have features and edges, "
+            "or use a bias variance above 0."
+        )
+    targets = task.targets(task.train)
+    offset = targets.mean(0) * centre
+    spectrum, basis = torch.linalg.eigh(train.double())
+    shrunk = 1 / (spectrum.clamp_min(0)[:, None] + scale * RIDGES)
+    weights = basis @ (shrunk[:, :, None] * (basis.T @ (targets - offset))[:, None]).flatten(1)
+    outputs = (val.double() @ weights).unflatten(1, (len(RIDGES), -1)).transpose(0, 1) + offset
+    scores = task.score(outputs, task.val)
+    errors = (outputs - task.targets(task.val)).square().mean((1, 2))
+    best = int(errors.where(scores == scores.max(), torch.inf).argmin())
+    chosen = weights.unflatten(1, (len(RIDGES), -1))[:, best].clone()
+    ridge = scale * float(RIDGES[best])
+    return RidgeFit(ridge, chosen, offset, float(scores[best]), float(errors[best]))
+
+
+def unit_diagonal(kernel: Tensor, row_var: Tensor, col_var: Tensor) -> Tensor:
+    """Correlations from covariances. A node of variance 0 stays uncorrelated with all."""
+    row, col = (var.where(var > 0, torch.inf).rsqrt() for var in (row_var, col_var))
+    return kernel * row[:, None] * col

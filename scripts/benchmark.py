@@ -1,0 +1,126 @@
+"""Time the kernels against plain PyTorch, in one run on one machine.
+
+    python scripts/benchmark.py --root DATA [--only WORD]
+
+Each case runs in a process of its own, so that its peak memory is its own. Times are the best of
+several runs and start from the PyG ``Data``. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import math
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+import gnn_limits as gl
+from gnn_limits.cli.output import print_table
+
+Work = Callable[[Data], object]
+
+
+def plain_nngp(data: Data) -> Tensor:
+    """The whole NNGP of a depth-2 ReLU GCN, from a CSR adjacency and whole-matrix operations."""
+    edges, weights = gcn_norm(data.edge_index, num_nodes=data.num_nodes)
+    adjacency = torch.sparse_coo_tensor(edges.flip(0), weights, check_invariants=False)
+    adjacency = adjacency.to_sparse_csr()
+
+    def aggregate(kernel: Tensor) -> Tensor:
+        return adjacency @ (adjacency @ kernel).T
+
+    kernel = aggregate(data.x @ data.x.T / data.num_features)
+    std = kernel.diagonal().sqrt()
+    scale = torch.outer(std, std)
+    cosine = (kernel / scale).clamp(-1, 1)
+    angle = cosine.acos()
+    return aggregate(scale * (angle.sin() + (math.pi - angle) * cosine) / math.tau)
+
+
+def whole(architecture: gl.Architecture, data: Data) -> object:
+    return architecture.kernels(data, dtype=torch.float32)
+
+
+def labelled_block(architecture: gl.Architecture, data: Data) -> object:
+    labelled = data.train_mask | data.val_mask | data.test_mask
+    return architecture.kernels(data, labelled, data.train_mask, dtype=torch.float32)
+
+
+@dataclass(frozen=True)
+class Case:
+    """``work`` should be ``speedup`` times faster than ``baseline``, within ``gigabytes``."""
+
+    dataset: str
+    name: str
+    work: Work
+    speedup: float = 0.0
+    gigabytes: float = math.inf
+    baseline: Work = plain_nngp
+
+
+ERF = gl.GATStar(attention_activation="erf")
+CASES = [
+    Case("Cora", "whole GCN", partial(whole, gl.GCN())),
+    Case("Cora", "whole GAT*", partial(whole, gl.GATStar())),
+    Case("Cora", "whole GAT*, erf", partial(whole, ERF), 1 / 40, 2),
+    Case("Squirrel", "whole GCN", partial(whole, gl.GCN()), 3),
+    Case("Squirrel", "whole GAT*", partial(whole, gl.GATStar())),
+    Case("PubMed", "whole GCN", partial(whole, gl.GCN()), 3, 6),
+    Case("PubMed", "whole GAT*", partial(whole, gl.GATStar())),
+    Case("PubMed", "block GCN", partial(labelled_block, gl.GCN()), 100),
+    Case("PubMed", "block GAT*", partial(labelled_block, gl.GATStar()), 100),
+]
+
+
+def _measure(work: Work, dataset: str, root: str | None) -> tuple[float, float]:
+    data = gl.load_dataset(dataset, root)
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 7 and sum(times) < 20):
+        start = time.perf_counter()
+        work(data)
+        times.append(time.perf_counter() - start)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return min(times), peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+@cache
+def measure(work: Work, dataset: str, root: str | None) -> tuple[float, float]:
+    """Seconds, and the process's peak resident gigabytes."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure, work, dataset, root).result()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--root", help="the data folder, if not GNN_LIMITS_DATA")
+    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
+    options = parser.parse_args()
+
+    rows, missed = [], False
+    for case in CASES:
+        if options.only.lower() not in (name := f"{case.dataset}, {case.name}").lower():
+            continue
+        print(name, file=sys.stderr)
+        slow, _ = measure(case.baseline, case.dataset, options.root)
+        seconds, gigabytes = measure(case.work, case.dataset, options.root)
+        met = slow / seconds >= case.speedup and gigabytes <= case.gigabytes
+        missed |= not met
+        target = f"{case.speedup:g}×" + (f", {case.gigabytes} GB" * math.isfinite(case.gigabytes))
+        verdict = f"{target} {'met' if met else 'MISSED'}" if case.speedup else ""
+        figures = f"{slow:.2f}", f"{seconds:.3f}", f"{slow / seconds:.3g}×", f"{gigabytes:.1f}"
+        rows.append([name, *figures, verdict])
+    header = ["case", "baseline s", "s", "speed-up", "GB", "target"]
+    print_table(f"float32, {torch.get_num_threads()} threads", header, rows)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,27 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.helpers import random_graph
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def tiny():
+    return random_graph(6, 11)
+
+
+@pytest.fixture
+def data_root():
+    if not (root := os.environ.get("GNN_LIMITS_DATA")):
+        pytest.skip("set GNN_LIMITS_DATA to run the tests on real data")
+    return root

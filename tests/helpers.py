@@ -1,0 +1,76 @@
+"""Graphs, architectures and slow oracles that several test files use."""
+
+import torch
+from torch_geometric.data import Data
+
+import gnn_limits as gl
+from gnn_limits.cli.main import main
+from gnn_limits.layers import Activation, Aggregate, Attention, Dense, SkipConcat
+
+VARIANCES = {"weight_var": 1.7, "bias_var": 0.3}  # 1 and 0 would hide mistakes
+ATTENTION = VARIANCES | {"attention_var": 0.6}
+
+ARCHITECTURES = {
+    "fcn": gl.FCN(depth=3, activation="gelu", **VARIANCES),
+    "gcn": gl.GCN(**VARIANCES),
+    "gcn-deep": gl.GCN(3, "erf", adjacency="row", bias_position="before", **VARIANCES),
+    "gcn-linear": gl.GCN(depth=1, adjacency="laplacian", bias_position="before", **VARIANCES),
+    "gcn-tanh": gl.GCN(activation="tanh", adjacency="col", **VARIANCES),
+    "skip": gl.SkipGNN(**VARIANCES),
+    "gat-star": gl.GATStar(**ATTENTION),
+    "gat-star-tied": gl.GATStar(tied_attention=True, **ATTENTION),
+    "gat-star-deep": gl.GATStar(first_layer="attention", adjacency="sym", **ATTENTION),
+    "gat-star-sigmoid": gl.GATStar(attention_activation="sigmoid", **ATTENTION),
+    "gat-star-tied-relu": gl.GATStar(attention_activation="relu", tied_attention=True, **ATTENTION),
+    "custom": gl.Architecture(
+        [
+            Dense(1.2, 0.1),
+            Aggregate("raw"),
+            SkipConcat("sin"),
+            Attention(0.8, 0.2, 1.5, "sym", "erf"),
+            Activation("leaky_relu", slope=0.4),
+            Aggregate("normalized_laplacian"),
+            Dense(2.0, 0.05),
+        ]
+    ),
+}
+
+
+def random_graph(nodes, edges, features=4, seed=0, density=1.0):
+    """A weighted, directed graph, with whatever loops and repeated edges chance gives it."""
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(nodes, features, generator=generator, dtype=torch.float64)
+    return Data(
+        x=x * (torch.rand(nodes, features, generator=generator) < density),
+        edge_index=torch.randint(nodes, (2, edges), generator=generator),
+        edge_weight=0.5 + torch.rand(edges, generator=generator, dtype=torch.float64),
+    )
+
+
+def relative_error(actual, expected):
+    return float(((actual - expected).norm() / expected.norm().clamp_min(1e-300)).detach())
+
+
+def assert_same(actual, expected, tolerance=1e-7):
+    """Both kernels agree. The default allows for quadrature and for arccos near 1."""
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert ours.shape == theirs.shape
+        assert relative_error(ours, theirs) <= tolerance
+
+
+def autograd_ntk(net, outputs):
+    """The NTK of ``outputs`` (nodes, channels), averaged over channels, one gradient at a time."""
+    parameters = [p for p in net.parameters() if p.requires_grad]
+    total = 0
+    for channel in outputs.T:
+        rows = [
+            torch.autograd.grad(y, parameters, retain_graph=True, materialize_grads=True)
+            for y in channel
+        ]
+        jacobian = torch.stack([torch.cat([g.flatten() for g in row]) for row in rows])
+        total = total + jacobian @ jacobian.T
+    return total / outputs.shape[1]
+
+
+def run_cli(*arguments):
+    return main([str(argument) for argument in arguments])
