@@ -7,10 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gnn_limits import layers
+    from gnn_limits import callbacks, layers
     from gnn_limits.architecture import Architecture
     from gnn_limits.graph.datasets import load_dataset
     from gnn_limits.recipes import FCN, GAT, GCN, GATStar, SkipGNN
+    from gnn_limits.training.data_module import GraphDataModule
+    from gnn_limits.training.dynamics import TrainingDynamics
+    from gnn_limits.training.empirical import empirical_ntk, monte_carlo_kernels
+    from gnn_limits.training.module import GNNModule
 
 __all__ = [
     "FCN",
@@ -18,15 +22,25 @@ __all__ = [
     "GCN",
     "Architecture",
     "GATStar",
+    "GNNModule",
+    "GraphDataModule",
     "SkipGNN",
+    "TrainingDynamics",
+    "callbacks",
+    "empirical_ntk",
     "layers",
     "load_dataset",
+    "monte_carlo_kernels",
 ]
 
 _HOMES = {
     "architecture": ["Architecture"],
     "graph.datasets": ["load_dataset"],
     "recipes": ["FCN", "GAT", "GCN", "GATStar", "SkipGNN"],
+    "training.data_module": ["GraphDataModule"],
+    "training.dynamics": ["TrainingDynamics"],
+    "training.empirical": ["empirical_ntk", "monte_carlo_kernels"],
+    "training.module": ["GNNModule"],
 }
 
 

@@ -106,6 +106,7 @@ class Architecture:
         heads: int = 8,
         concat: bool = False,
         dropout: float = 0.0,
+        input_dropout: float = 0.0,
         batch_norm: bool = False,
         bias: bool = True,
     ) -> Network:
@@ -118,10 +119,11 @@ class Architecture:
             parameterization: ``"ntk"``, whose limits ``kernels`` gives, or ``"standard"``, which
                 leaves the variances unused and starts from PyG's initialisation.
             heads: Heads of each attention layer.
-            concat: Put hidden heads side by side instead of averaging them (``"standard"`` only).
+            concat: Put hidden heads side by side instead of adding them up (``"standard"`` only).
             dropout: The rate after each hidden activation, and on attention scores.
+            input_dropout: The rate on the features.
             batch_norm: Normalise before each hidden activation.
             bias: Whether layers have biases.
         """
-        build = Build(parameterization, heads, concat, dropout, bias)
-        return Network(self.layers, in_channels, out_channels, width, build, batch_norm)
+        build = Build(parameterization, heads, concat, dropout, bias, batch_norm, input_dropout)
+        return Network(self.layers, in_channels, out_channels, width, build)

@@ -31,3 +31,14 @@ def check_number(what: str, value: object, *, positive: bool = False) -> None:
     ):
         bound = "above 0" if positive else "of at least 0"
         raise ValueError(f"{what} must be a finite number {bound}, not {value!r}.")
+
+
+def check_format(what: str, found: object, newest: int) -> None:
+    """Refuse a stored file that this release did not, or could not, write."""
+    if not isinstance(found, int) or found < 1:
+        raise ValueError(f"This is no gnn_limits {what}: it has no format version. Check the path.")
+    if found > newest:
+        raise ValueError(
+            f"This {what} has format {found}, and this release reads up to {newest}. "
+            "Upgrade gnn_limits."
+        )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,17 @@ from gnn_limits.graph.adjacency import Topology, edge_matrix, restrict
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
+from gnn_limits.layers.dropout import Dropout
 from gnn_limits.layers.linear import Propagate
 from gnn_limits.primitives.sparse import Sparse
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator, and put it back afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 class Network(nn.Module):
@@ -29,7 +39,6 @@ class Network(nn.Module):
         out_channels: int,
         width: int,
         build: Build,
-        batch_norm: bool,
     ) -> None:
         super().__init__()
         sizes = {"in_channels": in_channels, "out_channels": out_channels, "width": width}
@@ -42,11 +51,13 @@ class Network(nn.Module):
 
         weighted = [i for i, layer in enumerate(layers) if layer.has_weights]
         channels = in_channels
+        if build.input_dropout:
+            self._add(Dropout(build.input_dropout))
         for i, layer in enumerate(layers):
             hidden_activation = weighted[0] < i < weighted[-1] and not (
                 layer.has_weights or layer.linear
             )
-            if hidden_activation and batch_norm:
+            if hidden_activation and build.batch_norm:
                 self._add(nn.BatchNorm1d(channels))
             if i == weighted[-1]:
                 step, channels = layer.module(channels, out_channels, replace(build, concat=False))
@@ -54,7 +65,7 @@ class Network(nn.Module):
                 step, channels = layer.module(channels, width, build)
             self._add(step, layer.operator)
             if hidden_activation and build.dropout:
-                self._add(nn.Dropout(build.dropout))
+                self._add(Dropout(build.dropout))
         if channels != out_channels:
             raise ValueError(
                 f"The last layers turn {out_channels} output channels into {channels}. "
@@ -78,7 +89,7 @@ class Network(nn.Module):
         """One row of outputs per node. ``batch`` is accepted, and no node-level layer reads it."""
         graph = self.read(x, edge_index, edge_weight)
         adjacencies = [name and graph.topology.operator(name) for name in self._operators]
-        return self._run(graph.features, adjacencies)
+        return self._run(graph.features, adjacencies, slice(None))
 
     def forward_on(self, graph: Graph, nodes: np.ndarray) -> Tensor:
         """The outputs for distinct ``nodes``, computed on their receptive field alone."""
@@ -87,13 +98,13 @@ class Network(nn.Module):
             if name:
                 adjacencies[i], nodes = restrict(graph.topology.operator(name), nodes)
         features, start = graph.features.select(nodes), 0
-        while isinstance(self.steps[start], Propagate):
-            features = self.steps[start](features, adjacencies[start])
+        while isinstance(self.steps[start], Dropout | Propagate):
             start += 1
-        return self._run(features.dense(), adjacencies, start)
+        hidden = self._run(features, adjacencies, slice(start))
+        return self._run(hidden, adjacencies, slice(start, None))
 
-    def _run(self, hidden: Hidden, adjacencies: Sequence[Any], start: int = 0) -> Tensor:
-        for step, adjacency in zip(self.steps[start:], adjacencies[start:], strict=True):
+    def _run(self, hidden: Hidden, adjacencies: Sequence[Any], part: slice) -> Tensor:
+        for step, adjacency in zip(list(self.steps)[part], adjacencies[part], strict=True):
             hidden = step(hidden, adjacency) if adjacency else step(hidden)
         return as_tensor(hidden)
 

@@ -1,9 +1,10 @@
-"""Time the kernels against plain PyTorch, in one run on one machine.
+"""Time the package against plain PyTorch, in one run on one machine.
 
     python scripts/benchmark.py --root DATA [--only WORD]
 
-Each case runs in a process of its own, so that its peak memory is its own. Times are the best of
-several runs and start from the PyG ``Data``. The exit status is 1 if a target is missed.
+Each case runs in a process of its own, so that its peak memory is its own. Times start from the PyG
+``Data`` and are the best of two to seven runs, or one if it takes a minute.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -54,6 +55,29 @@ def labelled_block(architecture: gl.Architecture, data: Data) -> object:
     return architecture.kernels(data, labelled, data.train_mask, dtype=torch.float32)
 
 
+def wide_gcn(data: Data) -> torch.nn.Module:
+    torch.manual_seed(0)
+    return gl.GCN().network(data.num_features, int(data.y.max()) + 1, width=4096)
+
+
+def looped_ntk(data: Data) -> Tensor:
+    """One backward pass per training node and output, and the Gram matrix of the gradients."""
+    net = wide_gcn(data)
+    outputs, parameters = net(data.x, data.edge_index)[data.train_mask], list(net.parameters())
+    jacobian = torch.empty(len(outputs), sum(p.numel() for p in parameters))
+    ntk = torch.zeros(len(outputs), len(outputs))
+    for channel in outputs.T:
+        for row, output in zip(jacobian, channel, strict=True):
+            gradients = torch.autograd.grad(output, parameters, retain_graph=True)
+            torch.cat([gradient.flatten() for gradient in gradients], out=row)
+        ntk += jacobian @ jacobian.T
+    return ntk / outputs.shape[1]
+
+
+def empirical_ntk(data: Data) -> Tensor:
+    return gl.empirical_ntk(wide_gcn(data), data, data.train_mask)
+
+
 @dataclass(frozen=True)
 class Case:
     """``work`` should be ``speedup`` times faster than ``baseline``, within ``gigabytes``."""
@@ -77,13 +101,14 @@ CASES = [
     Case("PubMed", "whole GAT*", partial(whole, gl.GATStar())),
     Case("PubMed", "block GCN", partial(labelled_block, gl.GCN()), 100),
     Case("PubMed", "block GAT*", partial(labelled_block, gl.GATStar()), 100),
+    Case("Cora", "empirical NTK", empirical_ntk, 10, 2, baseline=looped_ntk),
 ]
 
 
 def _measure(work: Work, dataset: str, root: str | None) -> tuple[float, float]:
     data = gl.load_dataset(dataset, root)
     times: list[float] = []
-    while len(times) < 2 or (len(times) < 7 and sum(times) < 20):
+    while len(times) < 7 and sum(times) < (60 if len(times) < 2 else 20):
         start = time.perf_counter()
         work(data)
         times.append(time.perf_counter() - start)

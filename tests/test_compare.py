@@ -122,3 +122,11 @@ def test_the_default_protocol_mends_regression(data_root, tmp_path):
     table = scores(tmp_path, "--data", "Chameleon", "--models", "gntk,gat-star-ntk")
     assert table.test["gntk"] >= 0.69
     assert table.test["gat-star-ntk"] >= 0.68
+
+
+def test_networks_report_a_mean_and_a_spread_over_seeds(tmp_path):
+    options = "--data", "BlockModel:300", "--models", "fcn,gcn", "--seeds", 3, "--epochs", 30
+    table = scores(tmp_path, *options)
+    assert table.test["gcn"] > table.test["fcn"]
+    assert (table["std"] > 0).all()
+    assert scores(tmp_path, *options).test.tolist() == table.test.tolist()

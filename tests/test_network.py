@@ -7,6 +7,8 @@ from torch_geometric.nn import GATConv, GCNConv
 from torch_geometric.utils import coalesce
 
 import gnn_limits as gl
+from gnn_limits.primitives.dispatch import plain_path
+from gnn_limits.primitives.edges import edge_sum
 from tests.helpers import ARCHITECTURES, autograd_ntk, random_graph
 
 WITH_GAT = ARCHITECTURES | {"gat": gl.GAT(bias_var=0.2), "untied": gl.GAT(untied_weights=True)}
@@ -79,3 +81,29 @@ def test_options(recipe, tiny):
     assert not torch.equal(net(*inputs), net(*inputs))
     assert torch.equal(net.eval()(*inputs), net(*inputs))
     assert net(*inputs).shape == (6, 2)
+
+
+def test_the_tuned_edge_sum_has_first_and_second_derivatives():
+    target, source = torch.randint(4, (2, 9))
+    inputs = [
+        torch.randn(shape, dtype=torch.float64).requires_grad_() for shape in [(9, 2), (4, 2, 3)]
+    ]
+
+    def summed(scores, values):
+        return edge_sum(scores, values, target, source, 4)
+
+    with plain_path():
+        plain = summed(*inputs)
+    torch.testing.assert_close(summed(*inputs), plain)
+    assert torch.autograd.gradcheck(summed, inputs)
+    assert torch.autograd.gradgradcheck(summed, inputs)
+
+
+@pytest.mark.parametrize("density", [0.1, 1.0])
+def test_input_dropout_keeps_the_mean(density):
+    data = random_graph(10, 20, 30, density=density)
+    net = gl.GCN(depth=1).network(30, 2, input_dropout=0.3).double()
+    draws = torch.stack([net(data.x, data.edge_index) for _ in range(300)])
+    error = (draws.mean(0) - net.eval()(data.x, data.edge_index)).abs()
+    assert draws.std(0).max() > 0
+    assert (error <= 4.5 * draws.std(0) / 300**0.5 + 1e-12).all()

@@ -15,7 +15,8 @@ def _parser(command: str) -> shared.Parser:
         type=str | list[str],
         default="all",
         metavar="A,B",
-        help="nngp, ntk, gnngp, gntk, sgnngp, sgntk, gat-star-gp, gat-star-ntk; or kernels, or all",
+        help="networks: fcn, gcn, skip-gnn, gat, gat-star; kernels: nngp, ntk, gnngp, gntk, "
+        "sgnngp, sgntk, gat-star-gp, gat-star-ntk; or networks, kernels, all",
     )
     parser.add_argument(
         "--preset",
@@ -27,6 +28,8 @@ def _parser(command: str) -> shared.Parser:
         "--dtype", choices=["float32", "float64"], default="float64", help="of kernels"
     )
     parser.add_argument("--max-memory", type=str, help="working memory for kernels, such as 4GB")
+    parser.add_argument("--seeds", type=int, default=5, help="trainings of each network")
+    parser.add_argument("--epochs", type=int, default=300, help="of each training")
     parser.add_argument("--out", type=str, default="results", help="folder for results.csv")
     shared.add_recipe_options(parser)
     return parser
@@ -38,11 +41,12 @@ def run(command: str, arguments: list[str]) -> None:
     import torch
 
     from gnn_limits.experiments.compare import Comparison, Protocol, Result
-    from gnn_limits.experiments.models import model_names
+    from gnn_limits.experiments.models import NETWORKS, model_names
 
     models = model_names(shared.listed(options.models))
     dtype = getattr(torch, options.dtype)
-    protocol = Protocol(options.preset, shared.recipe_options(options), dtype, options.max_memory)
+    plain = {key: options[key] for key in ("preset", "max_memory", "seeds", "epochs")}
+    protocol = Protocol(options=shared.recipe_options(options), dtype=dtype, **plain)
     comparisons = [
         Comparison(name, shared.load_data(name, options), models, protocol)
         for name in shared.listed(options.data)
@@ -58,8 +62,17 @@ def run(command: str, arguments: list[str]) -> None:
         print_table(
             f"{comparison.name}: {'accuracy' if task.classes else 'R²'} with {len(task.train):,} "
             f"training, {len(task.val):,} validation and {len(task.test):,} test nodes",
-            ["model", "validation", "test", "seconds"],
-            ([r.model, f"{r.val:.3f}", f"{r.test:.3f}", f"{r.seconds:.2f}"] for r in rows),
+            ["model", "validation", "test", "± std", "seconds"],
+            (
+                [
+                    r.model,
+                    f"{r.val:.3f}",
+                    f"{r.test:.3f}",
+                    f"{r.std:.3f}" * (r.model in NETWORKS),
+                    f"{r.seconds:.2f}",
+                ]
+                for r in rows
+            ),
         )
     write_csv(out / "results.csv", Result._fields, results)
     print(f"Wrote {out / 'results.csv'}")

@@ -10,8 +10,13 @@ from importlib.metadata import version
 # name: (module, summary)
 _COMMANDS = {
     "compare": ("compare", "score models side by side on a data set"),
+    "fit": ("training", "train a finite network"),
+    "validate": ("training", "score a trained network on the validation nodes"),
+    "test": ("training", "score a trained network on the test nodes"),
+    "predict": ("training", "write a trained network's predictions"),
+    "sweep": ("sweep", "train at many widths, and say whether that is the NTK regime"),
 }
-_USER_ERRORS = (ValueError, IndexError, MemoryError, OverflowError, OSError)
+_USER_ERRORS = (ValueError, IndexError, MemoryError, OverflowError, FloatingPointError, OSError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -14,7 +14,7 @@ _RECIPE_OPTIONS = {
     "activation": (str, "identity, relu, leaky_relu, erf, gelu, sin, tanh or sigmoid"),
     "adjacency": (str, "sym, row, col, self_loops, raw, laplacian, normalized_laplacian, identity"),
     "weight_var": (float, "variance of the weights (1)"),
-    "bias_var": (float, "variance of the biases (0 for classes, 0.1 for regression)"),
+    "bias_var": (float, "variance of the biases (0, but 0.1 for kernels in regression)"),
     "attention_activation": (str, "function of the attention scores"),
 }
 
@@ -23,7 +23,11 @@ class Parser(ArgumentParser):
     """A parser whose mistakes end like all others: in one line."""
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise ValueError(f"{message.rstrip('.')}. See '{self.prog} --help'.")
+        refuse(message, self.prog)
+
+
+def refuse(message: str, program: str) -> NoReturn:
+    raise ValueError(f"{message.strip().rstrip('.')}. See '{program} --help'.")
 
 
 def command_parser(command: str, description: str) -> Parser:
@@ -46,25 +50,29 @@ def add_data_options(parser: Parser, data_type: Any = str, more: str = "") -> No
     )
     group.add_argument("--root", type=str, help="the data folder, if not GNN_LIMITS_DATA")
     group.add_argument("--directed", action="store_true", help="do not add reverse edges")
-    group.add_argument("--train-size", type=int, help="use only this many training nodes")
+    group.add_argument("--train-size", type=int, help="the number of training nodes")
     group.add_argument("--seed", type=int, default=0, help="for drawn splits and graphs")
+
+
+def data_options(options: Namespace) -> dict[str, Any]:
+    return {key: options[key] for key in ("root", "seed", "directed", "train_size")}
 
 
 def load_data(name: str, options: Namespace) -> Data:
     from gnn_limits.graph.datasets import load_dataset
 
-    chosen = {key: options[key] for key in ("root", "seed", "directed", "train_size")}
-    return load_dataset(name, **chosen)
+    return load_dataset(name, **data_options(options))
 
 
-def add_recipe_options(parser: Parser) -> None:
+def add_recipe_options(parser: Parser, without: str = "") -> None:
     group = parser.add_argument_group("architecture, for each model that has the option")
     for name, (kind, text) in _RECIPE_OPTIONS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
+        if name != without:
+            group.add_argument(f"--{name.replace('_', '-')}", type=kind, help=text)
 
 
 def recipe_options(options: Namespace) -> dict[str, Any]:
-    return {name: options[name] for name in _RECIPE_OPTIONS if options[name] is not None}
+    return {name: options[name] for name in _RECIPE_OPTIONS if options.get(name) is not None}
 
 
 def listed(value: str | list[str]) -> list[str]:

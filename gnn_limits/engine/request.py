@@ -37,6 +37,14 @@ def check_limit(layers: Sequence[Layer]) -> None:
         gaussian = layer.has_weights or (gaussian and layer.keeps_gaussian)
 
 
+def has_limit(layers: Sequence[Layer]) -> bool:
+    try:
+        check_limit(layers)
+    except ValueError:
+        return False
+    return True
+
+
 def compute_kernels(
     layers: Sequence[Layer],
     graph: Graph,

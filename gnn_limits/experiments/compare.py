@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from gnn_limits import memory
-from gnn_limits.checks import check_choice
+from gnn_limits.checks import check_choice, check_count
 from gnn_limits.engine.request import compute_kernels
-from gnn_limits.experiments.models import KERNELS, build, paper_variances
+from gnn_limits.experiments.models import EPOCHS, KERNELS, MODELS, NETWORKS
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.splits import Task
@@ -49,9 +49,13 @@ class Protocol:
     options: dict[str, Any] = field(default_factory=dict)
     dtype: torch.dtype = torch.float64
     max_memory: str | None = None
+    seeds: int = 5
+    epochs: int = EPOCHS
 
     def __post_init__(self) -> None:
         check_choice("preset", self.preset, ("default", "paper"))
+        check_count("seeds", self.seeds)
+        check_count("epochs", self.epochs)
         if self.max_memory is not None:
             memory.parse_size(self.max_memory)
 
@@ -60,24 +64,44 @@ class Comparison:
     """Models on one graph. Making it checks all input, and iterating over it does the work."""
 
     def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
-        self.name, self.models, self.protocol = name, models, protocol
+        self.name, self.data, self.protocol = name, data, protocol
         self.graph = Graph.read(data, protocol.dtype)
         self.task = task = Task.read(data)
         self.rows = np.concatenate([task.train, task.val, task.test])
-        options = paper_variances(task.classes) | protocol.options
-        self.architectures = {model: build(KERNELS[model].recipe, options) for model in models}
+        self.architectures = {
+            model: MODELS[model].architecture(task.classes, protocol.options) for model in models
+        }
         # Both kernels and a normalised copy, and an eigendecomposition with its workspace.
         memory.require(
-            8 * len(task.train) * (3 * len(self.rows) + 3 * len(task.train)),
+            24
+            * len(task.train)
+            * (len(self.rows) + len(task.train))
+            * bool(set(models) & {*KERNELS}),
             f"Exact regression on {len(task.train):,} training nodes",
             "Use fewer of them with --train-size.",
         )
 
     def __iter__(self) -> Iterator[Result]:
-        for architecture in dict.fromkeys(self.architectures.values()):
-            yield from self._kernels(
-                [m for m, a in self.architectures.items() if a == architecture]
-            )
+        kernels = {m: a for m, a in self.architectures.items() if m in KERNELS}
+        for architecture in dict.fromkeys(kernels.values()):
+            yield from self._kernels([m for m, a in kernels.items() if a == architecture])
+        yield from (self._network(model) for model in self.architectures if model in NETWORKS)
+
+    def _network(self, model: str) -> Result:
+        """Means over seeds. The time is that of one training."""
+        from gnn_limits.experiments.networks import trained_outputs  # this loads Lightning
+
+        task, seeds, start = self.task, self.protocol.seeds, time.perf_counter()
+        options = NETWORKS[model].training(task.classes)
+        outputs = trained_outputs(
+            self.architectures[model], self.data, options, self.protocol.epochs, seeds
+        )
+        seconds = (time.perf_counter() - start) / seeds
+        val, test = (task.score(outputs[:, nodes], nodes) for nodes in (task.val, task.test))
+        std = float(test.std()) if seeds > 1 else 0.0
+        return Result(
+            self.name, model, task.metric, float(val.mean()), float(test.mean()), std, seconds
+        )
 
     def _kernels(self, models: list[str]) -> Iterator[Result]:
         """Models that share an architecture share its kernels, and each counts their time."""

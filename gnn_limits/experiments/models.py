@@ -1,11 +1,13 @@
-"""The model names that the commands take."""
+"""The model names that the commands take, and the paper's settings for each."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice
-from gnn_limits.recipes import FCN, GCN, GATStar, SkipGNN
+from gnn_limits.recipes import FCN, GAT, GCN, GATStar, SkipGNN
+
+EPOCHS = 300
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,59 @@ class KernelModel:
     recipe: type[Any]
     kind: str
 
+    def architecture(self, classes: int, options: dict[str, Any]) -> Architecture:
+        """The paper keeps every variance at its default, but for a bias in regression."""
+        return build(self.recipe, {"bias_var": 0.0 if classes else 0.1} | options)
 
+
+@dataclass(frozen=True)
+class NetworkModel:
+    """A finite network as Section 4.2 of the paper trains it. ``configs/`` repeats these values."""
+
+    recipe: type[Any]
+    options: dict[str, Any] = field(default_factory=dict)
+    regression_options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_heads(self) -> bool:
+        return self.recipe in (GAT, GATStar)
+
+    def architecture(self, classes: int, options: dict[str, Any]) -> Architecture:
+        return build(
+            self.recipe, self.options | ({} if classes else self.regression_options) | options
+        )
+
+    def training(self, classes: int) -> dict[str, Any]:
+        """Arguments of ``GNNModule``."""
+        common = {
+            "parameterization": "standard",
+            "dropout": 0.5,
+            "weight_decay": 5e-4 * bool(classes),
+        }
+        if self.recipe is GAT and classes:
+            common["input_dropout"] = (
+                0.5  # as its authors do; it gains a point on Cora's validation
+            )
+        if self.has_heads:
+            return common | {
+                "width": 8,
+                "heads": 8,
+                "concat": True,
+                "lr": 0.005 if classes else 0.01,
+            }
+        return common | {"width": 32, "batch_norm": not classes, "lr": 0.01 if classes else 0.1}
+
+
+NETWORKS = {
+    "fcn": NetworkModel(FCN, regression_options={"activation": "sigmoid"}),
+    "gcn": NetworkModel(GCN),
+    "skip-gnn": NetworkModel(SkipGNN),
+    "gat": NetworkModel(GAT),
+    "gat-star": NetworkModel(
+        GATStar,
+        {"adjacency": "sym", "attention_activation": "sigmoid", "first_layer": "attention"},
+    ),
+}
 KERNELS = {
     "nngp": KernelModel(FCN, "nngp"),
     "ntk": KernelModel(FCN, "ntk"),
@@ -24,25 +78,19 @@ KERNELS = {
     "gat-star-gp": KernelModel(GATStar, "nngp"),
     "gat-star-ntk": KernelModel(GATStar, "ntk"),
 }
-MODELS = tuple(KERNELS)
+MODELS: dict[str, NetworkModel | KernelModel] = {**NETWORKS, **KERNELS}
 
 
 def model_names(names: list[str]) -> list[str]:
     """Checked names without repeats, with the groups among them spelt out."""
-    groups = {"all": MODELS, "kernels": tuple(KERNELS)}
+    groups = {"all": list(MODELS), "kernels": list(KERNELS), "networks": list(NETWORKS)}
+    names = [name.lower() for name in names]
     for name in names:
-        check_choice("model", name.lower(), (*MODELS, *groups))
-    return list(
-        dict.fromkeys(m for name in names for m in groups.get(name.lower(), [name.lower()]))
-    )
+        check_choice("model", name, (*MODELS, *groups))
+    return list(dict.fromkeys(model for name in names for model in groups.get(name, [name])))
 
 
 def build(recipe: type[Any], options: dict[str, Any]) -> Architecture:
     """The recipe with those of ``options`` that it has."""
-    known = {field.name for field in fields(recipe)}
+    known = {option.name for option in fields(recipe)}
     return recipe(**{name: value for name, value in options.items() if name in known})
-
-
-def paper_variances(classes: int) -> dict[str, Any]:
-    """The paper keeps every variance at its default, but for a bias in regression."""
-    return {"bias_var": 0.0 if classes else 0.1}

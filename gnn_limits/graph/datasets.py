@@ -112,7 +112,7 @@ def load_dataset(
         seed: For the block model, for ``train_size``, and for the 60/20/20 split of a data set
             that has none of its own.
         directed: Keep edges as the files have them, instead of adding their reverses.
-        train_size: Keep only this many of the training nodes.
+        train_size: The number of training nodes. A split that is drawn here can also grow.
     """
     check_count("seed", seed, minimum=0)
     raw = _read(name, root, seed)
@@ -120,7 +120,7 @@ def load_dataset(
     edges = edges if directed else np.concatenate([edges, edges[::-1]], axis=1)
     distinct = edge_matrix(torch.from_numpy(edges[::-1].copy()), None, len(raw.y)).nonzero()
     y = torch.tensor(raw.y, dtype=torch.float32 if raw.y.dtype.kind == "f" else torch.int64)
-    masks = raw.masks or split_in_order(shuffled(y, seed))
+    masks = raw.masks or split_in_order(shuffled(y, seed), train_size or 0)
     if train_size is not None:
         masks["train_mask"] = thinned(masks["train_mask"], y, train_size, seed)
     edge_index = torch.from_numpy(np.array(distinct, dtype=np.int64))

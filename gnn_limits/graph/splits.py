@@ -18,10 +18,15 @@ if TYPE_CHECKING:
 PARTS = ("train", "val", "test")
 
 
-def split_in_order(order: np.ndarray) -> dict[str, Tensor]:
-    """Masks for the first 60% of ``order``, the next 20% and the rest."""
+def split_in_order(order: np.ndarray, least_train: int = 0) -> dict[str, Tensor]:
+    """Masks for the first 60% of ``order``, the next 20% and the rest.
+
+    If ``least_train`` asks for more training nodes, validation and test share what remains.
+    """
     rank = torch.from_numpy(np.argsort(order))
     val, test = int(0.6 * len(order)), int(0.8 * len(order))
+    if least_train > val:
+        val, test = least_train, (least_train + len(order)) // 2
     masks = rank < val, (val <= rank) & (rank < test), test <= rank
     return {f"{part}_mask": mask for part, mask in zip(PARTS, masks, strict=True)}
 

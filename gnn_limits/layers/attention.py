@@ -11,7 +11,9 @@ from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.layers.activation import Activation, ActivationLike
 from gnn_limits.layers.attention_limit import AttentionRule
 from gnn_limits.layers.base import Build, Hidden, Layer, Side, State
+from gnn_limits.layers.dropout import Dropout
 from gnn_limits.layers.linear import Linear
+from gnn_limits.primitives.edges import edge_sum
 from gnn_limits.primitives.sparse import Sparse
 
 
@@ -115,18 +117,17 @@ class _HeadsModule(nn.Module):
     def __init__(self, layer: _Heads, width: int, build: Build) -> None:
         super().__init__()
         self.score = layer.score.nonlinearity
-        self.dropout = nn.Dropout(build.dropout)
+        self.dropout = Dropout(build.dropout)
         self.heads, self.concat = build.heads, build.concat
         self.out_channels = width * build.heads if build.concat else width
-        self.divisor = math.sqrt(build.heads) if build.parameterization == "ntk" else build.heads
+        self.divisor = math.sqrt(build.heads)
 
     def gather(self, scores: Tensor, values: Tensor, edges: tuple[Tensor, ...], n: int) -> Tensor:
         """Sum ``values`` (nodes, heads, width) along edges with ``scores`` (edges, heads)."""
         target, source, weight = edges
         scores = self.dropout(scores * weight[:, None])
-        messages = scores[:, :, None] * values.index_select(0, source)
-        messages = messages.flatten(1) if self.concat else messages.sum(1) / self.divisor
-        return messages.new_zeros(n, self.out_channels).index_add(0, target, messages)
+        heads = edge_sum(scores, values, target, source, n)
+        return heads.flatten(1) if self.concat else heads.sum(1) / self.divisor
 
 
 class ElementwiseHeads(_HeadsModule):
@@ -152,6 +153,8 @@ class SoftmaxHeads(_HeadsModule):
         super().__init__(layer, width, build)
         heads, score_var = build.heads, layer.attention_var / 2
         self.untied = layer.untied_weights
+        if build.parameterization == "standard":
+            self.divisor = heads  # the mean, as in PyG
         self.values = Linear(in_channels, heads * width, build, layer.weight_var, None)
         self.ends = Linear(in_channels if self.untied else width, 2 * heads, build, score_var, None)
         self.bias_scale = 1.0 if self.values.standard else math.sqrt(layer.bias_var)

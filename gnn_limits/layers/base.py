@@ -58,19 +58,22 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True)
 class Build:
-    """The options of ``Architecture.network`` that a layer's finite form may depend on."""
+    """The options of ``Architecture.network`` beyond its sizes."""
 
     parameterization: str = "ntk"
     heads: int = 8
     concat: bool = False
     dropout: float = 0.0
     bias: bool = True
+    batch_norm: bool = False
+    input_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         check_choice("parameterization", self.parameterization, ("ntk", "standard"))
         check_count("heads", self.heads)
-        if not 0 <= self.dropout < 1:
-            raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout!r}.")
+        for name in ("dropout", "input_dropout"):
+            if not 0 <= (rate := getattr(self, name)) < 1:
+                raise ValueError(f"{name} must be at least 0 and below 1, not {rate!r}.")
         if self.concat and self.parameterization == "ntk":
             raise ValueError(
                 "concat=True needs parameterization='standard': the limit sums its heads."

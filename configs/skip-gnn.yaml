@@ -1,0 +1,20 @@
+# skip-gnn for node classification, after Section 4.2 of the paper.
+seed_everything: 0
+data:
+  dataset: Cora
+  normalize_features: true
+model:
+  architecture:
+    class_path: gnn_limits.SkipGNN
+    init_args:
+      depth: 3
+  parameterization: standard
+  width: 32
+  dropout: 0.5
+  optimizer: Adam
+  lr: 0.01
+  weight_decay: 0.0005
+trainer:
+  max_epochs: 300
+  check_val_every_n_epoch: 10
+out: results/skip-gnn

@@ -1,0 +1,85 @@
+"""The figures of a sweep."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+_TITLES = {
+    "loss": "training loss",
+    "weight_drift": "weight drift  ‖θ − θ₀‖ / ‖θ₀‖",
+    "ntk_drift": "NTK drift  ‖Θ − Θ₀‖ / ‖Θ₀‖",
+    "ntk_error": "initial NTK from its limit  ‖Θ₀ − Θ∞‖ / ‖Θ∞‖",
+}
+
+
+def training_figure(curves: pd.DataFrame, runs: pd.DataFrame, verdicts: dict[str, str]) -> Figure:
+    """A row per model: loss and both drifts against the step, as means over the finished seeds."""
+    figure = Figure(figsize=(12, 0.3 + 2.9 * len(verdicts)), layout="constrained")
+    curves = curves.merge(runs[["model", "width", "seed", "status"]])
+    panels = figure.subfigures(len(verdicts), 1, squeeze=False)[:, 0]
+    for panel, (model, verdict) in zip(panels, verdicts.items(), strict=True):
+        panel.suptitle(f"{model}: {verdict}", x=0.01, ha="left", fontweight="bold")
+        _training_row(panel.subplots(1, 3), curves[curves["model"] == model])
+    return figure
+
+
+def _training_row(axes: np.ndarray, curves: pd.DataFrame) -> None:
+    colors = colormaps["viridis"](np.linspace(0.9, 0.15, curves["width"].nunique()))
+    quantities = ["loss", "weight_drift", "ntk_drift"]
+    for color, (width, seeds) in zip(colors, curves.groupby("width"), strict=True):
+        finished = seeds[seeds["status"] == "finished"]
+        shown, label = (finished, f"{width}") if len(finished) else (seeds, f"{width}, diverged")
+        means = shown.groupby("step")[[*quantities, "predicted_loss"]].mean()
+        for ax, quantity in zip(axes, quantities, strict=True):
+            ax.plot(means[quantity][means[quantity] > 0], color=color, label=label)
+    for ax, quantity in zip(axes, quantities, strict=True):
+        ax.set(xlabel="step", yscale="log", xlim=(0, curves["step"].max()))
+        ax.set_title(_TITLES[quantity], fontsize="medium")
+        ax.grid(alpha=0.25)
+    low, high = axes[0].get_ylim()
+    high = min(high, 1e4 * curves["loss"][curves["step"] == 0].max())
+    if means["predicted_loss"].notna().any():  # started from the widest networks' own outputs
+        axes[0].plot(
+            means["predicted_loss"].clip(upper=10 * high),
+            "--",
+            color="crimson",
+            label="∞, predicted",
+        )
+    axes[0].set_ylim(max(low, curves["loss"].min() / 2), high)
+    axes[2].legend(
+        *axes[0].get_legend_handles_labels(), title="width", loc="upper left", bbox_to_anchor=(1, 1)
+    )
+
+
+def width_figure(runs: pd.DataFrame) -> Figure:
+    """Each run's drifts against its width, with geometric means and a line of slope -1/2."""
+    figure = Figure(figsize=(13, 4), layout="constrained")
+    axes = figure.subplots(1, 3)
+    for ax, quantity in zip(axes, ("weight_drift", "ntk_drift", "ntk_error"), strict=True):
+        ax.set_title(_TITLES[quantity], fontsize="medium")
+        usable = runs[runs[quantity].astype(float) > 0].astype({quantity: float})
+        if usable.empty:
+            ax.text(0.5, 0.5, "not measured", ha="center", transform=ax.transAxes)
+            ax.set_axis_off()
+            continue
+        for index, model in enumerate(runs["model"].unique()):
+            group, color = usable[usable["model"] == model], f"C{index}"
+            ax.plot(group["width"], group[quantity], ".", color=color, alpha=0.4)
+            ax.plot(
+                np.exp(np.log(group[quantity]).groupby(group["width"]).mean()),
+                color=color,
+                label=model,
+            )
+        ends = usable["width"].agg(["min", "max"]).to_numpy()
+        guide = 1.5 * (usable[quantity] * usable["width"] ** 0.5).max() / ends**0.5
+        ax.plot(ends, guide, ":", color="gray", label="slope −1/2")
+        ax.set(xlabel="width", yscale="log")
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.grid(alpha=0.25)
+    entries = {
+        label: h for ax in axes for h, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside right upper")
+    return figure

@@ -1,0 +1,1 @@
+"""Finite networks: training them, measuring them, and what their limit predicts."""

@@ -1,0 +1,191 @@
+"""Callbacks that measure how far training moves a network."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+
+from gnn_limits.architecture import Architecture
+from gnn_limits.checks import check_count
+from gnn_limits.engine.request import has_limit
+from gnn_limits.training.empirical import empirical_ntk
+from gnn_limits.training.module import GNNModule
+
+
+class _Recorder(Callback):
+    """Sends rows of metrics to every logger, and keeps them in ``history`` with their ``step``."""
+
+    def __init__(self, every_n_steps: int) -> None:
+        check_count("every_n_steps", every_n_steps)
+        self.every_n_steps = every_n_steps
+        self.history: list[dict[str, float]] = []
+        self._start: dict[str, Tensor] = {}
+
+    def _record(self, trainer: Trainer, step: int, metrics: dict[str, float]) -> None:
+        self.history.append({"step": step, **metrics})
+        trainer.callback_metrics.update({name: torch.tensor(v) for name, v in metrics.items()})
+        for logger in trainer.loggers:  # directly, so that the Trainer's interval drops nothing
+            logger.log_metrics(metrics, step)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.global_step == 0:  # a new run, not a resumed one
+            self.history, self._start = [], {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": list(self.history), "start": self._start}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history, self._start = list(state_dict["history"]), state_dict["start"]
+
+
+class _Drift(_Recorder):
+    """Measures before the first step, after every ``every_n_steps``, and after the last."""
+
+    _batch: Any = None
+
+    def _measure(self, module: LightningModule) -> dict[str, float]:
+        raise NotImplementedError
+
+    def _update(self, trainer: Trainer, module: LightningModule) -> None:
+        if not self.history or self.history[-1]["step"] != trainer.global_step:
+            self._record(trainer, trainer.global_step, self._measure(module))
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if self._batch is None:
+            self._batch = batch
+        if not self.history:
+            self._update(trainer, pl_module)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if trainer.global_step % self.every_n_steps == 0:
+            self._update(trainer, pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._batch is not None:
+            self._update(trainer, pl_module)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._batch = None
+
+
+class WeightDrift(_Drift):
+    """Logs ``weight_drift``, which is ``‖θ - θ₀‖ / ‖θ₀‖``, and ``weight_drift/<layer>``.
+
+    A layer that starts at 0 gets its distance ``‖θ - θ₀‖``.
+
+    Args:
+        every_n_steps: Optimiser steps between measurements.
+    """
+
+    def __init__(self, every_n_steps: int = 1) -> None:
+        super().__init__(every_n_steps)
+
+    def _measure(self, module: LightningModule) -> dict[str, float]:
+        squares: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
+        for name, parameter in _network(module).named_parameters():
+            if not parameter.requires_grad:
+                continue
+            now = parameter.detach()
+            if name not in self._start:
+                self._start[name] = now.clone()
+            start = self._start[name].to(now)
+            pair = torch.stack([torch.dist(now, start), start.norm()]).cpu().double().square()
+            squares["weight_drift"] += pair
+            squares[f"weight_drift/{name.rpartition('.')[0] or name}"] += pair
+        return {key: float(moved / (size or 1)) ** 0.5 for key, (moved, size) in squares.items()}
+
+
+class NTKDrift(_Drift):
+    """Logs how the empirical NTK ``Θ`` on the first training batch changes.
+
+    ``ntk_drift`` is ``‖Θ - Θ₀‖ / ‖Θ₀‖`` and ``ntk_error`` is ``‖Θ - Θ∞‖ / ‖Θ∞‖``, in the Frobenius
+    norm. ``ntk_min_eigenvalue`` and ``ntk_max_eigenvalue`` are those of ``Θ``. The batch must be a
+    PyG ``Data``, and the module must be callable as ``module(x, edge_index)``.
+
+    Args:
+        every_n_steps: Optimiser steps between measurements.
+        nodes: The nodes of ``Θ``, by default those of the batch's ``train_mask``.
+        architecture: Gives ``Θ∞``. By default a ``GNNModule``'s own, if that has a limit and the
+            NTK parameterisation. Without one, ``ntk_error`` is not logged.
+        max_memory: As for ``empirical_ntk``.
+    """
+
+    def __init__(
+        self,
+        every_n_steps: int = 10,
+        nodes: list[int] | None = None,
+        architecture: Architecture | None = None,
+        max_memory: str | None = None,
+    ) -> None:
+        super().__init__(every_n_steps)
+        self.nodes, self.architecture, self.max_memory = nodes, architecture, max_memory
+
+    def _measure(self, module: LightningModule) -> dict[str, float]:
+        data = self._batch
+        if not hasattr(data, "edge_index"):
+            raise ValueError(f"NTKDrift needs batches of PyG Data, not {type(data).__name__}.")
+        nodes = getattr(data, "train_mask", None) if self.nodes is None else self.nodes
+        ntk = empirical_ntk(_network(module), data, nodes, max_memory=self.max_memory)
+        ntk = ntk.cpu().double()
+        if not self._start:
+            self._start["ntk_drift"] = ntk
+            if architecture := self.architecture or _own_limit(module):
+                limit = architecture.kernels(data, nodes, nodes, kind="ntk", device="cpu").ntk
+                assert limit is not None
+                self._start["ntk_error"] = limit
+        spectrum = torch.linalg.eigvalsh(ntk).tolist()
+        metrics = {key: float(ntk.dist(m.cpu()) / m.norm()) for key, m in self._start.items()}
+        return metrics | {"ntk_min_eigenvalue": spectrum[0], "ntk_max_eigenvalue": spectrum[-1]}
+
+
+class WidthLogger(_Recorder):
+    """Logs ``loss`` beside ``width``, so that runs of different widths can be plotted together.
+
+    The loss at step ``t`` is that of the weights after ``t`` updates.
+
+    Args:
+        every_n_steps: Optimiser steps between rows.
+        width: By default the ``width`` of the module's network or of its hyperparameters.
+    """
+
+    def __init__(self, every_n_steps: int = 1, width: int | None = None) -> None:
+        super().__init__(every_n_steps)
+        self.width = width
+        self._step = 0
+
+    def _width(self, module: LightningModule) -> int:
+        width = self.width or getattr(_network(module), "width", module.hparams.get("width"))
+        if width is None:
+            raise ValueError("This module does not tell its width. Pass WidthLogger(width=...).")
+        return width
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        self._width(pl_module)
+        self._step = trainer.global_step
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any
+    ) -> None:
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if loss is not None and self._step % self.every_n_steps == 0:
+            loss = float(loss) * trainer.accumulate_grad_batches  # which Lightning divided by
+            self._record(trainer, self._step, {"loss": loss, "width": self._width(pl_module)})
+
+
+def _network(module: LightningModule) -> nn.Module:
+    return module.network if isinstance(module, GNNModule) else module
+
+
+def _own_limit(module: LightningModule) -> Architecture | None:
+    if not isinstance(module, GNNModule) or not has_limit(module.architecture.layers):
+        return None
+    options = module.hparams
+    plain = options["parameterization"] == "ntk" and options["bias"] and not options["batch_norm"]
+    return module.architecture if plain else None

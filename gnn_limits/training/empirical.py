@@ -1,0 +1,191 @@
+"""Kernels measured on finite networks."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gnn_limits import memory
+from gnn_limits.architecture import Architecture
+from gnn_limits.checks import check_count
+from gnn_limits.graph.graph import Nodes, node_ids
+from gnn_limits.network import Network, seeded
+from gnn_limits.training.jacobian import Gradient, Tape, inner_products, size_in_bytes
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+Row = list[Gradient]  # of one node, for each pair of an output and a parameter
+
+
+class Estimate(NamedTuple):
+    """Means over sampled networks, and the standard error of each entry."""
+
+    nngp: Tensor
+    ntk: Tensor
+    nngp_stderr: Tensor
+    ntk_stderr: Tensor
+
+
+def empirical_ntk(
+    net: nn.Module, data: Data, nodes: Nodes = None, *, max_memory: float | str | None = None
+) -> Tensor:
+    """The exact tangent kernel ``⟨∂f_i/∂θ, ∂f_j/∂θ⟩`` of a network, averaged over its outputs.
+
+    The network is measured in evaluation mode. Its mode, its ``.grad`` and the random state stay
+    as they were. Frozen parameters do not count.
+
+    Args:
+        net: Any module called as ``net(x, edge_index)``. It also gets the graph's ``edge_weight``,
+            ``edge_attr`` and ``batch`` if its ``forward`` has arguments of those names.
+        data: The graph.
+        nodes: Ids or a mask of the output rows to use. All by default.
+        max_memory: Room for gradients, in bytes or as text such as ``"2GB"``, beside what one
+            backward pass takes. Those that do not fit are computed again when needed.
+
+    Returns:
+        Shape ``(nodes, nodes)``, in the dtype of the parameters.
+    """
+    return _ntk(net, data, nodes, max_memory, slice(None))
+
+
+def monte_carlo_kernels(
+    architecture: Architecture,
+    data: Data,
+    nodes: Nodes = None,
+    *,
+    width: int = 128,
+    heads: int = 32,
+    samples: int = 32,
+    seed: int = 0,
+) -> Estimate:
+    """Both kernels of any architecture, softmax GAT included, as means over finite networks.
+
+    The standard errors are those of the sampling. The bias of a finite ``width`` and ``heads`` is
+    not in them: double both to see it.
+
+    Args:
+        architecture: The networks to draw, in float64 and the NTK parameterisation.
+        data: The graph.
+        nodes: Ids or a mask. All nodes by default.
+        width: Channels of the hidden layers.
+        heads: Heads of the attention layers.
+        samples: Number of networks.
+        seed: Seeds the draws. The global random state is left alone.
+    """
+    check_count("samples", samples, minimum=2)
+    ids, outputs = node_ids(nodes, data.num_nodes), min(width, 32)
+    memory.require(64 * len(ids) ** 2, f"An estimate on {len(ids):,} nodes", "Pass fewer nodes.")
+    mean, squares = torch.zeros(2, 2, len(ids), len(ids), dtype=torch.float64, device=data.x.device)
+    with seeded(seed):
+        for count in range(1, samples + 1):
+            net = architecture.network(data.num_features, outputs, width, heads=heads).to(mean)
+            with torch.no_grad():
+                out = net(data.x, data.edge_index, data.edge_weight)[ids]
+            draw = torch.stack([out @ out.T / outputs, _ntk(net, data, ids, None, slice(1))])
+            squares += (draw - mean).square() * (count - 1) / count
+            mean += (draw - mean) / count
+    errors = (squares / (samples * (samples - 1))).sqrt()
+    return Estimate(mean[0], mean[1], errors[0], errors[1])
+
+
+@contextmanager
+def _undisturbed(net: nn.Module, device: torch.device) -> Iterator[None]:
+    """Evaluation mode with gradients, even inside Lightning's validation hooks."""
+    modes = [(module, module.training) for module in net.modules()]
+    devices = [device] if device.type == "cuda" else []
+    try:
+        with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
+            net.eval()
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _ntk(
+    net: nn.Module, data: Data, nodes: Nodes, max_memory: float | str | None, outputs: slice
+) -> Tensor:
+    parameters: list[Tensor] = [p for p in net.parameters() if p.requires_grad]
+    if not parameters:
+        raise ValueError("The network has no trainable parameters. Unfreeze those that count.")
+    like = parameters[0].detach()
+    budget = memory.available(like.device) // 2
+    budget = budget if max_memory is None else min(memory.parse_size(max_memory), budget)
+    with _undisturbed(net, like.device):
+        count, forward = _recorded_forward(net, data, parameters)
+        ids = node_ids(nodes, count)
+        size = len(ids) ** 2 * like.element_size()
+        memory.require(3 * size, f"An NTK on {len(ids):,} nodes", "Pass fewer nodes.", like.device)
+
+        def group(start: int) -> list[Row]:
+            """Rows from ``start`` on, up to a third of the budget: two groups meet at a time."""
+            rows, used = [], 0
+            for node in ids[start:]:
+                tape, out = forward(node)
+                rows.append([g for y in out[outputs] for g in tape.gradients(y)])
+                used += (last := sum(map(size_in_bytes, rows[-1])))
+                if last > budget:
+                    raise MemoryError(
+                        f"The gradients of node {node} need {memory.format_size(last)}, but the "
+                        f"budget is {memory.format_size(budget)}. Raise max_memory."
+                    )
+                if used + last > budget / 3:
+                    break
+            return rows
+
+        ntk, top = like.new_zeros(len(ids), len(ids)), 0
+        while top < len(ids):
+            ours, left = group(top), top
+            while left < len(ids):
+                theirs = ours if left == top else group(left)
+                down, across = slice(top, top + len(ours)), slice(left, left + len(theirs))
+                block = _contract(ours, theirs, budget // (6 * like.element_size()))
+                block = block * len(parameters) / len(ours[0])
+                ntk[down, across], ntk[across, down] = block, block.T
+                left += len(theirs)
+                del theirs
+            top += len(ours)
+            del ours
+    if not ntk.isfinite().all():
+        raise FloatingPointError("The network's gradients are not finite. Check its weights and x.")
+    return ntk
+
+
+def _contract(ours: list[Row], theirs: list[Row], entries: int) -> Tensor:
+    a = list(zip(*ours, strict=True))
+    b = a if theirs is ours else list(zip(*theirs, strict=True))
+    return sum((inner_products(*pair, entries) for pair in zip(a, b, strict=True)), torch.zeros(()))
+
+
+def _recorded_forward(
+    net: nn.Module, data: Data, parameters: list[Tensor]
+) -> tuple[int, Callable[[int], tuple[Tape, Tensor]]]:
+    """The number of output rows, and a function from a row to its outputs and their tape."""
+
+    def usable(tensor: Any) -> Any:
+        if not isinstance(tensor, Tensor):
+            return tensor
+        dtype = parameters[0].dtype if tensor.is_floating_point() else tensor.dtype
+        return tensor.to(parameters[0].device, dtype, copy=tensor.is_inference())
+
+    if isinstance(net, Network):
+        graph = net.read(data.x, data.edge_index, data.edge_weight)
+
+        def on_field(node: int) -> tuple[Tape, Tensor]:
+            with Tape(parameters) as tape:
+                return tape, net.forward_on(graph, np.array([node]))[0]
+
+        return len(graph), on_field
+
+    accepted = inspect.signature(net.forward).parameters
+    names = [n for n in ("edge_weight", "edge_attr", "batch") if n in accepted and n in data]
+    with Tape(parameters) as whole:
+        out = net(usable(data.x), usable(data.edge_index), **{n: usable(data[n]) for n in names})
+    return len(out), lambda node: (whole, out[node].flatten())

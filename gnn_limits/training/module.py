@@ -1,0 +1,192 @@
+"""The Lightning module that trains any architecture's finite network."""
+
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch_geometric.data import Data
+from torchmetrics import R2Score
+from torchmetrics.classification import MulticlassAccuracy
+
+from gnn_limits.architecture import Architecture
+from gnn_limits.checks import check_choice, check_format, check_number
+from gnn_limits.description import describe, rebuild_architecture
+from gnn_limits.layers.base import Build
+
+FORMAT = 1
+_OPTIMIZER_OPTIONS = ("lr", "weight_decay")
+_FIXED = (
+    *("architecture", "in_channels", "out_channels", "task", "width", "parameterization"),
+    *("heads", "concat", "batch_norm", "bias"),
+)
+
+
+class GNNModule(LightningModule):
+    """Node classification or regression on batches that carry ``y`` and masks.
+
+    It logs ``train_loss``, and for validation and test the loss and ``accuracy`` or ``r2``.
+
+    Args:
+        architecture: A recipe such as ``gnn_limits.GCN``, or any ``Architecture``.
+        in_channels: Features per node.
+        out_channels: Classes, or regression targets per node.
+        task: ``"classification"`` or ``"regression"``.
+        width: Channels of each hidden layer, and of each attention head.
+        parameterization: ``"ntk"`` or ``"standard"``.
+        heads: Heads of each attention layer.
+        concat: Put hidden heads side by side (``"standard"`` only).
+        dropout: The rate after each hidden activation, and on attention scores.
+        input_dropout: The rate on the features.
+        batch_norm: Normalise before each hidden activation.
+        bias: Whether layers have biases.
+        loss: ``"cross_entropy"``, ``"mse"``, or ``"half_sse"`` for half the summed squared error.
+            By default the first for classes and the second for regression.
+        optimizer: A class in ``torch.optim``, or the import path of any optimiser class.
+        lr: The learning rate. A new one takes effect when a run is resumed.
+        weight_decay: The optimiser's weight decay, likewise.
+        optimizer_args: Its further arguments, such as ``momentum``.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        in_channels: int,
+        out_channels: int,
+        task: str = "classification",
+        width: int = 512,
+        parameterization: str = "ntk",
+        heads: int = 8,
+        concat: bool = False,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        batch_norm: bool = False,
+        bias: bool = True,
+        loss: str | None = None,
+        optimizer: str = "Adam",
+        lr: float = 0.01,
+        weight_decay: float = 0.0,
+        optimizer_args: dict[str, Any] | None = None,
+    ) -> None:
+        given = dict(locals())
+        super().__init__()
+        if isinstance(architecture, Mapping):  # as a checkpoint has it
+            architecture = rebuild_architecture(architecture)
+        check_choice("task", task, ("classification", "regression"))
+        self.classifies = task == "classification"
+        self.loss = loss or ("cross_entropy" if self.classifies else "mse")
+        losses = ("cross_entropy",) * self.classifies + ("mse", "half_sse")
+        check_choice(f"loss for {task}", self.loss, losses)
+        check_number("lr", lr, positive=True)
+        check_number("weight_decay", weight_decay)
+
+        self.architecture = architecture
+        options = {field.name: given[field.name] for field in fields(Build)}
+        self.network = architecture.network(in_channels, out_channels, width, **options)
+        self.metric_name = "accuracy" if self.classifies else "r2"
+        metric = MulticlassAccuracy(max(out_channels, 2), average="micro")
+        self.metric = metric if self.classifies else R2Score()
+
+        # Only plain values, so that checkpoints load under weights_only=True.
+        names = list(inspect.signature(GNNModule.__init__).parameters)[1:]
+        given["architecture"] = architecture
+        self.save_hyperparameters({name: describe(given[name]) for name in names})
+        self.configure_optimizers()  # so that a wrong argument is named before training
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        return self.network(x, edge_index, edge_weight, batch)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        name, options = self.hparams["optimizer"], self.hparams["optimizer_args"] or {}
+        try:
+            cls = pkgutil.resolve_name(name if "." in name else f"torch.optim.{name}")
+        except (ImportError, AttributeError, TypeError, ValueError):
+            cls = None
+        if not (isinstance(cls, type) and issubclass(cls, torch.optim.Optimizer)):
+            raise ValueError(
+                f"Unknown optimizer {name!r}. Name a class in torch.optim, such as 'Adam' or "
+                "'SGD', or give an optimiser's import path."
+            )
+        chosen = {key: self.hparams[key] for key in _OPTIMIZER_OPTIONS if self.hparams[key]}
+        if "weight_decay" in inspect.signature(cls).parameters:
+            chosen["weight_decay"] = self.hparams["weight_decay"]  # AdamW's own default is not 0
+        try:
+            return cls(self.parameters(), **chosen, **options)
+        except TypeError as error:
+            raise ValueError(f"The optimizer {name} refuses its arguments: {error}.") from error
+
+    def _select(self, batch: Data, part: str) -> tuple[Tensor, Tensor]:
+        mask = batch[f"{part}_mask"]
+        out, y = self(batch.x, batch.edge_index, batch.edge_weight)[mask], batch.y[mask]
+        if y.is_floating_point() == self.classifies:
+            wanted = "regression" if self.classifies else "classification"
+            raise ValueError(f"The targets have dtype {y.dtype}. Build with task={wanted!r}.")
+        return out, y.flatten().long() if self.classifies else y.to(out).reshape(out.shape)
+
+    def _loss(self, out: Tensor, y: Tensor) -> Tensor:
+        if self.loss == "cross_entropy":
+            return nn.functional.cross_entropy(out, y)
+        errors = (out - (nn.functional.one_hot(y, out.shape[1]) if self.classifies else y)).square()
+        return errors.mean() if self.loss == "mse" else errors.sum() / 2
+
+    def training_step(self, batch: Data, batch_index: int) -> Tensor:
+        out, y = self._select(batch, "train")
+        loss = self._loss(out, y)
+        if not loss.isfinite():
+            raise FloatingPointError(
+                f"Training diverged: the loss is {loss.item()} at step {self.global_step}. "
+                f"Use a learning rate below {self.hparams['lr']:g}."
+            )
+        # Per epoch, because Lightning's default interval would skip 49 of 50 full-batch steps.
+        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(y), prog_bar=True)
+        return loss
+
+    def _evaluate(self, batch: Data, part: str) -> None:
+        out, y = self._select(batch, part)
+        self.metric.update(out.argmax(1) if self.classifies else out, y)
+        self.log(f"{part}_loss", self._loss(out, y), batch_size=len(y))
+        self.log(f"{part}_{self.metric_name}", self.metric, batch_size=len(y), prog_bar=True)
+
+    def validation_step(self, batch: Data, batch_index: int) -> None:
+        self._evaluate(batch, "val")
+
+    def test_step(self, batch: Data, batch_index: int) -> None:
+        self._evaluate(batch, "test")
+
+    def predict_step(self, batch: Data, batch_index: int) -> Tensor:
+        return self(batch.x, batch.edge_index, batch.edge_weight)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["gnn_limits"] = {"format": FORMAT, "random_state": torch.get_rng_state()}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_format("checkpoint", checkpoint.get("gnn_limits", {}).get("format"), FORMAT)
+        stored = checkpoint["hyper_parameters"]
+        resuming = self._trainer is not None and self._trainer.state.fn == "fit"
+        for key in (*_FIXED, "optimizer") if resuming else _FIXED:
+            if (theirs := describe(stored[key])) != self.hparams[key]:
+                raise ValueError(
+                    f"The checkpoint has {key}={theirs}, but this model has {self.hparams[key]}. "
+                    "Use the config that it was trained with."
+                )
+        if any(t.dtype == torch.float64 for t in checkpoint["state_dict"].values()):
+            self.double()
+        if resuming:
+            torch.set_rng_state(checkpoint["gnn_limits"]["random_state"].cpu())
+            changed = {
+                k: self.hparams[k] for k in _OPTIMIZER_OPTIONS if stored[k] != self.hparams[k]
+            }
+            changed |= self.hparams["optimizer_args"] or {}
+            for state in checkpoint.get("optimizer_states", []):
+                for group in state["param_groups"]:
+                    group.update(changed)

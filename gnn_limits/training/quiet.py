@@ -1,0 +1,59 @@
+"""Lightning without its advice, for the many short runs of an experiment."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+
+
+@contextmanager
+def without_advice() -> Iterator[None]:
+    """Hide hints about loaders and log intervals, none of which applies to a single batch."""
+    loggers = [logging.getLogger(f"lightning.{part}") for part in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for hint in (
+            "does not have many workers",
+            "smaller than the logging interval",
+            "GPU available but not used",
+            "LeafSpec",
+            "args parameter is intended",
+            "tensorboardX",
+        ):
+            warnings.filterwarnings("ignore", f".*{hint}")
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning|jsonargparse")
+        try:
+            for logger in loggers:
+                logger.setLevel(logging.WARNING)
+            yield
+        finally:
+            for logger, before in zip(loggers, levels, strict=True):
+                logger.setLevel(before)
+
+
+def train(
+    module: LightningModule,
+    data: LightningDataModule,
+    epochs: int,
+    callbacks: Sequence[Callback] = (),
+) -> None:
+    """Fit on the CPU, with no validation, no output and no files."""
+    with without_advice():
+        trainer = Trainer(
+            accelerator="cpu",
+            max_epochs=epochs,
+            callbacks=list(callbacks),
+            limit_val_batches=0,
+            logger=False,
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+        )
+        try:
+            trainer.fit(module, datamodule=data)
+        except SystemExit:  # Lightning's answer to Ctrl-C
+            if trainer.interrupted:
+                raise KeyboardInterrupt from None
+            raise
