@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gnn_limits import callbacks, layers
     from gnn_limits.architecture import Architecture
+    from gnn_limits.gp.kernel import NodeKernel
+    from gnn_limits.gp.model import NodeGP
     from gnn_limits.graph.datasets import load_dataset
     from gnn_limits.recipes import FCN, GAT, GCN, GATStar, SkipGNN
     from gnn_limits.training.data_module import GraphDataModule
@@ -24,6 +26,8 @@ __all__ = [
     "GATStar",
     "GNNModule",
     "GraphDataModule",
+    "NodeGP",
+    "NodeKernel",
     "SkipGNN",
     "TrainingDynamics",
     "callbacks",
@@ -35,6 +39,8 @@ __all__ = [
 
 _HOMES = {
     "architecture": ["Architecture"],
+    "gp.kernel": ["NodeKernel"],
+    "gp.model": ["NodeGP"],
     "graph.datasets": ["load_dataset"],
     "recipes": ["FCN", "GAT", "GCN", "GATStar", "SkipGNN"],
     "training.data_module": ["GraphDataModule"],

@@ -122,7 +122,7 @@ class Architecture:
             concat: Put hidden heads side by side instead of adding them up (``"standard"`` only).
             dropout: The rate after each hidden activation, and on attention scores.
             input_dropout: The rate on the features.
-            batch_norm: Normalise before each hidden activation.
+            batch_norm: Normalise over the nodes before each hidden activation, also in evaluation.
             bias: Whether layers have biases.
         """
         build = Build(parameterization, heads, concat, dropout, bias, batch_norm, input_dropout)

@@ -45,6 +45,7 @@ class Network(nn.Module):
         for name, size in sizes.items():
             check_count(name, size)
         self.in_channels, self.out_channels, self.width = in_channels, out_channels, width
+        self.local = not build.batch_norm  # whether an output reads its receptive field alone
         self.steps = nn.ModuleList()
         self._operators: list[str | None] = []
         self._last: tuple[list[tuple[Tensor | None, int]], Graph] | None = None
@@ -58,7 +59,8 @@ class Network(nn.Module):
                 layer.has_weights or layer.linear
             )
             if hidden_activation and build.batch_norm:
-                self._add(nn.BatchNorm1d(channels))
+                # Running statistics would lag behind full-batch steps, and ruin scores.
+                self._add(nn.BatchNorm1d(channels, track_running_stats=False))
             if i == weighted[-1]:
                 step, channels = layer.module(channels, out_channels, replace(build, concat=False))
             else:
@@ -92,7 +94,7 @@ class Network(nn.Module):
         return self._run(graph.features, adjacencies, slice(None))
 
     def forward_on(self, graph: Graph, nodes: np.ndarray) -> Tensor:
-        """The outputs for distinct ``nodes``, computed on their receptive field alone."""
+        """The outputs of a ``local`` network for distinct ``nodes``, from their receptive field."""
         adjacencies: list[Sparse | None] = [None] * len(self.steps)
         for i, name in reversed(list(enumerate(self._operators))):
             if name:

@@ -78,6 +78,19 @@ def empirical_ntk(data: Data) -> Tensor:
     return gl.empirical_ntk(wide_gcn(data), data, data.train_mask)
 
 
+def trained_gcn(data: Data) -> Tensor:
+    """One training as ``gnn-limits compare`` does it, and the outputs."""
+    from gnn_limits.experiments.models import EPOCHS, NETWORKS
+    from gnn_limits.experiments.networks import trained_outputs
+
+    return trained_outputs(gl.GCN(), data, NETWORKS["gcn"].training(classes=3), EPOCHS, seeds=1)
+
+
+def fitted_gp(nodes: str | None, data: Data) -> object:
+    """Marginal likelihood and calibration, then means and variances. This is in float64."""
+    return gl.NodeGP(gl.GCN()).fit(data).predict(data[nodes] if nodes else None)
+
+
 @dataclass(frozen=True)
 class Case:
     """``work`` should be ``speedup`` times faster than ``baseline``, within ``gigabytes``."""
@@ -102,6 +115,8 @@ CASES = [
     Case("PubMed", "block GCN", partial(labelled_block, gl.GCN()), 100),
     Case("PubMed", "block GAT*", partial(labelled_block, gl.GATStar()), 100),
     Case("Cora", "empirical NTK", empirical_ntk, 10, 2, baseline=looped_ntk),
+    Case("PubMed", "GP, test nodes", partial(fitted_gp, "test_mask"), 5, baseline=trained_gcn),
+    Case("PubMed", "GP, all nodes", partial(fitted_gp, None), baseline=trained_gcn),
 ]
 
 
@@ -143,7 +158,7 @@ def main() -> int:
         figures = f"{slow:.2f}", f"{seconds:.3f}", f"{slow / seconds:.3g}×", f"{gigabytes:.1f}"
         rows.append([name, *figures, verdict])
     header = ["case", "baseline s", "s", "speed-up", "GB", "target"]
-    print_table(f"float32, {torch.get_num_threads()} threads", header, rows)
+    print_table(f"{torch.get_num_threads()} threads", header, rows)
     return int(missed)
 
 

@@ -41,6 +41,12 @@ def test_pygs_models_equal_autograd(model, max_memory):
     assert relative_error(ours, expected) < 1e-12
 
 
+def test_batch_normalisation_couples_all_nodes(tiny):
+    net = gl.GCN().network(4, 2, 8, batch_norm=True).double()
+    expected = autograd_ntk(net, net(tiny.x, tiny.edge_index, tiny.edge_weight))
+    assert relative_error(gl.empirical_ntk(net, tiny), expected) < 1e-12
+
+
 def test_a_tangled_module_equals_autograd():
     batch = Batch.from_data_list([random_graph(3, 4, 30, seed) for seed in range(4)])
     net = Tangled().double()

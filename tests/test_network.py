@@ -42,7 +42,7 @@ def test_standard_gat_equals_pygs():
 def test_a_receptive_field_gives_the_same_outputs(name):
     data = random_graph(30, 40, 20, density=0.15)
     inputs = data.x, data.edge_index, data.edge_weight
-    net = WITH_GAT[name].network(20, 3, 8, heads=2, batch_norm=True, dropout=0.5).double().eval()
+    net = WITH_GAT[name].network(20, 3, 8, heads=2, dropout=0.5).double().eval()
     part = net.forward_on(net.read(*inputs), np.array([7, 2]))
     torch.testing.assert_close(part, net(*inputs)[[7, 2]])
 

@@ -205,6 +205,9 @@ def test_dynamics_equal_descent_on_the_kernel(karate):
     torch.testing.assert_close(dynamics.predict([0, 5])[1], out.mean(0))
     loss = (out[:, mask] - y).square().sum((1, 2)).mean() / 2
     assert dynamics.loss(5).item() == pytest.approx(loss.item(), rel=0.02)
+    covariance = dynamics.covariance(5)
+    assert relative_error((out - out.mean(0)).transpose(0, 1).flatten(1).cov(), covariance) < 0.04
+    torch.testing.assert_close(dynamics.covariance(5, diag=True), covariance.diag())
 
 
 def test_the_stability_limit_is_sharp(karate):

@@ -8,7 +8,7 @@ model:
     class_path: gnn_limits.GATStar
     init_args:
       depth: 2
-      adjacency: sym
+      adjacency: row
       attention_activation: sigmoid
       first_layer: attention
   parameterization: standard

@@ -28,6 +28,12 @@ def _parser(command: str) -> shared.Parser:
         "--dtype", choices=["float32", "float64"], default="float64", help="of kernels"
     )
     parser.add_argument("--max-memory", type=str, help="working memory for kernels, such as 4GB")
+    shared.add_method_option(parser, "validation")
+    parser.add_argument(
+        "--uncertainty",
+        action="store_true",
+        help="add test NLL, calibration error and coverage, for networks and GPs",
+    )
     parser.add_argument("--seeds", type=int, default=5, help="trainings of each network")
     parser.add_argument("--epochs", type=int, default=300, help="of each training")
     parser.add_argument("--out", type=str, default="results", help="folder for results.csv")
@@ -45,7 +51,10 @@ def run(command: str, arguments: list[str]) -> None:
 
     models = model_names(shared.listed(options.models))
     dtype = getattr(torch, options.dtype)
-    plain = {key: options[key] for key in ("preset", "max_memory", "seeds", "epochs")}
+    plain = {
+        key: options[key]
+        for key in ("preset", "max_memory", "method", "uncertainty", "seeds", "epochs")
+    }
     protocol = Protocol(options=shared.recipe_options(options), dtype=dtype, **plain)
     comparisons = [
         Comparison(name, shared.load_data(name, options), models, protocol)
@@ -62,17 +71,20 @@ def run(command: str, arguments: list[str]) -> None:
         print_table(
             f"{comparison.name}: {'accuracy' if task.classes else 'R²'} with {len(task.train):,} "
             f"training, {len(task.val):,} validation and {len(task.test):,} test nodes",
-            ["model", "validation", "test", "± std", "seconds"],
+            ["model", "validation", "test", "± std", "seconds", *rows[0].uncertainty],
             (
                 [
-                    r.model,
-                    f"{r.val:.3f}",
-                    f"{r.test:.3f}",
-                    f"{r.std:.3f}" * (r.model in NETWORKS),
-                    f"{r.seconds:.2f}",
+                    *(
+                        r.model,
+                        f"{r.val:.3f}",
+                        f"{r.test:.3f}",
+                        f"{r.std:.3f}" * (r.model in NETWORKS),
+                    ),
+                    *(f"{r.seconds:.2f}", *(f"{v:.3f}" for v in r.uncertainty.values())),
                 ]
                 for r in rows
             ),
         )
-    write_csv(out / "results.csv", Result._fields, results)
+    header = [*Result._fields[:-1], *results[0].uncertainty]
+    write_csv(out / "results.csv", header, ([*r[:-1], *r.uncertainty.values()] for r in results))
     print(f"Wrote {out / 'results.csv'}")

@@ -64,6 +64,15 @@ def load_data(name: str, options: Namespace) -> Data:
     return load_dataset(name, **data_options(options))
 
 
+def add_method_option(parser: Parser, default: str) -> None:
+    parser.add_argument(
+        "--method",
+        choices=["marginal_likelihood", "validation"],
+        default=default,
+        help="fit a kernel's variances, scale and noise, or pick its ridge on the validation nodes",
+    )
+
+
 def add_recipe_options(parser: Parser, without: str = "") -> None:
     group = parser.add_argument_group("architecture, for each model that has the option")
     for name, (kind, text) in _RECIPE_OPTIONS.items():

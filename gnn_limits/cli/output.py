@@ -1,6 +1,7 @@
 """Tables on standard output, and progress on standard error."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from rich import box
@@ -15,7 +16,7 @@ def print_table(
     title: str, header: Sequence[str], rows: Iterable[Sequence[str]], words: int = 1
 ) -> None:
     """A table whose first ``words`` columns are text, and the rest numbers."""
-    table = Table(box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for i, name in enumerate(header):
         table.add_column(name, justify="left" if i < words else "right")
     for row in rows:
@@ -23,6 +24,14 @@ def print_table(
     console = Console(markup=False, highlight=False)
     console.print(title, style="bold", soft_wrap=True)
     console.print(table)
+
+
+def status(text: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal, and one line in a log."""
+    console = Console(stderr=True, highlight=False)
+    if not console.is_terminal:
+        console.print(text)
+    return console.status(text) if console.is_terminal else nullcontext()
 
 
 def with_progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:

@@ -121,7 +121,7 @@ class Evaluator:
         for start, stop in _stages(rows.layers):
             row_var = col_var = None
             if self.layers[start].reads_variances:
-                row_var, col_var = self._variances(state, start, rows, cols)
+                state, row_var, col_var = self._variances(state, start, rows, cols)
             row_side = Side(rows.adjacencies[start], row_var)
             col_side = Side(cols.adjacencies[start], col_var)
             if self.layers[start].operator:
@@ -130,17 +130,20 @@ class Evaluator:
                 state = _fused(self.layers[start:stop], state, row_side, col_side)
         return state
 
-    def _variances(self, state: State, layer: int, rows: Field, cols: Field) -> tuple[Tensor, ...]:
+    def _variances(
+        self, state: State, layer: int, rows: Field, cols: Field
+    ) -> tuple[State, Tensor, Tensor]:
         row_nodes, col_nodes = rows.nodes[layer], cols.nodes[layer]
         if rows is cols:
             variance = state.nngp.diagonal().clone()
             self.variances.record(layer, row_nodes, variance)
-            return variance, variance
+            return state, variance, variance
         row_var, col_var = (self.variances.lookup(layer, n) for n in (row_nodes, col_nodes))
         # A node's correlation with itself must be 1 exactly, whichever way each was rounded.
         _, i, j = np.intersect1d(row_nodes, col_nodes, assume_unique=True, return_indices=True)
-        state.nngp.detach()[i, j] = row_var.detach()[i]
-        return row_var, col_var
+        nngp = state.nngp.clone() if state.nngp.requires_grad else state.nngp
+        nngp.detach()[i, j] = row_var.detach()[i]
+        return State(nngp, state.ntk), row_var, col_var
 
 
 def _stages(layers: Sequence[Layer]) -> list[tuple[int, int]]:

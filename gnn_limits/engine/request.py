@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.tiling import Budget
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer, State
-from gnn_limits.primitives.dispatch import tuned
+from gnn_limits.primitives.dispatch import tracked, tuned
 from gnn_limits.primitives.sparse import Sparse
 
 KINDS = ("nngp", "ntk")
@@ -72,6 +73,9 @@ def compute_kernels(
     wanted = free if max_memory is None else min(memory.parse_size(max_memory), free)
     dense_width = 0 if isinstance(graph.features.x, Sparse) else graph.features.width
     budget = Budget(wanted, entry, 2 * dense_width * like.element_size(), tuned(like))
+    learning = tracked(*(value for layer in layers for value in vars(layer).values()))
+    if learning:  # autograd keeps what every layer made
+        budget = replace(budget, entry=entry * (2 + len(layers)), in_place=False)
     evaluator = Evaluator(layers, graph, with_ntk, budget)
 
     row_nodes, row_order = _distinct(rows)
@@ -82,10 +86,14 @@ def compute_kernels(
         row_field = evaluator.field(row_nodes)
         same = np.array_equal(row_nodes, col_nodes)
         col_field = row_field if same else evaluator.field(col_nodes)
-        if not budget.fits(row_field, col_field):  # then the result stands beside the tiles
-            evaluator.budget = Budget(
-                min(wanted, free - result), entry, budget.node, budget.in_place
-            )
+        if not budget.fits(row_field, col_field):
+            if learning:  # tiles would all be kept
+                needed = memory.format_size(budget.needed(row_field, col_field))
+                raise MemoryError(
+                    f"Gradients of this block need {needed}, but the budget is "
+                    f"{memory.format_size(wanted)}. Ask for fewer nodes at a time."
+                )
+            evaluator.budget = replace(budget, limit=min(wanted, free - result))
         state = evaluator.block(row_field, col_field)
         state = state.map(lambda kernel: kernel[row_order][:, col_order])
     _check_range(state, evaluator, symmetric=cols is not None and np.array_equal(rows, cols))

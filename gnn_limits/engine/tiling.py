@@ -13,7 +13,7 @@ import numpy as np
 from gnn_limits.engine.field import Field
 from gnn_limits.memory import format_size
 
-_CALL_COST = 300_000  # the fixed cost of computing a block, in entries
+_CALL_COST = 100_000  # the fixed cost of computing a block, in entries
 _MOST_TILES = 200_000
 
 

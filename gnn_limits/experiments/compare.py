@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from gnn_limits import memory
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.engine.request import compute_kernels
 from gnn_limits.experiments.models import EPOCHS, KERNELS, MODELS, NETWORKS
+from gnn_limits.gp.prediction import Prediction, calibrated
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.splits import Task
@@ -33,6 +35,7 @@ class Result(NamedTuple):
     test: float
     std: float
     seconds: float
+    uncertainty: dict[str, float]  # further columns, on the test nodes, if they were asked for
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Protocol:
     Attributes:
         preset: ``"paper"`` regresses raw targets on the raw kernel. ``"default"`` centres the
             targets, and lets validation choose between the raw and the unit-diagonal kernel.
+        method: How kernels are fitted, as for ``NodeGP``.
+        uncertainty: Whether to score the uncertainty too.
         options: Arguments for every recipe that has them, such as ``depth``.
     """
 
@@ -49,15 +54,26 @@ class Protocol:
     options: dict[str, Any] = field(default_factory=dict)
     dtype: torch.dtype = torch.float64
     max_memory: str | None = None
+    method: str = "validation"
+    uncertainty: bool = False
     seeds: int = 5
     epochs: int = EPOCHS
 
     def __post_init__(self) -> None:
         check_choice("preset", self.preset, ("default", "paper"))
+        if self.uses_gp and (self.preset == "paper" or self.dtype != torch.float64):
+            raise ValueError(
+                "Marginal likelihood and uncertainty scores need centred targets and float64. "
+                "Leave out --preset paper and --dtype."
+            )
         check_count("seeds", self.seeds)
         check_count("epochs", self.epochs)
         if self.max_memory is not None:
             memory.parse_size(self.max_memory)
+
+    @property
+    def uses_gp(self) -> bool:
+        return self.uncertainty or self.method != "validation"
 
 
 class Comparison:
@@ -83,8 +99,11 @@ class Comparison:
 
     def __iter__(self) -> Iterator[Result]:
         kernels = {m: a for m, a in self.architectures.items() if m in KERNELS}
-        for architecture in dict.fromkeys(kernels.values()):
-            yield from self._kernels([m for m, a in kernels.items() if a == architecture])
+        if self.protocol.uses_gp:
+            yield from map(self._gp, kernels)
+        else:
+            for shared in dict.fromkeys(kernels.values()):
+                yield from self._kernels([m for m, a in kernels.items() if a == shared])
         yield from (self._network(model) for model in self.architectures if model in NETWORKS)
 
     def _network(self, model: str) -> Result:
@@ -97,10 +116,28 @@ class Comparison:
             self.architectures[model], self.data, options, self.protocol.epochs, seeds
         )
         seconds = (time.perf_counter() - start) / seeds
-        val, test = (task.score(outputs[:, nodes], nodes) for nodes in (task.val, task.test))
-        std = float(test.std()) if seeds > 1 else 0.0
+        scored = outputs[:, np.concatenate([task.val, task.test])]
+        return self._result(model, [calibrated(out, task.y[task.val]) for out in scored], seconds)
+
+    def _gp(self, model: str) -> Result:
+        from gnn_limits.gp.model import NodeGP  # this loads GPyTorch
+
+        start, protocol = time.perf_counter(), self.protocol
+        options: dict[str, Any] = {"method": protocol.method, "max_memory": protocol.max_memory}
+        gp = NodeGP(self.architectures[model], KERNELS[model].kind, **options).fit(self.data)
+        prediction = gp.predict(np.concatenate([self.task.val, self.task.test]))
+        return self._result(model, [prediction], time.perf_counter() - start)
+
+    def _result(self, model: str, predictions: list[Prediction], seconds: float) -> Result:
+        """The mean scores of predictions for the validation nodes, followed by the test nodes."""
+        task, cut = self.task, len(self.task.val)
+        val = pd.DataFrame(p[:cut].scores(task.y[task.val]) for p in predictions)[task.metric]
+        scores = pd.DataFrame(p[cut:].scores(task.y[task.test]) for p in predictions)
+        test = scores.pop(task.metric)
+        std = float(test.std()) if len(test) > 1 else 0.0
+        rest = scores.mean().to_dict() if self.protocol.uncertainty else {}
         return Result(
-            self.name, model, task.metric, float(val.mean()), float(test.mean()), std, seconds
+            self.name, model, task.metric, float(val.mean()), float(test.mean()), std, seconds, rest
         )
 
     def _kernels(self, models: list[str]) -> Iterator[Result]:
@@ -117,7 +154,7 @@ class Comparison:
             start, kind = time.perf_counter(), KERNELS[model].kind
             val, test = self._regress(getattr(blocks, kind), diagonals and getattr(diagonals, kind))
             seconds = shared + time.perf_counter() - start
-            yield Result(self.name, model, self.task.metric, val, test, 0.0, seconds)
+            yield Result(self.name, model, self.task.metric, val, test, 0.0, seconds, {})
 
     def _regress(self, block: Tensor, diagonal: Tensor | None) -> tuple[float, float]:
         task = self.task

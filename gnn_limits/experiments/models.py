@@ -66,6 +66,7 @@ NETWORKS = {
     "gat-star": NetworkModel(
         GATStar,
         {"adjacency": "sym", "attention_activation": "sigmoid", "first_layer": "attention"},
+        {"adjacency": "row"},  # under "sym" a bias grows with the degree, and cannot fit the mean
     ),
 }
 KERNELS = {

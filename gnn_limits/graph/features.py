@@ -52,6 +52,10 @@ class Features:
     def width(self) -> int:
         return self.x.shape[1]
 
+    def to(self, device: torch.device) -> Features:
+        x = self.x if isinstance(self.x, Sparse) else self.x.to(device)
+        return replace(self, x=x, like=self.like.to(device))
+
     def aggregated(self, adjacency: Sparse) -> Features:
         return replace(self, hops=(*self.hops, adjacency))
 
@@ -103,13 +107,16 @@ class Features:
 
     def gram(self, rows: np.ndarray, cols: np.ndarray) -> Tensor:
         """``F[rows] @ F[cols].T``."""
-        if not isinstance(self.x, Sparse):
-            left = self.select(rows).dense()
-            return left @ (left if rows is cols else self.select(cols).dense()).T
-        if len(rows) < len(cols):
+        if len(rows) < len(cols) and isinstance(self.x, Sparse):
             return self.gram(cols, rows).T.contiguous()
-        # Aggregated features fill in, so only the shorter side is multiplied out: A (X Fᵀ).
         tall = self.select(rows)
+        if (
+            not isinstance(tall.x, Sparse)
+            or tall.x.csr.nnz > _SPARSE_BELOW * len(rows) * self.width
+        ):
+            left = tall.dense()
+            return left @ (left if rows is cols else self.select(cols).dense()).T
+        # Aggregated features fill in, so only the shorter side is multiplied out: A (X Fᵀ).
         step = max(len(rows) * len(cols), _BATCH_ENTRIES) // max(tall.x.shape) or 1
         if step >= len(cols):
             return tall._inner(self.select(cols))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -100,6 +100,11 @@ class Task:
                 )
         return cls(y, 0 if y.is_floating_point() else int(y.max()) + 1, **parts)
 
+    def without_test(self) -> Task:
+        """The same task, in which no label beyond training and validation can tell of a class."""
+        seen = self.y[np.concatenate([self.train, self.val])]
+        return replace(self, classes=self.classes and int(seen.max()) + 1, test=self.test[:0])
+
     @property
     def outputs(self) -> int:
         return self.classes or self.y.shape[1]
@@ -118,7 +123,11 @@ class Task:
         y = self.y[nodes]
         if self.classes:
             return (outputs.argmax(-1) == y).double().mean(-1)
-        spread = (y - y.mean(0)).square().sum(0)
-        if not spread.all():
-            raise ValueError("R² is undefined: the scored nodes all have the same target.")
-        return (1 - (outputs - y).square().sum(-2) / spread).mean(-1)
+        return r_squared(outputs, y)
+
+
+def r_squared(outputs: Tensor, y: Tensor) -> Tensor:
+    spread = (y - y.mean(0)).square().sum(0)
+    if not spread.all():
+        raise ValueError("R² is undefined: the scored nodes all have the same target.")
+    return (1 - (outputs - y).square().sum(-2) / spread).mean(-1)

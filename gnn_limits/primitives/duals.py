@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnn_limits.primitives import compiled
-from gnn_limits.primitives.dispatch import tuned
+from gnn_limits.primitives.dispatch import tracked, tuned
 
 Duals = tuple[Tensor, Tensor]
 
@@ -83,7 +84,9 @@ class Rectifier(Nonlinearity):
         return value, self.slope + bent * both
 
     def duals(self, cov: Tensor, row_var: Tensor, col_var: Tensor) -> Duals:
-        if cov.ndim != 2 or not tuned(cov, row_var, col_var):
+        if cov.ndim == 2 and tracked(cov, row_var, col_var):
+            return _RectifierDuals.apply(self, cov, row_var, col_var)
+        if cov.ndim != 2 or not tuned(cov):
             return super().duals(cov, row_var, col_var)
         block = cov.detach().contiguous().numpy()
         row_std, col_std = (var.detach().clamp_min(0).sqrt().numpy() for var in (row_var, col_var))
@@ -94,6 +97,38 @@ class Rectifier(Nonlinearity):
             block, row_std, col_std, *constants, value.numpy(), derivative.numpy()
         )
         return value, derivative
+
+
+class _RectifierDuals(torch.autograd.Function):
+    """The duals of a block with a backward pass by hand, which needs no second arccos."""
+
+    @staticmethod
+    def forward(ctx: Any, rectifier: Rectifier, cov: Tensor, p: Tensor, q: Tensor) -> Duals:
+        value, derivative = rectifier.duals(cov, p, q)
+        ctx.save_for_backward(cov, p, q, value, derivative)
+        ctx.slope = rectifier.slope
+        ctx.set_materialize_grads(False)
+        return value, derivative
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, of_value: Tensor | None, of_derivative: Tensor | None) -> Any:
+        cov, p, q, value, derivative = ctx.saved_tensors
+        bent = (1 - ctx.slope) ** 2
+        height = torch.addcmul(value, derivative, cov, value=-1)  # (1 - a)² √(pq) sin θ / 2π
+        of_value = cov.new_zeros(()) if of_value is None else of_value
+        of_cov, of_scale = of_value * derivative, of_value * height
+        if of_derivative is not None and bent:
+            # At correlation ±1 the angle stays put: a node with itself, or with its twin.
+            free = ((derivative - ctx.slope) / bent - 0.25).abs() < 0.25 - snap_distance(cov.dtype)
+            turn = (
+                torch.where(free & (height > 0), of_derivative / height, 0) * (bent / math.tau) ** 2
+            )
+            of_cov, of_scale = of_cov + turn, of_scale - turn * cov
+        of_p, of_q = (
+            torch.where(v > 0, of_scale.sum(1 - i) / (2 * v), 0) for i, v in enumerate((p, q))
+        )
+        return None, of_cov, of_p, of_q
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,10 @@ class Quadrature(Nonlinearity):
     def _evaluate(self, order: int, x: Tensor) -> Tensor:
         if order == 0:
             return self(x)
-        with torch.inference_mode(False):
-            return torch.func.grad(lambda z: self(z).sum())(x.clone())
+        learning = tracked(x)
+        with torch.inference_mode(False), torch.enable_grad(), _own_graph():
+            x = x if learning else x.detach().clone().requires_grad_()
+            return torch.autograd.grad(self(x).sum(), x, create_graph=learning)[0]
 
     def _dual(self, order: int, cov: Tensor, p: Tensor, q: Tensor, tolerance: float) -> Tensor:
         rows = self._expand(order, p.flatten(), tolerance)
@@ -101,16 +103,25 @@ class Quadrature(Nonlinearity):
         x, w = (part.to(pairs.device) for part in _legendre(count))
         radius = 9 * x.square()  # crowds the nodes towards 0, where a wide input changes fastest
         radial = 18 * x * w * radius * (-radius.square() / 2).exp() / math.tau
-        integrals = []
-        for batch in pairs.split(max(_BATCH_POINTS // (4 * count**2), 1)):
+        f = functools.partial(self._evaluate, order)
+
+        def integrate(batch: Tensor) -> Tensor:
             s, t, theta = batch.T[..., None]
             phi = torch.cat([theta * x, theta + (math.pi - theta) * x], dim=1)
             arc = torch.cat([theta * w, (math.pi - theta) * w], dim=1)
             u = (s * phi.sin())[..., None] * radius
             v = (t * (phi - theta).sin())[..., None] * radius
-            f = functools.partial(self._evaluate, order)
-            integrals.append((((f(u) * f(v) + f(-u) * f(-v)) @ radial) * arc).sum(1, keepdim=True))
-        return torch.cat(integrals)
+            return (((f(u) * f(v) + f(-u) * f(-v)) @ radial) * arc).sum(1, keepdim=True)
+
+        def with_slopes(batch: Tensor) -> Tensor:
+            """The integrals, linear in ``batch`` around here, so that autograd keeps no grid."""
+            with _own_graph():
+                value = integrate(here := batch.detach().requires_grad_())
+                (slopes,) = torch.autograd.grad(value.sum(), here)
+            return value.detach() + (slopes * (batch - batch.detach())).sum(1, keepdim=True)
+
+        batches = pairs.split(max(_BATCH_POINTS // (4 * count**2), 1))
+        return torch.cat(list(map(with_slopes if tracked(pairs) else integrate, batches)))
 
     def _settle(
         self,
@@ -139,6 +150,11 @@ class Quadrature(Nonlinearity):
             f"{tolerance:.1g}. Scale the features down, choose a function that is finite and "
             "smooth away from 0, or pass layers.Activation(function, tolerance=...)."
         )
+
+
+def _own_graph() -> torch.autograd.graph.saved_tensors_hooks:
+    """Keeps an inner backward pass apart from any checkpoint around it."""
+    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
 
 
 # The strips of a block share their column variances, and a tensor hashes by identity.

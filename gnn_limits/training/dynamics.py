@@ -102,8 +102,27 @@ class TrainingDynamics:
         """Outputs of shape ``(*steps, nodes, outputs)``. ``math.inf`` is the end of training."""
         ids: np.ndarray = node_ids(nodes, len(self._graph))
         ntk = compute_kernels(self._layers, self._graph, ids, self._train, "ntk").ntk
+        assert ntk is not None
         learnt = ntk @ self._descent.coefficients(steps, self._residual)
         return self._finite(self._initial[ids] + learnt)
+
+    def covariance(self, step: float, nodes: Nodes = None, *, diag: bool = False) -> Tensor:
+        """Each output's covariance over an ensemble of networks, all trained for ``step`` steps.
+
+        This is not the posterior of a GP with the NTK as its kernel: the ensemble starts from the
+        NNGP, and training moves it along the NTK. With ``diag``, only the variances.
+        """
+        if self._noise is None:
+            raise ValueError("One network has no covariance. Leave out initial for the ensemble.")
+        ids = node_ids(nodes, len(self._graph))
+        nngp, ntk = compute_kernels(self._layers, self._graph, ids, self._train)
+        prior = compute_kernels(self._layers, self._graph, ids, None if diag else ids, "nngp").nngp
+        assert nngp is not None and ntk is not None and prior is not None  # noqa: PT018
+        gain = self._descent.coefficients(step, ntk.T).T  # how outputs follow the initial residual
+        pull = gain @ self._noise / 2 - nngp
+        if diag:
+            return self._finite(prior + 2 * (gain * pull).sum(1)).clamp_min(0)
+        return self._finite(prior + gain @ pull.T + pull @ gain.T)
 
     def _finite(self, values: Tensor) -> Tensor:
         if not values.isfinite().all():

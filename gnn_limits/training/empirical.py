@@ -175,7 +175,7 @@ def _recorded_forward(
         dtype = parameters[0].dtype if tensor.is_floating_point() else tensor.dtype
         return tensor.to(parameters[0].device, dtype, copy=tensor.is_inference())
 
-    if isinstance(net, Network):
+    if isinstance(net, Network) and net.local:
         graph = net.read(data.x, data.edge_index, data.edge_weight)
 
         def on_field(node: int) -> tuple[Tape, Tensor]:

@@ -42,7 +42,7 @@ class GNNModule(LightningModule):
         concat: Put hidden heads side by side (``"standard"`` only).
         dropout: The rate after each hidden activation, and on attention scores.
         input_dropout: The rate on the features.
-        batch_norm: Normalise before each hidden activation.
+        batch_norm: Normalise over the nodes before each hidden activation, also in evaluation.
         bias: Whether layers have biases.
         loss: ``"cross_entropy"``, ``"mse"``, or ``"half_sse"`` for half the summed squared error.
             By default the first for classes and the second for regression.

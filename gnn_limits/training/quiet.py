@@ -23,7 +23,9 @@ def without_advice() -> Iterator[None]:
             "tensorboardX",
         ):
             warnings.filterwarnings("ignore", f".*{hint}")
-        warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning|jsonargparse")
+        warnings.filterwarnings(
+            "ignore", category=DeprecationWarning, module="lightning|jsonargparse"
+        )
         try:
             for logger in loggers:
                 logger.setLevel(logging.WARNING)

@@ -1,0 +1,107 @@
+"""Choosing a GP's hyperparameters: by marginal likelihood, or on the validation nodes."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Collection
+
+import gpytorch
+import numpy as np
+import torch
+from linear_operator import to_linear_operator
+from scipy.optimize import minimize
+from torch import Tensor
+
+from gnn_limits.gp.fitted import Hyperparameters
+from gnn_limits.gp.ridge import select_ridge, unit_diagonal
+from gnn_limits.gp.source import KernelSource
+from gnn_limits.graph.splits import Task
+
+# Natural logarithms. Targets have variance 1, and the kernel is divided by its mean variance.
+_SCALE_RANGE = math.log(1e-6), math.log(1e6)
+_NOISE_RANGE = math.log(1e-6), math.log(1e1)
+# To either side of a variance's start. The other two act on every layer, so they need less room.
+_REACH = {"bias_var": math.log(1e4), "weight_var": math.log(30), "attention_var": math.log(30)}
+_MOST_EVALUATIONS = 100
+_NEGLIGIBLE_NATS = 0.003  # a step that gains less log likelihood is the last
+
+
+def _variants(kernel: Tensor, unit: bool | None) -> dict[bool, Tensor]:
+    if not kernel.diagonal().max() > 0:
+        raise ValueError(
+            "The kernel is 0 on every training node. Check that they have features and edges."
+        )
+    units = (False, True) if unit is None else (unit,)
+    return {u: unit_diagonal(kernel, kernel.diag(), kernel.diag()) if u else kernel for u in units}
+
+
+def _profile(kernel: Tensor, targets: Tensor, ridges: Tensor) -> tuple[float, float, float]:
+    """The best log likelihood, scale and noise among these ratios of noise to scale."""
+    spectrum, basis = torch.linalg.eigh(kernel)
+    shifted = spectrum.clamp_min(0) + ridges[:, None]
+    scales = ((basis.T @ targets).square().mean(1) / shifted).mean(1)
+    scales = scales.clamp_min(math.exp(_SCALE_RANGE[0]) / kernel.diagonal().mean())
+    likelihoods = -(scales.log() + shifted.log().mean(1))
+    best = int(likelihoods.argmax())
+    return float(likelihoods[best]), float(scales[best]), float(scales[best] * ridges[best])
+
+
+def by_validation(
+    source: KernelSource, task: Task, targets: Tensor, unit: bool | None
+) -> Hyperparameters:
+    """The ridge of the best validation score, and the most likely scale at that ridge."""
+    values = torch.tensor([value for _, value in source.slots], dtype=torch.float64)
+    train = source(values, task.train, task.train)
+    val, fits = source(values, task.val, task.train), []
+    for is_unit, kernel in _variants(train, unit).items():
+        cross = unit_diagonal(val, source(values, task.val, None), train.diag()) if is_unit else val
+        fits.append((select_ridge(kernel, cross, task, centre=True), is_unit, kernel))
+    fit, is_unit, kernel = max(fits, key=lambda candidate: candidate[0].merit)
+    _, scale, noise = _profile(kernel, targets, kernel.new_tensor([fit.ridge]))
+    return Hyperparameters(source.layers, is_unit, scale, noise)
+
+
+def by_marginal_likelihood(
+    source: KernelSource, task: Task, targets: Tensor, unit: bool | None, learn: Collection[str]
+) -> Hyperparameters:
+    """A grid over the noise settles the normalisation and the start. L-BFGS-B does the rest."""
+    starts = torch.tensor([value for _, value in source.slots], dtype=torch.float64)
+    grid = torch.logspace(-6, 3, 91, dtype=torch.float64)
+    candidates = []
+    for is_unit, kernel in _variants(source(starts, task.train, task.train), unit).items():
+        candidates.append((*_profile(kernel / kernel.diagonal().mean(), targets, grid), is_unit))
+    _, scale, noise, is_unit = max(candidates)
+    free = torch.tensor([i for i, (name, _) in enumerate(source.slots) if name in learn]).long()
+
+    def unpack(logs: Tensor) -> tuple[Hyperparameters, Tensor]:
+        values = starts.index_put((free,), starts[free] * logs[2:].exp()) if len(free) else starts
+        source.keep_only(values[None])
+        kernel = _variants(source(values, task.train, task.train), is_unit)[is_unit]
+        scale, noise = logs[0].exp() / kernel.diagonal().mean(), logs[1].exp()
+        found = Hyperparameters(
+            source.layers_at(values.tolist()), is_unit, scale.item(), noise.item()
+        )
+        return found, scale * kernel + torch.diag(noise.expand(len(kernel)))
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = torch.tensor(point, requires_grad=True)
+        # Left alone, GPyTorch turns to conjugate gradients above 800 rows.
+        with torch.enable_grad(), gpytorch.settings.fast_computations(False, False, False):
+            covariance = to_linear_operator(unpack(logs)[1])
+            fit, volume = covariance.inv_quad_logdet(targets, logdet=True)
+            loss = (fit / targets.shape[1] + volume) / (2 * len(targets))
+            return loss.item(), torch.autograd.grad(loss, logs)[0].numpy()
+
+    reaches = [_REACH[name] for name, _ in source.slots if name in learn]
+    bounds = [_SCALE_RANGE, _NOISE_RANGE, *((-reach, reach) for reach in reaches)]
+    start = np.clip([math.log(scale), math.log(noise), *[0.0] * len(free)], *np.transpose(bounds))
+    negligible = _NEGLIGIBLE_NATS / targets.numel()
+    options = {"maxfun": _MOST_EVALUATIONS, "ftol": negligible, "gtol": negligible}
+    result = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    if result.status == 1:
+        warnings.warn(
+            f"The marginal likelihood was still rising after {result.nfev} evaluations.",
+            stacklevel=3,
+        )
+    return unpack(torch.tensor(result.x))[0]
