@@ -21,8 +21,8 @@ from gnn_limits.graph.splits import Task
 # Natural logarithms. Targets have variance 1, and the kernel is divided by its mean variance.
 _SCALE_RANGE = math.log(1e-6), math.log(1e6)
 _NOISE_RANGE = math.log(1e-6), math.log(1e1)
-# To either side of a variance's start. The other two act on every layer, so they need less room.
-_REACH = {"bias_var": math.log(1e4), "weight_var": math.log(30), "attention_var": math.log(30)}
+# Factors on a variance's start. Far above it activations saturate, and quadrature is slow.
+_FACTORS = {"weight_var": (1 / 30, 30), "bias_var": (1e-4, 100), "attention_var": (1 / 30, 30)}
 _MOST_EVALUATIONS = 100
 _NEGLIGIBLE_NATS = 0.003  # a step that gains less log likelihood is the last
 
@@ -93,9 +93,9 @@ def by_marginal_likelihood(
             loss = (fit / targets.shape[1] + volume) / (2 * len(targets))
             return loss.item(), torch.autograd.grad(loss, logs)[0].numpy()
 
-    reaches = [_REACH[name] for name, _ in source.slots if name in learn]
-    bounds = [_SCALE_RANGE, _NOISE_RANGE, *((-reach, reach) for reach in reaches)]
-    start = np.clip([math.log(scale), math.log(noise), *[0.0] * len(free)], *np.transpose(bounds))
+    ranges = [np.log(_FACTORS[name]) for name, _ in source.slots if name in learn]
+    bounds = np.array([_SCALE_RANGE, _NOISE_RANGE, *ranges])
+    start = np.clip([math.log(scale), math.log(noise), *[0.0] * len(free)], *bounds.T)
     negligible = _NEGLIGIBLE_NATS / targets.numel()
     options = {"maxfun": _MOST_EVALUATIONS, "ftol": negligible, "gtol": negligible}
     result = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)

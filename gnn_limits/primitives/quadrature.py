@@ -22,7 +22,7 @@ from gnn_limits.primitives.duals import Duals, Nonlinearity, correlation, root, 
 
 Function = Callable[[Tensor], Tensor]
 
-_TERMS = 96
+_TERMS = 96, 384
 _REACH = 12.0  # standard deviations; Hermite functions fall like exp(-z²/4)
 _BATCH_POINTS = 2**20
 
@@ -58,21 +58,26 @@ class Quadrature(Nonlinearity):
             return torch.autograd.grad(self(x).sum(), x, create_graph=learning)[0]
 
     def _dual(self, order: int, cov: Tensor, p: Tensor, q: Tensor, tolerance: float) -> Tensor:
-        rows = self._expand(order, p.flatten(), tolerance)
         if cov.ndim == 1:
-            return rows.power
-        cols = (Quadrature._expand if tracked(cov, q) else _expand_once)(self, order, q, tolerance)
-        scale = rows.std[:, None] * cols.std
-        cosine, angle = correlation(cov.double(), scale, snap_distance(cov.dtype))
+            return self._expand(order, p, tolerance, _TERMS[0]).power
+        expand = Quadrature._expand if tracked(cov, q) else _expand_once
+        for most in _TERMS:
+            rows = self._expand(order, p.flatten(), tolerance, most)
+            cols = expand(self, order, q, tolerance, most)
+            scale = rows.std[:, None] * cols.std
+            cosine, angle = correlation(cov.double(), scale, snap_distance(cov.dtype))
+            worst = (rows.tails.amax(1) * cols.tails.amax(1)).sqrt()
+            terms = min(int((worst > tolerance).sum()) + 1, most)
+            bound = torch.outer(rows.tails[terms - 1], cols.tails[terms - 1]).sqrt()
+            i, j = (bound * cosine.detach().abs() ** terms > tolerance).nonzero().T
+            if len(i) <= max(cov.shape):  # few enough double integrals to spare a longer series
+                break
 
-        worst = (rows.tails.amax(1) * cols.tails.amax(1)).sqrt()
-        terms = min(int((worst > tolerance).sum()) + 1, _TERMS)
         total = torch.zeros_like(cosine)
-        for k in reversed(range(terms)):
-            total = torch.addr(total * cosine, rows.coefficients[k], cols.coefficients[k])
-
-        bound = torch.outer(rows.tails[terms - 1], cols.tails[terms - 1]).sqrt()
-        i, j = (bound * cosine.detach().abs() ** terms > tolerance).nonzero().T
+        for a, b in zip(
+            rows.coefficients[:terms].flip(0), cols.coefficients[:terms].flip(0), strict=True
+        ):
+            total = torch.addr(total * cosine, a, b)
         if not len(i):
             return total
         size = (rows.power[i] * cols.power[j]).detach().sqrt()
@@ -80,18 +85,18 @@ class Quadrature(Nonlinearity):
         exact = self._settle(functools.partial(self._polar, order), pairs, size, tolerance, 24)
         return total.index_put((i, j), exact[:, 0])
 
-    def _expand(self, order: int, variance: Tensor, tolerance: float) -> _Expansion:
+    def _expand(self, order: int, variance: Tensor, tolerance: float, terms: int) -> _Expansion:
         std = root(variance.double())
-        integrate = functools.partial(self._hermite, order)
-        moments = self._settle(integrate, std[:, None], None, tolerance, 96)
+        integrate = functools.partial(self._hermite, order, terms)
+        moments = self._settle(integrate, std[:, None], None, tolerance, 48 + terms // 2)
         power, coefficients = moments[:, 0].square(), moments[:, 1:].T.contiguous()
         tails = (power - coefficients.square().cumsum(0)) / power.clamp_min(1e-300)
         # Rounding hides a smaller tail, whose square root may still count.
         return _Expansion(std, power, coefficients, tails.detach().clamp_min(1e-14))
 
-    def _hermite(self, order: int, std: Tensor, count: int) -> Tensor:
+    def _hermite(self, order: int, terms: int, std: Tensor, count: int) -> Tensor:
         """For each standard deviation, ``√E[f²]`` and then the Hermite coefficients."""
-        z, weight, basis = (part.to(std.device) for part in _hermite_rule(count))
+        z, weight, basis = (part.to(std.device) for part in _hermite_rule(terms, count))
         moments = []
         for batch in std.split(_BATCH_POINTS // len(z)):
             f = self._evaluate(order, batch * z)
@@ -158,7 +163,7 @@ def _own_graph() -> torch.autograd.graph.saved_tensors_hooks:
 
 
 # The strips of a block share their column variances, and a tensor hashes by identity.
-_expand_once = functools.lru_cache(maxsize=2)(Quadrature._expand)
+_expand_once = functools.lru_cache(maxsize=4)(Quadrature._expand)
 
 
 @functools.cache
@@ -171,12 +176,12 @@ def _legendre(count: int) -> tuple[Tensor, Tensor]:
 
 @functools.cache
 @torch.inference_mode(False)
-def _hermite_rule(count: int) -> tuple[Tensor, Tensor, Tensor]:
+def _hermite_rule(terms: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Nodes and Gaussian weights on both half-lines, and the weighted orthonormal polynomials."""
     x, w = _legendre(count)
     z = _REACH * torch.cat([-x, x])
     weight = _REACH * torch.cat([w, w]) * (-z.square() / 2).exp() / math.sqrt(math.tau)
     basis = [torch.ones_like(z), z]
-    for k in range(1, _TERMS - 1):
+    for k in range(1, terms - 1):
         basis.append((z * basis[k] - math.sqrt(k) * basis[k - 1]) / math.sqrt(k + 1))
     return z, weight, torch.stack(basis, dim=1) * weight[:, None]

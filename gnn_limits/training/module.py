@@ -166,6 +166,11 @@ class GNNModule(LightningModule):
     def predict_step(self, batch: Data, batch_index: int) -> Tensor:
         return self(batch.x, batch.edge_index, batch.edge_weight)
 
+    @classmethod
+    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> "GNNModule":  # type: ignore[override]
+        """Lightning's loader, with ``weights_only=True`` unless told otherwise."""
+        return super().load_from_checkpoint(*args, **{"weights_only": True} | kwargs)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["gnn_limits"] = {"format": FORMAT, "random_state": torch.get_rng_state()}
 

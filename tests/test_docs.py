@@ -1,0 +1,31 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from gnn_limits.training.quiet import without_advice
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, page in PAGES.items() if EXAMPLE.search(page.read_text("utf-8"))]
+)
+def test_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    with without_advice():
+        exec("\n".join(EXAMPLE.findall(PAGES[name].read_text("utf-8"))), namespace)
+    assert "data" in namespace
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    for target, anchor in re.findall(
+        r"\]\(([\w./-]+)(?:#([\w-]+))?\)", PAGES[name].read_text("utf-8")
+    ):
+        assert (path := PAGES[name].parent / target).exists()
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in path.read_text("utf-8").lower()
