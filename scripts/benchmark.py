@@ -13,6 +13,7 @@ import multiprocessing
 import resource
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -32,8 +33,8 @@ Work = Callable[[Data], object]
 def plain_nngp(data: Data) -> Tensor:
     """The whole NNGP of a depth-2 ReLU GCN, from a CSR adjacency and whole-matrix operations."""
     edges, weights = gcn_norm(data.edge_index, num_nodes=data.num_nodes)
-    adjacency = torch.sparse_coo_tensor(edges.flip(0), weights, check_invariants=False)
-    adjacency = adjacency.to_sparse_csr()
+    with warnings.catch_warnings(action="ignore"):  # torch calls CSR tensors a beta
+        adjacency = torch.sparse_coo_tensor(edges.flip(0), weights).to_sparse_csr()
 
     def aggregate(kernel: Tensor) -> Tensor:
         return adjacency @ (adjacency @ kernel).T

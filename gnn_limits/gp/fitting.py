@@ -10,10 +10,10 @@ import gpytorch
 import numpy as np
 import torch
 from linear_operator import to_linear_operator
-from scipy.optimize import minimize
 from torch import Tensor
 
 from gnn_limits.gp.fitted import Hyperparameters
+from gnn_limits.gp.minimize import minimize
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.gp.source import KernelSource
 from gnn_limits.graph.splits import Task
@@ -98,7 +98,7 @@ def by_marginal_likelihood(
     start = np.clip([math.log(scale), math.log(noise), *[0.0] * len(free)], *bounds.T)
     negligible = _NEGLIGIBLE_NATS / targets.numel()
     options = {"maxfun": _MOST_EVALUATIONS, "ftol": negligible, "gtol": negligible}
-    result = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    result = minimize(objective, start, jac=True, bounds=bounds, options=options)
     if result.status == 1:
         warnings.warn(
             f"The marginal likelihood was still rising after {result.nfev} evaluations.",

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
+from gnn_limits.gp.minimize import minimize
 from gnn_limits.graph.splits import r_squared
 
 LEVELS = torch.linspace(0.05, 0.95, 19, dtype=torch.float64)
