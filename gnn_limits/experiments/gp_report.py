@@ -37,7 +37,7 @@ def draw_calibration(path: Path, prediction: Prediction, y: Tensor, title: str) 
         promised, observed, sizes = reliability(prediction.probabilities, y)
         errors = (promised * (1 - promised) / sizes).sqrt()
         rates.errorbar(promised, observed, errors, fmt="o-", label="observed ± standard error")
-        rates.set(xlabel="confidence", ylabel="accuracy")
+        rates.set(xlabel="confidence", ylabel="accuracy", ylim=(-0.03, 1.03))
         confidence, label = prediction.probabilities.max(1)
         groups = [confidence[label == y].numpy(), confidence[label != y].numpy()]
         bins = np.linspace(0, 1, 21).tolist()
