@@ -167,9 +167,10 @@ class GNNModule(LightningModule):
         return self(batch.x, batch.edge_index, batch.edge_weight)
 
     @classmethod
-    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> "GNNModule":  # type: ignore[override]
+    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> "GNNModule":
         """Lightning's loader, with ``weights_only=True`` unless told otherwise."""
-        return super().load_from_checkpoint(*args, **{"weights_only": True} | kwargs)
+        kwargs.setdefault("weights_only", True)
+        return super().load_from_checkpoint(*args, **kwargs)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["gnn_limits"] = {"format": FORMAT, "random_state": torch.get_rng_state()}
