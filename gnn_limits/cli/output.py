@@ -21,7 +21,7 @@ def print_table(
         table.add_column(name, justify="left" if i < words else "right")
     for row in rows:
         table.add_row(*row)
-    console = Console(markup=False, highlight=False)
+    console = Console(markup=False, highlight=False, width=200)  # never cut a name or a number
     console.print(title, style="bold", soft_wrap=True)
     console.print(table)
 

@@ -103,7 +103,7 @@ class NodeGP:
         return self
 
     def _starting_layers(self, graph: Graph) -> tuple[Layer, ...]:
-        power = float(graph.features.squared_norms(np.arange(len(graph))).mean())
+        power = graph.features.squared_norms(np.arange(len(graph))).mean().item()
         small = {"bias_var": 0.1 * (power / graph.features.width or 1)}
         starts = {(name, 0.0): small.get(name, 0.1) for name in self.learn}
         return with_variances(self.architecture.layers, starts)
