@@ -87,15 +87,13 @@ class Comparison:
         self.architectures = {
             model: MODELS[model].architecture(task.classes, protocol.options) for model in models
         }
-        # Both kernels and a normalised copy, and an eigendecomposition with its workspace.
-        memory.require(
-            24
-            * len(task.train)
-            * (len(self.rows) + len(task.train))
-            * bool(set(models) & {*KERNELS}),
-            f"Exact regression on {len(task.train):,} training nodes",
-            "Use fewer of them with --train-size.",
-        )
+        if any(model in KERNELS for model in models):
+            # Both kernels and a normalised copy, and an eigendecomposition with its workspace.
+            memory.require(
+                24 * len(task.train) * (len(self.rows) + len(task.train)),
+                f"Exact regression on {len(task.train):,} training nodes",
+                "Use fewer of them with --train-size.",
+            )
 
     def __iter__(self) -> Iterator[Result]:
         kernels = {m: a for m, a in self.architectures.items() if m in KERNELS}

@@ -21,7 +21,7 @@ from gnn_limits.gp import model_file
 from gnn_limits.gp.fitted import Fitted, Hyperparameters, Targets
 from gnn_limits.gp.fitting import by_marginal_likelihood, by_validation
 from gnn_limits.gp.prediction import Calibration, Prediction
-from gnn_limits.gp.source import VARIANCES, KernelSource, with_variances
+from gnn_limits.gp.source import VARIANCES, KernelSource, layer_variances, with_variances
 from gnn_limits.graph.graph import Graph, Nodes
 from gnn_limits.graph.splits import Task
 from gnn_limits.layers.base import Layer
@@ -123,7 +123,9 @@ class NodeGP:
         """
         state = self._fitted
         found, squares = state.found, state.targets.spread.square()
-        values = {n: [v[n] for v in map(_variances, found.layers) if n in v] for n in VARIANCES}
+        values = {
+            n: [v[n] for v in map(layer_variances, found.layers) if n in v] for n in VARIANCES
+        }
         sizes = {"scale": found.scale, "noise": found.noise, "jitter": state.posterior.jitter}
         values |= {name: (size * squares).tolist() for name, size in sizes.items()}
         stretch = len(state.train) * float(squares.log().sum()) / 2
@@ -180,7 +182,7 @@ class NodeGP:
         header = {
             "options": describe(options | {"architecture": self.architecture}),
             "hyperparameters": vars(state.found)
-            | {"layers": list(map(_variances, state.found.layers))},
+            | {"layers": list(map(layer_variances, state.found.layers))},
             "classes": state.targets.classes,
             "calibration": state.calibration,
             "graph": model_file.fingerprint(state.graph),
@@ -229,7 +231,3 @@ class NodeGP:
             header["calibration"] and Calibration(*header["calibration"]),
         )
         return gp
-
-
-def _variances(layer: Layer) -> dict[str, float]:
-    return {name: float(getattr(layer, name)) for name in VARIANCES if hasattr(layer, name)}

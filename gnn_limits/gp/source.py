@@ -21,6 +21,10 @@ _KEPT_BLOCKS = 6
 Slot = tuple[str, float]  # all layers in which the named variance starts at this value
 
 
+def layer_variances(layer: Layer) -> dict[str, float]:
+    return {name: float(getattr(layer, name)) for name in VARIANCES if hasattr(layer, name)}
+
+
 def variance_slots(layers: tuple[Layer, ...]) -> list[Slot]:
     """Layers that share a value share a parameter, so a recipe has one for each name."""
     found = [(name, getattr(layer, name, 0)) for name in VARIANCES for layer in layers]
@@ -29,8 +33,7 @@ def variance_slots(layers: tuple[Layer, ...]) -> list[Slot]:
 
 def with_variances(layers: tuple[Layer, ...], values: dict[Slot, Any]) -> tuple[Layer, ...]:
     def changed(layer: Any) -> Layer:
-        slots = [(name, float(getattr(layer, name))) for name in VARIANCES if hasattr(layer, name)]
-        new = {slot[0]: values[slot] for slot in slots if slot in values}
+        new = {slot[0]: values[slot] for slot in layer_variances(layer).items() if slot in values}
         return replace(layer, **new) if new else layer
 
     return tuple(map(changed, layers))
