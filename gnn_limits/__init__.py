@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from gnn_limits.gp.kernel import NodeKernel
     from gnn_limits.gp.model import NodeGP
     from gnn_limits.graph.datasets import load_dataset
+    from gnn_limits.graph.sparsify import EffectiveResistance
+    from gnn_limits.reader.read import read_graph
     from gnn_limits.recipes import FCN, GAT, GCN, GATStar, SkipGNN
     from gnn_limits.training.data_module import GraphDataModule
     from gnn_limits.training.dynamics import TrainingDynamics
@@ -23,6 +25,7 @@ __all__ = [
     "GAT",
     "GCN",
     "Architecture",
+    "EffectiveResistance",
     "GATStar",
     "GNNModule",
     "GraphDataModule",
@@ -35,6 +38,7 @@ __all__ = [
     "layers",
     "load_dataset",
     "monte_carlo_kernels",
+    "read_graph",
 ]
 
 _HOMES = {
@@ -42,6 +46,8 @@ _HOMES = {
     "gp.kernel": ["NodeKernel"],
     "gp.model": ["NodeGP"],
     "graph.datasets": ["load_dataset"],
+    "graph.sparsify": ["EffectiveResistance"],
+    "reader.read": ["read_graph"],
     "recipes": ["FCN", "GAT", "GCN", "GATStar", "SkipGNN"],
     "training.data_module": ["GraphDataModule"],
     "training.dynamics": ["TrainingDynamics"],

@@ -1,12 +1,18 @@
 """Writing files so that a reader sees the old one or the new one, never a part."""
 
 import csv
+import errno
 import json
 import os
+import re
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+_FORMULA = re.compile(r"'*\s*[-=+@\t\r]")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?|-")
 
 
 @contextmanager
@@ -19,6 +25,23 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def together(folder: Path) -> Iterator[Path]:
+    """Yield a temporary folder, whose files replace those in ``folder`` once all are written."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
+            yield Path(staging)
+            for path in list(Path(staging).iterdir()):
+                path.replace(folder / path.name)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            f"Cannot write in {folder}: {error.strerror}. Earlier results there are unchanged. "
+            "Free some space, or choose another output folder."
+        ) from error
 
 
 def prepare_folder(folder: Path) -> None:
@@ -35,8 +58,14 @@ def prepare_folder(folder: Path) -> None:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     with atomic(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
+        writer.writerow(map(_inert, header))
+        writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe. Numbers stay."""
+    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
 
 
 def write_json(path: Path, value: object) -> None:

@@ -79,7 +79,7 @@ def empirical_ntk(data: Data) -> Tensor:
     return gl.empirical_ntk(wide_gcn(data), data, data.train_mask)
 
 
-def trained_gcn(data: Data) -> Tensor:
+def trained_gcn(data: Data) -> object:
     """One training as ``gnn-limits compare`` does it, and the outputs."""
     from gnn_limits.experiments.models import EPOCHS, NETWORKS
     from gnn_limits.experiments.networks import trained_outputs

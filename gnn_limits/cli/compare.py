@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table, with_progress
 from gnn_limits.files import prepare_folder, write_csv
@@ -9,7 +10,7 @@ from gnn_limits.files import prepare_folder, write_csv
 
 def _parser(command: str) -> shared.Parser:
     parser = shared.command_parser(command, "Score models side by side on the same split.")
-    shared.add_data_options(parser, str | list[str], "; several with commas between")
+    data.add_options(parser, str | list[str], "; several with commas between")
     parser.add_argument(
         "--models",
         type=str | list[str],
@@ -36,6 +37,13 @@ def _parser(command: str) -> shared.Parser:
     )
     parser.add_argument("--seeds", type=int, default=5, help="trainings of each network")
     parser.add_argument("--epochs", type=int, default=300, help="of each training")
+    parser.add_argument(
+        "--training",
+        type=dict,
+        default={},
+        help="changes to the networks' recipe, such as '{width: 64, lr: 0.001}'",
+    )
+    parser.add_argument("--no-report", action="store_true", help="do not write report.html")
     parser.add_argument("--out", type=str, default="results", help="folder for results.csv")
     shared.add_recipe_options(parser)
     return parser
@@ -53,11 +61,11 @@ def run(command: str, arguments: list[str]) -> None:
     dtype = getattr(torch, options.dtype)
     plain = {
         key: options[key]
-        for key in ("preset", "max_memory", "method", "uncertainty", "seeds", "epochs")
+        for key in ("preset", "max_memory", "method", "uncertainty", "seeds", "epochs", "training")
     }
     protocol = Protocol(options=shared.recipe_options(options), dtype=dtype, **plain)
     comparisons = [
-        Comparison(name, shared.load_data(name, options), models, protocol)
+        Comparison(*data.load(name, options), models, protocol)
         for name in shared.listed(options.data)
     ]
     prepare_folder(out := Path(options.out))
@@ -71,7 +79,7 @@ def run(command: str, arguments: list[str]) -> None:
         print_table(
             f"{comparison.name}: {'accuracy' if task.classes else 'R²'} with {len(task.train):,} "
             f"training, {len(task.val):,} validation and {len(task.test):,} test nodes",
-            ["model", "validation", "test", "± std", "seconds", *rows[0].uncertainty],
+            ["model", "validation", "test", "± std", "seconds", *rows[0].extra],
             (
                 [
                     *(
@@ -80,11 +88,11 @@ def run(command: str, arguments: list[str]) -> None:
                         f"{r.test:.3f}",
                         f"{r.std:.3f}" * (r.model in NETWORKS),
                     ),
-                    *(f"{r.seconds:.2f}", *(f"{v:.3f}" for v in r.uncertainty.values())),
+                    *(f"{r.seconds:.2f}", *(f"{v:.3f}" for v in r.extra.values())),
                 ]
                 for r in rows
             ),
         )
-    header = [*Result._fields[:-1], *results[0].uncertainty]
-    write_csv(out / "results.csv", header, ([*r[:-1], *r.uncertainty.values()] for r in results))
+    header = [*Result._fields[:-1], *results[0].extra]
+    write_csv(out / "results.csv", header, ([*r[:-1], *r.extra.values()] for r in results))
     print(f"Wrote {out / 'results.csv'}")

@@ -1,13 +1,8 @@
 """The parser, and the groups of options that several commands share."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, Namespace
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
 
 _RECIPE_OPTIONS = {
     "depth": (int, "layers with weights (2, and 3 for Skip-GNN)"),
@@ -36,32 +31,6 @@ def command_parser(command: str, description: str) -> Parser:
         "--config", action="config", help="a YAML file of options, with _ for - in their names"
     )
     return parser
-
-
-def add_data_options(parser: Parser, data_type: Any = str, more: str = "") -> None:
-    group = parser.add_argument_group("data")
-    group.add_argument(
-        "--data",
-        type=data_type,
-        required=True,
-        metavar="NAME",
-        help="KarateClub, Cora, CiteSeer, PubMed, Wiki, Chameleon, Squirrel, Crocodile, Cornell, "
-        f"Texas, Wisconsin, Facebook, Physics or BlockModel[:NODES]{more}",
-    )
-    group.add_argument("--root", type=str, help="the data folder, if not GNN_LIMITS_DATA")
-    group.add_argument("--directed", action="store_true", help="do not add reverse edges")
-    group.add_argument("--train-size", type=int, help="the number of training nodes")
-    group.add_argument("--seed", type=int, default=0, help="for drawn splits and graphs")
-
-
-def data_options(options: Namespace) -> dict[str, Any]:
-    return {key: options[key] for key in ("root", "seed", "directed", "train_size")}
-
-
-def load_data(name: str, options: Namespace) -> Data:
-    from gnn_limits.graph.datasets import load_dataset
-
-    return load_dataset(name, **data_options(options))
 
 
 def add_method_option(parser: Parser, default: str) -> None:

@@ -3,9 +3,10 @@
 from dataclasses import fields
 from pathlib import Path
 
+from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table, with_progress
-from gnn_limits.files import atomic, write_csv
+from gnn_limits.files import together, write_csv
 
 
 def _parser(command: str) -> shared.Parser:
@@ -14,7 +15,7 @@ def _parser(command: str) -> shared.Parser:
         "Train networks of many widths on half the summed squared error, and say whether they are "
         "in the NTK regime. Write lists as [a,b]. Run it again to go on where it stopped.",
     )
-    shared.add_data_options(parser)
+    data.add_options(parser)
     add = parser.add_argument
     add("--feature-scale", type=float, default=1.0, help="multiply the features by this")
     add("--models", type=list[str], default=["gcn"], help="fcn, gcn, skip-gnn, gat, gat-star")
@@ -55,8 +56,9 @@ def run(command: str, arguments: list[str]) -> None:
     given = {f.name: options[f.name] for f in fields(SweepConfig) if f.name != "options"}
     given["architectures"] = {n: rebuild_architecture(a) for n, a in options.architectures.items()}
     config = SweepConfig(options=shared.recipe_options(options), **given)
-    data = {"dataset": options.data, "feature_scale": options.feature_scale}
-    sweep = Sweep(config, data | shared.data_options(options), out := Path(options.out))
+    served = {"dataset": options.data, "feature_scale": options.feature_scale}
+    sweep = Sweep(config, served | data.arguments(options), out := Path(options.out))
+    data.tell(sweep.served.data)
 
     finished = list(with_progress(sweep, len(sweep.keys), "runs"))
     runs, curves = analysis.runs_table(finished), analysis.curves_table(finished)
@@ -64,14 +66,14 @@ def run(command: str, arguments: list[str]) -> None:
     verdicts = [
         analysis.verdict(s.name, runs, slopes, config.optimizer == "SGD") for s in sweep.series
     ]
-    for name, table in (("runs", runs), ("curves", curves), ("slopes", slopes)):
-        with atomic(out / f"{name}.csv") as path:
-            table.to_csv(path, index=False)
-    write_csv(out / "verdicts.csv", analysis.Verdict._fields, verdicts)
-    with atomic(out / "training.png") as path:
-        plots.training_figure(curves, runs, {v.model: v.verdict for v in verdicts}).savefig(path)
-    with atomic(out / "widths.png") as path:
-        plots.width_figure(runs).savefig(path)
+    with together(out) as folder:
+        for name, table in (("runs", runs), ("curves", curves), ("slopes", slopes)):
+            cells = table.astype(object).where(table.notna(), None)
+            write_csv(folder / f"{name}.csv", list(table), cells.to_numpy())
+        write_csv(folder / "verdicts.csv", analysis.Verdict._fields, verdicts)
+        words = {v.model: v.verdict for v in verdicts}
+        plots.training_figure(curves, runs, words).savefig(folder / "training.png")
+        plots.width_figure(runs).savefig(folder / "widths.png")
 
     rows = ([m, q, f"{s:.2f}", f"[{lo:.2f}, {hi:.2f}]"] for m, q, s, lo, hi in slopes.to_numpy())
     print_table("Log-log slopes against width", ["model", "quantity", "slope", "95%"], rows, 2)

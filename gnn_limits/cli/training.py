@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from gnn_limits.cli import data
 from gnn_limits.cli.options import refuse
 from gnn_limits.files import prepare_folder
 from gnn_limits.training.data_module import GraphDataModule
@@ -51,9 +52,12 @@ class _Command(LightningCLI):
         if config.ckpt_path is not None:
             _check_checkpoint(Path(config.ckpt_path))
         config.weights_only = True
+        if (config.data.nodes or config.data.edges) and config.data.target is None:
+            raise ValueError(data.NO_TARGET)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         config = self.config_init[self.subcommand]
+        data.tell(self.datamodule.data)
         prepare_folder(Path(config.out))
         given = config.trainer.callbacks or []
         callbacks = list(given) if isinstance(given, list) else [given]
@@ -85,7 +89,7 @@ def run(command: str, arguments: list[str]) -> None:
             done = _Command(
                 GNNModule,
                 GraphDataModule,
-                args=[command, *arguments],
+                args=[command, *data.for_lightning(arguments)],
                 trainer_defaults=defaults,
                 seed_everything_default=0,
                 parser_class=_Parser,

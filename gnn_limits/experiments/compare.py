@@ -15,7 +15,7 @@ from torch import Tensor
 from gnn_limits import memory
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.engine.request import compute_kernels
-from gnn_limits.experiments.models import EPOCHS, KERNELS, MODELS, NETWORKS
+from gnn_limits.experiments.models import EPOCHS, KERNELS, MODELS, NETWORKS, TRAINING_OPTIONS
 from gnn_limits.gp.prediction import Prediction, calibrated
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.graph.graph import Graph
@@ -35,7 +35,7 @@ class Result(NamedTuple):
     test: float
     std: float
     seconds: float
-    uncertainty: dict[str, float]  # further columns, on the test nodes, if they were asked for
+    extra: dict[str, float]  # further columns, if they were asked for
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Protocol:
         method: How kernels are fitted, as for ``NodeGP``.
         uncertainty: Whether to score the uncertainty too.
         options: Arguments for every recipe that has them, such as ``depth``.
+        training: Arguments of ``GNNModule`` that replace those of each network's recipe.
     """
 
     preset: str = "default"
@@ -58,6 +59,7 @@ class Protocol:
     uncertainty: bool = False
     seeds: int = 5
     epochs: int = EPOCHS
+    training: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_choice("preset", self.preset, ("default", "paper"))
@@ -66,6 +68,8 @@ class Protocol:
                 "Marginal likelihood and uncertainty scores need centred targets and float64. "
                 "Leave out --preset paper and --dtype."
             )
+        for name in self.training:
+            check_choice("training option", name, TRAINING_OPTIONS)
         check_count("seeds", self.seeds)
         check_count("epochs", self.epochs)
         if self.max_memory is not None:
@@ -109,13 +113,16 @@ class Comparison:
         from gnn_limits.experiments.networks import trained_outputs  # this loads Lightning
 
         task, seeds, start = self.task, self.protocol.seeds, time.perf_counter()
-        options = NETWORKS[model].training(task.classes)
-        outputs = trained_outputs(
+        options = NETWORKS[model].training(task.classes) | self.protocol.training
+        outputs, loss = trained_outputs(
             self.architectures[model], self.data, options, self.protocol.epochs, seeds
         )
         seconds = (time.perf_counter() - start) / seeds
         scored = outputs[:, np.concatenate([task.val, task.test])]
-        return self._result(model, [calibrated(out, task.y[task.val]) for out in scored], seconds)
+        result = self._result(model, [calibrated(out, task.y[task.val]) for out in scored], seconds)
+        if self.protocol.training:
+            result.extra["train_loss"] = loss
+        return result
 
     def _gp(self, model: str) -> Result:
         from gnn_limits.gp.model import NodeGP  # this loads GPyTorch

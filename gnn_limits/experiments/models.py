@@ -8,6 +8,10 @@ from gnn_limits.checks import check_choice
 from gnn_limits.recipes import FCN, GAT, GCN, GATStar, SkipGNN
 
 EPOCHS = 300
+TRAINING_OPTIONS = (
+    *("width", "parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm"),
+    *("bias", "loss", "optimizer", "lr", "weight_decay", "optimizer_args", "normalize_features"),
+)
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,21 @@ from gnn_limits.training.quiet import train
 
 def trained_outputs(
     architecture: Architecture, data: Data, options: dict[str, Any], epochs: int, seeds: int
-) -> Tensor:
-    """Outputs after the last epoch, shape ``(seeds, nodes, outputs)``."""
-    served = GraphDataModule(data, normalize_features=True)
+) -> tuple[Tensor, float]:
+    """Outputs after the last epoch, shape ``(seeds, nodes, outputs)``, and their training loss.
+
+    ``options`` are arguments of ``GNNModule``, and ``normalize_features``.
+    """
+    options = dict(options)
+    normalize = options.pop("normalize_features", not data.get("standardized"))
+    served = GraphDataModule(data, normalize_features=normalize)
     sizes = served.num_features, served.num_outputs, served.task
-    outputs = []
+    outputs, loss = [], 0.0
     for seed in range(seeds):
         with seeded(seed):
             module = GNNModule(architecture, *sizes, **options)
             train(module, served, epochs)
         with torch.no_grad():
             outputs.append(module.eval().predict_step(served.data, 0))
-    return torch.stack(outputs).double()
+            loss += float(module.loss_on(served.data, "train")) / seeds
+    return served.restored(torch.stack(outputs)), loss

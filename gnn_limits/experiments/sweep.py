@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from gnn_limits import memory
@@ -15,6 +17,8 @@ from gnn_limits.description import describe
 from gnn_limits.engine.request import has_limit
 from gnn_limits.experiments.sweep_config import Series, SweepConfig
 from gnn_limits.experiments.sweep_folder import Run, SweepFolder
+from gnn_limits.gp.model_file import fingerprint
+from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.splits import Task
 from gnn_limits.network import seeded
 from gnn_limits.training.callbacks import NTKDrift, WeightDrift, WidthLogger
@@ -47,6 +51,11 @@ class Sweep:
             size = 5 * sum(parameter.nbytes for parameter in widest.parameters())
             memory.require(size, f"{series.name} at width {series.widths[-1]}", "Use less width.")
         where = {key: value for key, value in data_options.items() if key != "root"}
+        if "edges" in where:  # files may change, or move
+            where = {key: where[key] for key in where.keys() - {"nodes", "edges", "features"}}
+            labels = (np.asarray(part).tobytes() for part in (self.task.y, self.task.train))
+            graph = fingerprint(Graph.read(self.served.data)).encode()
+            where["files"] = hashlib.sha256(b"".join([graph, *labels])).hexdigest()[:16]
         self.folder = SweepFolder(out, describe(vars(config) | where))
         self._limits: dict[Architecture, torch.Tensor] = {}
         self.keys = [

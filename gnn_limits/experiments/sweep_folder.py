@@ -40,10 +40,10 @@ class SweepFolder:
             return
         stored = _read(manifest)
         check_format("sweep folder", stored.get("format"), FORMAT)
-        for key, theirs in stored["config"].items():
-            if theirs != config[key]:
+        for key in stored["config"] | config:
+            if (theirs := stored["config"].get(key)) != config.get(key):
                 raise ValueError(
-                    f"{path} belongs to a sweep with {key}={theirs}, not {config[key]}. "
+                    f"{path} belongs to a sweep with {key}={theirs}, not {config.get(key)}. "
                     "Choose another --out."
                 )
 

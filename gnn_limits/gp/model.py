@@ -23,6 +23,7 @@ from gnn_limits.gp.fitting import by_marginal_likelihood, by_validation
 from gnn_limits.gp.prediction import Calibration, Prediction
 from gnn_limits.gp.source import VARIANCES, KernelSource, layer_variances, with_variances
 from gnn_limits.graph.graph import Graph, Nodes
+from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Task
 from gnn_limits.layers.base import Layer
 
@@ -69,6 +70,7 @@ class NodeGP:
         self.architecture, self.kind, self.method = architecture, kind, method
         self.unit_diagonal, self.max_memory = unit_diagonal, max_memory
         self._state: Fitted | None = None
+        self.class_names: list[str] = []  # of the columns of probabilities, once it is fitted
 
     def fit(self, data: Data) -> NodeGP:
         """Fit to ``data.y`` on ``data.train_mask``.
@@ -99,7 +101,7 @@ class NodeGP:
             held_out = [state.posterior.leave_one_out(), state.latent(graph, val)]
             scores = targets.restored(torch.cat([mean for mean, _ in held_out]))
             state.calibration = Calibration.fit(scores, torch.cat([y, task.y[val]]))
-        self._state = state
+        self._state, self.class_names = state, Names.of(data).class_names(task.classes)
         return self
 
     def _starting_layers(self, graph: Graph) -> tuple[Layer, ...]:
@@ -184,6 +186,7 @@ class NodeGP:
             "hyperparameters": vars(state.found)
             | {"layers": list(map(layer_variances, state.found.layers))},
             "classes": state.targets.classes,
+            "class_names": self.class_names,
             "calibration": state.calibration,
             "graph": model_file.fingerprint(state.graph),
         }
@@ -221,6 +224,7 @@ class NodeGP:
         pairs = zip(gp.architecture.layers, found["layers"], strict=True)
         found["layers"] = tuple(replace(layer, **v) if v else layer for layer, v in pairs)  # type: ignore[type-var]
         targets = Targets(torch.from_numpy(y), header["classes"])
+        gp.class_names = header.get("class_names", list(map(str, range(header["classes"]))))
         gp._state = Fitted(
             graph,
             gp.kind,

@@ -1,8 +1,9 @@
 """A fitted GP on disk.
 
 Format 1 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
-``hyperparameters``, ``classes``, ``calibration`` and the ``graph``'s fingerprint. ``train`` and
-``y`` are the training nodes and their targets. The graph itself is not stored.
+``hyperparameters``, ``classes``, ``calibration`` and the ``graph``'s fingerprint, and perhaps
+``class_names``. ``train`` and ``y`` are the training nodes and their targets. The graph itself is
+not stored.
 """
 
 import hashlib

@@ -83,6 +83,18 @@ def edge_matrix(edge_index: Tensor | None, edge_weight: Tensor | None, nodes: in
     return sp.csr_array((weights[first], np.divmod(keys[first], nodes)), shape=(nodes, nodes))
 
 
+def simple_edges(
+    pairs: np.ndarray, weights: np.ndarray | None, nodes: int, both_ways: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Sorted ``edge_index`` and ``edge_weight``, without self-loops, repeats or weights of 0."""
+    real = (pairs[0] != pairs[1]) & (True if weights is None else weights != 0)
+    given = None if weights is None else torch.from_numpy(weights[real])
+    matrix = edge_matrix(torch.from_numpy(pairs[:, real]), given, nodes)
+    edges = (matrix.maximum(matrix.T) if both_ways else matrix.T.tocsr()).tocoo()
+    edge_index = torch.from_numpy(np.array(edges.coords, dtype=np.int64))
+    return edge_index, None if weights is None else torch.from_numpy(edges.data)
+
+
 def _checked_edges(edge_index: Tensor, nodes: int) -> np.ndarray:
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
         raise ValueError("edge_index must be a dense tensor of shape (2, edges). Convert it first.")

@@ -10,29 +10,25 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-import scipy.sparse as sp
 import torch
-from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.datasets import KarateClub
 
 from gnn_limits import memory
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.graph import formats
-from gnn_limits.graph.adjacency import edge_matrix
+from gnn_limits.graph.adjacency import simple_edges
 from gnn_limits.graph.download import ensure_files
+from gnn_limits.graph.features import feature_tensor
 from gnn_limits.graph.formats import Raw
 from gnn_limits.graph.splits import shuffled, split_in_order, thinned
 from gnn_limits.graph.synthetic import block_model
-from gnn_limits.primitives.sparse import csr_tensor
 
 _GITHUB = "https://raw.githubusercontent.com"
 _GEOM_GCN = f"{_GITHUB}/graphdml-uiuc-jlu/geom-gcn/master"
 _WIKI = (
     "https://drive.usercontent.google.com/download?id=1EPhlbziZTQv19OsTrKrAJwsElbVPEbiV&confirm=t"
 )
-_MOST_DENSE_ENTRIES = 2**25
 _DAMAGE = (ValueError, LookupError, EOFError, pickle.PickleError, zipfile.BadZipFile, zlib.error)
 
 
@@ -116,15 +112,12 @@ def load_dataset(
     """
     check_count("seed", seed, minimum=0)
     raw = _read(name, root, seed)
-    edges = raw.edges[:, raw.edges[0] != raw.edges[1]]
-    edges = edges if directed else np.concatenate([edges, edges[::-1]], axis=1)
-    distinct = edge_matrix(torch.from_numpy(edges[::-1].copy()), None, len(raw.y)).nonzero()
+    edge_index, _ = simple_edges(raw.edges, None, len(raw.y), both_ways=not directed)
     y = torch.tensor(raw.y, dtype=torch.float32 if raw.y.dtype.kind == "f" else torch.int64)
     masks = raw.masks or split_in_order(shuffled(y, seed), train_size or 0)
     if train_size is not None:
         masks["train_mask"] = thinned(masks["train_mask"], y, train_size, seed)
-    edge_index = torch.from_numpy(np.array(distinct, dtype=np.int64))
-    return Data(x=_features(raw.x), edge_index=edge_index, y=y, **masks)
+    return Data(x=feature_tensor(raw.x), edge_index=edge_index, y=y, **masks)
 
 
 def _read(name: str, root: str | os.PathLike[str] | None, seed: int) -> Raw:
@@ -152,13 +145,3 @@ def _read(name: str, root: str | os.PathLike[str] | None, seed: int) -> Raw:
         raise ValueError(
             f"A file in {folder} is damaged ({error}). Delete it, and it is downloaded again."
         ) from error
-
-
-def _features(x: sp.sparray | np.ndarray) -> Tensor:
-    """Float32 features: dense, as most PyG code expects, unless that would be very large."""
-    if isinstance(x, np.ndarray):
-        return torch.from_numpy(x).float()
-    x = sp.csr_array(x, dtype=np.float32)
-    if x.shape[0] * x.shape[1] <= _MOST_DENSE_ENTRIES:
-        return torch.from_numpy(x.toarray())
-    return csr_tensor(x).to_sparse_coo()

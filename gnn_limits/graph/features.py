@@ -11,10 +11,11 @@ from torch import Tensor
 
 from gnn_limits.graph.adjacency import restrict
 from gnn_limits.primitives.dispatch import empty
-from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.primitives.sparse import Sparse, csr_tensor
 
 _SPARSE_BELOW = 0.2  # share of non-zeros under which sparse products beat dense ones
 _BATCH_ENTRIES = 2**22
+_MOST_DENSE_ENTRIES = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +132,16 @@ class Features:
         for factor in (self.x, *self.hops):
             out = factor.mix(out, 0, overwrite=True)
         return out
+
+
+def feature_tensor(x: sp.sparray | np.ndarray) -> Tensor:
+    """Float32 features: dense, as most PyG code expects, unless that would be very large."""
+    if isinstance(x, np.ndarray):
+        return torch.from_numpy(x).float()
+    x = sp.csr_array(x, dtype=np.float32)
+    if x.shape[0] * x.shape[1] <= _MOST_DENSE_ENTRIES:
+        return torch.from_numpy(x.toarray())
+    return csr_tensor(x).to_sparse_coo()
 
 
 def checked_features(x: Tensor | None) -> Tensor:

@@ -37,7 +37,8 @@ class Graph:
         if not hasattr(data, "x") or not hasattr(data, "edge_index"):
             raise TypeError(
                 f"Expected a torch_geometric.data.Data, not {type(data).__name__}. "
-                "Pass Data(x=..., edge_index=...), or one graph of a data set: dataset[0]."
+                "Pass Data(x=..., edge_index=...), one graph of a data set, or what "
+                "gnn_limits.read_graph makes of files, NetworkX graphs and SciPy matrices."
             )
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}.")

@@ -10,9 +10,10 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Data
 
 from gnn_limits.checks import check_number
-from gnn_limits.graph.datasets import load_dataset
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Task
+from gnn_limits.reader.loading import load_graph
 
 
 class GraphDataModule(LightningDataModule):
@@ -26,6 +27,8 @@ class GraphDataModule(LightningDataModule):
         train_size: The number of training nodes of a named data set.
         normalize_features: Scale each node's features so that their absolute values sum to 1.
         feature_scale: Then multiply all features by this.
+        options: Those of ``read_graph``, whose files then replace ``dataset``. Also ``sparsify``,
+            ``sparsifier``, ``unit_weights`` and ``keep_connected``, as the commands take them.
 
     Attributes:
         data: The graph as it is served.
@@ -43,15 +46,11 @@ class GraphDataModule(LightningDataModule):
         train_size: int | None = None,
         normalize_features: bool = False,
         feature_scale: float = 1.0,
+        **options: Any,
     ) -> None:
         super().__init__()
         check_number("feature_scale", feature_scale, positive=True)
-        if isinstance(dataset, str):
-            dataset = load_dataset(
-                dataset, root, seed=seed, directed=directed, train_size=train_size
-            )
-        elif train_size is not None:
-            raise ValueError("train_size applies to named data sets. Thin data.train_mask instead.")
+        dataset = load_graph(dataset, root, seed, directed, train_size, **options)
         Graph.read(dataset, torch.float32)
         task = Task.read(dataset, needs=("train",))
         self.data = copy.copy(dataset)
@@ -63,6 +62,30 @@ class GraphDataModule(LightningDataModule):
             self.data[f"{part}_mask"] = mask.to(dataset.x.device)
         self.num_features, self.num_outputs = int(dataset.x.shape[1]), int(task.outputs)
         self.task = "classification" if task.classes else "regression"
+        self._y, self._targets = dataset.y, {}
+        if isinstance(names := dataset.get("names"), Names):
+            known = task.y[task.train].double()
+            centre, spread = float(known.mean()), float(known.std(correction=0)) or 1.0
+            units = {} if task.classes else {"centre": centre, "spread": spread}
+            self.load_state_dict({"classes": list(names.classes)} | units)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the outputs of a network that was trained on a user's files stand for."""
+        return self._targets
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._targets and state_dict["classes"] != self._targets["classes"]:
+            raise ValueError(
+                f"The checkpoint was trained on the classes {state_dict['classes']}, but the "
+                f"target has {self._targets['classes']}. Use the files that it was trained on."
+            )
+        self._targets = state_dict
+        if "spread" in state_dict:
+            self.data.y = ((self._y - state_dict["centre"]) / state_dict["spread"]).float()
+
+    def restored(self, outputs: Tensor) -> Tensor:
+        """Outputs in the target's own unit. Real targets from ``read_graph`` are served scaled."""
+        return outputs.double() * self._targets.get("spread", 1) + self._targets.get("centre", 0)
 
     def _loader(self, *needs: str) -> DataLoader[Data]:
         Task.read(self.data, needs)

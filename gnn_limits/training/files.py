@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from torch import Tensor
+from torch_geometric.data import Data
 
 from gnn_limits.files import write_csv
+from gnn_limits.graph.names import Names
 
 CHECKPOINT = "checkpoints/last.ckpt"
 _EPOCHS_BETWEEN_CHECKPOINTS = 50  # saving one costs about ten small epochs
@@ -37,21 +39,25 @@ class PredictionFile(Callback):
     path: Path | None = None
 
     def on_predict_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: torch.Tensor, *_: Any
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Tensor, batch: Data, *_: Any
     ) -> None:
-        count = outputs.shape[1]
-        rows = outputs.tolist()
+        count, own = outputs.shape[1], Names.of(batch)
+        rows = trainer.datamodule.restored(outputs).tolist()  # type: ignore[attr-defined]
         if not pl_module.classifies:
             names = ["prediction"] if count == 1 else [f"prediction_{i}" for i in range(count)]
         else:
-            soft = pl_module.loss == "cross_entropy"
+            soft, classes = pl_module.loss == "cross_entropy", own.class_names(count)
             names = [
                 "prediction",
-                *(f"{'probability' if soft else 'output'}_{i}" for i in range(count)),
+                *(f"{'probability' if soft else 'output'}_{name}" for name in classes),
             ]
             rows = [
-                [row.index(max(row)), *row]
+                [classes[row.index(max(row))], *row]
                 for row in (outputs.softmax(1).tolist() if soft else rows)
             ]
         self.path = _log_folder(trainer) / "predictions.csv"
-        write_csv(self.path, ["id", *names], ([node, *row] for node, row in enumerate(rows)))
+        write_csv(
+            self.path,
+            ["id", *names],
+            ([node, *row] for node, row in zip(own.nodes, rows, strict=True)),
+        )

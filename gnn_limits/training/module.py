@@ -139,6 +139,10 @@ class GNNModule(LightningModule):
         errors = (out - (nn.functional.one_hot(y, out.shape[1]) if self.classifies else y)).square()
         return errors.mean() if self.loss == "mse" else errors.sum() / 2
 
+    def loss_on(self, batch: Data, part: str) -> Tensor:
+        """The loss on the ``"train"``, ``"val"`` or ``"test"`` part of a batch."""
+        return self._loss(*self._select(batch, part))
+
     def training_step(self, batch: Data, batch_index: int) -> Tensor:
         out, y = self._select(batch, "train")
         loss = self._loss(out, y)

@@ -1,0 +1,1 @@
+"""Users' own graphs, from the files and the objects that they have."""

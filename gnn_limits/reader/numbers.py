@@ -1,0 +1,117 @@
+"""Numbers as people write them: with decimal commas, grouped digits, units and gaps."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gnn_limits.reader.table import Table, mask
+
+MISSING = ("", "nan", "n/a", "#n/a", "<na>", "null", "?")
+PERHAPS_MISSING = ("na", "none", "-")  # among classes, these may be meant as they stand
+_MARKS = {".": ",", ",": "."}  # each decimal mark, and the mark that groups digits beside it
+_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 may be a thousand, or little more than one
+_CURRENCY = r"^([+-]?)[$€£] ?|[ ]?[$€£%]$"
+
+
+def _pattern(mark: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}([{_MARKS[mark]} '’]\d{{3}})+"
+    return rf"^[+-]?(({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$"
+
+
+class Parsed(NamedTuple):
+    """A column's values, which are NaN where it is empty, and where it holds other ``text``."""
+
+    values: np.ndarray
+    text: np.ndarray
+
+    @property
+    def mostly_numbers(self) -> bool:
+        return bool((~np.isnan(self.values)).sum() >= self.text.sum())
+
+
+class Numbers:
+    """Reads the columns of one table, other than ``ids``, as numbers."""
+
+    def __init__(self, table: Table, decimal: str | None, ids: tuple[int, ...]) -> None:
+        self.table, self.decimal, self.ids = table, decimal, ids
+
+    def strict(self, column: int, remedy: str, parsed: Parsed | None = None) -> np.ndarray:
+        """The values, or an error at the first cell that is neither a finite number nor empty."""
+        values, text = parsed or self.parse(column)
+        if len(bad := np.flatnonzero(text | np.isinf(values))):
+            self.table.refuse(bad[0], column, f"is no finite number. {remedy}")
+        return values
+
+    def parse(self, column: int) -> Parsed:
+        cells = self.table.columns[column]
+        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+            return Parsed(_floats(cells), np.zeros(len(cells), bool))
+        cells = self.table.text(column)
+        if self.decimal != "," and (plain := _plain(cells)):
+            return plain
+        gaps = mask(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING + PERHAPS_MISSING, cells.type)))
+        bare = _bare(cells)
+        mark = self.decimal or self._mark(column, bare)
+        valid = pc.match_substring_regex(bare, _pattern(mark))
+        digits = pc.replace_substring_regex(
+            pc.if_else(valid, bare, None), f"[{_MARKS[mark]} '’]", ""
+        )
+        values = _floats(pc.replace_substring(digits, mark, "."))
+        values = np.where(mask(pc.ends_with(cells, "%")), values / 100, values)
+        return Parsed(values, ~(gaps | mask(valid)))
+
+    def _mark(self, column: int, bare: pa.Array) -> str:
+        """The decimal mark that this column shows, or else the one that the other columns show."""
+        unclear = np.flatnonzero(mask(pc.match_substring_regex(bare, _EITHER)))
+        votes = _votes(bare)
+        if any(votes.values()) or not len(unclear):
+            return max(votes, key=votes.__getitem__)
+        if len(self._marks) == 1:
+            return self._marks[0]
+        commas = pc.any(pc.match_substring(bare.take(unclear), ",")).as_py()
+        numeric = pc.mean(pc.match_substring_regex(bare, r"^[\d.,+-]*$")).as_py() >= 0.5
+        if numeric and (commas or self.table.separator == ";"):
+            self.table.refuse(
+                unclear[0],
+                column,
+                "may have a decimal mark or a thousands separator. Say which mark is the decimal "
+                "one: --decimal . or --decimal ,",
+            )
+        return "."
+
+    @cached_property
+    def _marks(self) -> list[str]:
+        texts = (c for i, c in enumerate(self.table.columns) if i not in self.ids)
+        votes = [_votes(_bare(c)) for c in texts if pa.types.is_large_string(c.type)]
+        return [mark for mark in _MARKS if any(vote[mark] for vote in votes)]
+
+
+def _floats(cells: pa.Array) -> np.ndarray:
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
+
+
+def _plain(cells: pa.Array) -> Parsed | None:
+    """The quick way, for a column that needs no decision."""
+    present = pc.if_else(pc.equal(cells, ""), None, cells)
+    try:
+        values = _floats(present)
+    except pa.ArrowInvalid:
+        return None
+    dotted = present.filter(pc.match_substring(present, "."))[:1000]
+    if len(dotted) and pc.all(pc.match_substring_regex(dotted, _EITHER)).as_py():
+        return None
+    return Parsed(values, np.zeros(len(cells), bool))
+
+
+def _bare(cells: pa.Array) -> pa.Array:
+    cells = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), "[\xa0\u202f]", " ")
+    return pc.replace_substring_regex(cells, _CURRENCY, r"\1")
+
+
+def _votes(bare: pa.Array) -> dict[str, int]:
+    """For each decimal mark, how many cells are numbers under it alone."""
+    fits = {mark: mask(pc.match_substring_regex(bare, _pattern(mark))) for mark in _MARKS}
+    return {mark: int((fits[mark] & ~fits[other]).sum()) for mark, other in _MARKS.items()}

@@ -1,0 +1,154 @@
+"""A table as it was read, which can say where each of its cells came from."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MOST_COLUMNS = 100_000
+HEAD = 200  # rows in which the separator and the header are looked for
+
+
+class Start(NamedTuple):
+    """Where a table begins among the first rows of a file.
+
+    Attributes:
+        row: The index of its first row.
+        header: Whether that row names the columns.
+        sure: Whether it was recognised by what it holds, and not only by its shape.
+    """
+
+    row: int
+    header: bool
+    sure: bool
+
+
+Locate = Callable[[list[list[str]]], Start]
+
+
+def key(name: str) -> str:
+    """A column's name without its letter case and its spacing."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def spelling(category: str) -> str:
+    """A category without what differs between two people who type it."""
+    return " ".join(unicodedata.normalize("NFKC", category).casefold().rstrip(".").split())
+
+
+def filled(row: Sequence[str]) -> int:
+    return sum(map(bool, row))
+
+
+def listing(names: Sequence[str], most: int = 8) -> str:
+    shown = [
+        name if name.isprintable() and len(name) < 40 else repr(name[:40]) for name in names[:most]
+    ]
+    return ", ".join(shown) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of trimmed text, or of the types that a binary format gave them.
+
+    Attributes:
+        source: The file's name, for messages.
+        names: Of the columns. An unnamed one has ``""``.
+        place: From a row's index to words such as ``"line 7"``.
+        separator: That of a text file.
+    """
+
+    source: str
+    names: list[str]
+    columns: list[pa.Array]
+    place: Callable[[int], str] = lambda row: f"row {row + 1}"
+    separator: str = ""
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    def label(self, column: int) -> str:
+        return self.names[column] or f"column {column + 1}"
+
+    def text(self, column: int) -> pa.Array:
+        """A column as text, in which an empty cell is ``""``."""
+        cells = self.columns[column]
+        if pa.types.is_floating(cells.type):
+            whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
+            exact = pc.if_else(whole, cells, None).cast(pa.int64()).cast(pa.large_string())
+            rest = pc.if_else(pc.is_nan(cells), None, cells).cast(pa.large_string())
+            return pc.coalesce(exact, rest).fill_null("")
+        try:
+            return cells.cast(pa.large_string()).fill_null("")
+        except pa.ArrowException as error:
+            raise ValueError(
+                f"{self.source}: {self.label(column)!r} holds {cells.type}, not text or numbers. "
+                "Give it plain values, or leave it out with --ignore."
+            ) from error
+
+    def search(self, *names: str) -> int | None:
+        """The column that has the first of these names to occur, if any does."""
+        for name in names:
+            found = [i for i, own in enumerate(self.names) if own == name]
+            found = found or [i for i, own in enumerate(self.names) if key(own) == key(name)]
+            if len(found) > 1:
+                raise ValueError(f"{self.source} has two columns called {name!r}. Rename one.")
+            if found:
+                return found[0]
+        return None
+
+    def find(self, name: str, option: str) -> int:
+        if (column := self.search(name)) is not None:
+            return column
+        nearest = difflib.get_close_matches(name, self.names[:2000], n=1)
+        hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+        raise ValueError(
+            f"{self.source} has no column {name!r} for {option}. {hint}Its header reads: "
+            f"{listing(self.names, 12)}."
+        )
+
+    def refuse(self, row: int, column: int, problem: str) -> NoReturn:
+        """Raise an error that gives the file, the line and the value, followed by ``problem``."""
+        value = self.text(column)[int(row)].as_py()
+        where = f"{self.source}, {self.place(int(row))}"
+        raise ValueError(f"{where}: {value[:80]!r} in {self.label(column)} {problem}")
+
+    def tidied(self) -> "Table":
+        """With trimmed text, and without empty rows or unnamed, empty columns."""
+        if len(self.columns) > MOST_COLUMNS:
+            raise ValueError(
+                f"{self.source} has {len(self.columns):,} columns, and the limit is "
+                f"{MOST_COLUMNS:,}. Give wide features as a sparse matrix, with --features."
+            )
+        names, columns, used = [], [], np.zeros(len(self), bool)
+        for name, cells in zip(self.names, self.columns, strict=True):
+            cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+            cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+            present = cells.is_valid()
+            if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+                cells = pc.utf8_trim_whitespace(cells)
+                present = pc.not_equal(cells, "").fill_null(False)
+            used |= (present := mask(present))
+            if name.strip() or present.any():
+                names.append(" ".join(name.split()))
+                columns.append(cells)
+        if used.all():
+            return replace(self, names=names, columns=columns)
+        rows, place = np.flatnonzero(used), self.place
+        columns = [cells.take(rows) for cells in columns]
+        return replace(self, names=names, columns=columns, place=lambda row: place(int(rows[row])))
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def look_up(cells: pa.Array, among: pa.Array) -> np.ndarray:
+    """Where each cell stands in ``among``, or -1."""
+    return pc.index_in(cells, among).fill_null(-1).to_numpy().astype(np.int64)

@@ -1,0 +1,111 @@
+"""The column to predict, and the split of the nodes that have a value in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from gnn_limits.graph.splits import PARTS
+from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING, Numbers, Parsed
+from gnn_limits.reader.table import Table, listing, look_up, mask, spelling
+
+TASKS = ("classification", "regression")
+MOST_CLASSES = 1000
+_FEW_CLASSES = 20  # whole numbers are classes up to this many, if they repeat
+_PART_NAMES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1}
+_PART_NAMES |= {"test": 2, "testing": 2} | dict.fromkeys(MISSING + PERHAPS_MISSING, 3)
+
+
+class Labels(NamedTuple):
+    """``y`` is -1 or NaN where there is no label. ``classes`` is empty for regression."""
+
+    y: Tensor
+    classes: list[str]
+
+    @property
+    def known(self) -> np.ndarray:
+        return (self.y >= 0 if self.classes else ~self.y.isnan()).numpy()
+
+
+def read_labels(
+    numbers: Numbers, column: int, task: str | None, missing: str | None, notes: list[str]
+) -> Labels:
+    table = numbers.table
+    cells, parsed = table.text(column), numbers.parse(column)
+    unlabelled = mask(pc.is_in(cells, pa.array(["", missing or ""], cells.type)))
+    parsed = Parsed(np.where(unlabelled, np.nan, parsed.values), parsed.text & ~unlabelled)
+    name = f"{table.source}: {table.label(column)}"
+    if not (parsed.text.any() or np.isfinite(parsed.values).any()):
+        raise ValueError(f"{name} holds no labels. Fill it in for some of the nodes.")
+
+    if parsed.text.any() and (task == "classification" or (not task and _names(cells, parsed))):
+        if missing is None:
+            unlabelled = _unlabelled(table, column, notes)
+        classes = pc.unique(cells.filter(~unlabelled)).sort()
+        labels = Labels(torch.from_numpy(look_up(cells, classes)), classes.to_pylist())
+        if len(set(map(spelling, labels.classes))) < len(classes) and not task:
+            raise ValueError(
+                f"{name} has classes that differ only in their spelling: "
+                f"{listing(labels.classes, 20)}. Spell them alike, or pass --task classification "
+                "to keep them apart."
+            )
+    else:
+        remedy = "Correct it or leave it empty, or pass --task classification."
+        values = numbers.strict(column, remedy, parsed)
+        known = np.flatnonzero(~np.isnan(values))
+        levels, first, y = np.unique(values[known], return_index=True, return_inverse=True)
+        few = len(levels) <= max(min(_FEW_CLASSES, len(known) / 2), 2)
+        if task == "regression" or not (task or (few and (levels == levels.round()).all())):
+            return Labels(torch.from_numpy(values), [])
+        ids = torch.full((len(values),), -1).index_put((torch.tensor(known),), torch.tensor(y))
+        labels = Labels(ids, cells.take(known[first]).to_pylist())
+    if not 2 <= len(labels.classes) <= MOST_CLASSES:
+        raise ValueError(
+            f"{name} has {len(labels.classes):,} classes ({listing(labels.classes, 3)}), but there "
+            f"must be from 2 to {MOST_CLASSES:,}. Check --target and --task."
+        )
+    return labels
+
+
+def _names(cells: pa.Array, parsed: Parsed) -> bool:
+    """Whether a column with some text holds names of classes, and not numbers with a mistake."""
+    levels = np.unique(parsed.values[~np.isnan(parsed.values)])
+    few = len(levels) <= _FEW_CLASSES and bool((levels == levels.round()).all())
+    rarest = pc.min(pc.value_counts(cells.filter(parsed.text)).field("counts")).as_py()
+    return not parsed.mostly_numbers or (few and rarest > 1)
+
+
+def _unlabelled(table: Table, column: int, notes: list[str]) -> np.ndarray:
+    lower = pc.utf8_lower(cells := table.text(column))
+    gaps = mask(pc.is_in(lower, pa.array(MISSING, lower.type)))
+    unclear = np.flatnonzero(mask(pc.is_in(lower, pa.array(PERHAPS_MISSING, lower.type))))
+    if len(unclear) and not gaps.any():
+        table.refuse(
+            unclear[0],
+            column,
+            f"may be a class or a missing label. Pass --missing={cells[unclear[0]]} if it is "
+            "missing, or --missing='' if it is a class.",
+        )
+    if words := [word for word in pc.unique(cells.filter(gaps)).to_pylist() if word]:
+        notes.append(f"A label of {listing(words)} counts as empty (see --missing).")
+    return gaps
+
+
+def is_split(table: Table, column: int) -> bool:
+    return bool((_parts(table, column) < 3).any())
+
+
+def read_split(table: Table, column: int, known: np.ndarray) -> dict[str, Tensor]:
+    """A node without a label is in no part."""
+    parts = _parts(table, column)
+    if len(bad := np.flatnonzero(parts > 3)):
+        table.refuse(bad[0], column, "is no part of a split. Write train, val, test or nothing.")
+    return {f"{part}_mask": torch.tensor(known & (parts == i)) for i, part in enumerate(PARTS)}
+
+
+def _parts(table: Table, column: int) -> np.ndarray:
+    lower = pc.utf8_lower(table.text(column))
+    return np.array([*_PART_NAMES.values(), 4])[look_up(lower, pa.array(_PART_NAMES, lower.type))]
