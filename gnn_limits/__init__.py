@@ -9,26 +9,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gnn_limits import callbacks, layers
     from gnn_limits.architecture import Architecture
+    from gnn_limits.cluster import scheduler
     from gnn_limits.gp.kernel import NodeKernel
     from gnn_limits.gp.model import NodeGP
     from gnn_limits.graph.datasets import load_dataset
     from gnn_limits.graph.sparsify import EffectiveResistance
     from gnn_limits.reader.read import read_graph
-    from gnn_limits.recipes import FCN, GAT, GCN, GATStar, SkipGNN
+    from gnn_limits.recipes import APPNP, FCN, GAT, GCN, GIN, GATStar, GraphSAGE, SkipGNN
     from gnn_limits.training.data_module import GraphDataModule
     from gnn_limits.training.dynamics import TrainingDynamics
     from gnn_limits.training.empirical import empirical_ntk, monte_carlo_kernels
     from gnn_limits.training.module import GNNModule
 
 __all__ = [
+    "APPNP",
     "FCN",
     "GAT",
     "GCN",
+    "GIN",
     "Architecture",
     "EffectiveResistance",
     "GATStar",
     "GNNModule",
     "GraphDataModule",
+    "GraphSAGE",
     "NodeGP",
     "NodeKernel",
     "SkipGNN",
@@ -39,16 +43,18 @@ __all__ = [
     "load_dataset",
     "monte_carlo_kernels",
     "read_graph",
+    "scheduler",
 ]
 
 _HOMES = {
     "architecture": ["Architecture"],
+    "cluster": ["scheduler"],
     "gp.kernel": ["NodeKernel"],
     "gp.model": ["NodeGP"],
     "graph.datasets": ["load_dataset"],
     "graph.sparsify": ["EffectiveResistance"],
     "reader.read": ["read_graph"],
-    "recipes": ["FCN", "GAT", "GCN", "GATStar", "SkipGNN"],
+    "recipes": ["APPNP", "FCN", "GAT", "GCN", "GIN", "GATStar", "GraphSAGE", "SkipGNN"],
     "training.data_module": ["GraphDataModule"],
     "training.dynamics": ["TrainingDynamics"],
     "training.empirical": ["empirical_ntk", "monte_carlo_kernels"],

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from gnn_limits.engine.pooled import pooled_kernels
 from gnn_limits.engine.request import Kernels, compute_kernels
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
+from gnn_limits.graph.graph_set import Graphs, GraphSet, listed
 from gnn_limits.layers.base import Build, Layer
 from gnn_limits.network import Network
 
@@ -96,6 +98,41 @@ class Architecture:
             graph = graph.beside(second)
         return compute_kernels(self.layers, graph, row_ids, col_ids, kind, max_memory)
 
+    def graph_kernels(
+        self,
+        graphs: Graphs,
+        others: Graphs | None = None,
+        pooling: str = "sum",
+        *,
+        dtype: torch.dtype = torch.float64,
+        kind: str | None = None,
+        diag: bool = False,
+        featureless: str = "degree",
+        max_memory: float | str | None = None,
+        device: torch.device | str | None = None,
+    ) -> Kernels:
+        """The exact NNGP and NTK between whole graphs, for a network whose outputs are pooled.
+
+        Args:
+            graphs: A list of ``Data``, a PyG data set or a ``Batch``.
+            others: The graphs of the columns. By default the same ones.
+            pooling: ``"sum"`` or ``"mean"`` over a graph's nodes.
+            featureless: What graphs without ``x`` get: ``"degree"``, one-hot, or ``"constant"``.
+            diag: Give each of ``graphs`` with itself, as a vector.
+            dtype: As for ``kernels``. Likewise ``kind``, ``max_memory`` and ``device``.
+
+        Returns:
+            ``nngp`` and ``ntk``, each of shape ``(graphs, others)``.
+        """
+        if diag and others is not None:
+            raise ValueError("diag=True pairs each graph with itself. Omit others.")
+        ours = listed(graphs, "graphs")
+        theirs = [] if others is None else listed(others, "others")
+        both = GraphSet.read(ours + theirs, featureless, dtype, device)
+        rows, cols = np.split(np.arange(len(both)), [len(ours)])
+        across = None if diag else cols if theirs else rows
+        return pooled_kernels([self.layers], both, rows, across, pooling, kind, max_memory)[0]
+
     def network(
         self,
         in_channels: int,
@@ -109,6 +146,7 @@ class Architecture:
         input_dropout: float = 0.0,
         batch_norm: bool = False,
         bias: bool = True,
+        pooling: str | None = None,
     ) -> Network:
         """A freshly initialised finite network, called as ``net(x, edge_index, edge_weight)``.
 
@@ -124,6 +162,8 @@ class Architecture:
             input_dropout: The rate on the features.
             batch_norm: Normalise over the nodes before each hidden activation, also in evaluation.
             bias: Whether layers have biases.
+            pooling: ``"sum"`` or ``"mean"``, for one row of outputs per graph. The network then
+                takes PyG's ``batch`` as its fourth argument.
         """
         build = Build(parameterization, heads, concat, dropout, bias, batch_norm, input_dropout)
-        return Network(self.layers, in_channels, out_channels, width, build)
+        return Network(self.layers, in_channels, out_channels, width, build, pooling)

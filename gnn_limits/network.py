@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_count
-from gnn_limits.graph.adjacency import Topology, edge_matrix, restrict
+from gnn_limits.checks import check_choice, check_count
+from gnn_limits.graph.adjacency import Operator, Topology, edge_matrix, restrict
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import POOLINGS
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
+from gnn_limits.layers.branches import Readout, SideOutput
 from gnn_limits.layers.dropout import Dropout
 from gnn_limits.layers.linear import Propagate
 from gnn_limits.primitives.sparse import Sparse
@@ -39,15 +41,19 @@ class Network(nn.Module):
         out_channels: int,
         width: int,
         build: Build,
+        pooling: str | None = None,
     ) -> None:
         super().__init__()
+        if pooling is not None:
+            check_choice("pooling", pooling, POOLINGS)
         sizes = {"in_channels": in_channels, "out_channels": out_channels, "width": width}
         for name, size in sizes.items():
             check_count(name, size)
         self.in_channels, self.out_channels, self.width = in_channels, out_channels, width
-        self.local = not build.batch_norm  # whether an output reads its receptive field alone
+        self.pooling = pooling
+        self.local = not (build.batch_norm or pooling)  # whether a node reads its field alone
         self.steps = nn.ModuleList()
-        self._operators: list[str | None] = []
+        self._operators: list[Operator | None] = []
         self._last: tuple[list[tuple[Tensor | None, int]], Graph] | None = None
 
         weighted = [i for i, layer in enumerate(layers) if layer.has_weights]
@@ -55,13 +61,11 @@ class Network(nn.Module):
         if build.input_dropout:
             self._add(Dropout(build.input_dropout))
         for i, layer in enumerate(layers):
-            hidden_activation = weighted[0] < i < weighted[-1] and not (
-                layer.has_weights or layer.linear
-            )
+            hidden_activation = weighted[0] < i < weighted[-1] and layer.activates
             if hidden_activation and build.batch_norm:
                 # Running statistics would lag behind full-batch steps, and ruin scores.
                 self._add(nn.BatchNorm1d(channels, track_running_stats=False))
-            if i == weighted[-1]:
+            if i == weighted[-1] or isinstance(layer, Readout):
                 step, channels = layer.module(channels, out_channels, replace(build, concat=False))
             else:
                 step, channels = layer.module(channels, width, build)
@@ -74,7 +78,7 @@ class Network(nn.Module):
                 "End the architecture with a Dense layer."
             )
 
-    def _add(self, step: nn.Module, operator: str | None = None) -> None:
+    def _add(self, step: nn.Module, operator: Operator | None = None) -> None:
         self.steps.append(step)
         self._operators.append(operator)
 
@@ -88,10 +92,16 @@ class Network(nn.Module):
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
     ) -> Tensor:
-        """One row of outputs per node. ``batch`` is accepted, and no node-level layer reads it."""
+        """One row of outputs per node or, with pooling, per graph in ``batch``."""
         graph = self.read(x, edge_index, edge_weight)
         adjacencies = [name and graph.topology.operator(name) for name in self._operators]
-        return self._run(graph.features, adjacencies, slice(None))
+        out = self._run(graph.features, adjacencies, slice(None))
+        if not self.pooling:
+            return out
+        batch = out.new_zeros(len(out), dtype=torch.long) if batch is None else batch
+        sizes = batch.bincount()
+        sums = out.new_zeros(len(sizes), out.shape[1]).index_add(0, batch, out)
+        return sums if self.pooling == "sum" else sums / sizes.clamp_min(1)[:, None]
 
     def forward_on(self, graph: Graph, nodes: np.ndarray) -> Tensor:
         """The outputs of a ``local`` network for distinct ``nodes``, from their receptive field."""
@@ -106,9 +116,14 @@ class Network(nn.Module):
         return self._run(hidden, adjacencies, slice(start, None))
 
     def _run(self, hidden: Hidden, adjacencies: Sequence[Any], part: slice) -> Tensor:
+        readouts = []
         for step, adjacency in zip(list(self.steps)[part], adjacencies[part], strict=True):
-            hidden = step(hidden, adjacency) if adjacency else step(hidden)
-        return as_tensor(hidden)
+            if isinstance(step, SideOutput):
+                readouts.append(step(hidden))
+            else:
+                hidden = step(hidden, adjacency) if adjacency else step(hidden)
+        out = as_tensor(hidden)
+        return sum((readout[: len(out)] for readout in readouts), out)
 
     def read(self, x: Tensor, edge_index: Tensor | None, edge_weight: Tensor | None) -> Graph:
         """The checked graph. The last one is kept while its tensors stay unchanged."""

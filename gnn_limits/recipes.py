@@ -1,4 +1,4 @@
-"""The named architectures. In each, ``depth`` counts the layers with weights."""
+"""The named architectures. ``depth`` counts the layers with weights, and an MLP as one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,9 @@ from gnn_limits.layers import (
     Attention,
     Dense,
     Layer,
+    Polynomial,
+    Readout,
+    Sage,
     SkipConcat,
     SoftmaxAttention,
 )
@@ -54,7 +57,7 @@ class GCN(Architecture):
         activation: A name, a ``layers.Activation`` or an elementwise function.
         weight_var: Variance of the weights.
         bias_var: Variance of the biases.
-        adjacency: sym, row, col, self_loops, raw, laplacian, normalized_laplacian or identity.
+        adjacency: sym, row, col, mean, self_loops, raw, laplacian, normalized_laplacian, identity.
         bias_position: ``"after"`` the aggregation as in PyG, ``A H W + b``, or ``"before"`` it.
     """
 
@@ -152,3 +155,92 @@ class GAT(Architecture):
             *variances, self.adjacency, self.attention_activation, self.untied_weights
         )
         self._freeze(_stack(self.depth, [layer], Activation.of(self.activation)))
+
+
+@dataclass(frozen=True)
+class GIN(Architecture):
+    """A graph isomorphism network: blocks of an aggregation and an MLP, then a dense readout.
+
+    Its pooled NTK is Du et al.'s GNTK up to a constant factor, with ``depth`` for their number of
+    layers. Their degree scaling is ``adjacency="row"``.
+
+    Args:
+        depth: Number of blocks, plus one for the readout.
+        activation: A name, a ``layers.Activation`` or an elementwise function.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases.
+        mlp_depth: Dense layers in each block, each followed by the activation.
+        jumping_knowledge: Add a readout of the input and of every block, not only of the last.
+        adjacency: By default the sum over a node and its neighbours.
+    """
+
+    depth: int = 2
+    activation: ActivationLike = "relu"
+    weight_var: float = 2.0
+    bias_var: float = 0.0
+    mlp_depth: int = 2
+    jumping_knowledge: bool = True
+    adjacency: str = "self_loops"
+
+    def __post_init__(self) -> None:
+        check_count("depth", self.depth)
+        check_count("mlp_depth", self.mlp_depth)
+        dense = Dense(self.weight_var, self.bias_var)
+        jump = [Readout(self.weight_var, self.bias_var)] if self.jumping_knowledge else []
+        mlp = [dense, Activation.of(self.activation)] * self.mlp_depth
+        self._freeze([*[*jump, Aggregate(self.adjacency), *mlp] * (self.depth - 1), dense])
+
+
+@dataclass(frozen=True)
+class GraphSAGE(Architecture):
+    """Layers that add a dense map of each node to another of its neighbours' mean.
+
+    Args:
+        depth: Number of such layers.
+        activation: A name, a ``layers.Activation`` or an elementwise function.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases.
+        adjacency: How the neighbours are aggregated.
+    """
+
+    depth: int = 2
+    activation: ActivationLike = "relu"
+    weight_var: float = 1.0
+    bias_var: float = 0.0
+    adjacency: str = "mean"
+
+    def __post_init__(self) -> None:
+        layer = Sage(self.weight_var, self.bias_var, self.adjacency)
+        self._freeze(_stack(self.depth, [layer], Activation.of(self.activation)))
+
+
+@dataclass(frozen=True)
+class APPNP(Architecture):
+    """An FCN whose outputs ``H`` spread by personalised PageRank: ``Z ← (1 - α) A Z + α H``.
+
+    Args:
+        depth: Number of dense layers.
+        activation: A name, a ``layers.Activation`` or an elementwise function.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases.
+        hops: Number of steps of the spreading.
+        alpha: The teleport probability α.
+        adjacency: ``A``.
+    """
+
+    depth: int = 2
+    activation: ActivationLike = "relu"
+    weight_var: float = 1.0
+    bias_var: float = 0.0
+    hops: int = 10
+    alpha: float = 0.1
+    adjacency: str = "sym"
+
+    def __post_init__(self) -> None:
+        check_count("hops", self.hops)
+        if not 0 <= self.alpha <= 1:
+            raise ValueError(f"alpha must lie between 0 and 1, not {self.alpha!r}.")
+        stay = [(1 - self.alpha) ** hop for hop in range(self.hops + 1)]
+        spread = Polynomial([*(self.alpha * s for s in stay[:-1]), stay[-1]], self.adjacency)
+        mlp = FCN(self.depth, self.activation, self.weight_var, self.bias_var)
+        self._freeze([*mlp.layers, spread])

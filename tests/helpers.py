@@ -5,7 +5,17 @@ from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits.cli.main import main
-from gnn_limits.layers import Activation, Aggregate, Attention, Dense, SkipConcat
+from gnn_limits.layers import (
+    Activation,
+    Aggregate,
+    Attention,
+    Dense,
+    LayerNorm,
+    Polynomial,
+    Readout,
+    Sage,
+    SkipConcat,
+)
 
 VARIANCES = {"weight_var": 1.7, "bias_var": 0.3}  # 1 and 0 would hide mistakes
 ATTENTION = VARIANCES | {"attention_var": 0.6}
@@ -22,6 +32,22 @@ ARCHITECTURES = {
     "gat-star-deep": gl.GATStar(first_layer="attention", adjacency="sym", **ATTENTION),
     "gat-star-sigmoid": gl.GATStar(attention_activation="sigmoid", **ATTENTION),
     "gat-star-tied-relu": gl.GATStar(attention_activation="relu", tied_attention=True, **ATTENTION),
+    "gin": gl.GIN(depth=3, **VARIANCES),
+    "sage": gl.GraphSAGE(**VARIANCES),
+    "appnp": gl.APPNP(hops=3, alpha=0.2, **VARIANCES),
+    "normalised": gl.Architecture(
+        [
+            Polynomial([0.3, -1, 0.5], "row"),
+            Dense(1.2, 0.1),
+            LayerNorm(),
+            Activation("relu"),
+            Sage(1.4, 0.2, "sym"),
+            Readout(0.5, 0.1),
+            Aggregate("col"),
+            LayerNorm(0.1),
+            Dense(0.7, 0.3),
+        ]
+    ),
     "custom": gl.Architecture(
         [
             Dense(1.2, 0.1),

@@ -64,13 +64,13 @@ def test_tuned_path_equals_plain_path(architecture, density, monkeypatch):
 def test_tiles_stay_within_the_budget_and_change_nothing(architecture, monkeypatch):
     data, budget = random_graph(200, 150), 400_000
     whole = architecture.kernels(data)
-    sizes, run = [], Evaluator._run
+    sizes, run = [], Evaluator.states
 
-    def recording(self, rows, cols):
+    def recording(self, rows, cols, depths):
         sizes.append(16 * rows.size * cols.size)
-        return run(self, rows, cols)
+        return run(self, rows, cols, depths)
 
-    monkeypatch.setattr(Evaluator, "_run", recording)
+    monkeypatch.setattr(Evaluator, "states", recording)
     assert_same(architecture.kernels(data, max_memory=budget), whole)
     assert len(sizes) > 2
     block = architecture.kernels(data, slice(150), slice(20, 200), max_memory="0.4MB")

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
-from gnn_limits.cli.output import print_table, with_progress
+from gnn_limits.cli.output import print_table
 from gnn_limits.files import prepare_folder, write_csv
+from gnn_limits.progress import track
 
 
 def _parser(command: str) -> shared.Parser:
@@ -72,7 +73,7 @@ def run(command: str, arguments: list[str]) -> None:
 
     results: list[Result] = []
     for comparison in comparisons:
-        rows = list(with_progress(comparison, len(models), comparison.name))
+        rows = list(track(comparison, len(models), comparison.name))
         rows.sort(key=lambda row: models.index(row.model))
         results += rows
         task = comparison.task

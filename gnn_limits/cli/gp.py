@@ -5,8 +5,9 @@ from pathlib import Path
 from gnn_limits.checks import check_choice
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
-from gnn_limits.cli.output import print_table, status
+from gnn_limits.cli.output import print_table
 from gnn_limits.files import prepare_folder
+from gnn_limits.progress import status
 
 
 def _parser(command: str) -> shared.Parser:

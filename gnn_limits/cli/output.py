@@ -1,15 +1,10 @@
-"""Tables on standard output, and progress on standard error."""
+"""Tables on standard output."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from rich.table import Table
-
-Item = TypeVar("Item")
 
 
 def print_table(
@@ -24,26 +19,3 @@ def print_table(
     console = Console(markup=False, highlight=False, width=200)  # never cut a name or a number
     console.print(title, style="bold", soft_wrap=True)
     console.print(table)
-
-
-def status(text: str) -> AbstractContextManager[object]:
-    """A spinner on a terminal, and one line in a log."""
-    console = Console(stderr=True, highlight=False)
-    if not console.is_terminal:
-        console.print(text)
-    return console.status(text) if console.is_terminal else nullcontext()
-
-
-def with_progress(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
-    """A live bar on a terminal, and a line per item in a log."""
-    console = Console(stderr=True, highlight=False)
-    spinner, *counters = SpinnerColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    columns = spinner, *Progress.get_default_columns()[:2], *counters
-    live = console.is_terminal
-    with Progress(*columns, console=console, transient=True, disable=not live) as progress:
-        bar = progress.add_task(label, total=total)
-        for done, item in enumerate(items, 1):
-            progress.advance(bar)
-            if not live:
-                console.print(f"{label}: {done}/{total}", markup=False)
-            yield item

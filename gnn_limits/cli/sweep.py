@@ -5,8 +5,9 @@ from pathlib import Path
 
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
-from gnn_limits.cli.output import print_table, with_progress
+from gnn_limits.cli.output import print_table
 from gnn_limits.files import together, write_csv
+from gnn_limits.progress import track
 
 
 def _parser(command: str) -> shared.Parser:
@@ -60,7 +61,7 @@ def run(command: str, arguments: list[str]) -> None:
     sweep = Sweep(config, served | data.arguments(options), out := Path(options.out))
     data.tell(sweep.served.data)
 
-    finished = list(with_progress(sweep, len(sweep.keys), "runs"))
+    finished = list(track(sweep, len(sweep.keys), "runs"))
     runs, curves = analysis.runs_table(finished), analysis.curves_table(finished)
     slopes = analysis.slopes_table(runs)
     verdicts = [

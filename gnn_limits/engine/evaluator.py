@@ -1,170 +1,125 @@
-"""Running the layers' limit rules on the blocks that a request needs."""
+"""Running the layers' limit rules on one block that is held whole."""
 
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gnn_limits.engine.field import Field, positions
 from gnn_limits.engine.first_layers import FirstLayers
-from gnn_limits.engine.tiling import Budget
+from gnn_limits.engine.linear_map import LinearMap, arrays
+from gnn_limits.engine.variances import Variances
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer, Side, State
-from gnn_limits.primitives.dispatch import empty
+from gnn_limits.primitives import compiled
+from gnn_limits.primitives.duals import snap_distance
 from gnn_limits.primitives.strips import stripwise
 
 
-class Variances:
-    """The NNGP's diagonal at the input of each layer that reads it, as far as it is known.
+class Evaluator:
+    """The kernels of a chain of layers on one graph. Nodes passed to it are distinct.
 
-    A symmetric block holds the variances of its own nodes. Any other block looks them up here.
+    Attributes:
+        first: The leading linear layers.
+        layers: The rest, to which depths and the indices of variances refer.
     """
 
-    def __init__(self) -> None:
-        self._parts: dict[int, list[tuple[np.ndarray, Tensor]]] = defaultdict(list)
-
-    def record(self, layer: int, nodes: np.ndarray, values: Tensor) -> None:
-        self._parts[layer].append((nodes, values))
-
-    def lookup(self, layer: int, nodes: np.ndarray) -> Tensor:
-        parts = self._parts[layer]
-        known, values = parts[0]
-        if len(parts) > 1 or (np.diff(known) <= 0).any():
-            known, first = np.unique(np.concatenate([part[0] for part in parts]), return_index=True)
-            values = torch.cat([part[1] for part in parts])[first]
-            parts[:] = [(known, values)]
-        return values[np.searchsorted(known, nodes)]
-
-    def faded(self) -> bool:
-        """Whether some variance came so near to 0 that its square is no longer a float."""
-        values = [part[1].detach() for parts in self._parts.values() for part in parts]
-        return any(((v > 0) & (v < torch.finfo(v.dtype).tiny ** 0.5)).any() for v in values)
-
-
-class Evaluator:
-    """The kernels of one architecture on one graph. Nodes passed to it are distinct."""
-
     def __init__(
-        self, layers: Sequence[Layer], graph: Graph, with_ntk: bool, budget: Budget
+        self, layers: Sequence[Layer], graph: Graph, with_ntk: bool, factors: State | None = None
     ) -> None:
-        leading = list(itertools.takewhile(lambda layer: layer.linear, layers))
-        self.first = FirstLayers(leading, graph, with_ntk)
-        self.layers = layers[len(leading) :]
-        self.graph, self.budget = graph, budget
-        self.variances = Variances()
+        self.leading = tuple(itertools.takewhile(lambda layer: layer.linear, layers))
+        self.first = FirstLayers(self.leading, graph, with_ntk, factors)
+        self.layers = tuple(layers[len(self.leading) :])
+        self.graph, self.with_ntk, self.factors = graph, with_ntk, factors
+        self.variances = Variances(len(graph))
 
     def field(self, nodes: np.ndarray, depth: int | None = None) -> Field:
         return Field(self.layers[:depth], self.graph.topology, nodes)
 
-    def diagonal(self, nodes: np.ndarray, depth: int | None = None) -> State:
-        """The diagonal after ``depth`` layers. It records all the variances that it meets."""
-        layers = self.layers[:depth]
-        mixed = max((i + 1 for i, layer in enumerate(layers) if layer.operator), default=0)
-        if mixed:
-            chunks = self.budget.diagonal_chunks(self.field(nodes, mixed))
-            diagonals = (self._run(c, c).map(lambda k: k.diagonal().clone()) for c in chunks)
-            state = State.join(torch.cat, diagonals)
-        else:
-            state = self.first.diagonal(nodes)
-        for i, layer in enumerate(layers[mixed:], mixed):
-            side = Side(variance=state.nngp if layer.reads_variances else None)
-            self.variances.record(i, nodes, state.nngp)
-            state = layer.limit(state, side, side)
-        return state
+    def run(self, rows: Field, cols: Field) -> State:
+        """The block after the layers of its fields. It is symmetric if they are one object."""
+        return next(self.states(rows, cols, [len(rows.layers)]))
 
-    def block(self, rows: Field, cols: Field) -> State:
-        """The block ``rows × cols``, which is symmetric if they are the same object."""
-        tiles = self.budget.tiles(rows, cols)
-        readers = [i for i, layer in enumerate(self.layers) if layer.reads_variances]
-        compute: Callable[[Field, Field], State] = self._run
-        if any(layer.needs_square for layer in self.layers):
-            compute = self._via_square
-        elif readers and (rows is not cols or len(tiles) > 1):
-            last, both = readers[-1], rows.union(cols)
-            deep = any(layer.operator for layer in self.layers[:last])
-            if deep and both.size**2 < 2 * rows.size * cols.size and self.budget.fits(both, both):
-                return self._via_square(rows, cols)  # its variances alone would cost as much
-            nodes = both.nodes[last]
-            self.variances.record(last, nodes, self.diagonal(nodes, last).nngp)
-        if len(tiles) == 1:
-            return compute(rows, cols)
+    def states(self, rows: Field, cols: Field, depths: Sequence[int]) -> Iterator[State]:
+        """The block after each of these rising depths. Each is overwritten on the way to the next.
 
-        out = None
-        for tile in tiles:
-            part = compute(tile.rows, tile.cols)
-            out = out or part.map(lambda k: empty((len(rows.outputs), len(cols.outputs)), k))
-            down = slice(tile.top, tile.top + len(tile.rows.outputs))
-            across = slice(tile.left, tile.left + len(tile.cols.outputs))
-            for whole, kernel in zip(out.present, part.present, strict=True):
-                whole[down, across] = kernel
-                if rows is cols and tile.rows is not tile.cols:
-                    whole[across, down] = kernel.T
-            del part, kernel
-        assert out is not None
-        return out
+        Unless the block is symmetric, the variances of its fields must be known.
+        """
+        if rows is not cols and any(layer.needs_square for layer in rows.layers):
+            both = rows.union(cols)
+            across = positions(cols.outputs, both.outputs)
+            for state in self.states(both, both, depths):
+                yield state.map(lambda kernel, j=across: kernel[: len(rows.outputs), j])  # type: ignore[misc]
+            return
+        state, pending = self.first.block(rows.nodes[0], cols.nodes[0])
+        for start, stop in itertools.pairwise([0, *depths]):
+            state = self.advance(state, rows, cols, range(start, stop), pending)
+            pending = LinearMap.identity(len(state.present))
+            height, width = len(rows.outputs), len(cols.outputs)
+            yield State(*(kernel[:height, :width] for kernel in state.present))
 
-    def _via_square(self, rows: Field, cols: Field) -> State:
-        if rows is cols:
-            return self._run(rows, rows)
-        both = rows.union(cols)
-        across = positions(cols.outputs, both.outputs)
-        return self._run(both, both).map(lambda kernel: kernel[: len(rows.outputs), across])
+    def advance(
+        self, state: State, rows: Field, cols: Field, span: range, pending: LinearMap | None = None
+    ) -> State:
+        """Carry a block through the layers in ``span``.
 
-    def _run(self, rows: Field, cols: Field) -> State:
-        """Carry one block through the layers of its fields."""
-        state = self.first.block(rows.nodes[0], cols.nodes[0])
-        for start, stop in _stages(rows.layers):
-            row_var = col_var = None
-            if self.layers[start].reads_variances:
-                state, row_var, col_var = self._variances(state, start, rows, cols)
-            row_side = Side(rows.adjacencies[start], row_var)
-            col_side = Side(cols.adjacencies[start], col_var)
-            if self.layers[start].operator:
-                state = self.layers[start].limit(state, row_side, col_side)
+        Dense layers take no pass over it of their own: they wait in ``pending`` for the next layer.
+        """
+        none = LinearMap.identity(len(state.present))
+        pending = pending or none
+        for i in span:
+            layer = self.layers[i]
+            if layer.linear and not layer.operator:
+                pending = pending.then([layer])
+                continue
+            if layer.rectifier and pending.is_tuned(state):
+                self._rectify(state, pending, i, rows, cols)
             else:
-                state = _fused(self.layers[start:stop], state, row_side, col_side)
-        return state
+                state = self._step(pending.apply(state), i, rows, cols)
+            pending = none
+        return pending.apply(state)
 
-    def _variances(
-        self, state: State, layer: int, rows: Field, cols: Field
-    ) -> tuple[State, Tensor, Tensor]:
-        row_nodes, col_nodes = rows.nodes[layer], cols.nodes[layer]
+    def _step(self, state: State, i: int, rows: Field, cols: Field) -> State:
+        layer, row_var, col_var = self.layers[i], None, None
+        if layer.reads_variances:
+            row_var, col_var = self._variances(state.nngp.diagonal().clone(), i, rows, cols)
+            if rows is not cols:
+                down, across = rows.shared(cols, i)
+                nngp = state.nngp.clone() if state.nngp.requires_grad else state.nngp
+                nngp.detach()[down, across] = row_var.detach()[down]
+                state = State(nngp, state.ntk)
+        col_side = Side(cols.adjacencies[i], col_var)
+        if layer.operator:
+            row_side = Side(rows.adjacencies[i], row_var)
+            return layer.limit(state, row_side, row_side if rows is cols else col_side)
+        count = len(state.present)
+
+        def rule(*strips: Tensor) -> Sequence[Tensor]:
+            side = Side(None, *strips[count:])
+            return layer.limit(State(*strips[:count]), side, col_side).present
+
+        variance = [] if row_var is None else [row_var]
+        return State(*stripwise(rule, *state.present, *variance, overwrite=True))
+
+    def _rectify(self, state: State, pending: LinearMap, i: int, rows: Field, cols: Field) -> None:
+        """The pending map and a rectifier in one compiled pass, in place."""
+        coefficients, (nngp, ntk) = pending.coefficients, arrays(state)
+        own = state.nngp.diagonal() * coefficients[0] + coefficients[1]
+        stds = [v.clamp_min(0).sqrt().numpy() for v in self._variances(own, i, rows, cols)]
+        same, (down, across) = np.full(len(nngp), -1), rows.shared(cols, i)
+        same[down] = across
+        snap, series = snap_distance(state.nngp.dtype), compiled.arccos_series(nngp.dtype)
+        compiled.threads()
+        compiled.rectify(
+            nngp, ntk, coefficients, *stds, same, self.layers[i].rectifier, snap, series
+        )
+
+    def _variances(self, own: Tensor, i: int, rows: Field, cols: Field) -> tuple[Tensor, Tensor]:
+        """A node's correlation with itself must then be set to 1, however each was rounded."""
         if rows is cols:
-            variance = state.nngp.diagonal().clone()
-            self.variances.record(layer, row_nodes, variance)
-            return state, variance, variance
-        row_var, col_var = (self.variances.lookup(layer, n) for n in (row_nodes, col_nodes))
-        # A node's correlation with itself must be 1 exactly, whichever way each was rounded.
-        _, i, j = np.intersect1d(row_nodes, col_nodes, assume_unique=True, return_indices=True)
-        nngp = state.nngp.clone() if state.nngp.requires_grad else state.nngp
-        nngp.detach()[i, j] = row_var.detach()[i]
-        return State(nngp, state.ntk), row_var, col_var
-
-
-def _stages(layers: Sequence[Layer]) -> list[tuple[int, int]]:
-    """Ranges of layers that take one pass over a block: an aggregation, or entrywise layers."""
-    starts = [
-        i
-        for i, layer in enumerate(layers)
-        if i == 0 or layer.operator or layer.reads_variances or layers[i - 1].operator
-    ]
-    return list(itertools.pairwise([*starts, len(layers)]))
-
-
-def _fused(layers: Sequence[Layer], state: State, rows: Side, cols: Side) -> State:
-    """Entrywise layers in one pass. Only the first of them may read variances."""
-    count = len(state.present)
-
-    def rule(*strips: Tensor) -> Sequence[Tensor]:
-        strip = layers[0].limit(State(*strips[:count]), Side(None, *strips[count:]), cols)
-        for layer in layers[1:]:
-            strip = layer.limit(strip, Side(), Side())
-        return strip.present
-
-    variance = [] if rows.variance is None else [rows.variance]
-    return State(*stripwise(rule, *state.present, *variance, overwrite=True))
+            self.variances.record(i, rows.nodes[i], own)
+            return own, own
+        return self.variances.lookup(i, rows.nodes[i]), self.variances.lookup(i, cols.nodes[i])

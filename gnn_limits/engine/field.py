@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
 from gnn_limits.graph.adjacency import Topology, restrict
 from gnn_limits.layers.base import Layer
-from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.primitives.sparse import Sparse, widened
 
 
 class Field:
@@ -24,6 +24,7 @@ class Field:
     def __init__(self, layers: Sequence[Layer], topology: Topology, outputs: np.ndarray) -> None:
         self.layers, self.topology, self.outputs = layers, topology, outputs
         self.nodes = [outputs]
+        self._shared: tuple[Field | None, np.ndarray, np.ndarray] = None, outputs, outputs
         self.adjacencies: list[Sparse | None] = []
         for layer in reversed(layers):
             adjacency, nodes = None, self.nodes[0]
@@ -46,10 +47,50 @@ class Field:
         new = other.outputs[~np.isin(other.outputs, self.outputs)]
         return self.of(np.concatenate([self.outputs, new])) if len(new) else self
 
-    @cached_property
-    def halves(self) -> tuple[Field, Field]:
-        first, second = np.array_split(self.outputs, 2)
-        return self.of(first), self.of(second)
+    def shared(self, other: Field, layer: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where the nodes that both fields have stand among each one's inputs to ``layer``."""
+        if other is self:
+            return (np.arange(len(self.nodes[layer])),) * 2
+        if self._shared[0] is not other:
+            ours = np.flatnonzero(np.isin(self.nodes[0], other.nodes[0]))
+            self._shared = (
+                other,
+                ours,
+                positions(self.nodes[0][ours], other.nodes[0]) if len(ours) else ours,
+            )
+        _, ours, theirs = self._shared
+        inside = (ours < len(self.nodes[layer])) & (theirs < len(other.nodes[layer]))
+        return ours[inside], theirs[inside]
+
+    @property
+    def last_hop(self) -> int | None:
+        """The index of the last layer that reads neighbours."""
+        return max((i for i, layer in enumerate(self.layers) if layer.operator), default=None)
+
+    def hops_below(self, layer: int | None) -> int:
+        return sum(adjacency is not None for adjacency in self.adjacencies[:layer])
+
+    def linear_span(self, layer: int | None) -> range:
+        """The linear layers around that one."""
+        assert layer is not None
+        bends = [i for i, each in enumerate(self.layers) if not each.linear]
+        start = max((i + 1 for i in bends if i < layer), default=0)
+        return range(start, min((i for i in bends if i > layer), default=len(self.layers)))
+
+    def product(self, hops: tuple[int, ...], span: range) -> sp.csr_array:
+        """From the inputs to the outputs of the layers in ``span``, along those in ``hops``."""
+        matrix = None
+        for adjacency, i in reversed([(self.adjacencies[i], i) for i in hops]):
+            assert adjacency is not None
+            rows = len(self.nodes[span.stop])
+            matrix = (
+                adjacency.csr[:rows]
+                if matrix is None
+                else widened(matrix, len(self.nodes[i + 1])) @ adjacency.csr
+            )
+        if matrix is None:
+            matrix = sp.eye_array(len(self.nodes[span.stop]), format="csr")
+        return widened(matrix, len(self.nodes[span.start]))
 
 
 def positions(nodes: np.ndarray, among: np.ndarray) -> np.ndarray:

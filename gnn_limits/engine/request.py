@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,16 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import memory
+from gnn_limits import cluster, memory, progress
 from gnn_limits.checks import check_choice
+from gnn_limits.engine.blocks import Blocks
+from gnn_limits.engine.budget import Budget
+from gnn_limits.engine.chains import Family, families
 from gnn_limits.engine.evaluator import Evaluator
-from gnn_limits.engine.tiling import Budget
+from gnn_limits.engine.field import Field
 from gnn_limits.graph.graph import Graph
-from gnn_limits.layers.base import Layer, State
-from gnn_limits.primitives.dispatch import tracked, tuned
-from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.layers.base import Layer
 
 KINDS = ("nngp", "ntk")
+Size = float | str | None
 
 
 class Kernels(NamedTuple):
@@ -28,6 +31,10 @@ class Kernels(NamedTuple):
 
     nngp: Tensor | None
     ntk: Tensor | None
+
+    @classmethod
+    def of(cls, kernels: Sequence[Tensor], kind: str | None) -> Kernels:
+        return cls(None if kind == "ntk" else kernels[0], None if kind == "nngp" else kernels[-1])
 
 
 def check_limit(layers: Sequence[Layer]) -> None:
@@ -46,74 +53,144 @@ def has_limit(layers: Sequence[Layer]) -> bool:
     return True
 
 
+def checked_size(
+    architectures: Sequence[Sequence[Layer]], kind: str | None, shape: Sequence[int], like: Tensor
+) -> int:
+    """The bytes of the result, if it can be had."""
+    for layers in architectures:
+        check_limit(layers)
+    if kind is not None:
+        check_choice("kind", kind, KINDS)
+    size = like.element_size() * (1 if kind else 2) * math.prod(shape) * len(architectures)
+    remedy = "Ask for the rows and cols that you need, or for float32."
+    memory.require(size, f"A result of {' × '.join(f'{n:,}' for n in shape)}", remedy, like.device)
+    return size
+
+
 def compute_kernels(
     layers: Sequence[Layer],
     graph: Graph,
     rows: np.ndarray,
     cols: np.ndarray | None,
     kind: str | None = None,
-    max_memory: float | str | None = None,
+    max_memory: Size = None,
+    weights: Tensor | None = None,
 ) -> Kernels:
-    """The block ``rows × cols`` of valid node ids or, without ``cols``, the diagonal."""
-    check_limit(layers)
-    if kind is not None:
-        check_choice("kind", kind, KINDS)
-    like, with_ntk = graph.features.like, kind != "nngp"
-    shape = (len(rows),) if cols is None else (len(rows), len(cols))
-    if 0 in shape:
-        return _selected(State(like.new_zeros(shape), like.new_zeros(shape)), kind)
+    """The block ``rows × cols`` of valid node ids or, without ``cols``, the diagonal.
 
-    entry = like.element_size() * (1 + with_ntk)
-    result = entry * int(np.prod(shape))
-    remedy = "Ask for the rows and cols that you need, or for float32."
-    memory.require(
-        result, f"A result of {' × '.join(f'{n:,}' for n in shape)}", remedy, like.device
+    With ``weights``, the block times that matrix. The block itself is then never held.
+    """
+    return compute_many([layers], graph, rows, cols, kind, max_memory, weights)[0]
+
+
+def compute_many(
+    architectures: Sequence[Sequence[Layer]],
+    graph: Graph,
+    rows: np.ndarray,
+    cols: np.ndarray | None,
+    kind: str | None = None,
+    max_memory: Size = None,
+    weights: Tensor | None = None,
+) -> list[Kernels]:
+    """``compute_kernels`` for each architecture. Layers with which several begin are run once."""
+    like = graph.features.like
+    shape = (
+        [len(rows)] if cols is None else [len(rows), len(cols if weights is None else weights.T)]
     )
-    free = memory.available(like.device)
-    wanted = free if max_memory is None else min(memory.parse_size(max_memory), free)
-    dense_width = 0 if isinstance(graph.features.x, Sparse) else graph.features.width
-    budget = Budget(wanted, entry, 2 * dense_width * like.element_size(), tuned(like))
-    learning = tracked(*(value for layer in layers for value in vars(layer).values()))
-    if learning:  # autograd keeps what every layer made
-        budget = replace(budget, entry=entry * (2 + len(layers)), in_place=False)
-    evaluator = Evaluator(layers, graph, with_ntk, budget)
+    size = checked_size(architectures, kind, shape, like)
+    if 0 in shape:
+        return [Kernels.of([like.new_zeros(shape)], kind) for _ in architectures]
+    row_nodes, row_order = distinct(rows)
+    col_nodes, col_order = (None, slice(None)) if cols is None else distinct(cols)
+    if weights is not None and col_nodes is not None:
+        places = torch.arange(len(col_nodes), device=like.device)[col_order]
+        weights = like.new_zeros(len(col_nodes), shape[1]).index_add(0, places, weights.to(like))
+        col_order = slice(None)
 
-    row_nodes, row_order = _distinct(rows)
-    if cols is None:
-        state = evaluator.diagonal(row_nodes).map(lambda kernel: kernel[row_order])
-    else:
-        col_nodes, col_order = _distinct(cols)
-        row_field = evaluator.field(row_nodes)
-        same = np.array_equal(row_nodes, col_nodes)
-        col_field = row_field if same else evaluator.field(col_nodes)
-        if not budget.fits(row_field, col_field):
-            if learning:  # tiles would all be kept
-                needed = memory.format_size(budget.needed(row_field, col_field))
-                raise MemoryError(
-                    f"Gradients of this block need {needed}, but the budget is "
-                    f"{memory.format_size(wanted)}. Ask for fewer nodes at a time."
-                )
-            evaluator.budget = replace(budget, limit=min(wanted, free - result))
-        state = evaluator.block(row_field, col_field)
-        state = state.map(lambda kernel: kernel[row_order][:, col_order])
-    _check_range(state, evaluator, symmetric=cols is not None and np.array_equal(rows, cols))
-    return _selected(state, kind)
+    request = _Request(graph, row_nodes, col_nodes, kind, max_memory, weights, size)
+    totals: dict[int, list[Tensor]] = {}
+    for family in families(architectures):
+        for owner, kernels in request.parts(family):
+            totals[owner] = (
+                list(map(torch.add, totals[owner], kernels)) if owner in totals else kernels
+            )
+    results = []
+    for _, kernels in sorted(totals.items()):
+        kernels = [k[row_order] if cols is None else k[row_order][:, col_order] for k in kernels]
+        symmetric = cols is not None and weights is None and np.array_equal(rows, cols)
+        check_range(kernels, request.faded, symmetric)
+        results.append(Kernels.of(kernels, kind))
+    return results
 
 
-def _distinct(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
-    """Nodes without repeats, and the index that restores the repeats."""
-    distinct, inverse = np.unique(nodes, return_inverse=True)
-    return (nodes, slice(None)) if len(distinct) == len(nodes) else (distinct, inverse)
+class _Request:
+    def __init__(
+        self,
+        graph: Graph,
+        rows: np.ndarray,
+        cols: np.ndarray | None,
+        kind: str | None,
+        max_memory: Size,
+        weights: Tensor | None,
+        size: int,
+    ) -> None:
+        self.graph, self.rows, self.cols, self.kind = graph, rows, cols, kind
+        self.max_memory, self.weights, self.size, self.faded = max_memory, weights, size, False
+
+    def parts(self, family: Family) -> Iterator[tuple[int, list[Tensor]]]:
+        """The kernels of each chain, with its owner. They share a pass if that can be held."""
+        last_only = self.kind == "ntk"
+        if len(family.members) > 1 and self.cols is not None and self.weights is None:
+            blocks = self._blocks(family.trunk, [m.chain for m in family.members])
+            rows, cols = self._fields(blocks.evaluator, self.cols)
+            needed, operations = (
+                blocks.budget.needed(rows, cols),
+                blocks.budget.operations(rows, cols),
+            )
+            if needed + self.size <= blocks.budget.limit and not cluster.workers():
+                what = f"the kernels on {len(self.rows):,} × {len(self.cols):,} nodes"
+                with progress.job(what, operations, needed):
+                    if rows is not cols:
+                        blocks.learn_variances(rows, cols)
+                    for state, leaving in family.states(blocks.evaluator, rows, cols):
+                        for owner, last in leaving:
+                            yield owner, last.of(*state.present)[-1 if last_only else 0 :]
+                self.faded |= blocks.evaluator.variances.faded
+                return
+        for member in family.members:
+            blocks = self._blocks(member.chain, [member.chain])
+            if self.cols is None:
+                kernels = list(blocks.diagonal(self.rows).present[-1 if last_only else 0 :])
+            else:
+                rows, cols = self._fields(blocks.evaluator, self.cols)
+                if not blocks.budget.fits(rows, cols):  # the result is then no part of its work
+                    free = memory.available(self.graph.features.like.device) - self.size
+                    limit = max(min(blocks.budget.limit, free), 1)
+                    blocks = replace(blocks, budget=replace(blocks.budget, limit=limit))
+                kernels = blocks.block(rows, cols, last_only, self.weights)
+            self.faded |= blocks.evaluator.variances.faded
+            yield member.owner, kernels
+
+    def _blocks(self, trunk: Sequence[Layer], chains: list[tuple[Layer, ...]]) -> Blocks:
+        with_ntk = self.kind != "nngp"
+        budget = Budget.of(max(chains, key=len), self.graph, with_ntk, self.max_memory)
+        return Blocks(Evaluator(trunk, self.graph, with_ntk), budget)
+
+    def _fields(self, evaluator: Evaluator, cols: np.ndarray) -> tuple[Field, Field]:
+        rows = evaluator.field(self.rows)
+        return rows, rows if np.array_equal(self.rows, cols) else evaluator.field(cols)
 
 
-def _selected(state: State, kind: str | None) -> Kernels:
-    return Kernels(None if kind == "ntk" else state.nngp, None if kind == "nngp" else state.ntk)
+def distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
+    """Ids without repeats, and the index that restores the repeats."""
+    unique, inverse = np.unique(ids, return_inverse=True)
+    return (ids, slice(None)) if len(unique) == len(ids) else (unique, inverse)
 
 
-def _check_range(state: State, evaluator: Evaluator, symmetric: bool) -> None:
-    dtype = state.nngp.dtype
+def check_range(kernels: Sequence[Tensor], faded: bool, symmetric: bool) -> None:
+    dtype = kernels[0].dtype
     wider = "dtype=torch.float64, " if dtype == torch.float32 else ""
-    for kernel in state.present:
+    for kernel in kernels:
         # The diagonal of a positive semidefinite matrix bounds all its entries.
         extremes = torch.stack(torch.aminmax((kernel.diagonal() if symmetric else kernel).detach()))
         if not extremes.isfinite().all():
@@ -121,10 +198,10 @@ def _check_range(state: State, evaluator: Evaluator, symmetric: bool) -> None:
                 f"The kernel exceeds the range of {dtype}. Use {wider}a normalised adjacency such "
                 "as 'sym', smaller variances or features, or fewer layers."
             )
-    if extremes.abs().max() < torch.finfo(dtype).tiny and evaluator.variances.faded():
+    if extremes.abs().max() < torch.finfo(dtype).tiny and faded:
         warnings.warn(
             f"The kernel fell below the range of {dtype} and is rounded to 0. Use {wider}larger "
             "variances or features, or fewer layers.",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -5,13 +5,17 @@
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from gnn_limits.primitives.polynomial import SparsePolynomial
 from gnn_limits.primitives.sparse import Sparse
+
+Operator = str | tuple[str, tuple[float, ...]]  # a name, and perhaps a polynomial's coefficients
 
 
 def _identity(a: sp.csr_array) -> sp.csr_array:
@@ -43,6 +47,7 @@ ADJACENCIES: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
     "sym": lambda a: _normalized(_with_loops(a), 0.5, 0.5),
     "row": lambda a: _normalized(_with_loops(a), 1, 0),
     "col": lambda a: _normalized(_with_loops(a), 0, 1),
+    "mean": lambda a: _normalized(a, 1, 0),
     "self_loops": _with_loops,
     "raw": lambda a: a,
     "laplacian": lambda a: sp.diags_array(a.sum(axis=1)) - a,
@@ -58,8 +63,15 @@ class Topology:
         self.weights = weights
         self._operators: dict[str, Sparse] = {}
 
-    def operator(self, name: str) -> Sparse:
-        """The ``(n, n)`` adjacency called ``name``."""
+    def __getstate__(self) -> dict[str, Any]:
+        return {"weights": self.weights, "_operators": {}}
+
+    def operator(self, name: Operator | None) -> Sparse:
+        """The ``(n, n)`` adjacency called ``name``, or a polynomial of it."""
+        assert name is not None
+        if isinstance(name, tuple):
+            name, coefficients = name
+            return SparsePolynomial(coefficients, [self.operator(name)] * (len(coefficients) - 1))
         if name not in self._operators:
             matrix = sp.csr_array(ADJACENCIES[name](self.weights), copy=True)
             matrix.eliminate_zeros()
@@ -71,12 +83,11 @@ def edge_matrix(edge_index: Tensor | None, edge_weight: Tensor | None, nodes: in
     """The raw adjacency. A repeated edge counts once, with its largest weight."""
     if edge_index is None:
         return sp.csr_array((nodes, nodes))
-    source, target = _checked_edges(edge_index, nodes)
+    (source, target), weights = checked_edges(edge_index, edge_weight, nodes)
     keys = target * nodes + source
-    if edge_weight is None:
+    if weights is None:
         keys, weights = np.sort(keys), np.ones(len(keys))
     else:
-        weights = _checked_weights(edge_weight, len(keys))
         order = np.lexsort((-weights, keys))
         keys, weights = keys[order], weights[order]
     first = np.diff(keys, prepend=-1) != 0
@@ -95,7 +106,14 @@ def simple_edges(
     return edge_index, None if weights is None else torch.from_numpy(edges.data)
 
 
-def _checked_edges(edge_index: Tensor, nodes: int) -> np.ndarray:
+def checked_edges(
+    edge_index: Tensor, edge_weight: Tensor | None, nodes: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    pairs = _checked_pairs(edge_index, nodes)
+    return pairs, None if edge_weight is None else _checked_weights(edge_weight, pairs.shape[1])
+
+
+def _checked_pairs(edge_index: Tensor, nodes: int) -> np.ndarray:
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
         raise ValueError("edge_index must be a dense tensor of shape (2, edges). Convert it first.")
     if edge_index.ndim != 2 or len(edge_index) != 2:
@@ -135,8 +153,18 @@ def restrict(operator: Sparse, nodes: np.ndarray) -> tuple[Sparse, np.ndarray]:
     Those are ``nodes`` themselves followed by their other neighbours, so whatever is known on the
     inputs of a layer is known on its outputs by taking a prefix.
     """
-    rows = operator.csr[nodes]
-    position = np.empty(operator.shape[1], np.int32)  # only the pages touched cost anything
+    if not isinstance(operator, SparsePolynomial):
+        return localised(operator.csr[nodes], nodes)
+    steps = []
+    for step in operator.steps:
+        local, nodes = restrict(step, nodes)
+        steps.append(local)
+    return SparsePolynomial(operator.coefficients, steps), nodes
+
+
+def localised(rows: sp.csr_array, nodes: np.ndarray) -> tuple[Sparse, np.ndarray]:
+    """``restrict``, given the rows."""
+    position = np.empty(rows.shape[1], np.int32)  # only the pages touched cost anything
     position[rows.indices] = -1
     position[nodes] = np.arange(len(nodes))
     outside = np.sort(rows.indices[position[rows.indices] < 0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -68,9 +69,16 @@ class Features:
         return out
 
     def select(self, nodes: np.ndarray) -> Features:
-        """The rows for distinct ``nodes``, holding only their receptive field."""
+        """The rows for distinct ``nodes``, reading only their receptive field."""
         hops: list[Sparse] = []
-        for hop in reversed(self.hops):
+        for i, hop in reversed(list(enumerate(self.hops))):
+            if (
+                i == 0
+                and type(hop) is Sparse
+                and isinstance(self.x, Tensor)
+                and self.x.is_contiguous()
+            ):
+                return Features(self.x, self.like, (Sparse(hop.csr[nodes]), *hops))  # no copy of x
             local, nodes = restrict(hop, nodes)
             hops.insert(0, local)
         x = Sparse(self.x.csr[nodes]) if isinstance(self.x, Sparse) else self.x[nodes]
@@ -85,11 +93,15 @@ class Features:
             out = hop @ out
         return out
 
+    @cached_property
+    def _multiplied(self) -> sp.csr_array:
+        return self._sparse()
+
     def _sparse(self) -> sp.csr_array:
         assert isinstance(self.x, Sparse)
         out = self.x.csr.astype(np.float64 if self.like.dtype == torch.float64 else np.float32)
         for hop in self.hops:
-            out = hop.csr.astype(out.dtype) @ out
+            out = hop.times(out)
         return out
 
     def squared_norms(self, nodes: np.ndarray) -> Tensor:
@@ -106,32 +118,36 @@ class Features:
                 norms.append(part.dense().square().sum(1))
         return torch.cat(norms)
 
-    def gram(self, rows: np.ndarray, cols: np.ndarray) -> Tensor:
-        """``F[rows] @ F[cols].T``."""
-        if len(rows) < len(cols) and isinstance(self.x, Sparse):
-            return self.gram(cols, rows).T.contiguous()
-        tall = self.select(rows)
+    def __len__(self) -> int:
+        return (self.hops[-1] if self.hops else self.x).shape[0]
+
+    def gram(self, other: Features) -> Tensor:
+        """``F Gᵀ``. Both keep what they multiplied out, for the next block that they are in."""
+        tall, short = (self, other) if len(self) >= len(other) else (other, self)
+        out = empty((len(self), len(other)), self.like)
         if (
             not isinstance(tall.x, Sparse)
-            or tall.x.csr.nnz > _SPARSE_BELOW * len(rows) * self.width
+            or tall.x.csr.nnz > _SPARSE_BELOW * len(tall) * self.width
         ):
-            left = tall.dense()
-            return left @ (left if rows is cols else self.select(cols).dense()).T
-        # Aggregated features fill in, so only the shorter side is multiplied out: A (X Fᵀ).
-        step = max(len(rows) * len(cols), _BATCH_ENTRIES) // max(tall.x.shape) or 1
-        if step >= len(cols):
-            return tall._inner(self.select(cols))
-        out = empty((len(rows), len(cols)), self.like)
-        for start in range(0, len(cols), step):
-            out[:, start : start + step] = tall._inner(self.select(cols[start : start + step]))
+            return torch.mm(self._dense, other._dense.T, out=out)
+        if self.width > 4 * (len(self) + len(other)):
+            product = self._multiplied @ other._multiplied.T
+            return out.copy_(torch.from_numpy(product.toarray()))
+        # Aggregated features fill in, so only the shorter side is multiplied out: A (X Gᵀ).
+        step = max(out.numel(), _BATCH_ENTRIES) // max(tall.x.shape) or 1
+        for start in range(0, len(short), step):
+            rows, axis = short._multiplied[start : start + step], int(tall is not self)
+            part = torch.from_numpy((rows if axis else rows.T).toarray(order="C")).to(self.like)
+            for factor in (tall.x, *tall.hops):
+                part = factor.mix(part, axis, overwrite=True)
+            if step >= len(short):
+                return part.contiguous()
+            out.narrow(1 - axis, start, rows.shape[0]).copy_(part)
         return out
 
-    def _inner(self, other: Features) -> Tensor:
-        assert isinstance(self.x, Sparse)
-        out = torch.from_numpy(other._sparse().T.toarray(order="C")).to(self.like)
-        for factor in (self.x, *self.hops):
-            out = factor.mix(out, 0, overwrite=True)
-        return out
+    @cached_property
+    def _dense(self) -> Tensor:
+        return self.dense()
 
 
 def feature_tensor(x: sp.sparray | np.ndarray) -> Tensor:

@@ -3,7 +3,9 @@
 from gnn_limits.layers.activation import Activation, SkipConcat
 from gnn_limits.layers.attention import Attention, SoftmaxAttention
 from gnn_limits.layers.base import Layer
-from gnn_limits.layers.linear import Aggregate, Dense
+from gnn_limits.layers.branches import Readout, Sage
+from gnn_limits.layers.linear import Aggregate, Dense, Polynomial
+from gnn_limits.layers.normalization import LayerNorm
 
 __all__ = [
     "Activation",
@@ -11,6 +13,10 @@ __all__ = [
     "Attention",
     "Dense",
     "Layer",
+    "LayerNorm",
+    "Polynomial",
+    "Readout",
+    "Sage",
     "SkipConcat",
     "SoftmaxAttention",
 ]

@@ -41,6 +41,8 @@ class Activation(Layer):
     slope: float | None = None
     tolerance: float = 1e-8
 
+    activates = True
+
     def __post_init__(self) -> None:
         if callable(self.function):
             _check_elementwise(self.function)
@@ -64,6 +66,13 @@ class Activation(Layer):
         if isinstance(function, Nonlinearity):
             return function
         return Quadrature(function, self.tolerance)
+
+    @property
+    def rectifier(self) -> tuple[float, float] | None:
+        function = self.nonlinearity
+        if not isinstance(function, Rectifier):
+            return None
+        return float(function.slope), float(1 - function.slope) ** 2
 
     @property
     def keeps_gaussian(self) -> bool:
@@ -99,12 +108,19 @@ class SkipConcat(Layer):
 
     activation: ActivationLike = "relu"
 
+    activates = True
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "activation", Activation.of(self.activation))
 
     @property
     def _branch(self) -> Activation:
         return Activation.of(self.activation)
+
+    @property
+    def rectifier(self) -> tuple[float, float] | None:
+        branch = self._branch.rectifier
+        return branch and ((branch[0] + 1) / 2, branch[1] / 2)
 
     @property
     def reads_variances(self) -> bool:

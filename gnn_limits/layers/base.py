@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_count
+from gnn_limits.graph.adjacency import Operator
 from gnn_limits.graph.features import Features
 from gnn_limits.primitives.sparse import Sparse
 
@@ -87,18 +88,25 @@ class Layer(ABC):
         has_weights: It maps its input to a new width, and its output is Gaussian in the limit.
         keeps_gaussian: Without weights, a Gaussian input gives a Gaussian output.
         linear: Its rule only scales, adds and aggregates, so it can run on factored features.
+        activates: Batch normalisation goes before it, and dropout after it.
     """
 
     has_weights: ClassVar[bool] = False
     linear: ClassVar[bool] = False
+    activates: ClassVar[bool] = False
 
     @property
     def keeps_gaussian(self) -> bool:
         return self.linear
 
     @property
-    def operator(self) -> str | None:
-        """The name of the adjacency along which it reads other nodes, if it does."""
+    def operator(self) -> Operator | None:
+        """The adjacency along which it reads other nodes, if it does."""
+        return None
+
+    @property
+    def rectifier(self) -> tuple[float, float] | None:
+        """``(a, b)``, if its rule is ``a`` times the identity's plus ``b`` times the ReLU's."""
         return None
 
     @property
@@ -128,7 +136,10 @@ class Layer(ABC):
 
     @abstractmethod
     def limit(self, state: State, rows: Side, cols: Side) -> State:
-        """The limit rule. Only a layer with an adjacency may overwrite ``state``."""
+        """The limit rule. Only a layer with an adjacency may overwrite ``state``.
+
+        Unless it is linear, such a layer is a sum over pairs of edges.
+        """
 
 
 def as_tensor(hidden: Hidden) -> Tensor:

@@ -1,13 +1,14 @@
-"""The two linear layers: a dense map of each node, and aggregation over neighbours."""
+"""The linear layers: a dense map of each node, and aggregation over neighbours."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_number
-from gnn_limits.graph.adjacency import ADJACENCIES
+from gnn_limits.graph.adjacency import ADJACENCIES, Operator
 from gnn_limits.graph.features import Features
 from gnn_limits.layers.base import Build, Hidden, Layer, Side, State
 from gnn_limits.primitives.sparse import Sparse, sandwich
@@ -55,6 +56,31 @@ class Aggregate(Layer):
 
     def limit(self, state: State, rows: Side, cols: Side) -> State:
         return state.map(lambda kernel: sandwich(kernel, rows.matrix, cols.matrix, overwrite=True))
+
+
+@dataclass(frozen=True)
+class Polynomial(Layer):
+    """``P H`` for ``P = c₀ I + c₁ A + c₂ A² + …``, so that ``K' = P K Pᵀ`` and ``Θ' = P Θ Pᵀ``."""
+
+    coefficients: Sequence[float] = (0.5, 0.5)
+    adjacency: str = "sym"
+
+    linear = True
+
+    def __post_init__(self) -> None:
+        check_choice("adjacency", self.adjacency, ADJACENCIES)
+        object.__setattr__(self, "coefficients", tuple(map(float, self.coefficients)))
+        if len(self.coefficients) < 2 or not all(map(math.isfinite, self.coefficients)):
+            raise ValueError(
+                f"coefficients must be two or more finite numbers, not {self.coefficients}. "
+                "Start with that of the identity."
+            )
+
+    @property
+    def operator(self) -> Operator:
+        return self.adjacency, tuple(self.coefficients)
+
+    module, limit = Aggregate.module, Aggregate.limit  # type: ignore[assignment]
 
 
 def affine(kernel: Tensor, scale: float, shift: float = 0.0) -> Tensor:

@@ -21,7 +21,7 @@ class Sparse:
     def __init__(self, matrix: sp.sparray) -> None:
         self.csr = sp.csr_array(matrix)
         self.shape: tuple[int, int] = self.csr.shape
-        self._tensors: dict[tuple[torch.dtype, torch.device], Tensor] = {}
+        self._tensors: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {"csr": self.csr, "shape": self.shape, "_tensors": {}}
@@ -31,12 +31,29 @@ class Sparse:
         return Sparse(self.csr.T)
 
     def tensor(self, like: Tensor) -> Tensor:
-        """This matrix as a torch CSR tensor with the dtype and device of ``like``."""
+        """This matrix with the dtype and device of ``like``: CSR, unless it is mostly filled."""
         key = like.dtype, like.device
         if key not in self._tensors:
             with torch.inference_mode(False):
-                self._tensors[key] = csr_tensor(self.csr).to(like.device, like.dtype)
+                filled = torch.from_numpy(self.csr.toarray()) if self._is_filled else None
+                matrix = csr_tensor(self.csr) if filled is None else filled
+                self._tensors[key] = matrix.to(like.device, like.dtype)
         return self._tensors[key]
+
+    @property
+    def _is_filled(self) -> bool:
+        return 4 * self.csr.nnz > self.shape[0] * self.shape[1]
+
+    def _arrays(self, dtype: np.dtype) -> tuple[np.ndarray, ...]:
+        if dtype not in self._tensors:
+            parts = self.csr.indptr, self.csr.indices, self.csr.data
+            types = np.int64, np.int32, dtype
+            self._tensors[dtype] = tuple(map(np.asarray, parts, types))
+        return self._tensors[dtype]
+
+    def times(self, matrix: sp.csr_array) -> sp.csr_array:
+        """The product with another sparse matrix, in the dtype of that one."""
+        return self.csr.astype(matrix.dtype, copy=False) @ matrix
 
     def entries(self, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Row, column and value of each stored entry, in the order of the rows."""
@@ -54,20 +71,20 @@ class Sparse:
         """
         if tracked(dense):
             return _Product.apply(self, dense, axis)
-        # Threads share out the panels, so the tuned loops need at least two.
-        if not tuned(dense) or dense.shape[1 - axis] < 2 * compiled.WIDTH:
+        # The tuned loops copy all of dense into panels, at least one for each thread.
+        wasteful = dense.shape[1 - axis] < 2 * compiled.WIDTH or 2 * self.csr.nnz < self.shape[1]
+        if not tuned(dense) or wasteful or self._is_filled:
             matrix = self.tensor(dense)
+            if axis == 1 and self._is_filled:
+                return dense @ matrix.T
             return matrix @ dense if axis == 0 else (matrix @ dense.T.contiguous()).T
         dense = dense.detach().contiguous()
         shape = (self.shape[0], dense.shape[1]) if axis == 0 else (len(dense), self.shape[0])
         out = dense if overwrite and shape == dense.shape else empty(shape, dense)
         source = dense.numpy()
         loop = compiled.mix_rows if axis == 0 else compiled.mix_columns
-        indptr = self.csr.indptr.astype(np.int64, copy=False)
-        indices = self.csr.indices.astype(np.int32, copy=False)
-        data = self.csr.data.astype(source.dtype, copy=False)
         panels = dense.new_zeros(compiled.threads(), self.shape[1], compiled.WIDTH)
-        loop(indptr, indices, data, source, out.numpy(), panels.numpy())
+        loop(*self._arrays(source.dtype), source, out.numpy(), panels.numpy())
         return out
 
 
@@ -105,6 +122,17 @@ def sandwich(matrix: Any, left: Sparse, right: Sparse, overwrite: bool = False) 
     if left.shape[0] * right.shape[1] <= left.shape[1] * right.shape[0]:
         return right.mix(left.mix(matrix, 0, overwrite), 1, overwrite=True)
     return left.mix(right.mix(matrix, 1, overwrite), 0, overwrite=True)
+
+
+@singledispatch
+def corner(matrix: Any, left: Sparse, right: Sparse) -> Any:
+    """The part of ``matrix`` on the nodes that ``sandwich`` would give it for."""
+    return matrix[: left.shape[0], : right.shape[0]]
+
+
+def widened(matrix: sp.csr_array, columns: int) -> sp.csr_array:
+    """``matrix`` with empty columns appended."""
+    return sp.csr_array((matrix.data, matrix.indices, matrix.indptr), (matrix.shape[0], columns))
 
 
 def csr_tensor(matrix: sp.csr_array) -> Tensor:

@@ -1,0 +1,115 @@
+"""Many graphs as the components of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from gnn_limits.checks import check_choice
+from gnn_limits.graph.adjacency import checked_edges, edge_matrix
+from gnn_limits.graph.features import checked_features, feature_tensor
+from gnn_limits.graph.graph import Graph
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+POOLINGS = ("sum", "mean")
+Graphs = Iterable[Any]
+
+
+def listed(graphs: Graphs, what: str) -> list[Data]:
+    """A list from a list, a PyG data set, a ``Batch`` or a single ``Data``."""
+    from torch_geometric.data import Batch, Data
+
+    if isinstance(graphs, Batch):
+        return graphs.to_data_list()
+    found = (
+        list(graphs) if isinstance(graphs, Iterable) and not isinstance(graphs, Data) else [graphs]
+    )
+    if not found:
+        raise ValueError(f"{what} is empty. Pass at least one graph.")
+    for graph in found:
+        if not isinstance(graph, Data):
+            raise TypeError(f"{what} holds a {type(graph).__name__}. Pass PyG Data objects.")
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class GraphSet:
+    """Graph ``i`` has the nodes from ``starts[i]`` up to ``starts[i + 1]`` of ``union``."""
+
+    union: Graph
+    starts: np.ndarray
+
+    @classmethod
+    def read(
+        cls,
+        graphs: list[Data],
+        featureless: str = "degree",
+        dtype: torch.dtype = torch.float64,
+        device: torch.device | str | None = None,
+    ) -> GraphSet:
+        from torch_geometric.data import Data
+
+        check_choice("featureless", featureless, ("degree", "constant"))
+        starts, xs, edges, weights = [0], [], [], []
+        for i, graph in enumerate(graphs):
+            try:
+                x, pairs, weight, count = _parts(graph, graphs[0])
+            except ValueError as error:
+                raise ValueError(f"Graph {i}: {error}") from None
+            xs.append(x)
+            edges.append(pairs + starts[-1])
+            weights.append(weight)
+            starts.append(starts[-1] + count)
+        edge_index = torch.cat(edges, dim=1)
+        if xs[0] is None:
+            x = degree_features(edge_index, starts[-1], featureless == "constant", dtype)
+        else:
+            sparse = any(x.layout != torch.strided for x in xs)
+            x = torch.cat([(x.to_sparse_coo() if sparse else x).to(dtype) for x in xs])
+        union = Data(x=x, edge_index=edge_index, edge_weight=torch.cat(weights))
+        return cls(Graph.read(union, dtype, device), np.array(starts))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def pool(self, ids: np.ndarray, pooling: str) -> tuple[np.ndarray, sp.csr_array]:
+        """The nodes of these graphs, and the matrix that pools them."""
+        sizes = np.diff(self.starts)[ids]
+        ends = np.concatenate([[0], sizes.cumsum()])
+        nodes = np.arange(ends[-1]) + np.repeat(self.starts[ids] - ends[:-1], sizes)
+        weights = np.repeat(1 / sizes if pooling == "mean" else np.ones(len(ids)), sizes)
+        return nodes, sp.csr_array((weights, np.arange(len(nodes)), ends))
+
+
+def _parts(graph: Data, first: Data) -> tuple[Any, Tensor, Tensor, int]:
+    if not (count := graph.num_nodes or 0):
+        raise ValueError("it has no nodes. Remove it, or set its num_nodes.")
+    x = graph.x if graph.x is not None and graph.x.shape[1:] != (0,) else None
+    if x is not None and len(checked_features(x)) != count:
+        raise ValueError(f"it has {count} nodes, but x has {len(x)} rows. Give every node one.")
+    if graph.num_node_features != first.num_node_features:
+        raise ValueError(
+            f"it has {graph.num_node_features} features, but the first graph has "
+            f"{first.num_node_features}. Give all graphs the same features, in the same order."
+        )
+    given = torch.empty(2, 0) if graph.edge_index is None else graph.edge_index
+    pairs, weight = checked_edges(given, graph.edge_weight, count)
+    ones = torch.ones(pairs.shape[1], dtype=torch.float64)
+    return x, torch.from_numpy(pairs), ones if weight is None else torch.from_numpy(weight), count
+
+
+def degree_features(
+    edge_index: Tensor, nodes: int, constant: bool = False, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """One-hot in-degrees, scaled so that no kernel depends on the largest degree in the set."""
+    degrees = np.diff(edge_matrix(edge_index, None, nodes).indptr) * (not constant)
+    one_hot = sp.csr_array((np.ones(nodes), degrees, np.arange(nodes + 1)))
+    return feature_tensor(one_hot).to(dtype) * one_hot.shape[1] ** 0.5
