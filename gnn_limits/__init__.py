@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from gnn_limits import callbacks, layers
     from gnn_limits.architecture import Architecture
     from gnn_limits.cluster import scheduler
-    from gnn_limits.gp.kernel import NodeKernel
+    from gnn_limits.gp.kernel import GraphKernel, NodeKernel
     from gnn_limits.gp.model import NodeGP
+    from gnn_limits.gp.transformer import GraphKernelTransformer
     from gnn_limits.graph.datasets import load_dataset
     from gnn_limits.graph.sparsify import EffectiveResistance
     from gnn_limits.reader.read import read_graph
@@ -32,6 +33,8 @@ __all__ = [
     "GATStar",
     "GNNModule",
     "GraphDataModule",
+    "GraphKernel",
+    "GraphKernelTransformer",
     "GraphSAGE",
     "NodeGP",
     "NodeKernel",
@@ -49,7 +52,8 @@ __all__ = [
 _HOMES = {
     "architecture": ["Architecture"],
     "cluster": ["scheduler"],
-    "gp.kernel": ["NodeKernel"],
+    "gp.kernel": ["GraphKernel", "NodeKernel"],
+    "gp.transformer": ["GraphKernelTransformer"],
     "gp.model": ["NodeGP"],
     "graph.datasets": ["load_dataset"],
     "graph.sparsify": ["EffectiveResistance"],

@@ -38,15 +38,21 @@ class Budget:
 
     @classmethod
     def of(
-        cls, layers: Sequence[Layer], graph: Graph, with_ntk: bool, max_memory: float | str | None
+        cls,
+        layers: Sequence[Layer],
+        graph: Graph,
+        with_ntk: bool,
+        max_memory: float | str | None,
+        rank: int = 0,
     ) -> Budget:
+        """``rank`` is the width of the factors that stand in for the features, if any do."""
         like = graph.features.like
         free = memory.available(like.device)
         limit = free if max_memory is None else min(memory.parse_size(max_memory), free)
         learning = tracked(*(value for layer in layers for value in vars(layer).values()))
         entry = like.element_size() * (1 + with_ntk) * (2 + len(layers) if learning else 1)
         dense_width = 0 if isinstance(graph.features.x, Sparse) else graph.features.width
-        node = 2 * dense_width * like.element_size()
+        node = 2 * (rank * (1 + with_ntk) or dense_width) * like.element_size()
         return cls(limit, entry, node, tuned(like) and not learning, learning)
 
     def needed(self, rows: Field, cols: Field) -> int:

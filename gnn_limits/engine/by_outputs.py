@@ -93,7 +93,7 @@ class ByOutputs(Pieces):
     def piece(self, index: int) -> list[Tensor]:
         order, (rows, cols) = self.order, self._tile(index)
         if self.last is None:
-            return self._below(rows.inputs, cols.inputs).run()
+            return self._selected(self._below(rows.inputs, cols.inputs).run())
         layer, variances = order.rows.layers[self.last], order.evaluator.variances
         if layer.needs_square:
             outputs = order.rows.outputs[rows.outputs], order.cols.outputs[cols.outputs]
@@ -120,12 +120,12 @@ class ByOutputs(Pieces):
             (len(order.rows.outputs), len(order.cols.outputs)),
             order.evaluator.graph.features.like,
         )
-        out = [empty(shape, like).zero_() for _ in range(1 + order.evaluator.with_ntk)]
+        count = 1 if self.last is None and order.last_only else 1 + order.evaluator.with_ntk
+        out = [empty(shape, like).zero_() for _ in range(count)]
         for index, parts in enumerate(self._pieces(track)):
             rows, cols = self._tile(index)
             for kernel, part in zip(out, parts, strict=True):
                 kernel[rows.outputs, cols.outputs] += part
-        depth = len(order.rows.layers)
-        return self._selected(
-            order.finished(out, range(depth if self.last is None else self.last + 1, depth))
-        )
+        if self.last is None:
+            return out
+        return self._selected(order.finished(out, range(self.last + 1, len(order.rows.layers))))

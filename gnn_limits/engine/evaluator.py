@@ -14,7 +14,7 @@ from gnn_limits.engine.linear_map import LinearMap, arrays
 from gnn_limits.engine.variances import Variances
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer, Side, State
-from gnn_limits.primitives import compiled
+from gnn_limits.primitives import compiled, entrywise
 from gnn_limits.primitives.duals import snap_distance
 from gnn_limits.primitives.strips import stripwise
 
@@ -111,9 +111,9 @@ class Evaluator:
         stds = [v.clamp_min(0).sqrt().numpy() for v in self._variances(own, i, rows, cols)]
         same, (down, across) = np.full(len(nngp), -1), rows.shared(cols, i)
         same[down] = across
-        snap, series = snap_distance(state.nngp.dtype), compiled.arccos_series(nngp.dtype)
+        snap, series = snap_distance(state.nngp.dtype), entrywise.arccos_series(nngp.dtype)
         compiled.threads()
-        compiled.rectify(
+        entrywise.rectify(
             nngp, ntk, coefficients, *stds, same, self.layers[i].rectifier, snap, series
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -47,17 +48,20 @@ class Field:
         new = other.outputs[~np.isin(other.outputs, self.outputs)]
         return self.of(np.concatenate([self.outputs, new])) if len(new) else self
 
+    @cached_property
+    def _ranked(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.nodes[0])
+        return order, self.nodes[0][order]
+
     def shared(self, other: Field, layer: int) -> tuple[np.ndarray, np.ndarray]:
         """Where the nodes that both fields have stand among each one's inputs to ``layer``."""
         if other is self:
             return (np.arange(len(self.nodes[layer])),) * 2
         if self._shared[0] is not other:
-            ours = np.flatnonzero(np.isin(self.nodes[0], other.nodes[0]))
-            self._shared = (
-                other,
-                ours,
-                positions(self.nodes[0][ours], other.nodes[0]) if len(ours) else ours,
-            )
+            order, ranked = other._ranked
+            found = np.searchsorted(ranked, self.nodes[0]).clip(max=len(ranked) - 1)
+            ours = np.flatnonzero(ranked[found] == self.nodes[0])
+            self._shared = other, ours, order[found[ours]]
         _, ours, theirs = self._shared
         inside = (ours < len(self.nodes[layer])) & (theirs < len(other.nodes[layer]))
         return ours[inside], theirs[inside]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.layers.base import Layer, Side, State
-from gnn_limits.primitives import compiled
+from gnn_limits.primitives import compiled, entrywise
 from gnn_limits.primitives.dispatch import tracked, tuned
 from gnn_limits.primitives.sparse import corner, sandwich
 from gnn_limits.primitives.strips import stripwise
@@ -105,7 +105,7 @@ class LinearMap:
         if not self.is_tuned(state):
             return State(*stripwise(self.of, *state.present))
         compiled.threads()
-        compiled.affine(*arrays(state), self.coefficients)
+        entrywise.affine(*arrays(state), self.coefficients)
         return state
 
     @property

@@ -16,9 +16,11 @@ from gnn_limits import cluster, memory, progress
 from gnn_limits.checks import check_choice
 from gnn_limits.engine.blocks import Blocks
 from gnn_limits.engine.budget import Budget
-from gnn_limits.engine.chains import Family, families
+from gnn_limits.engine.chains import Family, chains, families
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.field import Field
+from gnn_limits.engine.plan import Order
+from gnn_limits.engine.streaming import plan
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer
 
@@ -123,6 +125,24 @@ def compute_many(
     return results
 
 
+def estimated_operations(
+    layers: Sequence[Layer],
+    graph: Graph,
+    rows: np.ndarray,
+    cols: np.ndarray,
+    kind: str,
+    max_memory: Size,
+) -> float:
+    """The time of a block, as ``progress.job`` takes it."""
+    total = 0.0
+    for chain in chains(layers):
+        evaluator = Evaluator(chain, graph, kind == "ntk")
+        budget = Budget.of(chain, graph, kind == "ntk", max_memory)
+        down, across = (evaluator.field(np.unique(nodes)) for nodes in (rows, cols))
+        total += plan(Order(evaluator, budget, down, across)).operations
+    return total
+
+
 class _Request:
     def __init__(
         self,
@@ -171,9 +191,9 @@ class _Request:
             self.faded |= blocks.evaluator.variances.faded
             yield member.owner, kernels
 
-    def _blocks(self, trunk: Sequence[Layer], chains: list[tuple[Layer, ...]]) -> Blocks:
+    def _blocks(self, trunk: Sequence[Layer], members: list[tuple[Layer, ...]]) -> Blocks:
         with_ntk = self.kind != "nngp"
-        budget = Budget.of(max(chains, key=len), self.graph, with_ntk, self.max_memory)
+        budget = Budget.of(max(members, key=len), self.graph, with_ntk, self.max_memory)
         return Blocks(Evaluator(trunk, self.graph, with_ntk), budget)
 
     def _fields(self, evaluator: Evaluator, cols: np.ndarray) -> tuple[Field, Field]:

@@ -37,6 +37,9 @@ def plan(order: Order) -> Plan:
         # Strips compute nothing twice if no layer below reads neighbours.
         narrows = 2 * len(rows.outputs) * len(cols.outputs) <= entries
         faster = linear and narrows and not rows.hops_below(last) and budget.in_place
+        faster = faster or (
+            last is None and (order.last_only or order.weights is not None) and not budget.learning
+        )
         if entries <= STREAM_ABOVE or not (faster or order.workers):
             return Whole(order)
     if budget.learning:

@@ -17,7 +17,8 @@ from gnn_limits.graph.splits import PARTS, Task
 
 def write_report(out: Path, title: str, gp: NodeGP, data: Data) -> dict[str, dict[str, float]]:
     """Predict every node, write all files or none, and return the scores of each part."""
-    task, names, prediction = Task.read(data, needs=()), Names.of(data), gp.predict()
+    task, names = Task.read(data, needs=()), Names.of(data)
+    prediction = gp.predict(variance=not task.classes)
     trained = gp.training_nodes.numpy()
     split = np.full(len(task.y), "", dtype=object)
     for part in PARTS[1:]:
@@ -57,7 +58,7 @@ def write_predictions(path: Path, prediction: Prediction, names: Names, split: l
         columns = {"prediction": classes[label.numpy()], "confidence": confidence}
         columns |= {f"probability_{c}": p for c, p in zip(classes, probabilities.T, strict=True)}
     else:
-        parts = prediction.mean, prediction.variance.sqrt(), *prediction.interval()
+        parts = prediction.mean, prediction.std, *prediction.interval()
         for name, part in zip(("prediction", "std", "low", "high"), parts, strict=True):
             targets = part.reshape(len(split), -1).T
             columns |= {name + f"_{i}" * (len(targets) > 1): t for i, t in enumerate(targets)}
@@ -83,7 +84,7 @@ def draw_calibration(path: Path, prediction: Prediction, y: Tensor, title: str) 
         detail.set(xlabel="confidence", ylabel="nodes")
     else:
         y = y.reshape(prediction.mean.shape)
-        observed = coverage((y - prediction.mean) / prediction.variance.sqrt())
+        observed = coverage((y - prediction.mean) / prediction.std)
         rates.plot(LEVELS, observed, "o-", label="observed")
         rates.set(xlabel="level of the interval", ylabel="share of targets inside")
         parts = prediction.mean, *prediction.interval(), y

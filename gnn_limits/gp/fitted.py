@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.engine.request import compute_kernels
-from gnn_limits.gp.posterior import Posterior
 from gnn_limits.gp.prediction import Calibration, Prediction
-from gnn_limits.gp.ridge import unit_diagonal
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
+from gnn_limits.graph.splits import Task, sample
 from gnn_limits.layers.base import Layer
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-_CROSS_ENTRIES = 2**25  # of the block of predicted × training nodes that is held at once
+_CALIBRATION = 10_000  # nodes of each part, which are plenty for two values
 
 
 @dataclass(frozen=True)
@@ -54,65 +52,67 @@ class Targets:
 
 
 @dataclass
-class Fitted:
+class Fitted(ABC):
+    """Its moments are those of standardised targets without the noise, on the CPU in float64."""
+
     graph: Graph
     kind: str
     found: Hyperparameters
     train: np.ndarray
     targets: Targets
     max_memory: float | str | None
-    calibration: Calibration | None = None
-
-    def _kernel(self, graph: Graph, rows: np.ndarray, cols: np.ndarray | None) -> Tensor:
-        kernels = compute_kernels(self.found.layers, graph, rows, cols, self.kind, self.max_memory)
-        return getattr(kernels, self.kind)
-
-    def _scaled(self, kernel: Tensor, row_var: Tensor, col_var: Tensor) -> Tensor:
-        unit = self.found.unit_diagonal
-        return self.found.scale * (unit_diagonal(kernel, row_var, col_var) if unit else kernel)
-
-    @cached_property
-    def _training(self) -> tuple[Posterior, Tensor]:
-        prior, variance = self.prior(self.train)
-        return Posterior(prior, self.found.noise, self.targets.standard), variance
+    calibration: Calibration | None = field(default=None, kw_only=True)
 
     @property
-    def posterior(self) -> Posterior:
-        return self._training[0]
+    @abstractmethod
+    def jitter(self) -> float: ...
 
-    def prior(self, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The prior covariance of ``nodes``, and their variances under the raw kernel."""
-        kernel = self._kernel(self.graph, nodes, nodes)
-        return self._scaled(kernel, kernel.diag(), kernel.diag()), kernel.diag()
+    @property
+    def noise(self) -> float:
+        return self.found.noise + self.jitter
 
-    def cross(self, graph: Graph, nodes: np.ndarray, variance: Tensor) -> Tensor:
-        return self._scaled(self._kernel(graph, nodes, self.train), variance, self._training[1])
+    @abstractmethod
+    def log_likelihood(self) -> float: ...
+
+    @abstractmethod
+    def mean(self, graph: Graph, nodes: np.ndarray) -> Tensor:
+        """Shape ``(nodes, outputs)``."""
+
+    @abstractmethod
+    def latent(self, graph: Graph, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The means, and variances of shape ``(nodes,)``."""
+
+    @abstractmethod
+    def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+        """``latent`` for each of ``train[which]``, given all the other training nodes."""
+
+    @abstractmethod
+    def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
+        """The means and the covariance, under the prior or the posterior."""
 
     def locate(self, nodes: Nodes, data: Data | None) -> tuple[Graph, np.ndarray]:
         """A graph that holds both the training nodes and ``nodes``, and the ids of the latter."""
         if data is None:
             return self.graph, node_ids(nodes, len(self.graph))
-        other = Graph.read(data, device="cpu")
+        like = self.graph.features.like
+        other = Graph.read(data, like.dtype, like.device)
         return self.graph.beside(other), len(self.graph) + node_ids(nodes, len(other))
 
-    def latent(self, graph: Graph, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Standardised posterior means ``(nodes, outputs)`` and variances ``(nodes,)``."""
-        raw = self._kernel(graph, nodes, None)
-        prior = self.found.scale * ((raw > 0).double() if self.found.unit_diagonal else raw)
-        step = max(_CROSS_ENTRIES // len(self.train), 1)
-        runs = [slice(start, start + step) for start in range(0, len(nodes) or 1, step)]
-        parts = [
-            self.posterior.condition(self.cross(graph, nodes[r], raw[r]), prior[r]) for r in runs
-        ]
-        means, variances = zip(*parts, strict=True)
-        return torch.cat(means), torch.cat(variances)
+    def calibrate(self, task: Task) -> None:
+        """On the validation nodes, and the training nodes left out one at a time."""
+        val = task.val[(task.y[task.val] >= 0).numpy() & ~np.isin(task.val, self.train)]
+        val, which = sample(val, _CALIBRATION), sample(np.arange(len(self.train)), _CALIBRATION)
+        means = torch.cat([self.leave_one_out(which)[0], self.mean(self.graph, val)])
+        y = torch.cat([self.targets.y[which], task.y[val]])
+        self.calibration = Calibration.fit(self.targets.restored(means), y)
 
-    def prediction(self, mean: Tensor, variance: Tensor) -> Prediction:
-        targets = self.targets
+    def prediction(self, mean: Tensor, variance: Tensor | None = None) -> Prediction:
+        targets, mean = self.targets, self.targets.restored(mean)
+        probabilities = self.calibration.logits(mean).softmax(1) if self.calibration else None
+        if variance is None:
+            return Prediction(mean, None, None, probabilities)
         noisy, latent = (
             targets.shaped((variance + noise)[:, None] * targets.spread.square())
-            for noise in (self.posterior.noise, 0)
+            for noise in (self.noise, 0)
         )
-        mean = targets.restored(mean)
-        probabilities = self.calibration.logits(mean).softmax(1) if self.calibration else None
         return Prediction(mean, noisy, latent, probabilities)

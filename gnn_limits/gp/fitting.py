@@ -18,6 +18,8 @@ from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.gp.source import KernelSource
 from gnn_limits.graph.splits import Task
 
+ZERO_KERNEL = "The kernel is 0 on every training node. Check that they have features and edges."
+NOISE_RATIOS = torch.logspace(-6, 3, 91, dtype=torch.float64)  # to the kernel's mean variance
 # Natural logarithms. Targets have variance 1, and the kernel is divided by its mean variance.
 _SCALE_RANGE = math.log(1e-6), math.log(1e6)
 _NOISE_RANGE = math.log(1e-6), math.log(1e1)
@@ -29,14 +31,12 @@ _NEGLIGIBLE_NATS = 0.003  # a step that gains less log likelihood is the last
 
 def _variants(kernel: Tensor, unit: bool | None) -> dict[bool, Tensor]:
     if not kernel.diagonal().max() > 0:
-        raise ValueError(
-            "The kernel is 0 on every training node. Check that they have features and edges."
-        )
+        raise ValueError(ZERO_KERNEL)
     units = (False, True) if unit is None else (unit,)
     return {u: unit_diagonal(kernel, kernel.diag(), kernel.diag()) if u else kernel for u in units}
 
 
-def _profile(kernel: Tensor, targets: Tensor, ridges: Tensor) -> tuple[float, float, float]:
+def profile(kernel: Tensor, targets: Tensor, ridges: Tensor) -> tuple[float, float, float]:
     """The best log likelihood, scale and noise among these ratios of noise to scale."""
     spectrum, basis = torch.linalg.eigh(kernel)
     shifted = spectrum.clamp_min(0) + ridges[:, None]
@@ -58,7 +58,7 @@ def by_validation(
         cross = unit_diagonal(val, source(values, task.val, None), train.diag()) if is_unit else val
         fits.append((select_ridge(kernel, cross, task, centre=True), is_unit, kernel))
     fit, is_unit, kernel = max(fits, key=lambda candidate: candidate[0].merit)
-    _, scale, noise = _profile(kernel, targets, kernel.new_tensor([fit.ridge]))
+    _, scale, noise = profile(kernel, targets, kernel.new_tensor([fit.ridge]))
     return Hyperparameters(source.layers, is_unit, scale, noise)
 
 
@@ -67,10 +67,11 @@ def by_marginal_likelihood(
 ) -> Hyperparameters:
     """A grid over the noise settles the normalisation and the start. L-BFGS-B does the rest."""
     starts = torch.tensor([value for _, value in source.slots], dtype=torch.float64)
-    grid = torch.logspace(-6, 3, 91, dtype=torch.float64)
     candidates = []
     for is_unit, kernel in _variants(source(starts, task.train, task.train), unit).items():
-        candidates.append((*_profile(kernel / kernel.diagonal().mean(), targets, grid), is_unit))
+        candidates.append(
+            (*profile(kernel / kernel.diagonal().mean(), targets, NOISE_RATIOS), is_unit)
+        )
     _, scale, noise, is_unit = max(candidates)
     free = torch.tensor([i for i, (name, _) in enumerate(source.slots) if name in learn]).long()
 

@@ -1,4 +1,4 @@
-"""An architecture's limit as a GPyTorch kernel over node ids."""
+"""An architecture's limit as a GPyTorch kernel over the ids of nodes or of graphs."""
 
 from __future__ import annotations
 
@@ -13,21 +13,23 @@ from gpytorch.priors import Prior
 from torch import Tensor
 
 from gnn_limits.architecture import Architecture
+from gnn_limits.checks import check_choice
 from gnn_limits.gp.source import VARIANCES, KernelSource
 from gnn_limits.graph.graph import Graph, node_ids
+from gnn_limits.graph.graph_set import POOLINGS, Graphs, GraphSet, listed
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 
-def _get(name: str, kernel: NodeKernel) -> Tensor:
+def _get(name: str, kernel: _LimitKernel) -> Tensor:
     raw = getattr(kernel, f"raw_{name}", None)
     if raw is None:
         return kernel.raw_weight_var.new_zeros(*kernel.batch_shape, 1)
     return getattr(kernel, f"raw_{name}_constraint").transform(raw)
 
 
-def _set(name: str, kernel: NodeKernel, value: Tensor | float) -> None:
+def _set(name: str, kernel: _LimitKernel, value: Tensor | float) -> None:
     raw = getattr(kernel, f"raw_{name}", None)
     if raw is None:
         raise ValueError(_FIXED.format(name))
@@ -44,23 +46,8 @@ def _set(name: str, kernel: NodeKernel, value: Tensor | float) -> None:
 _FIXED = "{0} is 0 in this architecture and stays fixed. Give the architecture a {0} above 0."
 
 
-class NodeKernel(Kernel):
-    """The NNGP or NTK of an architecture on one graph. Its inputs are int64 node ids.
-
-    ``weight_var``, ``bias_var`` and ``attention_var`` start at the architecture's values and are
-    learnable, except that a 0 stays fixed. Each has shape ``(*batch_shape, 1)``, or an entry per
-    distinct value if the layers differ. The kernel is computed in float64 and returned in the dtype
-    of the parameters. The graph is no part of ``state_dict``.
-
-    Args:
-        architecture: An architecture that has a limit.
-        data: The whole graph, test nodes included.
-        kind: ``"nngp"`` or ``"ntk"``.
-        max_memory: As for ``Architecture.kernels``.
-        weight_var_prior: A GPyTorch prior. Likewise for the other two.
-        weight_var_constraint: By default ``Positive``. Likewise for the other two.
-        kwargs: ``batch_shape`` and ``active_dims``, as for any GPyTorch kernel.
-    """
+class _LimitKernel(Kernel):
+    """A source of kernel entries, with its variances as constrained parameters."""
 
     weight_var = property(partial(_get, "weight_var"), partial(_set, "weight_var"))
     bias_var = property(partial(_get, "bias_var"), partial(_set, "bias_var"))
@@ -68,11 +55,8 @@ class NodeKernel(Kernel):
 
     def __init__(
         self,
-        architecture: Architecture,
-        data: Data,
-        kind: str = "ntk",
+        source: KernelSource,
         *,
-        max_memory: float | str | None = None,
         weight_var_prior: Prior | None = None,
         bias_var_prior: Prior | None = None,
         attention_var_prior: Prior | None = None,
@@ -82,9 +66,9 @@ class NodeKernel(Kernel):
         **kwargs: Any,
     ) -> None:
         if unknown := set(kwargs) - {"batch_shape", "active_dims"}:  # GPyTorch would ignore it
-            raise TypeError(f"NodeKernel has no argument {unknown.pop()!r}.")
+            raise TypeError(f"{type(self).__name__} has no argument {unknown.pop()!r}.")
         super().__init__(**kwargs)
-        self._source = KernelSource(architecture.layers, Graph.read(data), kind, max_memory)
+        self._source = source
         if not any(name == "weight_var" for name, _ in self._source.slots):
             raise ValueError("Every weight_var is 0, so the kernel ignores the graph. Raise one.")
         priors = weight_var_prior, bias_var_prior, attention_var_prior
@@ -109,7 +93,7 @@ class NodeKernel(Kernel):
     ) -> Tensor:
         if last_dim_is_batch or x1.shape[-1] != 1 or x2.shape[-1] != 1:
             raise ValueError(
-                f"NodeKernel takes one column of node ids, not inputs of shape {tuple(x1.shape)}. "
+                f"This kernel takes one column of ids, not inputs of shape {tuple(x1.shape)}. "
                 "Select that column with active_dims."
             )
         learnt = [getattr(self, name) for name in VARIANCES if hasattr(self, f"raw_{name}")]
@@ -143,3 +127,58 @@ class NodeKernel(Kernel):
                     f"{exact:.0f}. Pass int64 ids, and do not learn inducing locations."
                 )
         return node_ids(x.long(), len(self._source.graph))
+
+
+class NodeKernel(_LimitKernel):
+    """The NNGP or NTK of an architecture on one graph. Its inputs are int64 node ids.
+
+    ``weight_var``, ``bias_var`` and ``attention_var`` start at the architecture's values and are
+    learnable, except that a 0 stays fixed. Each has shape ``(*batch_shape, 1)``, or an entry per
+    distinct value if the layers differ. The kernel is computed in float64 and returned in the dtype
+    of the parameters. The graph is no part of ``state_dict``.
+
+    Args:
+        architecture: An architecture that has a limit.
+        data: The whole graph, test nodes included.
+        kind: ``"nngp"`` or ``"ntk"``.
+        max_memory: As for ``Architecture.kernels``.
+        kwargs: For each variance a prior, such as ``weight_var_prior``, and a constraint, such as
+            ``weight_var_constraint``. Also ``batch_shape`` and ``active_dims``.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        data: Data,
+        kind: str = "ntk",
+        *,
+        max_memory: float | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            KernelSource(architecture.layers, Graph.read(data), kind, max_memory), **kwargs
+        )
+
+
+class GraphKernel(_LimitKernel):
+    """``NodeKernel`` for whole graphs: its inputs are int64 indices into ``graphs``.
+
+    ``graphs``, ``pooling`` and ``featureless`` are as for ``Architecture.graph_kernels``.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        graphs: Graphs,
+        kind: str = "ntk",
+        pooling: str = "sum",
+        *,
+        featureless: str = "degree",
+        max_memory: float | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        check_choice("pooling", pooling, POOLINGS)
+        together = GraphSet.read(listed(graphs, "graphs"), featureless)
+        super().__init__(
+            KernelSource(architecture.layers, together, kind, max_memory, pooling), **kwargs
+        )

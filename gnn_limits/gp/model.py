@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,29 +11,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import memory
+from gnn_limits import memory, progress
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.description import describe, rebuild_architecture
-from gnn_limits.engine.request import KINDS, check_limit
+from gnn_limits.engine.nystrom import is_layerwise
+from gnn_limits.engine.request import KINDS, check_limit, estimated_operations
 from gnn_limits.gp import model_file
+from gnn_limits.gp.exact import Exact
 from gnn_limits.gp.fitted import Fitted, Hyperparameters, Targets
 from gnn_limits.gp.fitting import by_marginal_likelihood, by_validation
-from gnn_limits.gp.prediction import Calibration, Prediction
+from gnn_limits.gp.low_rank import LowRank
+from gnn_limits.gp.prediction import Prediction
 from gnn_limits.gp.source import VARIANCES, KernelSource, layer_variances, with_variances
-from gnn_limits.graph.graph import Graph, Nodes
+from gnn_limits.graph.graph import Graph, Nodes, checked_device
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.splits import Task, sample
 from gnn_limits.layers.base import Layer
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 METHODS = ("marginal_likelihood", "validation")
+_USUAL_EVALUATIONS = 12
 
 
 class NodeGP:
-    """Exact GP regression or classification. All algebra is by Cholesky factors in float64.
+    """GP regression or classification, which is exact unless it is given ``inducing``.
 
     Targets are centred and scaled inside, and results come back in their own units. Classes are
     regressed as one-hot targets, and turned into probabilities on held-out nodes.
@@ -48,7 +51,11 @@ class NodeGP:
         learn: The variances that marginal likelihood may change. A 0 starts at a small value.
         unit_diagonal: Whether to scale the kernel to variance 1 at every node. By default
             ``method`` chooses.
+        inducing: Approximate the kernel by Nyström's method from this many training nodes, a
+            seeded sample. The cost is then linear in the labels, and no variance is learnt.
         max_memory: As for ``Architecture.kernels``.
+        dtype: That of the kernels. ``torch.float32`` halves their time and memory.
+        device: Where the kernels are computed. Results are on the CPU.
     """
 
     def __init__(
@@ -59,8 +66,14 @@ class NodeGP:
         method: str = "marginal_likelihood",
         learn: Sequence[str] = VARIANCES,
         unit_diagonal: bool | None = None,
+        inducing: int | None = None,
         max_memory: float | str | None = None,
+        dtype: torch.dtype = torch.float64,
+        device: torch.device | str = "cpu",
     ) -> None:
+        if inducing is not None:
+            check_count("inducing", inducing)
+        self.inducing, self.dtype, self.device = inducing, dtype, checked_device(device)
         check_limit(architecture.layers)
         check_choice("kind", kind, KINDS)
         check_choice("method", method, METHODS)
@@ -78,31 +91,45 @@ class NodeGP:
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
         label is read.
         """
-        graph = Graph.read(data, device="cpu")
+        graph = Graph.read(data, self.dtype, self.device)
         validated = self.method == "validation"
         task = Task.read(data, needs=("train", "val") if validated else ("train",)).without_test()
-        count = len(task.train)
-        remedy = "Use fewer of them (--train-size)."
-        memory.require(80 * count**2, f"An exact GP on {count:,} training nodes", remedy)
         y = task.y[task.train]
         targets = Targets(y[:, 0] if y.ndim > data.y.ndim else y, task.classes)
-        layers = self.architecture.layers if validated else self._starting_layers(graph)
-        source = KernelSource(layers, graph, self.kind, self.max_memory)
-        if validated:
-            found = by_validation(source, task, targets.standard, self.unit_diagonal)
+        state: Fitted
+        if self.inducing is None:
+            found = self._exact_hyperparameters(graph, task, targets.standard)
+            state = Exact(graph, self.kind, found, task.train, targets, self.max_memory)
         else:
-            found = by_marginal_likelihood(
-                source, task, targets.standard, self.unit_diagonal, self.learn
+            found = Hyperparameters(self.architecture.layers, False, 1.0, 1.0)
+            low_rank = (
+                sample(np.unique(task.train), self.inducing),
+                is_layerwise(found.layers, len(graph)),
             )
-
-        state = Fitted(graph, self.kind, found, task.train, targets, self.max_memory)
+            state = LowRank(
+                graph, self.kind, found, task.train, targets, self.max_memory, *low_rank
+            )
+            state.tune(task, self.unit_diagonal, validated)
         if task.classes:
-            val = task.val[(task.y[task.val] >= 0).numpy() & ~np.isin(task.val, task.train)]
-            held_out = [state.posterior.leave_one_out(), state.latent(graph, val)]
-            scores = targets.restored(torch.cat([mean for mean, _ in held_out]))
-            state.calibration = Calibration.fit(scores, torch.cat([y, task.y[val]]))
+            state.calibrate(task)
         self._state, self.class_names = state, Names.of(data).class_names(task.classes)
         return self
+
+    def _exact_hyperparameters(self, graph: Graph, task: Task, targets: Tensor) -> Hyperparameters:
+        count, validated = len(task.train), self.method == "validation"
+        what = f"an exact GP on {count:,} training nodes"
+        remedy = "Use fewer of them (--train-size), or approximate the kernel (--inducing)."
+        memory.require(80 * count**2, what[0].upper() + what[1:], remedy)
+        layers = self.architecture.layers if validated else self._starting_layers(graph)
+        source = KernelSource(layers, graph, self.kind, self.max_memory, pinned=True)
+        operations = (30 if validated else 30 + 8 * _USUAL_EVALUATIONS) * count**3
+        if self.learn and not validated:
+            request = layers, graph, task.train, task.train, self.kind, self.max_memory
+            operations += _USUAL_EVALUATIONS * 12 * estimated_operations(*request)
+        with progress.job(what, operations, 80 * count**2):
+            if validated:
+                return by_validation(source, task, targets, self.unit_diagonal)
+            return by_marginal_likelihood(source, task, targets, self.unit_diagonal, self.learn)
 
     def _starting_layers(self, graph: Graph) -> tuple[Layer, ...]:
         power = graph.features.squared_norms(np.arange(len(graph))).mean().item()
@@ -121,21 +148,27 @@ class NodeGP:
         """The variances, and ``scale``, ``noise`` and ``jitter`` in the targets' squared units.
 
         Also ``unit_diagonal``, ``log_marginal_likelihood`` and, for classes, ``temperature`` and
-        ``exponent``. A value is a list where layers or targets differ.
+        ``exponent``. A value is a list where layers or targets differ. An approximation adds
+        ``inducing``, and its ``kernel_error`` and ``missed_variance`` on exact sampled entries.
         """
         state = self._fitted
         found, squares = state.found, state.targets.spread.square()
         values = {
             n: [v[n] for v in map(layer_variances, found.layers) if n in v] for n in VARIANCES
         }
-        sizes = {"scale": found.scale, "noise": found.noise, "jitter": state.posterior.jitter}
+        sizes = {"scale": found.scale, "noise": found.noise, "jitter": state.jitter}
         values |= {name: (size * squares).tolist() for name, size in sizes.items()}
         stretch = len(state.train) * float(squares.log().sum()) / 2
         return (
             {name: v[0] if len(set(v)) == 1 else v for name, v in values.items() if v}
             | {"unit_diagonal": found.unit_diagonal}
-            | {"log_marginal_likelihood": state.posterior.log_likelihood() - stretch}
+            | {"log_marginal_likelihood": state.log_likelihood() - stretch}
             | (state.calibration._asdict() if state.calibration else {})
+            | (
+                {"inducing": len(state.inducing)} | state.errors
+                if isinstance(state, LowRank)
+                else {}
+            )
         )
 
     @property
@@ -143,14 +176,21 @@ class NodeGP:
         """The ids of the nodes that it was fitted to, in the order of ``leave_one_out``."""
         return torch.tensor(self._fitted.train)
 
-    def predict(self, nodes: Nodes = None, data: Data | None = None) -> Prediction:
-        """Predict ids or a mask, by default all nodes, of the fitted graph or of ``data``."""
+    def predict(
+        self, nodes: Nodes = None, data: Data | None = None, *, variance: bool = True
+    ) -> Prediction:
+        """Predict ids or a mask, by default all nodes, of the fitted graph or of ``data``.
+
+        Without ``variance``, a large graph takes a fraction of the time. Classes still get their
+        probabilities.
+        """
         state = self._fitted
-        return state.prediction(*state.latent(*state.locate(nodes, data)))
+        where = state.locate(nodes, data)
+        return state.prediction(*(state.latent(*where) if variance else [state.mean(*where)]))
 
     def leave_one_out(self) -> Prediction:
         """Each training node from all the others, in closed form, at the fitted values."""
-        return self._fitted.prediction(*self._fitted.posterior.leave_one_out())
+        return self._fitted.prediction(*self._fitted.leave_one_out(slice(None)))
 
     def sample(
         self, nodes: Nodes = None, count: int = 1, *, prior: bool = False, seed: int | None = None
@@ -165,11 +205,9 @@ class NodeGP:
         """
         check_count("count", count)
         state = self._fitted
-        graph, ids = state.locate(nodes, None)
+        _, ids = state.locate(nodes, None)
         memory.require(40 * len(ids) ** 2, f"A joint draw on {len(ids):,} nodes", "Pass fewer.")
-        mean, (covariance, raw) = torch.zeros(len(ids), 1), state.prior(ids)
-        if not prior:
-            mean, covariance = state.posterior.condition(state.cross(graph, ids, raw), covariance)
+        mean, covariance = state.joint(ids, prior)
         spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         shape = count, len(ids), len(state.targets.spread)
@@ -179,18 +217,9 @@ class NodeGP:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted values and the training labels. The graph is not stored."""
-        state = self._fitted
-        options = {key: getattr(self, key) for key in ("kind", "method", "learn", "unit_diagonal")}
-        header = {
-            "options": describe(options | {"architecture": self.architecture}),
-            "hyperparameters": vars(state.found)
-            | {"layers": list(map(layer_variances, state.found.layers))},
-            "classes": state.targets.classes,
-            "class_names": self.class_names,
-            "calibration": state.calibration,
-            "graph": model_file.fingerprint(state.graph),
-        }
-        model_file.write_model(Path(path), header, state.train, state.targets.y.numpy())
+        keys = "architecture", "kind", "method", "learn", "unit_diagonal", "inducing"
+        options = describe({key: getattr(self, key) for key in keys})
+        model_file.write_model(Path(path), self._fitted, options, self.class_names)
 
     @classmethod
     def load(
@@ -200,38 +229,23 @@ class NodeGP:
         *,
         architecture: Architecture | None = None,
         max_memory: float | str | None = None,
+        device: torch.device | str = "cpu",
     ) -> NodeGP:
         """Open a saved model on the graph that it was fitted on, which needs no labels.
 
         ``architecture`` is needed only if it holds code of your own, which is never stored.
         """
-        header, train, y = model_file.read_model(Path(path))
-        graph = Graph.read(data, device="cpu")
-        if model_file.fingerprint(graph) != header["graph"]:
+        stored = model_file.StoredModel(Path(path))
+        graph = Graph.read(data, stored.dtype, device)
+        stored.check(graph)
+        options = stored.header["options"]
+        described = options.pop("architecture")
+        if architecture is not None and describe(architecture) != described:
             raise ValueError(
-                f"{path} was fitted on another graph: the features or the edges differ. Load it "
-                "with that graph. To predict on a new one, then call predict(nodes, data=new)."
+                f"{path} was fitted with another architecture: {described}. Pass that one."
             )
-        stored = header["options"].pop("architecture")
-        if architecture is not None and describe(architecture) != stored:
-            raise ValueError(
-                f"{path} was fitted with another architecture: {stored}. Pass that one."
-            )
-        gp = cls(
-            architecture or rebuild_architecture(stored), max_memory=max_memory, **header["options"]
-        )
-        found = header["hyperparameters"]
-        pairs = zip(gp.architecture.layers, found["layers"], strict=True)
-        found["layers"] = tuple(replace(layer, **v) if v else layer for layer, v in pairs)  # type: ignore[type-var]
-        targets = Targets(torch.from_numpy(y), header["classes"])
-        gp.class_names = header.get("class_names", list(map(str, range(header["classes"]))))
-        gp._state = Fitted(
-            graph,
-            gp.kind,
-            Hyperparameters(**found),
-            train,
-            targets,
-            max_memory,
-            header["calibration"] and Calibration(*header["calibration"]),
-        )
+        architecture = architecture or rebuild_architecture(described)
+        gp = cls(architecture, max_memory=max_memory, dtype=stored.dtype, device=device, **options)
+        gp._state = stored.fitted(graph, architecture.layers, max_memory)
+        gp.class_names = stored.header["class_names"]
         return gp

@@ -23,25 +23,31 @@ class Prediction:
         mean: In the target's units, shaped like ``data.y[nodes]``. For classes, the regression on
             one-hot targets, of shape ``(nodes, classes)``.
         variance: Of a new observation, noise included. Shaped like ``mean``.
-        latent_variance: Of the noise-free function.
+        latent_variance: Of the noise-free function. Both are ``None`` if they were not asked for.
         probabilities: For classes, shape ``(nodes, classes)``. Otherwise ``None``.
     """
 
     mean: Tensor
-    variance: Tensor
-    latent_variance: Tensor
+    variance: Tensor | None
+    latent_variance: Tensor | None
     probabilities: Tensor | None = None
 
     def __getitem__(self, index: Any) -> "Prediction":
         """The same for some of the nodes."""
-        parts: dict[str, Any] = {name: t[index] for name, t in vars(self).items() if t is not None}
+        parts: dict[str, Any] = {k: None if t is None else t[index] for k, t in vars(self).items()}
         return Prediction(**parts)
+
+    @property
+    def std(self) -> Tensor:
+        if self.variance is None:
+            raise ValueError("This prediction has means only. Predict with variance=True.")
+        return self.variance.sqrt()
 
     def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
         """The central interval that holds a new observation with probability ``level``."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        reach = torch.special.ndtri(self.mean.new_tensor(0.5 + level / 2)) * self.variance.sqrt()
+        reach = torch.special.ndtri(self.mean.new_tensor(0.5 + level / 2)) * self.std
         return self.mean - reach, self.mean + reach
 
     def scores(self, y: Tensor) -> dict[str, float]:
@@ -60,10 +66,10 @@ class Prediction:
         y = y.double().reshape(self.mean.shape)
         if not y.isfinite().all():
             raise ValueError("Some targets are not finite. Score the labelled nodes only.")
-        z = (y - self.mean) / self.variance.sqrt()
+        z = (y - self.mean) / self.std
         return {
             "r2": float(r_squared(self.mean.reshape(len(y), -1), y.reshape(len(y), -1))),
-            "nll": float((z.square() + (math.tau * self.variance).log()).mean() / 2),
+            "nll": float((z.square() + (math.tau * self.std**2).log()).mean() / 2),
             "calibration_error": float((coverage(z) - LEVELS).abs().mean()),
             "coverage": float(coverage(z)[-1]),
         }

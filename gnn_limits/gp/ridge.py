@@ -50,15 +50,24 @@ def select_ridge(train: Tensor, val: Tensor, task: Task, centre: bool) -> RidgeF
     shrunk = 1 / (spectrum.clamp_min(0)[:, None] + scale * RIDGES)
     weights = basis @ (shrunk[:, :, None] * (basis.T @ (targets - offset))[:, None]).flatten(1)
     outputs = (val.double() @ weights).unflatten(1, (len(RIDGES), -1)).transpose(0, 1) + offset
+    best, score, error = best_ridge(outputs, task)
+    chosen = weights.unflatten(1, (len(RIDGES), -1))[:, best].clone()
+    ridge = scale * float(RIDGES[best])
+    return RidgeFit(ridge, chosen, offset, score, error)
+
+
+def best_ridge(outputs: Tensor, task: Task) -> tuple[int, float, float]:
+    """Of several outputs for the validation nodes: the best one, its score and its error."""
     scores = task.score(outputs, task.val)
     errors = (outputs - task.targets(task.val)).square().mean((1, 2))
     best = int(errors.where(scores == scores.max(), torch.inf).argmin())
-    chosen = weights.unflatten(1, (len(RIDGES), -1))[:, best].clone()
-    ridge = scale * float(RIDGES[best])
-    return RidgeFit(ridge, chosen, offset, float(scores[best]), float(errors[best]))
+    return best, float(scores[best]), float(errors[best])
+
+
+def inverse_root(variance: Tensor) -> Tensor:
+    return variance.where(variance > 0, torch.inf).rsqrt()
 
 
 def unit_diagonal(kernel: Tensor, row_var: Tensor, col_var: Tensor) -> Tensor:
     """Correlations from covariances. A node of variance 0 stays uncorrelated with all."""
-    row, col = (var.where(var > 0, torch.inf).rsqrt() for var in (row_var, col_var))
-    return kernel * row[:, None] * col
+    return kernel * inverse_root(row_var)[:, None] * inverse_root(col_var)

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from gnn_limits.checks import check_choice
 from gnn_limits.engine.field import positions
+from gnn_limits.engine.pooled import pooled_kernels
 from gnn_limits.engine.request import KINDS, check_limit, compute_kernels
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.layers.base import Layer
 
 VARIANCES = ("weight_var", "bias_var", "attention_var")
@@ -67,11 +69,19 @@ class KernelSource:
     """
 
     def __init__(
-        self, layers: tuple[Layer, ...], graph: Graph, kind: str, max_memory: float | str | None
+        self,
+        layers: tuple[Layer, ...],
+        graph: Graph | GraphSet,
+        kind: str,
+        max_memory: float | str | None,
+        pooling: str = "sum",
+        pinned: bool = False,
     ) -> None:
+        """Unless it is ``pinned``, the graph follows the variances to their device."""
         check_choice("kind", kind, KINDS)
         check_limit(layers)
         self.layers, self.graph, self.kind, self.max_memory = layers, graph, kind, max_memory
+        self.pooling, self.pinned = pooling, pinned
         self.slots = variance_slots(layers)
         self._blocks: list[_Block] = []
 
@@ -108,7 +118,7 @@ class KernelSource:
             with torch.enable_grad():
                 leaf = values.detach().double().requires_grad_()
                 entries = self._compute(leaf.unbind(), values.device, rows, cols)
-                return torch.autograd.grad(entries, leaf, weights.double())[0].to(values)
+                return torch.autograd.grad(entries, leaf, weights.to(entries))[0].to(values)
         except MemoryError:
             if max(weights.shape) == 1:
                 raise
@@ -121,10 +131,12 @@ class KernelSource:
     def _compute(
         self, values: Any, device: torch.device, rows: np.ndarray, cols: np.ndarray | None
     ) -> Tensor:
-        if self.graph.features.like.device != device:
-            self.graph = replace(self.graph, features=self.graph.features.to(device))
-        layers = self.layers_at(values)
-        kernels = compute_kernels(layers, self.graph, rows, cols, self.kind, self.max_memory)
+        graph = self.graph = self.graph if self.pinned else self.graph.to(device)
+        layers, options = self.layers_at(values), (self.kind, self.max_memory)
+        if isinstance(graph, GraphSet):
+            kernels = pooled_kernels([layers], graph, rows, cols, self.pooling, *options)[0]
+        else:
+            kernels = compute_kernels(layers, graph, rows, cols, *options)
         return getattr(kernels, self.kind)
 
 

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import KarateClub
 
 from gnn_limits import memory
 from gnn_limits.checks import check_choice, check_count
-from gnn_limits.graph import formats
+from gnn_limits.graph import formats, tu
 from gnn_limits.graph.adjacency import simple_edges
 from gnn_limits.graph.download import ensure_files
 from gnn_limits.graph.features import feature_tensor
 from gnn_limits.graph.formats import Raw
-from gnn_limits.graph.splits import shuffled, split_in_order, thinned
+from gnn_limits.graph.splits import drawn_masks
 from gnn_limits.graph.synthetic import block_model
 
 _GITHUB = "https://raw.githubusercontent.com"
@@ -86,7 +88,8 @@ _SOURCES = {
         formats.read_coauthor,
     ),
 }
-NAMES = ("karateclub", *_SOURCES, "blockmodel")
+_TU = {name.lower().replace("-", "").replace("_", ""): name for name in tu.NAMES}
+NAMES = ("karateclub", *_SOURCES, "blockmodel", *_TU)
 
 
 def load_dataset(
@@ -102,7 +105,9 @@ def load_dataset(
     Args:
         name: KarateClub, Cora, CiteSeer, PubMed, Wiki, Chameleon, Squirrel, Crocodile, Cornell,
             Texas, Wisconsin, Facebook, Physics or BlockModel, in any letter case.
-            ``"BlockModel:50000"`` sets the number of nodes.
+            ``"BlockModel:50000"`` sets the number of nodes. MUTAG, PTC_MR, PROTEINS, IMDB-BINARY,
+            NCI1 and any other ``"TU:NAME"`` come as a ``Batch``, whose ``y`` and masks have an
+            entry for each graph.
         root: The data folder: by default ``GNN_LIMITS_DATA``, or else ``~/.cache/gnn_limits``.
             Nothing is written there unless a file is missing and has to be downloaded.
         seed: For the block model, for ``train_size``, and for the 60/20/20 split of a data set
@@ -111,18 +116,40 @@ def load_dataset(
         train_size: The number of training nodes. A split that is drawn here can also grow.
     """
     check_count("seed", seed, minimum=0)
-    raw = _read(name, root, seed)
+    key, _, detail = name.lower().replace("-", "").replace("_", "").partition(":")
+    folder = Path(root or os.environ.get("GNN_LIMITS_DATA") or "~/.cache/gnn_limits").expanduser()
+    if key in _TU or (key == "tu" and re.fullmatch(r"tu:[\w-]+", name, re.IGNORECASE)):
+        graphs = _read_graphs(_TU.get(detail or key, name[3:]), folder, directed)
+        masks = drawn_masks(torch.cat([graph.y for graph in graphs]), None, train_size, seed)
+        for i, graph in enumerate(graphs):
+            graph.update({part: mask[i, None] for part, mask in masks.items()})
+        return Batch.from_data_list(graphs)
+    raw = _read(name, "karateclub" if key == "karate" else key, detail, folder, seed)
     edge_index, _ = simple_edges(raw.edges, None, len(raw.y), both_ways=not directed)
     y = torch.tensor(raw.y, dtype=torch.float32 if raw.y.dtype.kind == "f" else torch.int64)
-    masks = raw.masks or split_in_order(shuffled(y, seed), train_size or 0)
-    if train_size is not None:
-        masks["train_mask"] = thinned(masks["train_mask"], y, train_size, seed)
+    masks = drawn_masks(y, raw.masks, train_size, seed)
     return Data(x=feature_tensor(raw.x), edge_index=edge_index, y=y, **masks)
 
 
-def _read(name: str, root: str | os.PathLike[str] | None, seed: int) -> Raw:
-    key, _, size = name.lower().replace("-", "").replace("_", "").partition(":")
-    key = "karateclub" if key == "karate" else key
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(
+            f"A file in {folder} is damaged ({error}). Delete it, and it is downloaded again."
+        ) from error
+
+
+def _read_graphs(name: str, root: Path, directed: bool) -> list[Data]:
+    folder = root / "TUDataset" / name / "raw"
+    needed, optional = ([f"{name}_{p}.txt" for p in parts] for parts in (tu.NEEDED, tu.OPTIONAL))
+    ensure_files(folder, dict.fromkeys(needed, tu.URL.format(name)), optional)
+    with _reading(folder):
+        return tu.read_tu(folder, name, directed)
+
+
+def _read(name: str, key: str, size: str, root: Path, seed: int) -> Raw:
     if key == "blockmodel" and (not size or size.isdigit()):
         nodes = int(size or 2000)
         memory.require(2500 * nodes, f"A block model of {nodes:,} nodes", "Ask for fewer nodes.")
@@ -133,15 +160,10 @@ def _read(name: str, root: str | os.PathLike[str] | None, seed: int) -> Raw:
         return Raw(club.x.numpy(), club.edge_index.numpy(), club.y.numpy())
 
     source = _SOURCES[key]
-    root = root or os.environ.get("GNN_LIMITS_DATA") or "~/.cache/gnn_limits"
-    folder = Path(root).expanduser() / source.folder
+    folder = root / source.folder
     split = f"{key}_split_0.6_0.2_0.npz"
     split_url = {split: f"{_GEOM_GCN}/splits/{split}"} if source.has_geom_gcn_split else {}
     ensure_files(folder, source.urls | split_url)
-    try:
+    with _reading(folder):
         raw = source.read(folder, key)
         return replace(raw, masks=formats.read_masks(folder / split)) if split_url else raw
-    except _DAMAGE as error:
-        raise ValueError(
-            f"A file in {folder} is damaged ({error}). Delete it, and it is downloaded again."
-        ) from error

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import urllib.request
 import zipfile
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from gnn_limits.files import atomic
@@ -13,15 +14,15 @@ from gnn_limits.files import atomic
 _TIMEOUT_SECONDS = 30
 
 
-def ensure_files(folder: Path, urls: dict[str, str]) -> None:
+def ensure_files(folder: Path, urls: dict[str, str], optional: Collection[str] = ()) -> None:
     """Download those of the named files that ``folder`` lacks.
 
-    Files that share a URL are members of the zip archive there.
+    Files that share a URL are members of the zip archive there, as ``optional`` ones may be.
     """
     for url in dict.fromkeys(urls[name] for name in urls if not (folder / name).is_file()):
         names = [name for name in urls if urls[name] == url]
         try:
-            _fetch(url, folder, names)
+            _fetch(url, folder, names, optional)
         except (OSError, KeyError, http.client.HTTPException, zipfile.BadZipFile) as error:
             missing = ", ".join(name for name in urls if not (folder / name).is_file())
             raise FileNotFoundError(
@@ -30,7 +31,7 @@ def ensure_files(folder: Path, urls: dict[str, str]) -> None:
             ) from error
 
 
-def _fetch(url: str, folder: Path, names: list[str]) -> None:
+def _fetch(url: str, folder: Path, names: list[str], optional: Collection[str]) -> None:
     with tempfile.TemporaryFile() as body:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             print(f"Downloading {url}", file=sys.stderr)
@@ -38,11 +39,8 @@ def _fetch(url: str, folder: Path, names: list[str]) -> None:
             if getattr(response, "length", None):
                 raise OSError(f"the connection closed {response.length} bytes early")
         body.seek(0)
-        for name in names:
+        archive = zipfile.ZipFile(body) if len(names) > 1 else None
+        members = {PurePosixPath(m).name: m for m in archive.namelist()} if archive else {}
+        for name in [*(name for name in optional if name in members), *names]:
             with atomic(folder / name) as temporary, temporary.open("wb") as out:
-                if len(names) == 1:
-                    shutil.copyfileobj(body, out)
-                    continue
-                archive = zipfile.ZipFile(body)
-                members = {PurePosixPath(member).name: member for member in archive.namelist()}
-                shutil.copyfileobj(archive.open(members[name]), out)
+                shutil.copyfileobj(archive.open(members[name]) if archive else body, out)

@@ -57,6 +57,10 @@ class Graph:
     def __len__(self) -> int:
         return self.features.x.shape[0]
 
+    def to(self, device: torch.device) -> Graph:
+        moved = self.features.like.device != device
+        return Graph(self.features.to(device), self.topology) if moved else self
+
     def beside(self, other: Graph) -> Graph:
         """The disjoint union, in which the nodes of ``other`` follow those of this graph."""
         ours, theirs = self.features, other.features

@@ -80,6 +80,10 @@ class GraphSet:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    def to(self, device: torch.device) -> GraphSet:
+        union = self.union.to(device)
+        return self if union is self.union else GraphSet(union, self.starts)
+
     def pool(self, ids: np.ndarray, pooling: str) -> tuple[np.ndarray, sp.csr_array]:
         """The nodes of these graphs, and the matrix that pools them."""
         sizes = np.diff(self.starts)[ids]

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gnn_limits.graph.splits import labels_graphs
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Names:
@@ -27,8 +29,9 @@ class Names:
     @classmethod
     def of(cls, data: Any) -> "Names":
         """Those of a graph from ``read_graph``. Any other has numbers."""
+        count = data.num_graphs if labels_graphs(data) else data.num_nodes
         names = getattr(data, "names", None)
-        return names if isinstance(names, Names) else cls(np.arange(data.num_nodes))
+        return names if isinstance(names, Names) else cls(np.arange(count))
 
     def class_names(self, count: int) -> list[str]:
         return list(self.classes[:count]) or list(map(str, range(count)))

@@ -53,6 +53,28 @@ def thinned(mask: Tensor, y: Tensor, size: int, seed: int) -> Tensor:
     return torch.zeros_like(mask).index_fill(0, nodes[shuffled(y[nodes], seed)[:size]], True)
 
 
+def drawn_masks(
+    y: Tensor, given: dict[str, Tensor] | None, train_size: int | None, seed: int
+) -> dict[str, Tensor]:
+    """The ``given`` split or a drawn one, with ``train_size`` training nodes if that is set."""
+    masks = given or split_in_order(shuffled(y, seed), train_size or 0)
+    if train_size is not None:
+        masks["train_mask"] = thinned(masks["train_mask"], y, train_size, seed)
+    return masks
+
+
+def sample(ids: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+    """All of ``ids``, or a seeded sample in the same order."""
+    if len(ids) <= most:
+        return ids
+    return ids[np.sort(np.random.default_rng(seed).choice(len(ids), most, replace=False))]
+
+
+def labels_graphs(data: Data) -> bool:
+    """Whether this is a PyG ``Batch`` with a target for each graph."""
+    return isinstance(data.y, Tensor) and len(data.y) == getattr(data, "num_graphs", None)
+
+
 @dataclass(frozen=True)
 class Task:
     """The checked targets and split of a graph. Integer targets are classes.
@@ -69,9 +91,17 @@ class Task:
     test: np.ndarray
 
     @classmethod
-    def read(cls, data: Data, needs: tuple[str, ...] = PARTS) -> Task:
-        """Check ``data.y`` and the masks. Each part in ``needs`` must have labelled nodes."""
-        y, count = data.y, data.num_nodes
+    def read(cls, data: Data, needs: tuple[str, ...] = PARTS, graphs: bool = False) -> Task:
+        """Check ``data.y`` and the masks. Each part in ``needs`` must have labelled nodes.
+
+        With ``graphs``, the graphs of a ``Batch`` may take the place of the nodes.
+        """
+        y, count = data.y, data.num_graphs if graphs and labels_graphs(data) else data.num_nodes
+        if labels_graphs(data) and count != data.num_graphs:
+            raise ValueError(
+                "These labels belong to whole graphs, and this works on nodes. Use compare or fit, "
+                "or GraphKernel in Python."
+            )
         if not isinstance(y, Tensor) or y.ndim not in (1, 2) or len(y) != count:
             found = f"has shape {tuple(y.shape)}" if isinstance(y, Tensor) else "is no tensor"
             raise ValueError(f"data.y {found}. Give it one target for each of the {count} nodes.")

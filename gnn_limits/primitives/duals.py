@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnn_limits.primitives import compiled
+from gnn_limits.primitives import compiled, entrywise
 from gnn_limits.primitives.dispatch import tracked, tuned
 
 Duals = tuple[Tensor, Tensor]
@@ -91,9 +91,13 @@ class Rectifier(Nonlinearity):
         block = cov.detach().contiguous().numpy()
         row_std, col_std = (var.detach().clamp_min(0).sqrt().numpy() for var in (row_var, col_var))
         value, derivative = cov.new_empty(cov.shape), cov.new_empty(cov.shape)
-        constants = float(self.slope), snap_distance(cov.dtype), compiled.arccos_series(block.dtype)
+        constants = (
+            float(self.slope),
+            snap_distance(cov.dtype),
+            entrywise.arccos_series(block.dtype),
+        )
         compiled.threads()
-        compiled.rectifier_duals(
+        entrywise.rectifier_duals(
             block, row_std, col_std, *constants, value.numpy(), derivative.numpy()
         )
         return value, derivative

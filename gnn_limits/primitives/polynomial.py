@@ -54,7 +54,9 @@ class SparsePolynomial(Sparse):
             out = step @ out + coefficient * dense[: step.shape[0]]
         return out
 
-    def mix(self, dense: Tensor, axis: int, overwrite: bool = False) -> Tensor:
+    def mix(
+        self, dense: Tensor, axis: int, overwrite: bool = False, symmetric: bool = False
+    ) -> Tensor:
         if tracked(dense):
             return self @ dense if axis == 0 else (self @ dense.T).T
         out = self.coefficients[-1] * dense

@@ -14,6 +14,8 @@ from torch import Tensor
 from gnn_limits.primitives import compiled
 from gnn_limits.primitives.dispatch import empty, tracked, tuned
 
+_MIRROR_ABOVE = 12  # entries per row from which a triangle is cheaper to copy than to compute
+
 
 class Sparse:
     """A CSR matrix that multiplies tensors of any float type, on any device, under autograd."""
@@ -64,10 +66,13 @@ class Sparse:
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(self, dense, 0)
 
-    def mix(self, dense: Tensor, axis: int, overwrite: bool = False) -> Tensor:
+    def mix(
+        self, dense: Tensor, axis: int, overwrite: bool = False, symmetric: bool = False
+    ) -> Tensor:
         """``self @ dense`` for axis 0, ``dense @ self.T`` for axis 1.
 
-        With ``overwrite``, the caller has no further use for ``dense``.
+        With ``overwrite``, the caller has no further use for ``dense``. With ``symmetric``, it
+        knows that the result is.
         """
         if tracked(dense):
             return _Product.apply(self, dense, axis)
@@ -82,9 +87,15 @@ class Sparse:
         shape = (self.shape[0], dense.shape[1]) if axis == 0 else (len(dense), self.shape[0])
         out = dense if overwrite and shape == dense.shape else empty(shape, dense)
         source = dense.numpy()
-        loop = compiled.mix_rows if axis == 0 else compiled.mix_columns
-        panels = dense.new_zeros(compiled.threads(), self.shape[1], compiled.WIDTH)
-        loop(*self._arrays(source.dtype), source, out.numpy(), panels.numpy())
+        panels = dense.new_empty(compiled.threads(), self.shape[1], compiled.WIDTH)
+        arrays = *self._arrays(source.dtype), source, out.numpy(), panels.numpy()
+        if axis == 0:
+            compiled.mix_rows(*arrays)
+            return out
+        lower = symmetric and self.csr.nnz > _MIRROR_ABOVE * self.shape[0]
+        compiled.mix_columns(*arrays, lower)
+        if lower:
+            compiled.mirror(out.numpy(), len(panels))
         return out
 
 
@@ -118,9 +129,12 @@ class _Product(torch.autograd.Function):
 
 @singledispatch
 def sandwich(matrix: Any, left: Sparse, right: Sparse, overwrite: bool = False) -> Any:
-    """``left @ matrix @ right.T``, in the order that leaves the smaller intermediate."""
+    """``left @ matrix @ right.T``, in the order that leaves the smaller intermediate.
+
+    If ``left`` and ``right`` are one object, ``matrix`` must be symmetric.
+    """
     if left.shape[0] * right.shape[1] <= left.shape[1] * right.shape[0]:
-        return right.mix(left.mix(matrix, 0, overwrite), 1, overwrite=True)
+        return right.mix(left.mix(matrix, 0, overwrite), 1, True, symmetric=left is right)
     return left.mix(right.mix(matrix, 1, overwrite), 0, overwrite=True)
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from torch_geometric.data import Data
+import torch
+from torch_geometric.data import Batch, Data
 
 from gnn_limits.checks import check_choice
 from gnn_limits.graph.datasets import load_dataset
@@ -48,9 +49,14 @@ def load_graph(
         data = dataset
     if transform is None:
         return data
-    before, data = data.num_edges, transform(data)
+    before = data.num_edges
+    data = (
+        Batch.from_data_list(list(map(transform, data.to_data_list())))
+        if isinstance(data, Batch)
+        else transform(data)
+    )
     data.summary = (
         f"{data.get('summary', '')}\nSparsified: {data.num_edges // 2:,} of {before // 2:,} edges "
-        f"kept, with a spectral error of {data.spectral_error:.2f}"
+        f"kept, with a spectral error of {torch.as_tensor(data.spectral_error).max():.2f}"
     ).lstrip()
     return data

@@ -15,7 +15,7 @@ from gnn_limits.checks import check_choice, check_count
 from gnn_limits.graph.adjacency import simple_edges
 from gnn_limits.graph.features import checked_features, feature_tensor
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import shuffled, split_in_order, thinned
+from gnn_limits.graph.splits import drawn_masks
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.features import encode_columns
 from gnn_limits.reader.inputs import Reader, checked_ids, opened
@@ -185,13 +185,8 @@ def _masks(
     """Draws go by the sorted ids, so the order of the rows does not matter."""
     labelled = np.flatnonzero(labels.known)
     nodes = torch.from_numpy(labelled[pc.sort_indices(ids.take(labelled)).to_numpy()])
-    y = labels.y[nodes]
-    if column is None:
-        masks = split_in_order(shuffled(y, seed), size or 0)
-    else:
-        masks = {k: mask[nodes] for k, mask in read_split(table, column, labels.known).items()}
-    if size is not None:
-        masks["train_mask"] = thinned(masks["train_mask"], y, size, seed)
+    given = {} if column is None else read_split(table, column, labels.known)
+    masks = drawn_masks(labels.y[nodes], {k: mask[nodes] for k, mask in given.items()}, size, seed)
     none = torch.zeros(len(ids), dtype=torch.bool)
     return {name: none.index_put((nodes,), mask) for name, mask in masks.items()}
 

@@ -1,4 +1,4 @@
-"""One graph as a Lightning data module, for full-batch training."""
+"""A graph, or a set of graphs, as a Lightning data module."""
 
 import copy
 from typing import Any
@@ -7,26 +7,27 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
-from gnn_limits.checks import check_number
+from gnn_limits.checks import check_count, check_number
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.splits import Task, labels_graphs
 from gnn_limits.reader.loading import load_graph
 
 
 class GraphDataModule(LightningDataModule):
-    """Serves the whole graph as the only batch of each epoch.
+    """Serves the whole graph as the only batch of each epoch, or a set of graphs in batches.
 
     Args:
-        dataset: The name of a data set, or a ``Data`` with ``y`` and masks.
+        dataset: The name of a data set, or a ``Data`` or ``Batch`` with ``y`` and masks.
         root: The data folder, if not GNN_LIMITS_DATA.
         seed: For drawn splits and graphs.
         directed: Do not add reverse edges to a named data set.
         train_size: The number of training nodes of a named data set.
         normalize_features: Scale each node's features so that their absolute values sum to 1.
         feature_scale: Then multiply all features by this.
+        batch_size: Graphs per training step, where whole graphs have the labels.
         options: Those of ``read_graph``, whose files then replace ``dataset``. Also ``sparsify``,
             ``sparsifier``, ``unit_weights`` and ``keep_connected``, as the commands take them.
 
@@ -46,13 +47,15 @@ class GraphDataModule(LightningDataModule):
         train_size: int | None = None,
         normalize_features: bool = False,
         feature_scale: float = 1.0,
+        batch_size: int = 64,
         **options: Any,
     ) -> None:
         super().__init__()
         check_number("feature_scale", feature_scale, positive=True)
         dataset = load_graph(dataset, root, seed, directed, train_size, **options)
         Graph.read(dataset, torch.float32)
-        task = Task.read(dataset, needs=("train",))
+        check_count("batch_size", batch_size)
+        task, self.batch_size = Task.read(dataset, needs=("train",), graphs=True), batch_size
         self.data = copy.copy(dataset)
         if normalize_features or feature_scale != 1:
             self.data.x = _scaled(dataset.x, normalize_features, feature_scale)
@@ -88,7 +91,7 @@ class GraphDataModule(LightningDataModule):
         return outputs.double() * self._targets.get("spread", 1) + self._targets.get("centre", 0)
 
     def _loader(self, *needs: str) -> DataLoader[Data]:
-        Task.read(self.data, needs)
+        Task.read(self.data, needs, graphs=True)
         # A generator of its own keeps the loader from drawing on the global random state.
         graphs: Any = [self.data]
         return DataLoader(
@@ -96,7 +99,10 @@ class GraphDataModule(LightningDataModule):
         )
 
     def train_dataloader(self) -> DataLoader[Data]:
-        return self._loader("train")
+        if not labels_graphs(self.data):
+            return self._loader("train")
+        graphs = self.data.index_select(self.data.train_mask)
+        return DataLoader(graphs, self.batch_size, shuffle=True, collate_fn=_training_batch)
 
     def val_dataloader(self) -> DataLoader[Data] | list[Any]:
         return self._loader("val") if self.data.val_mask.any() else []
@@ -106,6 +112,12 @@ class GraphDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Data]:
         return self._loader()
+
+
+def _training_batch(graphs: list[Data]) -> Batch:
+    batch = Batch.from_data_list(graphs)
+    batch.train_mask = torch.ones(len(graphs), dtype=torch.bool)
+    return batch
 
 
 def _scaled(x: Tensor, normalize: bool, scale: float) -> Tensor:

@@ -22,12 +22,12 @@ FORMAT = 1
 _OPTIMIZER_OPTIONS = ("lr", "weight_decay")
 _FIXED = (
     *("architecture", "in_channels", "out_channels", "task", "width", "parameterization"),
-    *("heads", "concat", "batch_norm", "bias"),
+    *("heads", "concat", "batch_norm", "bias", "pooling"),
 )
 
 
 class GNNModule(LightningModule):
-    """Node classification or regression on batches that carry ``y`` and masks.
+    """Classification or regression of nodes or graphs, on batches that carry ``y`` and masks.
 
     It logs ``train_loss``, and for validation and test the loss and ``accuracy`` or ``r2``.
 
@@ -50,6 +50,7 @@ class GNNModule(LightningModule):
         lr: The learning rate. A new one takes effect when a run is resumed.
         weight_decay: The optimiser's weight decay, likewise.
         optimizer_args: Its further arguments, such as ``momentum``.
+        pooling: ``"sum"`` or ``"mean"``, where whole graphs have the labels.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class GNNModule(LightningModule):
         lr: float = 0.01,
         weight_decay: float = 0.0,
         optimizer_args: dict[str, Any] | None = None,
+        pooling: str | None = None,
     ) -> None:
         given = dict(locals())
         super().__init__()
@@ -86,7 +88,9 @@ class GNNModule(LightningModule):
 
         self.architecture = architecture
         options = {field.name: given[field.name] for field in fields(Build)}
-        self.network = architecture.network(in_channels, out_channels, width, **options)
+        self.network = architecture.network(
+            in_channels, out_channels, width, pooling=pooling, **options
+        )
         self.metric_name = "accuracy" if self.classifies else "r2"
         metric = MulticlassAccuracy(max(out_channels, 2), average="micro")
         self.metric = metric if self.classifies else R2Score()
@@ -127,7 +131,11 @@ class GNNModule(LightningModule):
 
     def _select(self, batch: Data, part: str) -> tuple[Tensor, Tensor]:
         mask = batch[f"{part}_mask"]
-        out, y = self(batch.x, batch.edge_index, batch.edge_weight)[mask], batch.y[mask]
+        out = self.predict_step(batch, 0)
+        if len(out) != len(batch.y):
+            remedy = "Leave out pooling." if self.network.pooling else "Set pooling to sum or mean."
+            raise ValueError(f"There are {len(batch.y)} targets for {len(out)} outputs. {remedy}")
+        out, y = out[mask], batch.y[mask]
         if y.is_floating_point() == self.classifies:
             wanted = "regression" if self.classifies else "classification"
             raise ValueError(f"The targets have dtype {y.dtype}. Build with task={wanted!r}.")
@@ -168,7 +176,7 @@ class GNNModule(LightningModule):
         self._evaluate(batch, "test")
 
     def predict_step(self, batch: Data, batch_index: int) -> Tensor:
-        return self(batch.x, batch.edge_index, batch.edge_weight)
+        return self(batch.x, batch.edge_index, batch.edge_weight, batch.batch)
 
     @classmethod
     def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> "GNNModule":
@@ -184,7 +192,7 @@ class GNNModule(LightningModule):
         stored = checkpoint["hyper_parameters"]
         resuming = self._trainer is not None and self._trainer.state.fn == "fit"
         for key in (*_FIXED, "optimizer") if resuming else _FIXED:
-            if (theirs := describe(stored[key])) != self.hparams[key]:
+            if (theirs := describe(stored.get(key))) != self.hparams[key]:
                 raise ValueError(
                     f"The checkpoint has {key}={theirs}, but this model has {self.hparams[key]}. "
                     "Use the config that it was trained with."

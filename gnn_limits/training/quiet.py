@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 
+from gnn_limits.graph.graph import checked_device
+
 
 @contextmanager
 def without_advice() -> Iterator[None]:
@@ -40,11 +42,14 @@ def train(
     data: LightningDataModule,
     epochs: int,
     callbacks: Sequence[Callback] = (),
+    device: str = "cpu",
 ) -> None:
-    """Fit on the CPU, with no validation, no output and no files."""
+    """Fit with no validation, no output and no files. The module ends up on the CPU."""
+    place = checked_device(device)
     with without_advice():
         trainer = Trainer(
-            accelerator="cpu",
+            accelerator=place.type,
+            devices=1 if place.index is None else [place.index],
             max_epochs=epochs,
             callbacks=list(callbacks),
             limit_val_batches=0,

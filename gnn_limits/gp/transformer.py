@@ -1,0 +1,57 @@
+"""Graph kernels for scikit-learn."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from gnn_limits.architecture import Architecture
+from gnn_limits.gp.ridge import unit_diagonal
+from gnn_limits.graph.graph_set import Graphs, listed
+
+
+class GraphKernelTransformer(TransformerMixin, BaseEstimator):
+    """Turns a list of graphs into their kernel with the fitted ones, for ``kernel="precomputed"``.
+
+    Args:
+        architecture: An architecture that has a limit.
+        kind: ``"nngp"`` or ``"ntk"``.
+        pooling: ``"sum"`` or ``"mean"``.
+        normalize: Scale the kernel to 1 between each graph and itself, which suits an SVM's ``C``.
+        featureless: As for ``Architecture.graph_kernels``.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        kind: str = "ntk",
+        pooling: str = "sum",
+        normalize: bool = True,
+        featureless: str = "degree",
+    ) -> None:
+        self.architecture, self.kind, self.pooling = architecture, kind, pooling
+        self.normalize, self.featureless = normalize, featureless
+
+    def _kernel(self, graphs: Graphs, others: Graphs | None = None, diag: bool = False) -> Tensor:
+        options: dict[str, Any] = {"kind": self.kind, "featureless": self.featureless, "diag": diag}
+        kernels = self.architecture.graph_kernels(graphs, others, self.pooling, **options)
+        return getattr(kernels, self.kind).cpu()
+
+    def fit(self, X: Graphs, y: object = None) -> "GraphKernelTransformer":
+        self.graphs_ = listed(X, "X")
+        self.variances_ = self._kernel(self.graphs_, diag=True)
+        return self
+
+    def transform(self, X: Graphs) -> np.ndarray:
+        check_is_fitted(self)
+        kernel = self._kernel(graphs := listed(X, "X"), self.graphs_)
+        if self.normalize:
+            kernel = unit_diagonal(kernel, self._kernel(graphs, diag=True), self.variances_)
+        return kernel.numpy()
+
+    def fit_transform(self, X: Graphs, y: object = None) -> np.ndarray:
+        """Half the work of ``fit`` and ``transform``, because the matrix is symmetric."""
+        kernel, variances = self._kernel(self.fit(X).graphs_), self.variances_
+        return (unit_diagonal(kernel, variances, variances) if self.normalize else kernel).numpy()

@@ -1,0 +1,51 @@
+"""The TU data sets, in which whole graphs have the labels."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch_geometric.data import Data
+
+from gnn_limits.graph.adjacency import simple_edges
+from gnn_limits.graph.graph_set import degree_features
+
+NAMES = ("MUTAG", "PTC_MR", "PROTEINS", "IMDB-BINARY", "NCI1")
+URL = "https://www.chrsmrrs.com/graphkerneldatasets/{}.zip"
+NEEDED = ("A", "graph_indicator")
+OPTIONAL = ("graph_labels", "graph_attributes", "node_labels", "node_attributes")
+
+
+def read_tu(folder: Path, name: str, directed: bool) -> list[Data]:
+    """Features are the one-hot node labels, or else the node attributes, or else the degrees.
+
+    Targets are the graph labels as classes, or else the graph attributes.
+    """
+    paths = {part: folder / f"{name}_{part}.txt" for part in NEEDED + OPTIONAL}
+    files = {k: pd.read_csv(p, header=None).to_numpy() for k, p in paths.items() if p.is_file()}
+    owner = files["graph_indicator"][:, 0]
+    edges, _ = simple_edges(files["A"].T - 1, None, len(owner), both_ways=not directed)
+    if (np.diff(owner) < 0).any() or (owner[edges[0]] != owner[edges[1]]).any():
+        raise ValueError("its nodes or edges are not grouped by graph")
+    if "node_labels" in files:
+        x = torch.cat([torch.nn.functional.one_hot(_codes(c)) for c in files["node_labels"].T], 1)
+    elif "node_attributes" in files:
+        x = torch.tensor(files["node_attributes"])
+    else:
+        x = degree_features(edges, len(owner)).to_dense()
+    if "graph_labels" in files:
+        y = _codes(files["graph_labels"][:, 0])
+    else:
+        y = torch.tensor(files["graph_attributes"]).float().squeeze(1)
+
+    starts = np.searchsorted(owner, np.arange(1, len(y) + 2))
+    cuts = itertools.pairwise(np.searchsorted(edges[0], starts))
+    return [
+        Data(x=x[first:last].float(), edge_index=edges[:, a:b] - first, y=target[None])
+        for (first, last), (a, b), target in zip(itertools.pairwise(starts), cuts, y, strict=True)
+    ]
+
+
+def _codes(labels: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.unique(labels, return_inverse=True)[1])
