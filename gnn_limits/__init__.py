@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gnn_limits import callbacks, layers
+    from gnn_limits import analysis, callbacks, layers
     from gnn_limits.architecture import Architecture
     from gnn_limits.cluster import scheduler
     from gnn_limits.gp.kernel import GraphKernel, NodeKernel
@@ -40,6 +40,7 @@ __all__ = [
     "NodeKernel",
     "SkipGNN",
     "TrainingDynamics",
+    "analysis",
     "callbacks",
     "empirical_ntk",
     "layers",

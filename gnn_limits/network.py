@@ -25,9 +25,10 @@ from gnn_limits.primitives.sparse import Sparse
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's CPU generator, and put it back afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    """Seed torch's generators, and put them back afterwards. It starts no GPU."""
+    gpus = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
+        (torch.manual_seed if gpus else torch.default_generator.manual_seed)(seed)
         yield
 
 

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.experiments.compare import Comparison, Protocol
+from gnn_limits.experiments.compare import NodeComparison
+from gnn_limits.experiments.protocol import Protocol
 from gnn_limits.gp.ridge import RIDGES, select_ridge
 from gnn_limits.graph.splits import Task
 from tests.helpers import run_cli
@@ -17,7 +18,7 @@ def regression():
 
 
 def scores(out, *arguments):
-    assert run_cli("compare", "--out", out, *arguments) == 0
+    assert run_cli("compare", "--no-report", "--out", out, *arguments) == 0
     return pd.read_csv(out / "results.csv").set_index("model")
 
 
@@ -38,9 +39,9 @@ def test_ridge_selection_equals_solving_each_ridge(regression, centre):
 
 
 def test_test_labels_choose_nothing(regression):
-    before = list(Comparison("", regression, ["gntk"], Protocol()))
+    before = list(NodeComparison("", regression, ["gntk"], Protocol()))
     regression.y[regression.test_mask] *= -1
-    after = list(Comparison("", regression, ["gntk"], Protocol()))
+    after = list(NodeComparison("", regression, ["gntk"], Protocol()))
     assert before[0].val == after[0].val
     assert before[0].test != after[0].test
 
@@ -57,7 +58,7 @@ def test_test_labels_choose_nothing(regression):
 def test_bad_labels_are_refused_before_any_work(regression, change, message):
     change(regression)
     with pytest.raises(ValueError, match=message):
-        Comparison("", regression, ["gntk"], Protocol())
+        NodeComparison("", regression, ["gntk"], Protocol())
 
 
 def test_compare_prints_and_writes_the_table(tmp_path, capsys):

@@ -1,51 +1,44 @@
 """``gnn-limits compare``"""
 
+from dataclasses import fields
 from pathlib import Path
 
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
-from gnn_limits.files import prepare_folder, write_csv
+from gnn_limits.cluster import scheduler
+from gnn_limits.files import prepare_folder
 from gnn_limits.progress import track
 
 
 def _parser(command: str) -> shared.Parser:
     parser = shared.command_parser(command, "Score models side by side on the same split.")
-    data.add_options(parser, str | list[str], "; several with commas between")
-    parser.add_argument(
+    more = ", or the graph sets MUTAG, PTC_MR, PROTEINS, IMDB-BINARY, NCI1 and TU:NAME; several with commas between"
+    data.add_options(parser, str | list[str], more)
+    add = parser.add_argument
+    add(
         "--models",
         type=str | list[str],
-        default="all",
         metavar="A,B",
-        help="networks: fcn, gcn, skip-gnn, gat, gat-star; kernels: nngp, ntk, gnngp, gntk, "
-        "sgnngp, sgntk, gat-star-gp, gat-star-ntk; or networks, kernels, all",
+        help=f"networks: fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp; kernels: {shared.KERNEL_NAMES}; "
+        "or the paper's networks, kernels or all (the default, but GIN's three for graph sets)",
     )
-    parser.add_argument(
+    add(
         "--preset",
         choices=["default", "paper"],
         default="default",
         help="the paper neither centres the targets nor tries a unit-diagonal kernel",
     )
-    parser.add_argument(
-        "--dtype", choices=["float32", "float64"], default="float64", help="of kernels"
-    )
-    parser.add_argument("--max-memory", type=str, help="working memory for kernels, such as 4GB")
-    shared.add_method_option(parser, "validation")
-    parser.add_argument(
-        "--uncertainty",
-        action="store_true",
-        help="add test NLL, calibration error and coverage, for networks and GPs",
-    )
-    parser.add_argument("--seeds", type=int, default=5, help="trainings of each network")
-    parser.add_argument("--epochs", type=int, default=300, help="of each training")
-    parser.add_argument(
-        "--training",
-        type=dict,
-        default={},
-        help="changes to the networks' recipe, such as '{width: 64, lr: 0.001}'",
-    )
-    parser.add_argument("--no-report", action="store_true", help="do not write report.html")
-    parser.add_argument("--out", type=str, default="results", help="folder for results.csv")
+    shared.add_kernel_options(parser, "validation")
+    add("--uncertainty", action="store_true", help="add test NLL, calibration error and coverage")
+    add("--seeds", type=int, default=5, help="trainings of each network")
+    add("--epochs", type=int, help="of each training (300, and 50 on graph sets)")
+    add("--training", type=dict, default={}, help="changes to the networks, such as '{lr: 0.001}'")
+    add("--pooling", choices=["sum", "mean"], default="sum", help="for graph sets")
+    add("--folds", type=int, default=10, help="for graph sets")
+    add("--no-report", action="store_true", help="leave out the alignments and report.html")
+    add("--out", type=str, default="results", help="folder for results.csv and report.html")
+    shared.add_machine_options(parser)
     shared.add_recipe_options(parser)
     return parser
 
@@ -55,45 +48,38 @@ def run(command: str, arguments: list[str]) -> None:
 
     import torch
 
-    from gnn_limits.experiments.compare import Comparison, Protocol, Result
-    from gnn_limits.experiments.models import NETWORKS, model_names
+    from gnn_limits.experiments.compare import NodeComparison
+    from gnn_limits.experiments.diagnostics import Diagnostics
+    from gnn_limits.experiments.graph_compare import GraphComparison
+    from gnn_limits.experiments.models import model_names
+    from gnn_limits.experiments.protocol import Protocol
+    from gnn_limits.experiments.report import Section, write_results
+    from gnn_limits.graph.splits import labels_graphs
 
-    models = model_names(shared.listed(options.models))
-    dtype = getattr(torch, options.dtype)
-    plain = {
-        key: options[key]
-        for key in ("preset", "max_memory", "method", "uncertainty", "seeds", "epochs", "training")
-    }
-    protocol = Protocol(options=shared.recipe_options(options), dtype=dtype, **plain)
-    comparisons = [
-        Comparison(*data.load(name, options), models, protocol)
-        for name in shared.listed(options.data)
-    ]
-    prepare_folder(out := Path(options.out))
-
-    results: list[Result] = []
-    for comparison in comparisons:
-        rows = list(track(comparison, len(models), comparison.name))
-        rows.sort(key=lambda row: models.index(row.model))
-        results += rows
-        task = comparison.task
-        print_table(
-            f"{comparison.name}: {'accuracy' if task.classes else 'R²'} with {len(task.train):,} "
-            f"training, {len(task.val):,} validation and {len(task.test):,} test nodes",
-            ["model", "validation", "test", "± std", "seconds", *rows[0].extra],
-            (
-                [
-                    *(
-                        r.model,
-                        f"{r.val:.3f}",
-                        f"{r.test:.3f}",
-                        f"{r.std:.3f}" * (r.model in NETWORKS),
-                    ),
-                    *(f"{r.seconds:.2f}", *(f"{v:.3f}" for v in r.extra.values())),
-                ]
-                for r in rows
-            ),
+    asked = None if options.models is None else model_names(shared.listed(options.models))
+    given = {field.name: options.get(field.name) for field in fields(Protocol)}
+    given |= {"options": shared.recipe_options(options), "dtype": getattr(torch, options.dtype)}
+    protocol, comparisons = Protocol(**given), []
+    for name in shared.listed(options.data):
+        title, graph = data.load(name, options)
+        whole = labels_graphs(graph)
+        models = asked or model_names(["gin", "gin-gp", "gin-ntk"] if whole else ["all"])
+        comparisons.append(
+            (GraphComparison if whole else NodeComparison)(title, graph, models, protocol)
         )
-    header = [*Result._fields[:-1], *results[0].extra]
-    write_csv(out / "results.csv", header, ([*r[:-1], *r.extra.values()] for r in results))
-    print(f"Wrote {out / 'results.csv'}")
+
+    sections = []
+    with scheduler(options.scheduler):
+        prepare_folder(out := Path(options.out))
+        for comparison in comparisons:
+            rows = track(comparison, len(comparison.models), comparison.name)
+            by_model = {row.model: row for row in rows}
+            results = [by_model[model] for model in comparison.models]
+            found = None if options.no_report else Diagnostics.of(comparison)
+            sections.append(section := Section(comparison.name, comparison.setting, results, found))
+            for table in section.tables():
+                print_table(*table)
+            for choice in section.choices():
+                print(choice)
+    write_results(out, sections, not options.no_report)
+    print(f"Wrote {out / 'results.csv'}" + f" and {out / 'report.html'}" * (not options.no_report))

@@ -1,28 +1,39 @@
 """``gnn-limits gp``"""
 
-from pathlib import Path
+from __future__ import annotations
 
-from gnn_limits.checks import check_choice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jsonargparse import Namespace
+
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
+from gnn_limits.cluster import scheduler
 from gnn_limits.files import prepare_folder
-from gnn_limits.progress import status
+from gnn_limits.progress import say, status
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+    from gnn_limits.gp.model import NodeGP
+
+_EXACT_UP_TO = 8000  # training nodes
+_INDUCING, _LAYERWISE_INDUCING = 4096, 1024
 
 
 def _parser(command: str) -> shared.Parser:
     parser = shared.command_parser(command, "Fit a GP, and predict every node with uncertainty.")
     data.add_options(parser)
-    parser.add_argument(
-        "--model",
-        type=str,
-        default="gnngp",
-        help="nngp, ntk, gnngp, gntk, sgnngp, sgntk, gat-star-gp or gat-star-ntk",
-    )
-    shared.add_method_option(parser, "marginal_likelihood")
-    parser.add_argument("--load", type=str, help="predict with this model.npz instead of fitting")
-    parser.add_argument("--max-memory", type=str, help="working memory for kernels, such as 4GB")
-    parser.add_argument("--out", type=str, default="results/gp", help="folder for the results")
+    add = parser.add_argument
+    add("--model", type=str, default="gnngp", help=shared.KERNEL_NAMES)
+    shared.add_kernel_options(parser, "marginal_likelihood")
+    add("--exact", action="store_true", help=f"also above {_EXACT_UP_TO:,} training nodes")
+    add("--fixed-variances", action="store_true", help="fit scale and noise only, which is faster")
+    add("--load", type=str, help="predict with this model.npz instead of fitting")
+    add("--out", type=str, default="results/gp", help="folder for the results")
+    shared.add_machine_options(parser)
     shared.add_recipe_options(parser)
     return parser
 
@@ -30,37 +41,73 @@ def _parser(command: str) -> shared.Parser:
 def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
 
+    from gnn_limits.checks import check_choice
     from gnn_limits.experiments.gp_report import write_report
-    from gnn_limits.experiments.models import KERNELS
+    from gnn_limits.experiments.models import AUTO, KERNELS
     from gnn_limits.gp.model import NodeGP
-    from gnn_limits.graph.splits import Task
 
-    check_choice("model", options.model, KERNELS)
+    check_choice("model", options.model, (*KERNELS, AUTO))
     if options.load and shared.recipe_options(options):
         raise ValueError("A loaded model has its own architecture. Leave those options out.")
+    if options.exact and options.inducing is not None:
+        raise ValueError("--exact rules out --inducing. Leave one of them out.")
     title, graph = data.load(options.data, options)
-    task, model = Task.read(graph, needs=()), KERNELS[options.model]
-    if options.load:
-        gp = NodeGP.load(options.load, graph, max_memory=options.max_memory)
-    else:
-        architecture = model.architecture(task.classes, shared.recipe_options(options))
-        gp = NodeGP(architecture, model.kind, method=options.method, max_memory=options.max_memory)
-    prepare_folder(out := Path(options.out))
-    if not options.load:
-        with status(f"Fitting on {len(task.train):,} nodes"):
-            gp.fit(graph)
-    with status(f"Predicting {len(task.y):,} nodes"):
-        scores = write_report(out, title, gp, graph)
+    with scheduler(options.scheduler):
+        if options.load:
+            gp = NodeGP.load(
+                options.load, graph, max_memory=options.max_memory, device=options.device
+            )
+        else:
+            gp = _model(graph, options)
+        prepare_folder(out := Path(options.out))
+        if not options.load:
+            with status(f"Fitting on {int(graph.train_mask.sum()):,} nodes"):
+                gp.fit(graph)
+        with status(f"Predicting {graph.num_nodes:,} nodes"):
+            scores = write_report(out, title, gp, graph)
 
     values = (
         [k, f"{v:.4g}" if isinstance(v, float) else str(v)] for k, v in gp.fitted_values.items()
     )
-    name = f"{type(gp.architecture).__name__} {gp.kind.upper()}"
+    name = f"{'Nyström' if gp.inducing else 'Exact'} GP with the {type(gp.architecture).__name__}"
     print_table(
-        f"Exact GP with the {name}, fitted by {gp.method.replace('_', ' ')}", ["", "value"], values
+        f"{name} {gp.kind.upper()}, fitted by {gp.method.replace('_', ' ')}", ["", "value"], values
     )
     if scores:
         rows = ([part, *(f"{v:.3f}" for v in row.values())] for part, row in scores.items())
         print_table(title, ["nodes", *next(iter(scores.values()))], rows)
     plot = ", calibration.png" * bool(scores)
     print(f"Wrote predictions.csv, metrics.json{plot} and model.npz to {out}")
+
+
+def _model(graph: Data, options: Namespace) -> NodeGP:
+    import torch
+
+    from gnn_limits.engine.nystrom import is_layerwise
+    from gnn_limits.experiments import auto
+    from gnn_limits.experiments.models import AUTO, KERNELS
+    from gnn_limits.gp.model import NodeGP
+    from gnn_limits.graph.graph import Graph
+    from gnn_limits.graph.splits import Task
+
+    validated, recipe = options.method == "validation", shared.recipe_options(options)
+    task = Task.read(graph, needs=("train", "val")[: 1 + validated])
+    given: dict[str, Any] = {k: options[k] for k in ("method", "inducing", "max_memory", "device")}
+    if options.model == AUTO:
+        read = Graph.read(graph, torch.float32, options.device)
+        choice = auto.choose(read, task, recipe, validated, options.max_memory)
+        print(f"auto chose {choice}")
+        given |= choice._asdict()
+    else:
+        model = KERNELS[options.model]
+        given |= {"architecture": model.architecture(task.classes, recipe), "kind": model.kind}
+    if len(task.train) > _EXACT_UP_TO and options.inducing is None and not options.exact:
+        layerwise = is_layerwise(given["architecture"].layers, graph.num_nodes)
+        given["inducing"] = _LAYERWISE_INDUCING if layerwise else _INDUCING
+        say(
+            f"With {len(task.train):,} training nodes, the kernel is approximated from "
+            f"{given['inducing']:,} of them. See --inducing and --exact."
+        )
+    if options.fixed_variances:
+        given["learn"] = ()
+    return NodeGP(dtype=getattr(torch, options.dtype), **given)

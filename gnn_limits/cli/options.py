@@ -4,13 +4,21 @@ from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, Namespace
 
+KERNEL_NAMES = (
+    "nngp, ntk, gnngp, gntk, sgnngp, sgntk, gat-star-gp, gat-star-ntk, gin-gp, gin-ntk, sage-gp, "
+    "sage-ntk, appnp-gp, appnp-ntk or auto"
+)
 _RECIPE_OPTIONS = {
     "depth": (int, "layers with weights (2, and 3 for Skip-GNN)"),
     "activation": (str, "identity, relu, leaky_relu, erf, gelu, sin, tanh or sigmoid"),
-    "adjacency": (str, "sym, row, col, self_loops, raw, laplacian, normalized_laplacian, identity"),
-    "weight_var": (float, "variance of the weights (1)"),
+    "adjacency": (str, "sym, row, col, mean, self_loops, raw, laplacian, normalized_laplacian"),
+    "weight_var": (float, "variance of the weights (1, and 2 for GIN)"),
     "bias_var": (float, "variance of the biases (0, but 0.1 for kernels in regression)"),
     "attention_activation": (str, "function of the attention scores"),
+    "mlp_depth": (int, "dense layers in each block of GIN (2)"),
+    "jumping_knowledge": (bool, "whether GIN reads out every block (true)"),
+    "hops": (int, "of APPNP (10)"),
+    "alpha": (float, "APPNP's teleport probability (0.1)"),
 }
 
 
@@ -33,13 +41,22 @@ def command_parser(command: str, description: str) -> Parser:
     return parser
 
 
-def add_method_option(parser: Parser, default: str) -> None:
-    parser.add_argument(
+def add_kernel_options(parser: Parser, method: str) -> None:
+    add = parser.add_argument
+    add(
         "--method",
         choices=["marginal_likelihood", "validation"],
-        default=default,
+        default=method,
         help="fit a kernel's variances, scale and noise, or pick its ridge on the validation nodes",
     )
+    add("--inducing", type=int, metavar="N", help="approximate kernels from N training nodes")
+    add("--dtype", choices=["float32", "float64"], default="float64", help="of kernels")
+    add("--max-memory", type=str, help="working memory for kernels, such as 4GB")
+
+
+def add_machine_options(parser: Parser) -> None:
+    parser.add_argument("--device", type=str, default="cpu", help="cpu, cuda or cuda:N")
+    parser.add_argument("--scheduler", type=str, metavar="ADDRESS", help="spread work with Dask")
 
 
 def add_recipe_options(parser: Parser, without: str = "") -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
+from gnn_limits.cluster import scheduler
 from gnn_limits.files import together, write_csv
 from gnn_limits.progress import track
 
@@ -19,7 +20,12 @@ def _parser(command: str) -> shared.Parser:
     data.add_options(parser)
     add = parser.add_argument
     add("--feature-scale", type=float, default=1.0, help="multiply the features by this")
-    add("--models", type=list[str], default=["gcn"], help="fcn, gcn, skip-gnn, gat, gat-star")
+    add(
+        "--models",
+        type=list[str],
+        default=["gcn"],
+        help="fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp",
+    )
     add("--architectures", type=dict[str, dict], default={}, help="your own, as name: class_path")
     add("--adjacencies", type=list[str], help="instead of each model's default")
     add("--widths", type=list[int], default=[64, 256, 1024], help="hidden widths")
@@ -41,6 +47,7 @@ def _parser(command: str) -> shared.Parser:
     add("--steps", type=int, default=200, help="of each training")
     add("--every-n-steps", type=int, default=20, help="between measurements of the drifts")
     add("--out", type=str, default="results/sweep", help="folder for runs, tables and figures")
+    shared.add_machine_options(parser)
     shared.add_recipe_options(parser, without="adjacency")
     return parser
 
@@ -58,10 +65,13 @@ def run(command: str, arguments: list[str]) -> None:
     given["architectures"] = {n: rebuild_architecture(a) for n, a in options.architectures.items()}
     config = SweepConfig(options=shared.recipe_options(options), **given)
     served = {"dataset": options.data, "feature_scale": options.feature_scale}
-    sweep = Sweep(config, served | data.arguments(options), out := Path(options.out))
+    sweep = Sweep(
+        config, served | data.arguments(options), out := Path(options.out), options.device
+    )
     data.tell(sweep.served.data)
 
-    finished = list(track(sweep, len(sweep.keys), "runs"))
+    with scheduler(options.scheduler):
+        finished = list(track(sweep, len(sweep.keys), "runs"))
     runs, curves = analysis.runs_table(finished), analysis.curves_table(finished)
     slopes = analysis.slopes_table(runs)
     verdicts = [

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
+from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -17,7 +18,7 @@ from gnn_limits.files import prepare_folder
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.files import CHECKPOINT, LastCheckpoint, PredictionFile
 from gnn_limits.training.module import GNNModule
-from gnn_limits.training.quiet import without_advice
+from gnn_limits.training.quiet import placement, without_advice
 
 
 class _Parser(LightningArgumentParser):
@@ -30,6 +31,7 @@ class _Command(LightningCLI):
         parser.add_argument(
             "--out", type=str, default="results", help="folder for logs and checkpoints"
         )
+        parser.add_argument("--device", type=str, help="cpu, cuda or cuda:N, for the trainer")
         links = {"num_features": "in_channels", "num_outputs": "out_channels", "task": "task"}
         for source, target in links.items():
             parser.link_arguments(f"data.{source}", f"model.{target}", apply_on="instantiate")
@@ -52,6 +54,8 @@ class _Command(LightningCLI):
         if config.ckpt_path is not None:
             _check_checkpoint(Path(config.ckpt_path))
         config.weights_only = True
+        if config.device is not None:
+            config.trainer.update(Namespace(**placement(config.device)))
         if (config.data.nodes or config.data.edges) and config.data.target is None:
             raise ValueError(data.NO_TARGET)
 

@@ -3,135 +3,138 @@
 from __future__ import annotations
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
-from gnn_limits import memory
-from gnn_limits.checks import check_choice, check_count
+from gnn_limits import cluster, memory
 from gnn_limits.engine.request import compute_kernels
-from gnn_limits.experiments.models import EPOCHS, KERNELS, MODELS, NETWORKS, TRAINING_OPTIONS
+from gnn_limits.experiments import auto
+from gnn_limits.experiments.models import AUTO, EPOCHS, KERNELS, MODELS, NETWORKS
+from gnn_limits.experiments.protocol import Protocol, Result
 from gnn_limits.gp.prediction import Prediction, calibrated
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.splits import Task
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 
-class Result(NamedTuple):
-    """A row of ``results.csv``. ``std`` is that of the test score over seeds."""
+class Comparison(ABC):
+    """Models on one data set. Making it checks all input, and iterating over it does the work."""
 
-    dataset: str
-    model: str
-    metric: str
-    val: float
-    test: float
-    std: float
-    seconds: float
-    extra: dict[str, float]  # further columns, if they were asked for
-
-
-@dataclass(frozen=True)
-class Protocol:
-    """How models are fitted.
-
-    Attributes:
-        preset: ``"paper"`` regresses raw targets on the raw kernel. ``"default"`` centres the
-            targets, and lets validation choose between the raw and the unit-diagonal kernel.
-        method: How kernels are fitted, as for ``NodeGP``.
-        uncertainty: Whether to score the uncertainty too.
-        options: Arguments for every recipe that has them, such as ``depth``.
-        training: Arguments of ``GNNModule`` that replace those of each network's recipe.
-    """
-
-    preset: str = "default"
-    options: dict[str, Any] = field(default_factory=dict)
-    dtype: torch.dtype = torch.float64
-    max_memory: str | None = None
-    method: str = "validation"
-    uncertainty: bool = False
-    seeds: int = 5
-    epochs: int = EPOCHS
-    training: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        check_choice("preset", self.preset, ("default", "paper"))
-        if self.uses_gp and (self.preset == "paper" or self.dtype != torch.float64):
-            raise ValueError(
-                "Marginal likelihood and uncertainty scores need centred targets and float64. "
-                "Leave out --preset paper and --dtype."
-            )
-        for name in self.training:
-            check_choice("training option", name, TRAINING_OPTIONS)
-        check_count("seeds", self.seeds)
-        check_count("epochs", self.epochs)
-        if self.max_memory is not None:
-            memory.parse_size(self.max_memory)
-
-    @property
-    def uses_gp(self) -> bool:
-        return self.uncertainty or self.method != "validation"
-
-
-class Comparison:
-    """Models on one graph. Making it checks all input, and iterating over it does the work."""
+    graph: Graph | GraphSet
 
     def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
-        self.name, self.data, self.protocol = name, data, protocol
-        self.graph = Graph.read(data, protocol.dtype)
-        self.task = task = Task.read(data)
-        self.rows = np.concatenate([task.train, task.val, task.test])
+        self.name, self.data, self.models, self.protocol = name, data, models, protocol
+        self.task = task = Task.read(data, graphs=True)
+        self.metric = "accuracy" if task.classes else "R²"
         self.architectures = {
-            model: MODELS[model].architecture(task.classes, protocol.options) for model in models
+            model: MODELS[model].architecture(task.classes, protocol.options)
+            for model in models
+            if model != AUTO
         }
-        if any(model in KERNELS for model in models):
-            # Both kernels and a normalised copy, and an eigendecomposition with its workspace.
-            memory.require(
-                24 * len(task.train) * (len(self.rows) + len(task.train)),
-                f"Exact regression on {len(task.train):,} training nodes",
-                "Use fewer of them with --train-size.",
-            )
+
+    @property
+    @abstractmethod
+    def setting(self) -> str:
+        """Words for the title of the table."""
+
+    @abstractmethod
+    def cell(self, models: list[str]) -> list[Result]:
+        """One model, or the two kernels of an architecture. Each counts the time that they share."""
 
     def __iter__(self) -> Iterator[Result]:
-        kernels = {m: a for m, a in self.architectures.items() if m in KERNELS}
-        if self.protocol.uses_gp:
-            yield from map(self._gp, kernels)
-        else:
-            for shared in dict.fromkeys(kernels.values()):
-                yield from self._kernels([m for m, a in kernels.items() if a == shared])
-        yield from (self._network(model) for model in self.architectures if model in NETWORKS)
+        cells: dict[object, list[str]] = {}
+        for model in sorted(self.models, key=NETWORKS.__contains__):
+            shares = model in KERNELS and not self.protocol.uses_gp
+            cells.setdefault(self.architectures[model] if shares else model, []).append(model)
+        # A single cell stays here, and spreads its tiles instead.
+        spread = cluster.spread(_cell, self, None, cells.values())
+        for results in spread if len(cells) > 1 else map(self.cell, cells.values()):
+            yield from results
+
+
+def _cell(comparison: Comparison, _: None, models: list[str]) -> list[Result]:
+    return comparison.cell(models)
+
+
+class NodeComparison(Comparison):
+    graph: Graph
+
+    def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
+        self.graph = Graph.read(data, protocol.dtype, protocol.device)
+        super().__init__(name, data, models, protocol)
+        task = self.task
+        self.rows = np.concatenate([task.train, task.val, task.test])
+        if set(models) - set(NETWORKS) and protocol.inducing is None:
+            # Both kernels and a normalised copy, and an eigendecomposition with its workspace.
+            held = len(task.train) + (len(task.train) if protocol.uses_gp else len(self.rows))
+            memory.require(
+                24 * len(task.train) * held,
+                f"Exact regression on {len(task.train):,} training nodes",
+                "Use fewer of them with --train-size, or approximate it with --inducing.",
+            )
+
+    @property
+    def setting(self) -> str:
+        train, val, test = map(len, (self.task.train, self.task.val, self.task.test))
+        return f"{self.metric} with {train:,} training, {val:,} validation and {test:,} test nodes"
+
+    def cell(self, models: list[str]) -> list[Result]:
+        start, protocol = time.perf_counter(), self.protocol
+        if models[0] in NETWORKS:
+            return [self._network(models[0])]
+        if models[0] != AUTO and not protocol.uses_gp:
+            return list(self._kernels(models))
+        if models[0] != AUTO:
+            return [
+                self._gp(models[0], start, self.architectures[models[0]], KERNELS[models[0]].kind)
+            ]
+        validated = protocol.method == "validation"
+        choice = auto.choose(
+            self.graph, self.task, protocol.options, validated, protocol.max_memory
+        )
+        result = (
+            self._gp(AUTO, start, **choice._asdict())
+            if protocol.uses_gp
+            else self._chosen(choice, start)
+        )
+        result.extra["choice"] = str(choice)
+        return [result]
 
     def _network(self, model: str) -> Result:
         """Means over seeds. The time is that of one training."""
         from gnn_limits.experiments.networks import trained_outputs  # this loads Lightning
 
-        task, seeds, start = self.task, self.protocol.seeds, time.perf_counter()
-        options = NETWORKS[model].training(task.classes) | self.protocol.training
-        outputs, loss = trained_outputs(
-            self.architectures[model], self.data, options, self.protocol.epochs, seeds
-        )
-        seconds = (time.perf_counter() - start) / seeds
+        task, protocol, start = self.task, self.protocol, time.perf_counter()
+        options = NETWORKS[model].training(task.classes) | protocol.training
+        schedule = protocol.epochs or EPOCHS, protocol.seeds, protocol.device
+        outputs, loss = trained_outputs(self.architectures[model], self.data, options, *schedule)
+        seconds = (time.perf_counter() - start) / protocol.seeds
         scored = outputs[:, np.concatenate([task.val, task.test])]
         result = self._result(model, [calibrated(out, task.y[task.val]) for out in scored], seconds)
-        if self.protocol.training:
+        if protocol.training:
             result.extra["train_loss"] = loss
         return result
 
-    def _gp(self, model: str) -> Result:
+    def _gp(self, model: str, start: float, *args: Any, **options: Any) -> Result:
         from gnn_limits.gp.model import NodeGP  # this loads GPyTorch
 
-        start, protocol = time.perf_counter(), self.protocol
-        options: dict[str, Any] = {"method": protocol.method, "max_memory": protocol.max_memory}
-        gp = NodeGP(self.architectures[model], KERNELS[model].kind, **options).fit(self.data)
-        prediction = gp.predict(np.concatenate([self.task.val, self.task.test]))
-        return self._result(model, [prediction], time.perf_counter() - start)
+        keys = "method", "inducing", "max_memory", "dtype", "device"
+        gp = NodeGP(*args, **options, **{key: getattr(self.protocol, key) for key in keys})
+        nodes = np.concatenate([self.task.val, self.task.test])
+        prediction = gp.fit(self.data).predict(nodes, variance=not self.task.classes)
+        result = self._result(model, [prediction], time.perf_counter() - start)
+        if self.protocol.inducing and (error := gp.fitted_values["kernel_error"]) is not None:
+            result.extra["kernel_error"] = error
+        return result
 
     def _result(self, model: str, predictions: list[Prediction], seconds: float) -> Result:
         """The mean scores of predictions for the validation nodes, followed by the test nodes."""
@@ -146,29 +149,40 @@ class Comparison:
         )
 
     def _kernels(self, models: list[str]) -> Iterator[Result]:
-        """Models that share an architecture share its kernels, and each counts their time."""
-        start = time.perf_counter()
+        start, paper = time.perf_counter(), self.protocol.preset == "paper"
         request = self.architectures[models[0]].layers, self.graph, self.rows
         kind = KERNELS[models[0]].kind if len(models) == 1 else None
         blocks = compute_kernels(*request, self.task.train, kind, self.protocol.max_memory)
-        diagonals = None
-        if self.protocol.preset != "paper":
-            diagonals = compute_kernels(*request, None, kind, self.protocol.max_memory)
+        diagonals = (
+            None if paper else compute_kernels(*request, None, kind, self.protocol.max_memory)
+        )
         shared = time.perf_counter() - start
         for model in models:
-            start, kind = time.perf_counter(), KERNELS[model].kind
-            val, test = self._regress(getattr(blocks, kind), diagonals and getattr(diagonals, kind))
-            seconds = shared + time.perf_counter() - start
-            yield Result(self.name, model, self.task.metric, val, test, 0.0, seconds, {})
+            start, kind = time.perf_counter() - shared, KERNELS[model].kind
+            kernels = [getattr(blocks, kind)]
+            if diagonals:
+                kernels.append(self._unit(kernels[0], getattr(diagonals, kind)))
+            yield self._regress(model, kernels, start, centre=not paper)
 
-    def _regress(self, block: Tensor, diagonal: Tensor | None) -> tuple[float, float]:
-        task = self.task
-        candidates = [block]
-        if diagonal is not None:
-            candidates.append(unit_diagonal(block, diagonal, diagonal[: len(task.train)]))
-        fits = []
-        for kernel in candidates:
-            train, val, test = kernel.split([len(task.train), len(task.val), len(task.test)])
-            fits.append((select_ridge(train, val, task, self.protocol.preset != "paper"), test))
+    def _chosen(self, choice: auto.Choice, start: float) -> Result:
+        graph = self.graph.unit_features() if choice.unit_features else self.graph
+
+        def entries(cols: np.ndarray | None) -> Tensor:
+            request = choice.architecture.layers, graph, self.rows, cols, choice.kind
+            return getattr(compute_kernels(*request, self.protocol.max_memory), choice.kind)
+
+        kernel = entries(self.task.train)
+        kernel = self._unit(kernel, entries(None)) if choice.unit_diagonal else kernel
+        return self._regress(AUTO, [kernel], start, centre=True, by_loss=True)
+
+    def _unit(self, block: Tensor, diagonal: Tensor) -> Tensor:
+        return unit_diagonal(block, diagonal, diagonal[: len(self.task.train)])
+
+    def _regress(self, model: str, kernels: list[Tensor], start: float, **options: bool) -> Result:
+        task, fits = self.task, []
+        for kernel in kernels:
+            train, val, test = kernel.cpu().split([len(task.train), len(task.val), len(task.test)])
+            fits.append((select_ridge(train, val, task, **options), test))
         fit, test = max(fits, key=lambda pair: pair[0].merit)
-        return fit.val_score, float(task.score(fit.predict(test), task.test))
+        scores = fit.val_score, float(task.score(fit.predict(test), task.test))
+        return Result(self.name, model, task.metric, *scores, 0.0, time.perf_counter() - start, {})

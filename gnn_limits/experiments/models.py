@@ -5,9 +5,10 @@ from typing import Any
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice
-from gnn_limits.recipes import FCN, GAT, GCN, GATStar, SkipGNN
+from gnn_limits.recipes import APPNP, FCN, GAT, GCN, GIN, GATStar, GraphSAGE, SkipGNN
 
-EPOCHS = 300
+EPOCHS, GRAPH_EPOCHS = 300, 50
+AUTO = "auto"
 TRAINING_OPTIONS = (
     *("width", "parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm"),
     *("bias", "loss", "optimizer", "lr", "weight_decay", "optimizer_args", "normalize_features"),
@@ -61,6 +62,15 @@ class NetworkModel:
             }
         return common | {"width": 32, "batch_norm": not classes, "lr": 0.01 if classes else 0.1}
 
+    def graph_training(self) -> dict[str, Any]:
+        """Likewise for a set of graphs, where sums need batch normalisation."""
+        sizes = {"width": 8, "heads": 8, "concat": True} if self.has_heads else {"width": 32}
+        return sizes | {
+            "parameterization": "standard",
+            "batch_norm": True,
+            "normalize_features": False,
+        }
+
 
 NETWORKS = {
     "fcn": NetworkModel(FCN, regression_options={"activation": "sigmoid"}),
@@ -83,16 +93,21 @@ KERNELS = {
     "gat-star-gp": KernelModel(GATStar, "nngp"),
     "gat-star-ntk": KernelModel(GATStar, "ntk"),
 }
+GROUPS = {"networks": list(NETWORKS), "kernels": list(KERNELS), "all": [*NETWORKS, *KERNELS]}
+for _name, _recipe in (("gin", GIN), ("sage", GraphSAGE), ("appnp", APPNP)):  # beyond the paper
+    NETWORKS[_name] = NetworkModel(_recipe)
+    KERNELS[f"{_name}-gp"], KERNELS[f"{_name}-ntk"] = (
+        KernelModel(_recipe, k) for k in ("nngp", "ntk")
+    )
 MODELS: dict[str, NetworkModel | KernelModel] = {**NETWORKS, **KERNELS}
 
 
 def model_names(names: list[str]) -> list[str]:
     """Checked names without repeats, with the groups among them spelt out."""
-    groups = {"all": list(MODELS), "kernels": list(KERNELS), "networks": list(NETWORKS)}
     names = [name.lower() for name in names]
     for name in names:
-        check_choice("model", name, (*MODELS, *groups))
-    return list(dict.fromkeys(model for name in names for model in groups.get(name, [name])))
+        check_choice("model", name, (*MODELS, AUTO, *GROUPS))
+    return list(dict.fromkeys(model for name in names for model in GROUPS.get(name, [name])))
 
 
 def build(recipe: type[Any], options: dict[str, Any]) -> Architecture:

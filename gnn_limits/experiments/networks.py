@@ -14,7 +14,12 @@ from gnn_limits.training.quiet import train
 
 
 def trained_outputs(
-    architecture: Architecture, data: Data, options: dict[str, Any], epochs: int, seeds: int
+    architecture: Architecture,
+    data: Data,
+    options: dict[str, Any],
+    epochs: int,
+    seeds: int,
+    device: str = "cpu",
 ) -> tuple[Tensor, float]:
     """Outputs after the last epoch, shape ``(seeds, nodes, outputs)``, and their training loss.
 
@@ -28,7 +33,7 @@ def trained_outputs(
     for seed in range(seeds):
         with seeded(seed):
             module = GNNModule(architecture, *sizes, **options)
-            train(module, served, epochs)
+            train(module, served, epochs, device=device)
         with torch.no_grad():
             outputs.append(module.eval().predict_step(served.data, 0))
             loss += float(module.loss_on(served.data, "train")) / seeds

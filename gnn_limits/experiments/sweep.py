@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnn_limits import memory
+from gnn_limits import cluster, memory
 from gnn_limits.architecture import Architecture
 from gnn_limits.description import describe
 from gnn_limits.engine.request import has_limit
 from gnn_limits.experiments.sweep_config import Series, SweepConfig
 from gnn_limits.experiments.sweep_folder import Run, SweepFolder
 from gnn_limits.gp.model_file import fingerprint
-from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph import Graph, checked_device
 from gnn_limits.graph.splits import Task
 from gnn_limits.network import seeded
 from gnn_limits.training.callbacks import NTKDrift, WeightDrift, WidthLogger
@@ -38,9 +38,13 @@ class Sweep:
         config: What to train.
         data_options: Arguments of ``GraphDataModule``.
         out: The folder.
+        device: Where the networks train.
     """
 
-    def __init__(self, config: SweepConfig, data_options: dict[str, Any], out: Path) -> None:
+    def __init__(
+        self, config: SweepConfig, data_options: dict[str, Any], out: Path, device: str = "cpu"
+    ) -> None:
+        self.device = str(checked_device(device))
         self.config, self.series = config, config.series()
         self.served = GraphDataModule(**data_options)
         self.task = Task.read(self.served.data, needs=("train",))
@@ -66,10 +70,11 @@ class Sweep:
         ]
 
     def __iter__(self) -> Iterator[Run]:
-        for key in self.keys:
-            if (run := self.folder.load(key)) is None:
-                run = self._train(self.series[key[0]], *key[1:])
-                self.folder.save(key, run)
+        stored = {key: self.folder.load(key) for key in self.keys}
+        new = cluster.spread(_run, self, None, [key for key, run in stored.items() if run is None])
+        for key, run in stored.items():
+            if run is None:
+                self.folder.save(key, run := next(new))
             yield run
 
     def _module(self, series: Series, width: int, lr: float) -> GNNModule:
@@ -115,9 +120,9 @@ class Sweep:
 
             start, diverged = residual(), False
             try:
-                train(module, self.served, config.steps, callbacks)
+                train(module, self.served, config.steps, callbacks, self.device)
             except FloatingPointError:
-                diverged = True
+                diverged, module = True, module.cpu()
         final = float(residual().square().sum() / 2)
         diverged = diverged or not final <= _DIVERGED_ABOVE * float(start.square().sum() / 2)
 
@@ -137,3 +142,7 @@ class Sweep:
             for step in sorted(rows)
         ]
         return Run(series.name, width, seed, lr, lr * largest, diverged, curve)
+
+
+def _run(sweep: Sweep, _: None, key: tuple[int, int, int]) -> Run:
+    return sweep._train(sweep.series[key[0]], *key[1:])

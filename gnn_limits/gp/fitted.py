@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,9 +13,6 @@ from gnn_limits.gp.prediction import Calibration, Prediction
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
 from gnn_limits.graph.splits import Task, sample
 from gnn_limits.layers.base import Layer
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
 
 _CALIBRATION = 10_000  # nodes of each part, which are plenty for two values
 
@@ -90,12 +86,10 @@ class Fitted(ABC):
     def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
         """The means and the covariance, under the prior or the posterior."""
 
-    def locate(self, nodes: Nodes, data: Data | None) -> tuple[Graph, np.ndarray]:
+    def locate(self, nodes: Nodes, other: Graph | None) -> tuple[Graph, np.ndarray]:
         """A graph that holds both the training nodes and ``nodes``, and the ids of the latter."""
-        if data is None:
+        if other is None:
             return self.graph, node_ids(nodes, len(self.graph))
-        like = self.graph.features.like
-        other = Graph.read(data, like.dtype, like.device)
         return self.graph.beside(other), len(self.graph) + node_ids(nodes, len(other))
 
     def calibrate(self, task: Task) -> None:

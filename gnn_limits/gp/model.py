@@ -51,6 +51,7 @@ class NodeGP:
         learn: The variances that marginal likelihood may change. A 0 starts at a small value.
         unit_diagonal: Whether to scale the kernel to variance 1 at every node. By default
             ``method`` chooses.
+        unit_features: Scale each node's features to a mean square of 1 first.
         inducing: Approximate the kernel by Nyström's method from this many training nodes, a
             seeded sample. The cost is then linear in the labels, and no variance is learnt.
         max_memory: As for ``Architecture.kernels``.
@@ -66,6 +67,7 @@ class NodeGP:
         method: str = "marginal_likelihood",
         learn: Sequence[str] = VARIANCES,
         unit_diagonal: bool | None = None,
+        unit_features: bool = False,
         inducing: int | None = None,
         max_memory: float | str | None = None,
         dtype: torch.dtype = torch.float64,
@@ -82,6 +84,7 @@ class NodeGP:
             check_choice("variance", name, VARIANCES)
         self.architecture, self.kind, self.method = architecture, kind, method
         self.unit_diagonal, self.max_memory = unit_diagonal, max_memory
+        self.unit_features = unit_features
         self._state: Fitted | None = None
         self.class_names: list[str] = []  # of the columns of probabilities, once it is fitted
 
@@ -91,7 +94,7 @@ class NodeGP:
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
         label is read.
         """
-        graph = Graph.read(data, self.dtype, self.device)
+        graph = self._read(data)
         validated = self.method == "validation"
         task = Task.read(data, needs=("train", "val") if validated else ("train",)).without_test()
         y = task.y[task.train]
@@ -114,6 +117,10 @@ class NodeGP:
             state.calibrate(task)
         self._state, self.class_names = state, Names.of(data).class_names(task.classes)
         return self
+
+    def _read(self, data: Data) -> Graph:
+        graph = Graph.read(data, self.dtype, self.device)
+        return graph.unit_features() if self.unit_features else graph
 
     def _exact_hyperparameters(self, graph: Graph, task: Task, targets: Tensor) -> Hyperparameters:
         count, validated = len(task.train), self.method == "validation"
@@ -185,7 +192,7 @@ class NodeGP:
         probabilities.
         """
         state = self._fitted
-        where = state.locate(nodes, data)
+        where = state.locate(nodes, None if data is None else self._read(data))
         return state.prediction(*(state.latent(*where) if variance else [state.mean(*where)]))
 
     def leave_one_out(self) -> Prediction:
@@ -217,7 +224,15 @@ class NodeGP:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted values and the training labels. The graph is not stored."""
-        keys = "architecture", "kind", "method", "learn", "unit_diagonal", "inducing"
+        keys = (
+            "architecture",
+            "kind",
+            "method",
+            "learn",
+            "unit_diagonal",
+            "unit_features",
+            "inducing",
+        )
         options = describe({key: getattr(self, key) for key in keys})
         model_file.write_model(Path(path), self._fitted, options, self.class_names)
 
@@ -237,8 +252,8 @@ class NodeGP:
         """
         stored = model_file.StoredModel(Path(path))
         graph = Graph.read(data, stored.dtype, device)
-        stored.check(graph)
         options = stored.header["options"]
+        stored.check(graph := graph.unit_features() if options.get("unit_features") else graph)
         described = options.pop("architecture")
         if architecture is not None and describe(architecture) != described:
             raise ValueError(

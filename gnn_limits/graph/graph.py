@@ -61,6 +61,19 @@ class Graph:
         moved = self.features.like.device != device
         return Graph(self.features.to(device), self.topology) if moved else self
 
+    def single(self) -> Graph:
+        """The same graph in float32."""
+        x, like = self.features.x, self.features.like.float()
+        return Graph(Features(x if isinstance(x, Sparse) else x.float(), like), self.topology)
+
+    def unit_features(self) -> Graph:
+        """The same graph, with each node's features scaled to a mean square of 1."""
+        x, features = self.features.x, self.features
+        power = features.squared_norms(np.arange(len(self))) / features.width
+        scale = power.where(power > 0, torch.inf).rsqrt()[:, None]
+        x = Sparse(x.csr * scale.cpu().numpy()) if isinstance(x, Sparse) else x * scale
+        return Graph(Features(x, features.like), self.topology)
+
     def beside(self, other: Graph) -> Graph:
         """The disjoint union, in which the nodes of ``other`` follow those of this graph."""
         ours, theirs = self.features, other.features

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 
@@ -37,6 +38,12 @@ def without_advice() -> Iterator[None]:
                 logger.setLevel(before)
 
 
+def placement(device: str) -> dict[str, Any]:
+    """A torch device as arguments of a ``Trainer``."""
+    place = checked_device(device)
+    return {"accelerator": place.type, "devices": 1 if place.index is None else [place.index]}
+
+
 def train(
     module: LightningModule,
     data: LightningDataModule,
@@ -45,11 +52,9 @@ def train(
     device: str = "cpu",
 ) -> None:
     """Fit with no validation, no output and no files. The module ends up on the CPU."""
-    place = checked_device(device)
     with without_advice():
         trainer = Trainer(
-            accelerator=place.type,
-            devices=1 if place.index is None else [place.index],
+            **placement(device),
             max_epochs=epochs,
             callbacks=list(callbacks),
             limit_val_batches=0,

@@ -1,0 +1,108 @@
+"""Comparing kernels beyond their scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import is_dataclass, replace
+from typing import TYPE_CHECKING
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gnn_limits.architecture import Architecture
+from gnn_limits.engine.request import compute_many
+from gnn_limits.gp.ridge import unit_diagonal
+from gnn_limits.graph.graph import Graph, Nodes, node_ids
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+__all__ = ["alignment", "condition_number", "depth_profile", "spectrum", "target_alignment"]
+
+
+def alignment(first: Tensor, second: Tensor) -> float:
+    """The cosine between two kernels on the same nodes, each centred. It is 0 for a constant one."""
+    first, second = _checked(first), _checked(second)
+    if first.shape != second.shape:
+        raise ValueError(
+            f"The kernels are on {len(first)} and {len(second)} nodes. Give both the same nodes."
+        )
+    a, b = (_centred(kernel / (kernel.abs().max() or 1)) for kernel in (first, second))
+    flat = min(a.norm(), b.norm()) < 1e-14 * len(a)
+    return 0.0 if flat else float((a * b).sum() / (a.norm() * b.norm()))
+
+
+def target_alignment(kernel: Tensor, y: Tensor) -> float:
+    """``alignment`` with the Gram matrix of the targets. Integers are classes, taken one-hot."""
+    if len(y) != len(kernel) or not (y.isfinite() if y.is_floating_point() else y >= 0).all():
+        raise ValueError(f"y must hold a label for each of the kernel's {len(kernel)} nodes.")
+    table = y.reshape(len(y), -1) if y.is_floating_point() else y.flatten()[:, None] == y.unique()
+    table = _centred_columns(table.double().cpu())
+    return alignment(kernel, table @ table.T)
+
+
+def spectrum(kernel: Tensor) -> Tensor:
+    """The eigenvalues, largest first. One within rounding of 0 is 0."""
+    values = torch.linalg.eigvalsh(_checked(kernel)).flip(0)
+    return values.where(values.abs() > 8 * torch.finfo(kernel.dtype).eps * values.abs().max(), 0)
+
+
+def condition_number(kernel: Tensor) -> float:
+    """The largest eigenvalue over the smallest, or infinity for a singular kernel."""
+    values = spectrum(kernel)
+    return float(values[0] / values[-1]) if values[-1] > 0 else math.inf
+
+
+def depth_profile(
+    recipe: Architecture,
+    data: Data,
+    nodes: Nodes = None,
+    depths: Sequence[int] = range(1, 9),
+    *,
+    kind: str = "ntk",
+    y: Tensor | None = None,
+) -> pd.DataFrame:
+    """How depth smooths a recipe's kernel on ``nodes``. The depths share their layers' work.
+
+    Returns:
+        A row per depth. ``mean_correlation`` between different nodes tends to 1 as the kernel
+        forgets them, and its ``effective_rank``, the exponential of the spectrum's entropy, to 1.
+        Given the labels ``y`` of ``nodes``, there is also ``target_alignment``.
+    """
+    if not is_dataclass(recipe) or not hasattr(recipe, "depth"):
+        raise ValueError("A depth profile needs a recipe that has a depth, such as GCN().")
+    graph = Graph.read(data)
+    if len(ids := node_ids(nodes, len(graph))) < 2:
+        raise ValueError("A depth profile needs two nodes or more. Pass more of them.")
+    stacks = [replace(recipe, depth=depth).layers for depth in depths]
+    rows = []
+    for kernels in compute_many(stacks, graph, ids, ids, kind):
+        kernel = getattr(kernels, kind)
+        unit = unit_diagonal(kernel, kernel.diag(), kernel.diag())
+        values = spectrum(unit).clamp_min(0)
+        entropy = torch.special.entr(values / (values.sum() or 1)).sum()
+        correlation = (unit.sum() - unit.trace()) / (len(ids) * (len(ids) - 1))
+        rows.append(
+            {"mean_correlation": float(correlation), "effective_rank": float(entropy.exp())}
+        )
+        if y is not None:
+            rows[-1]["target_alignment"] = target_alignment(unit, y)
+    return pd.DataFrame(rows, pd.Index(list(depths), name="depth"))
+
+
+def _checked(kernel: Tensor) -> Tensor:
+    if not isinstance(kernel, Tensor) or kernel.ndim != 2 or not 0 < len(kernel) == kernel.shape[1]:
+        raise ValueError("Expected a square tensor. Ask for a kernel with the same rows and cols.")
+    if not kernel.isfinite().all():
+        raise ValueError("The kernel has entries that are not finite. Check how it was made.")
+    return kernel.detach().double().cpu()
+
+
+def _centred_columns(table: Tensor) -> Tensor:
+    return table - table.mean(0)
+
+
+def _centred(kernel: Tensor) -> Tensor:
+    return _centred_columns(_centred_columns(kernel).T)

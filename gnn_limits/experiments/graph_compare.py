@@ -1,0 +1,123 @@
+"""Scoring models on a set of labelled graphs, under nested cross-validation."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from gnn_limits import memory, progress
+from gnn_limits.architecture import Architecture
+from gnn_limits.engine.pooled import pooled_kernels
+from gnn_limits.experiments import auto
+from gnn_limits.experiments.compare import Comparison
+from gnn_limits.experiments.models import AUTO, GRAPH_EPOCHS, KERNELS, NETWORKS
+from gnn_limits.experiments.protocol import Protocol, Result
+from gnn_limits.gp.nested import RIDGES, Fold, best_per_fold, cross_validated
+from gnn_limits.gp.ridge import unit_diagonal
+from gnn_limits.graph.graph_set import GraphSet
+from gnn_limits.graph.splits import shuffled
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+
+class GraphComparison(Comparison):
+    """Every graph is tested once. ``val`` is the inner score, and ``std`` is over the folds."""
+
+    graph: GraphSet
+
+    def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
+        if protocol.uses_gp or protocol.preset == "paper":
+            raise ValueError(
+                "Whole graphs are scored by cross-validated ridge regression. Leave out --method, "
+                "--uncertainty, --inducing and --preset."
+            )
+        super().__init__(name, data, models, protocol)
+        self.graph = GraphSet.read(data.to_data_list(), "degree", protocol.dtype, protocol.device)
+        if (count := len(self.graph)) < 2 * protocol.folds:
+            raise ValueError(
+                f"{count} graphs are too few for {protocol.folds} folds. Lower --folds."
+            )
+        memory.require(120 * count**2, f"Regression on {count:,} graphs", "Use fewer of them.")
+        self.folds = np.array_split(shuffled(self.task.y, protocol.seed), protocol.folds)
+
+    @property
+    def setting(self) -> str:
+        return f"{self.metric} on {len(self.graph):,} graphs, under nested {len(self.folds)}-fold cross-validation"
+
+    def cell(self, models: list[str]) -> list[Result]:
+        start = time.perf_counter()
+        if models[0] in NETWORKS:
+            return [self._result(models[0], self._network(models[0]), start)]
+        if models[0] == AUTO:
+            architectures = [
+                a
+                for family in auto.candidates(self.task, self.protocol.options, True)
+                for a in family
+            ]
+            kinds = ["ntk"]
+        else:
+            architectures, kinds = (
+                [self.architectures[models[0]]],
+                [KERNELS[m].kind for m in models],
+            )
+        ids, stacks = np.arange(len(self.graph)), [a.layers for a in architectures]
+        options = (
+            self.protocol.pooling,
+            kinds[0] if len(kinds) == 1 else None,
+            self.protocol.max_memory,
+        )
+        found = dict(
+            zip(architectures, pooled_kernels(stacks, self.graph, ids, ids, *options), strict=True)
+        )
+        shared, results = time.perf_counter() - start, []
+        for model, kind in zip(models, kinds, strict=True):
+            start = time.perf_counter() - shared
+            folds = self._nested(
+                {a: getattr(kernels, kind).cpu() for a, kernels in found.items()}, kind
+            )
+            results.append(self._result(model, folds, start))
+        return results
+
+    def _nested(self, kernels: dict[Architecture, torch.Tensor], kind: str) -> list[Fold]:
+        choices = [auto.Choice(a, kind, False, unit) for a in kernels for unit in (False, True)]
+        count, outcomes = len(self.graph), []
+        operations = 5 * len(choices) * len(RIDGES) * count**3
+        with progress.job("the cross-validation", operations, 48 * count**2) as track:
+            for choice in track(choices, len(choices)):
+                kernel = kernels[choice.architecture]
+                if choice.unit_diagonal:
+                    kernel = unit_diagonal(kernel, kernel.diag(), kernel.diag())
+                outcomes += cross_validated(kernel, self.task, self.folds, str(choice))
+        return best_per_fold(outcomes)
+
+    def _network(self, model: str) -> list[Fold]:
+        """One training per fold, with the next fold for validation. Nothing is chosen on that."""
+        from gnn_limits.experiments.networks import trained_outputs  # this loads Lightning
+
+        protocol, task, outcomes = self.protocol, self.task, []
+        options = (
+            NETWORKS[model].graph_training() | {"pooling": protocol.pooling} | protocol.training
+        )
+        for test, val in zip(self.folds, self.folds[1:] + self.folds[:1], strict=True):
+            data = copy.copy(self.data)
+            data.train_mask = torch.from_numpy(~np.isin(np.arange(len(self.graph)), [*test, *val]))
+            schedule = protocol.epochs or GRAPH_EPOCHS, 1, protocol.device
+            outputs = trained_outputs(self.architectures[model], data, options, *schedule)[0][0]
+            val_score, test_score = (float(task.score(outputs[ids], ids)) for ids in (val, test))
+            outcomes.append(Fold(0.0, val_score, test_score, model))
+        return outcomes
+
+    def _result(self, model: str, folds: list[Fold], start: float) -> Result:
+        val, test = np.array([(fold.inner_score, fold.test) for fold in folds]).T
+        ((choice, times),) = Counter(fold.candidate for fold in folds).most_common(1)
+        extra = {"choice": f"{choice}, in {times} of {len(folds)} folds"} if model == AUTO else {}
+        scores = float(val.mean()), float(test.mean()), float(test.std(ddof=1))
+        return Result(
+            self.name, model, self.task.metric, *scores, time.perf_counter() - start, extra
+        )

@@ -1,0 +1,96 @@
+"""The tables of a comparison, and one self-contained HTML page with them and its figures."""
+
+import base64
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gnn_limits.experiments.diagnostics import Diagnostics
+from gnn_limits.experiments.protocol import Result
+from gnn_limits.files import together, write_csv
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+@dataclass
+class Section:
+    """One data set."""
+
+    name: str
+    setting: str
+    results: list[Result]
+    found: Diagnostics | None
+
+    def tables(self) -> list[Table]:
+        extra = [key for key in _extra_columns(self.results) if key != "choice"]
+        rows = [
+            [
+                r.model,
+                f"{r.val:.3f}",
+                f"{r.test:.3f}",
+                f"{r.std:.3f}" * bool(r.std),
+                f"{r.seconds:.2f}",
+            ]
+            + [f"{r.extra[key]:.3f}" if key in r.extra else "" for key in extra]
+            for r in self.results
+        ]
+        header = ["model", "validation", "test", "± std", "seconds", *extra]
+        tables = [Table(f"{self.name}: {self.setting}", header, rows)]
+        if self.found and self.found.kernels:
+            rows = [
+                [name, f"{target:.2f}", f"{condition:.1e}".replace("inf", "singular")]
+                + [f"{value:.2f}" for value in others]
+                for name, target, condition, *others in self.found.table().itertuples()
+            ]
+            title = f"Alignment with the targets and between kernels, on {len(self.found.y)} labelled examples"
+            tables.append(
+                Table(title, ["kernel", "targets", "condition", *self.found.kernels], rows)
+            )
+        return tables
+
+    def choices(self) -> list[str]:
+        return [f"{r.model} chose {r.extra['choice']}" for r in self.results if "choice" in r.extra]
+
+    def figures(self) -> dict[str, str]:
+        """Each caption with its PNG in base 64."""
+        from gnn_limits.experiments import report_plots as plots
+
+        figures = {"Score against time. Networks are grey.": plots.score_against_time(self.results)}
+        if self.found and self.found.kernels:
+            figures["Spectra, on the same examples."] = plots.spectra(self.found)
+            order = "target" if self.found.y.is_floating_point() else "class"
+            figures[f"Correlations between examples, sorted by {order}."] = plots.heat_maps(
+                self.found
+            )
+        if self.found and self.found.profiles:
+            figures["How depth smooths each recipe's kernel."] = plots.depth_profiles(self.found)
+        images = {}
+        for caption, figure in figures.items():
+            figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
+            images[caption] = base64.b64encode(buffer.getvalue()).decode()
+        return images
+
+
+def _extra_columns(results: list[Result]) -> list[str]:
+    return list(dict.fromkeys(key for result in results for key in result.extra))
+
+
+def write_results(out: Path, sections: list[Section], with_report: bool) -> None:
+    results = [result for section in sections for result in section.results]
+    extra = _extra_columns(results)
+    with together(out) as folder:
+        rows = ([*result[:-1], *map(result.extra.get, extra)] for result in results)
+        write_csv(folder / "results.csv", [*Result._fields[:-1], *extra], rows)
+        if with_report:
+            import jinja2
+
+            pages = jinja2.Environment(
+                loader=jinja2.PackageLoader(__package__, ""), autoescape=True
+            )
+            page = pages.get_template("report.html").render(sections=sections)
+            (folder / "report.html").write_text(page, encoding="utf-8")
