@@ -23,7 +23,7 @@ __all__ = ["alignment", "condition_number", "depth_profile", "spectrum", "target
 
 
 def alignment(first: Tensor, second: Tensor) -> float:
-    """The cosine between two kernels on the same nodes, each centred. It is 0 for a constant one."""
+    """The cosine between two centred kernels on the same nodes. It is 0 for a constant one."""
     first, second = _checked(first), _checked(second)
     if first.shape != second.shape:
         raise ValueError(

@@ -13,15 +13,16 @@ from gnn_limits.progress import track
 
 def _parser(command: str) -> shared.Parser:
     parser = shared.command_parser(command, "Score models side by side on the same split.")
-    more = ", or the graph sets MUTAG, PTC_MR, PROTEINS, IMDB-BINARY, NCI1 and TU:NAME; several with commas between"
-    data.add_options(parser, str | list[str], more)
+    more = ", or the graph sets MUTAG, PTC_MR, PROTEINS, IMDB-BINARY, NCI1 and TU:NAME"
+    data.add_options(parser, str | list[str], f"{more}; several with commas between")
     add = parser.add_argument
     add(
         "--models",
         type=str | list[str],
         metavar="A,B",
-        help=f"networks: fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp; kernels: {shared.KERNEL_NAMES}; "
-        "or the paper's networks, kernels or all (the default, but GIN's three for graph sets)",
+        help=f"networks: fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp; kernels: "
+        f"{shared.KERNEL_NAMES}; or the paper's networks, kernels or all (the default, but GIN's "
+        "three for graph sets)",
     )
     add(
         "--preset",
@@ -36,6 +37,7 @@ def _parser(command: str) -> shared.Parser:
     add("--training", type=dict, default={}, help="changes to the networks, such as '{lr: 0.001}'")
     add("--pooling", choices=["sum", "mean"], default="sum", help="for graph sets")
     add("--folds", type=int, default=10, help="for graph sets")
+    add("--repeats", type=int, default=1, help="of the cross-validation, with other folds")
     add("--no-report", action="store_true", help="leave out the alignments and report.html")
     add("--out", type=str, default="results", help="folder for results.csv and report.html")
     shared.add_machine_options(parser)

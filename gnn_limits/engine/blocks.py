@@ -72,7 +72,8 @@ class Blocks:
         if not hops:
             state = evaluator.first.diagonal(nodes)
         else:
-            groups, states, rest = [], [], nodes
+            groups: list[np.ndarray] = []
+            states, rest = list[State](), nodes
             if len(hops) == 1 and len(nodes) > BATCHED_ABOVE and self._can_batch(hops[0]):
                 groups, states = self._by_degree(nodes, hops[0])
                 rest = np.setdiff1d(nodes, np.concatenate([nodes[:0], *groups]))

@@ -18,7 +18,8 @@ Chain = tuple[Layer, ...]
 
 def chains(layers: Sequence[Layer]) -> list[Chain]:
     """One for each readout and one for the end. Their kernels add up to the architecture's."""
-    found, trunk = [], []
+    found: list[Chain] = []
+    trunk: list[Layer] = []
     for layer in layers:
         if isinstance(layer, Readout):
             found.append((*trunk, Dense(layer.weight_var, layer.bias_var)))

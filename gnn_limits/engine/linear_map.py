@@ -92,7 +92,7 @@ class LinearMap:
 
     def of(self, *kernels: Tensor, ones: Tensor | float = 1) -> list[Tensor]:
         """A map without hops, entry by entry. ``ones`` is what pooling has made of a bias."""
-        parts = {NNGP: kernels[0], NTK: kernels[-1], BIAS: ones}
+        parts: dict[int, Any] = {NNGP: kernels[0], NTK: kernels[-1], BIAS: ones}
         scaled = ([parts[t.source] * weight for t, weight in k.items()] for k in self.kernels)
         return [
             sum(terms[1:], terms[0]) if terms else torch.zeros_like(kernels[0]) for terms in scaled

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -95,8 +95,8 @@ class _Tiles:
             weights = torch.from_numpy(cols.pool.csr.T.toarray()).to(cols.mass)
             for owner, chain, _ in self.family.members:
                 evaluator = Evaluator(chain, self.evaluator.graph, self.with_ntk)
-                fields = (evaluator.field(group.field.outputs) for group in (rows, cols))
-                kernels = Blocks(evaluator, self.budget).block(*fields, weights=weights)
+                down, across = (evaluator.field(group.field.outputs) for group in (rows, cols))
+                kernels = Blocks(evaluator, self.budget).block(down, across, weights=weights)
                 parts.append((owner, [rows.pool @ kernel for kernel in kernels]))
         sums: dict[int, Any] = {}
         for owner, kernels in parts:
@@ -152,7 +152,7 @@ def pooled_kernels(
         # Long and short strips take turns, so that the bar moves evenly.
         order = [i // 2 if i % 2 else count - 1 - i // 2 for i in range(count)]
         with progress.job(what, operations, size) as track:
-            strips = (_strip(graphs, tiles, index) for index in order)
+            strips: Iterable[Any] = (_strip(graphs, tiles, index) for index in order)
             strips = strips if budget.learning else cluster.spread(_strip, graphs, tiles, order)
             for (strip, weak), index in zip(track(strips, count), order, strict=True):
                 place, faded = tiles.down[index].place, faded or weak

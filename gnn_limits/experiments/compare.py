@@ -48,7 +48,7 @@ class Comparison(ABC):
 
     @abstractmethod
     def cell(self, models: list[str]) -> list[Result]:
-        """One model, or the two kernels of an architecture. Each counts the time that they share."""
+        """One model, or the two kernels of an architecture. Each counts their shared time."""
 
     def __iter__(self) -> Iterator[Result]:
         cells: dict[object, list[str]] = {}
@@ -95,7 +95,12 @@ class NodeComparison(Comparison):
             return list(self._kernels(models))
         if models[0] != AUTO:
             return [
-                self._gp(models[0], start, self.architectures[models[0]], KERNELS[models[0]].kind)
+                self._gp(
+                    models[0],
+                    start,
+                    architecture=self.architectures[models[0]],
+                    kind=KERNELS[models[0]].kind,
+                )
             ]
         validated = protocol.method == "validation"
         choice = auto.choose(
@@ -124,11 +129,11 @@ class NodeComparison(Comparison):
             result.extra["train_loss"] = loss
         return result
 
-    def _gp(self, model: str, start: float, *args: Any, **options: Any) -> Result:
+    def _gp(self, model: str, start: float, **options: Any) -> Result:
         from gnn_limits.gp.model import NodeGP  # this loads GPyTorch
 
         keys = "method", "inducing", "max_memory", "dtype", "device"
-        gp = NodeGP(*args, **options, **{key: getattr(self.protocol, key) for key in keys})
+        gp = NodeGP(**options, **{key: getattr(self.protocol, key) for key in keys})
         nodes = np.concatenate([self.task.val, self.task.test])
         prediction = gp.fit(self.data).predict(nodes, variance=not self.task.classes)
         result = self._result(model, [prediction], time.perf_counter() - start)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import time
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from gnn_limits.experiments import auto
 from gnn_limits.experiments.compare import Comparison
 from gnn_limits.experiments.models import AUTO, GRAPH_EPOCHS, KERNELS, NETWORKS
 from gnn_limits.experiments.protocol import Protocol, Result
-from gnn_limits.gp.nested import RIDGES, Fold, best_per_fold, cross_validated
+from gnn_limits.gp.nested import Fold, cross_validated
 from gnn_limits.gp.ridge import unit_diagonal
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.splits import shuffled
@@ -27,14 +28,14 @@ if TYPE_CHECKING:
 
 
 class GraphComparison(Comparison):
-    """Every graph is tested once. ``val`` is the inner score, and ``std`` is over the folds."""
+    """Every graph is tested once per repeat. ``val`` is the inner score, and ``std`` is over the folds."""
 
     graph: GraphSet
 
     def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
         if protocol.uses_gp or protocol.preset == "paper":
             raise ValueError(
-                "Whole graphs are scored by cross-validated ridge regression. Leave out --method, "
+                "Whole graphs are scored by nested cross-validation. Leave out --method, "
                 "--uncertainty, --inducing and --preset."
             )
         super().__init__(name, data, models, protocol)
@@ -44,11 +45,13 @@ class GraphComparison(Comparison):
                 f"{count} graphs are too few for {protocol.folds} folds. Lower --folds."
             )
         memory.require(120 * count**2, f"Regression on {count:,} graphs", "Use fewer of them.")
-        self.folds = np.array_split(shuffled(self.task.y, protocol.seed), protocol.folds)
+        seeds = range(protocol.seed, protocol.seed + protocol.repeats)
+        self.partitions = [np.array_split(shuffled(self.task.y, s), protocol.folds) for s in seeds]
 
     @property
     def setting(self) -> str:
-        return f"{self.metric} on {len(self.graph):,} graphs, under nested {len(self.folds)}-fold cross-validation"
+        method = f"{len(self.partitions)} × nested {self.protocol.folds}-fold cross-validation"
+        return f"{self.metric} on {len(self.graph):,} graphs, under {method}"
 
     def cell(self, models: list[str]) -> list[Result]:
         start = time.perf_counter()
@@ -87,14 +90,17 @@ class GraphComparison(Comparison):
     def _nested(self, kernels: dict[Architecture, torch.Tensor], kind: str) -> list[Fold]:
         choices = [auto.Choice(a, kind, False, unit) for a in kernels for unit in (False, True)]
         count, outcomes = len(self.graph), []
-        operations = 5 * len(choices) * len(RIDGES) * count**3
+        operations = 5e4 * len(choices) * sum(map(len, self.partitions)) * count**2
         with progress.job("the cross-validation", operations, 48 * count**2) as track:
             for choice in track(choices, len(choices)):
                 kernel = kernels[choice.architecture]
                 if choice.unit_diagonal:
                     kernel = unit_diagonal(kernel, kernel.diag(), kernel.diag())
-                outcomes += cross_validated(kernel, self.task, self.folds, str(choice))
-        return best_per_fold(outcomes)
+                repeats = (
+                    cross_validated(kernel, self.task, p, str(choice)) for p in self.partitions
+                )
+                outcomes.append([fold for repeat in repeats for fold in repeat])
+        return [max(fold, key=lambda o: o.inner) for fold in zip(*outcomes, strict=True)]
 
     def _network(self, model: str) -> list[Fold]:
         """One training per fold, with the next fold for validation. Nothing is chosen on that."""
@@ -104,17 +110,17 @@ class GraphComparison(Comparison):
         options = (
             NETWORKS[model].graph_training() | {"pooling": protocol.pooling} | protocol.training
         )
-        for test, val in zip(self.folds, self.folds[1:] + self.folds[:1], strict=True):
+        for test, val in (pair for p in self.partitions for pair in itertools.pairwise([*p, p[0]])):
             data = copy.copy(self.data)
             data.train_mask = torch.from_numpy(~np.isin(np.arange(len(self.graph)), [*test, *val]))
             schedule = protocol.epochs or GRAPH_EPOCHS, 1, protocol.device
             outputs = trained_outputs(self.architectures[model], data, options, *schedule)[0][0]
             val_score, test_score = (float(task.score(outputs[ids], ids)) for ids in (val, test))
-            outcomes.append(Fold(0.0, val_score, test_score, model))
+            outcomes.append(Fold(val_score, test_score, model))
         return outcomes
 
     def _result(self, model: str, folds: list[Fold], start: float) -> Result:
-        val, test = np.array([(fold.inner_score, fold.test) for fold in folds]).T
+        val, test = np.array([(fold.inner, fold.test) for fold in folds]).T
         ((choice, times),) = Counter(fold.candidate for fold in folds).most_common(1)
         extra = {"choice": f"{choice}, in {times} of {len(folds)} folds"} if model == AUTO else {}
         scores = float(val.mean()), float(test.mean()), float(test.std(ddof=1))

@@ -48,6 +48,7 @@ class Protocol:
     training: dict[str, Any] = field(default_factory=dict)
     pooling: str = "sum"
     folds: int = 10
+    repeats: int = 1
     seed: int = 0
     device: str = "cpu"
 
@@ -61,7 +62,13 @@ class Protocol:
             )
         for name in self.training:
             check_choice("training option", name, TRAINING_OPTIONS)
-        for name, least in (("seeds", 1), ("epochs", 1), ("inducing", 1), ("folds", 3)):
+        for name, least in (
+            ("seeds", 1),
+            ("epochs", 1),
+            ("inducing", 1),
+            ("folds", 3),
+            ("repeats", 1),
+        ):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), least)
         if self.max_memory is not None:

@@ -47,7 +47,7 @@ class Section:
                 + [f"{value:.2f}" for value in others]
                 for name, target, condition, *others in self.found.table().itertuples()
             ]
-            title = f"Alignment with the targets and between kernels, on {len(self.found.y)} labelled examples"
+            title = f"Alignment with the targets and each other, on {len(self.found.y)} examples"
             tables.append(
                 Table(title, ["kernel", "targets", "condition", *self.found.kernels], rows)
             )

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -27,7 +28,9 @@ def score_against_time(results: list[Result]) -> Figure:
     )
     markers = itertools.cycle("s^DPX*h<")
     for result in results:
-        style = {"color": colours[result.model], "fmt": "o"} if result.model in colours else {}
+        style: dict[str, Any] = (
+            {"color": colours[result.model], "fmt": "o"} if result.model in colours else {}
+        )
         style = style or {"color": "0.25", "fmt": next(markers)}
         label = result.model
         if result.test < _LOWEST_R2:

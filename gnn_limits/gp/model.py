@@ -129,7 +129,7 @@ class NodeGP:
         memory.require(80 * count**2, what[0].upper() + what[1:], remedy)
         layers = self.architecture.layers if validated else self._starting_layers(graph)
         source = KernelSource(layers, graph, self.kind, self.max_memory, pinned=True)
-        operations = (30 if validated else 30 + 8 * _USUAL_EVALUATIONS) * count**3
+        operations = (30.0 if validated else 30 + 8 * _USUAL_EVALUATIONS) * count**3
         if self.learn and not validated:
             request = layers, graph, task.train, task.train, self.kind, self.max_memory
             operations += _USUAL_EVALUATIONS * 12 * estimated_operations(*request)

@@ -91,10 +91,8 @@ class StoredModel:
                 f"{path} is cut short, damaged or no gnn_limits model. Fit and save it again."
             ) from error
         check_format("model", header.get("format"), FORMAT)
-        self.path, self.header = (
-            path,
-            {"class_names": list(map(str, range(header["classes"])))} | header,
-        )
+        header.setdefault("class_names", list(map(str, range(header["classes"]))))
+        self.path, self.header = path, header
         self.dtype = torch.float32 if header.get("dtype") == "float32" else torch.float64
 
     def check(self, graph: Graph) -> None:

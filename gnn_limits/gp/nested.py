@@ -1,58 +1,78 @@
-"""Nested cross-validation of kernel ridge regression, in closed form.
+"""Nested cross-validation of precomputed kernels: a C-SVM for classes, or else ridge."""
 
-One inverse per kernel and ridge gives, for every outer fold, both its predictions and the
-leave-one-out predictions within its training part. The latter are the inner loop.
-"""
-
-from collections.abc import Iterator
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.svm import SVC
 from torch import Tensor
 
-from gnn_limits.gp.posterior import cholesky
 from gnn_limits.graph.splits import Task
 
-RIDGES = torch.logspace(-5, 1, 7, dtype=torch.float64)  # times the mean variance
+COSTS = 10.0 ** np.arange(-1, 6)  # C, or one over the ridge, for a kernel of mean variance 1
+_INNER_FOLDS = 5
+_ENOUGH = 400  # inner folds are used until they hold this many examples
+_ITERATIONS = 100  # per example. An SVM that needs more is no candidate, nor is one of a larger C
 
 
 class Fold(NamedTuple):
     """One candidate on one outer fold. Only ``test`` has seen that fold's labels."""
 
-    inner_error: float
-    inner_score: float
+    inner: float
     test: float
     candidate: str
 
 
-def cross_validated(
-    kernel: Tensor, task: Task, folds: list[np.ndarray], name: str
-) -> Iterator[list[Fold]]:
-    """For each ridge, the outcome on each fold."""
-    everything, size = np.arange(len(kernel)), float(kernel.diagonal().mean())
-    if not size > 0:
+def cross_validated(kernel: Tensor, task: Task, folds: list[np.ndarray], name: str) -> list[Fold]:
+    """For each fold, the outcome at the cost that did best within the other folds.
+
+    Every stretch of the folds, one after the other, should hold the classes in proportion.
+    """
+    if not (size := float(kernel.diagonal().mean())) > 0:
         raise ValueError("The kernel is 0 on every graph. Check that they have features and edges.")
-    targets = task.targets(everything)
-    for ridge in RIDGES:
-        noisy = kernel.double() / size
-        noisy.diagonal().add_(ridge)
-        inverse, outcomes = torch.cholesky_inverse(cholesky(noisy)[0]), []
-        for held in folds:
-            train = np.setdiff1d(everything, held)
-            centre, seen = targets[train].mean(0), torch.zeros_like(targets)
-            seen[train] = targets[train] - centre
-            # Taking the fold out of the system is a low-rank correction to its inverse.
-            link, solved = inverse[held], inverse @ seen
-            correction = torch.linalg.solve(link[:, held], link)
-            predicted = centre - torch.linalg.solve(link[:, held], solved[held])
-            weights = solved - correction.T @ solved[held]
-            errors = weights[train] / (inverse.diagonal() - (link * correction).sum(0))[train, None]
-            scores = task.score(targets[train] - errors, train), task.score(predicted, held)
-            outcomes.append(Fold(float(errors.square().mean()), *map(float, scores), name))
-        yield outcomes
+    gram = (kernel.double() / size).numpy()
+
+    def outcome(index: int) -> Fold:
+        rest = np.concatenate(folds[:index] + folds[index + 1 :])
+        parts = np.array_split(rest, min(_INNER_FOLDS, len(rest)))
+        parts = parts[: -(-_ENOUGH // len(parts[-1]))]
+        paths = [_path(gram, task, np.setdiff1d(rest, part), part, COSTS, True) for part in parts]
+        validated = np.concatenate(parts)
+        scores = [
+            float(task.score(torch.cat(each), validated)) for each in zip(*paths, strict=False)
+        ]
+        best = int(np.argmax(scores))
+        (outputs,) = _path(gram, task, rest, folds[index], COSTS[best : best + 1], False)
+        return Fold(scores[best], float(task.score(outputs, folds[index])), name)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool, warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return list(pool.map(outcome, range(len(folds))))
 
 
-def best_per_fold(outcomes: list[list[Fold]]) -> list[Fold]:
-    """The candidate of the least inner squared error, which is steadier than an accuracy."""
-    return [min(fold, key=lambda o: o.inner_error) for fold in zip(*outcomes, strict=True)]
+def _path(
+    gram: np.ndarray,
+    task: Task,
+    train: np.ndarray,
+    held: np.ndarray,
+    costs: np.ndarray,
+    capped: bool,
+) -> list[Tensor]:
+    """The outputs for ``held`` at each cost."""
+    own, cross, y = gram[np.ix_(train, train)], gram[np.ix_(held, train)], task.y[train].numpy()
+    path: list[Tensor] = []
+    for cost in costs:
+        if not task.classes:
+            ridge = KernelRidge(1 / cost, kernel="precomputed").fit(own, y - y.mean(0))
+            path.append(torch.from_numpy(ridge.predict(cross).reshape(len(held), -1) + y.mean(0)))
+            continue
+        limit = _ITERATIONS * max(len(train), 1000) if capped and path else -1
+        svm = SVC(C=cost, kernel="precomputed", max_iter=limit).fit(own, y)
+        if svm.fit_status_:
+            break
+        path.append(torch.nn.functional.one_hot(torch.from_numpy(svm.predict(cross)), task.classes))
+    return path

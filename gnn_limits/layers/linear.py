@@ -80,7 +80,7 @@ class Polynomial(Layer):
     def operator(self) -> Operator:
         return self.adjacency, tuple(self.coefficients)
 
-    module, limit = Aggregate.module, Aggregate.limit  # type: ignore[assignment]
+    module, limit = Aggregate.module, Aggregate.limit
 
 
 def affine(kernel: Tensor, scale: float, shift: float = 0.0) -> Tensor:

@@ -49,5 +49,5 @@ class LayerNorm(Layer):
 
 
 class _Normalize(nn.LayerNorm):
-    def forward(self, hidden: Hidden) -> Tensor:  # type: ignore[override]
+    def forward(self, hidden: Hidden) -> Tensor:
         return super().forward(as_tensor(hidden))

@@ -30,7 +30,7 @@ class SparsePolynomial(Sparse):
         }
 
     @cached_property
-    def csr(self) -> sp.csr_array:  # type: ignore[override]
+    def csr(self) -> sp.csr_array:
         """Multiplied out, which is affordable for few rows or few hops."""
         rows, columns = self.shape
         if len(self.steps) > 2 and rows * columns <= _MOST_DENSE_ENTRIES:  # it will fill in

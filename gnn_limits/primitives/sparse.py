@@ -49,8 +49,10 @@ class Sparse:
     def _arrays(self, dtype: np.dtype) -> tuple[np.ndarray, ...]:
         if dtype not in self._tensors:
             parts = self.csr.indptr, self.csr.indices, self.csr.data
-            types = np.int64, np.int32, dtype
-            self._tensors[dtype] = tuple(map(np.asarray, parts, types))
+            types: Any = np.int64, np.int32, dtype
+            self._tensors[dtype] = tuple(
+                np.asarray(*pair) for pair in zip(parts, types, strict=True)
+            )
         return self._tensors[dtype]
 
     def times(self, matrix: sp.csr_array) -> sp.csr_array:

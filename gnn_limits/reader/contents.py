@@ -30,9 +30,10 @@ def check_size(name: str, size: int, known: bool = True) -> None:
 @contextmanager
 def damage(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
     """Turn a parser's ``errors`` into one that names the file."""
+    errors += EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile
     try:
         yield
-    except (*errors, EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile) as error:
+    except errors as error:
         raise ValueError(
             f"{name} is cut short, damaged or no {kind} ({str(error)[:200]}). Save it again."
         ) from error

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ MOST_FEATURES = 10**8
 _FEW_LEVELS = 20
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$|^$")
 
-Block = np.ndarray | sp.sparray
+Block: TypeAlias = np.ndarray | sp.sparray
 
 
 @dataclass

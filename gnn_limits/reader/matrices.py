@@ -1,6 +1,7 @@
 """Adjacencies and features that come as matrices: Matrix Market, NumPy and SciPy."""
 
 import io
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from gnn_limits.reader.contents import check_size, damage
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.table import look_up
 
-Matrix = np.ndarray | sp.sparray | sp.spmatrix
+Matrix: TypeAlias = np.ndarray | sp.sparray | sp.spmatrix
 _BROKEN = ValueError, LookupError, TypeError, OverflowError
 
 

@@ -65,7 +65,7 @@ class GraphDataModule(LightningDataModule):
             self.data[f"{part}_mask"] = mask.to(dataset.x.device)
         self.num_features, self.num_outputs = int(dataset.x.shape[1]), int(task.outputs)
         self.task = "classification" if task.classes else "regression"
-        self._y, self._targets = dataset.y, {}
+        self._y, self._targets = dataset.y, dict[str, Any]()
         if isinstance(names := dataset.get("names"), Names):
             known = task.y[task.train].double()
             centre, spread = float(known.mean()), float(known.std(correction=0)) or 1.0
