@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/gnn-limits compare --data KarateClub --out results/demo
 
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -20,6 +20,7 @@ package: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python scripts/benchmark.py
+	$(BIN)/python scripts/benchmark_scale.py
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

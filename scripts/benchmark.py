@@ -3,23 +3,20 @@
     python scripts/benchmark.py --root DATA [--only WORD]
 
 Each case runs in a process of its own, so that its peak memory is its own. Times start from the PyG
-``Data`` and are the best of two to seven runs, or one if it takes a minute.
+``Data`` and are the best of two to seven runs, or one if it takes half a minute.
 The exit status is 1 if a target is missed.
 """
 
 import argparse
 import math
-import multiprocessing
-import resource
 import sys
-import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
+from measuring import isolated, timed
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -105,14 +102,15 @@ class Case:
 
 
 ERF = gl.GATStar(attention_activation="erf")
+WHOLE_GCN = partial(whole, gl.GCN())
 CASES = [
-    Case("Cora", "whole GCN", partial(whole, gl.GCN())),
-    Case("Cora", "whole GAT*", partial(whole, gl.GATStar())),
+    Case("Cora", "whole GCN", WHOLE_GCN, 2.5),
+    Case("Cora", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, baseline=WHOLE_GCN),
     Case("Cora", "whole GAT*, erf", partial(whole, ERF), 1 / 40, 2),
-    Case("Squirrel", "whole GCN", partial(whole, gl.GCN()), 3),
-    Case("Squirrel", "whole GAT*", partial(whole, gl.GATStar())),
-    Case("PubMed", "whole GCN", partial(whole, gl.GCN()), 3, 6),
-    Case("PubMed", "whole GAT*", partial(whole, gl.GATStar())),
+    Case("Squirrel", "whole GCN", WHOLE_GCN, 8),
+    Case("Squirrel", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, baseline=WHOLE_GCN),
+    Case("PubMed", "whole GCN", WHOLE_GCN, 8, 6),
+    Case("PubMed", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, baseline=WHOLE_GCN),
     Case("PubMed", "block GCN", partial(labelled_block, gl.GCN()), 100),
     Case("PubMed", "block GAT*", partial(labelled_block, gl.GATStar()), 100),
     Case("Cora", "empirical NTK", empirical_ntk, 10, 2, baseline=looped_ntk),
@@ -121,22 +119,17 @@ CASES = [
 ]
 
 
-def _measure(work: Work, dataset: str, root: str | None) -> tuple[float, float]:
+def _best_time(work: Work, dataset: str, root: str | None) -> float:
     data = gl.load_dataset(dataset, root)
     times: list[float] = []
-    while len(times) < 7 and sum(times) < (60 if len(times) < 2 else 20):
-        start = time.perf_counter()
-        work(data)
-        times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return min(times), peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    while len(times) < 7 and sum(times) < (30 if len(times) < 2 else 12):
+        times.append(timed(work, data)[0])
+    return min(times)
 
 
 @cache
 def measure(work: Work, dataset: str, root: str | None) -> tuple[float, float]:
-    """Seconds, and the process's peak resident gigabytes."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, work, dataset, root).result()
+    return isolated(_best_time, work, dataset, root)
 
 
 def main() -> int:
@@ -154,7 +147,7 @@ def main() -> int:
         seconds, gigabytes = measure(case.work, case.dataset, options.root)
         met = slow / seconds >= case.speedup and gigabytes <= case.gigabytes
         missed |= not met
-        target = f"{case.speedup:g}×" + (f", {case.gigabytes} GB" * math.isfinite(case.gigabytes))
+        target = f"{case.speedup:.3g}×" + (f", {case.gigabytes} GB" * math.isfinite(case.gigabytes))
         verdict = f"{target} {'met' if met else 'MISSED'}" if case.speedup else ""
         figures = f"{slow:.2f}", f"{seconds:.3f}", f"{slow / seconds:.3g}×", f"{gigabytes:.1f}"
         rows.append([name, *figures, verdict])

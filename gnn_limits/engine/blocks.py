@@ -91,7 +91,9 @@ class Blocks:
 
     def _can_batch(self, hop: int) -> bool:
         dense = self.budget.node and self.evaluator.factors is None and not self.budget.learning
-        return bool(dense) and isinstance(self.evaluator.layers[hop], Aggregate)
+        *below, layer = self.evaluator.layers[: hop + 1]
+        pairwise = all(each.linear or each.rectifier for each in below)  # on any list of pairs
+        return bool(dense) and pairwise and isinstance(layer, Aggregate)
 
     def _by_degree(self, nodes: np.ndarray, hop: int) -> tuple[list[np.ndarray], list[State]]:
         """After one aggregation, nodes of equal degree have equally shaped blocks: a batch."""

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class GraphComparison(Comparison):
-    """Every graph is tested once per repeat. ``val`` is the inner score, and ``std`` is over the folds."""
+    """Each repeat tests every graph once. ``val`` is the inner score, and ``std`` is over folds."""
 
     graph: GraphSet
 

@@ -67,7 +67,7 @@ def heat_maps(found: Diagnostics) -> Figure:
         axes = figure.add_subplot(rows, columns, place, title=name, xticks=[], yticks=[])
         unit = unit_diagonal(kernel, kernel.diag(), kernel.diag()).double()
         low, high = unit.quantile(0.02).item(), unit.quantile(0.98).item()
-        figure.colorbar(axes.imshow(unit, vmin=low, vmax=high), shrink=0.75, format="%.2f")
+        figure.colorbar(axes.imshow(unit.numpy(), vmin=low, vmax=high), shrink=0.75, format="%.2f")
         for border in borders:
             axes.axhline(border, color="white", linewidth=0.4)
             axes.axvline(border, color="white", linewidth=0.4)

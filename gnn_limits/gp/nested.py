@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.preprocessing import KernelCenterer
 from sklearn.svm import SVC
 from torch import Tensor
 
@@ -64,6 +65,9 @@ def _path(
 ) -> list[Tensor]:
     """The outputs for ``held`` at each cost."""
     own, cross, y = gram[np.ix_(train, train)], gram[np.ix_(held, train)], task.y[train].numpy()
+    if not task.classes:  # an intercept, which a kernel of sums cannot make up for
+        centred = KernelCenterer().fit(own)
+        own, cross = centred.transform(own), centred.transform(cross)
     path: list[Tensor] = []
     for cost in costs:
         if not task.classes:

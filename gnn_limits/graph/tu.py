@@ -40,7 +40,7 @@ def read_tu(folder: Path, name: str, directed: bool) -> list[Data]:
         y = torch.tensor(files["graph_attributes"]).float().squeeze(1)
 
     starts = np.searchsorted(owner, np.arange(1, len(y) + 2))
-    cuts = itertools.pairwise(np.searchsorted(edges[0], starts))
+    cuts = itertools.pairwise(np.searchsorted(edges[0].numpy(), starts))
     return [
         Data(x=x[first:last].float(), edge_index=edges[:, a:b] - first, y=target[None])
         for (first, last), (a, b), target in zip(itertools.pairwise(starts), cuts, y, strict=True)

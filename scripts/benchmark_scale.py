@@ -1,0 +1,201 @@
+"""Time and memory on large inputs, and how they grow.
+
+    python scripts/benchmark_scale.py [--root DATA] [case ...]
+
+Each line is one run in a process of its own. Its memory includes the imports and the graph.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+import torch
+from measuring import isolated, peak_gigabytes, timed
+from torch_geometric.data import Data
+
+import gnn_limits as gl
+from gnn_limits.gp.ridge import unit_diagonal
+from gnn_limits.primitives.dispatch import plain_path
+
+Figures = dict[str, Any]
+
+
+def few_labels(data: Data, **options: Any) -> gl.NodeGP:
+    data.val_mask = None
+    return gl.NodeGP(gl.GCN(), "ntk", learn=(), dtype=torch.float32, **options).fit(data)
+
+
+def exact(nodes: int, everything: bool) -> Figures:
+    """1,000 labels. Means and variances of 10,000 nodes, or the means of all."""
+    data = gl.load_dataset(f"BlockModel:{nodes}", train_size=1000)
+    ids = torch.arange(nodes) if everything else data.test_mask.nonzero().flatten()[:10_000]
+    fit, gp = timed(few_labels, data)
+    seconds, prediction = timed(gp.predict, ids, variance=not everything)
+    figures = {
+        "fit s": fit,
+        "predict s": seconds,
+        "accuracy": prediction.scores(data.y[ids])["accuracy"],
+    }
+    if everything:
+        return figures
+    block = gl.GCN().kernels(data, ids[:2000], data.train_mask, torch.float32, kind="ntk")[1]
+    with plain_path():
+        plain = gl.GCN().kernels(data, ids[:2000:40], gp.training_nodes[::20], torch.float32)[1]
+    assert block is not None
+    assert plain is not None
+    return figures | {"against plain": float((block[::40, ::20] / plain - 1).abs().max())}
+
+
+def _power_law(path: Path) -> None:
+    """The block model's features and labels, on edges whose degrees fall with exponent 2.5."""
+    data, rng = gl.load_dataset("BlockModel:1000000", train_size=1000), np.random.default_rng(0)
+    weights = np.arange(1, data.num_nodes + 1) ** (-2 / 3)
+    pairs = torch.from_numpy(rng.choice(data.num_nodes, (2, 5_000_000), p=weights / weights.sum()))
+    data.edge_index, data.train_mask[0] = torch.cat([pairs, pairs.flip(0)], 1), True
+    torch.save(data.to_dict(), path)
+
+
+def hubs(path: Path) -> Figures:
+    """The largest hub has a label, and the three largest are among the 10,000 predicted nodes."""
+    data = Data.from_dict(torch.load(path, weights_only=True))
+    ids = torch.cat([torch.arange(3), data.test_mask.nonzero().flatten()[:9997]])
+    before = psutil.Process().memory_info().rss / 1e9
+    seconds, _ = timed(lambda: few_labels(data, max_memory="1GB").predict(ids))
+    degree = data.edge_index[0, data.edge_index[1] == 0].unique().numel()
+    return {
+        "s": seconds,
+        "largest degree": degree,
+        "GB beyond the graph": peak_gigabytes() - before,
+    }
+
+
+def nystrom(name: str, train_size: int | None, depth: int, inducing: int) -> Figures:
+    """Fit, and predict every node with its variance."""
+    data = gl.load_dataset(name, train_size=train_size)
+    fit, gp = timed(
+        gl.NodeGP(gl.GCN(depth), "ntk", inducing=inducing, dtype=torch.float32).fit, data
+    )
+    seconds, prediction = timed(gp.predict)
+    accuracy = prediction[data.test_mask].scores(data.y[data.test_mask])["accuracy"]
+    errors = {key: gp.fitted_values[key] for key in ("kernel_error", "missed_variance")}
+    return {"fit s": fit, "predict s": seconds, "accuracy": accuracy} | errors
+
+
+def exact_accuracy(name: str) -> Figures:
+    """Ridge regression on the exact unit-diagonal GNTK, with the best of three ridges."""
+    data = gl.load_dataset(name)
+    kernel = gl.GCN().kernels(data, None, data.train_mask, torch.float32, kind="ntk")[1]
+    variance = gl.GCN().kernels(data, dtype=torch.float32, kind="ntk", diag=True)[1]
+    assert kernel is not None
+    assert variance is not None
+    kernel = unit_diagonal(kernel, variance, variance[data.train_mask])
+    y, scores = torch.nn.functional.one_hot(data.y[data.train_mask]).double(), []
+    for ridge in (0.01, 0.1, 1):
+        noisy = kernel[data.train_mask].double()
+        noisy.diagonal().add_(ridge)
+        weights = torch.cholesky_solve(y - y.mean(0), noisy := torch.linalg.cholesky(noisy))
+        right = (kernel @ weights.float() + y.mean(0)).argmax(1) == data.y
+        scores.append(
+            [float(right[mask].double().mean()) for mask in (data.val_mask, data.test_mask)]
+        )
+    return {"accuracy": max(scores, key=lambda pair: pair[0])[1]}
+
+
+def _tables(folder: Path, nodes: int) -> None:
+    rng, ids = np.random.default_rng(0), np.array([f"n{i:07d}" for i in range(nodes)], object)
+    table = pd.DataFrame(rng.normal(size=(nodes, 8)).round(4)).add_prefix("x")
+    table = table.assign(kind=rng.choice(list("abcde"), nodes), y=rng.choice(["p", "q", ""], nodes))
+    table.set_index(ids).to_csv(folder / "nodes.csv", index_label="id")
+    edges = pd.DataFrame(
+        ids[rng.integers(nodes, size=(10 * nodes, 2))], columns=["source", "target"]
+    )
+    edges.to_csv(folder / "edges.csv", index=False)
+
+
+def reading(folder: Path) -> Figures:
+    read, before = gl.read_graph, peak_gigabytes()
+    seconds, _ = timed(read, folder / "nodes.csv", folder / "edges.csv", "y")
+    return {"s": seconds, "GB beyond the imports": peak_gigabytes() - before}
+
+
+def sparsifying(name: str) -> Figures:
+    data = gl.load_dataset(name)
+    return {"edges": data.num_edges // 2, "s": timed(gl.EffectiveResistance(0.1), data)[0]}
+
+
+def graph_gram(name: str) -> Figures:
+    """Both kernels of GIN at 4 layers and MLP depth 2, in float64."""
+    graphs = gl.load_dataset(name).to_data_list()
+    gl.GIN(4).graph_kernels(graphs[:50])
+    seconds, _ = timed(gl.GIN(4).graph_kernels, graphs)
+    return {"s": seconds, "ms a pair": 2000 * seconds / (len(graphs) * (len(graphs) + 1))}
+
+
+def start_up() -> Figures:
+    command = [sys.executable, "-m", "gnn_limits", "--help"]
+    return {"s": min(timed(subprocess.run, command, capture_output=True)[0] for _ in range(5))}
+
+
+def show(function: Callable[..., Figures], *args: Any) -> None:
+    figures, gigabytes = isolated(function, *args)
+    values = (f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in figures.items())
+    what = ", ".join(str(getattr(arg, "name", arg)) for arg in args)
+    print(f"{function.__name__}({what}): {', '.join(values)}, GB {gigabytes:.1f}", flush=True)
+
+
+def run(case: str, scratch: Path) -> None:
+    match case:
+        case "exact":
+            for everything in (False, True):
+                for nodes in (100_000, 1_000_000):
+                    show(exact, nodes, everything)
+        case "hubs":
+            isolated(_power_law, scratch / "power-law")
+            show(hubs, scratch / "power-law")
+        case "nystrom":
+            show(nystrom, "BlockModel:170000", 90_000, 2, 4096)
+            show(nystrom, "BlockModel:170000", 90_000, 3, 1024)
+        case "accuracy":
+            for name in ("Facebook", "Physics"):
+                show(nystrom, name, None, 2, 4096)
+                show(exact_accuracy, name)
+        case "reading":
+            for nodes in (10_000, 100_000, 1_000_000):
+                (folder := scratch / f"{nodes} nodes").mkdir()
+                isolated(_tables, folder, nodes)
+                show(reading, folder)
+        case "sparsifying":
+            for name in ("Squirrel", "PubMed", "BlockModel:20000", "BlockModel:200000"):
+                show(sparsifying, name)
+        case "graphs":
+            for name in ("PROTEINS", "NCI1"):
+                show(graph_gram, name)
+        case "start":
+            show(start_up)
+
+
+def main() -> None:
+    cases = ["exact", "hubs", "nystrom", "accuracy", "reading", "sparsifying", "graphs", "start"]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; by default all")
+    parser.add_argument("--root", help="the data folder, if not GNN_LIMITS_DATA")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(cases):
+        parser.error(f"there is no case {unknown.pop()}")
+    if options.root:
+        os.environ["GNN_LIMITS_DATA"] = options.root
+    with tempfile.TemporaryDirectory() as scratch:
+        for case in options.cases or cases:
+            run(case, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

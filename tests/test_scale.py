@@ -1,0 +1,115 @@
+"""What large graphs need: streamed blocks, hubs, products, and the announcement of long work."""
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+
+import gnn_limits as gl
+from gnn_limits import progress
+from gnn_limits.engine import blocks, streaming
+from gnn_limits.engine.evaluator import Evaluator
+from gnn_limits.engine.request import compute_kernels, compute_many
+from gnn_limits.graph.graph import Graph
+from gnn_limits.primitives.dispatch import plain_path
+from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, random_graph
+
+every = pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The entries of each block that is held whole."""
+    sizes, states = [], Evaluator.states
+
+    def recording(self, rows, cols, depths):
+        sizes.append(rows.size * cols.size)
+        return states(self, rows, cols, depths)
+
+    monkeypatch.setattr(Evaluator, "states", recording)
+    return sizes
+
+
+@every
+def test_strips_products_and_batched_diagonals_equal_the_whole(architecture, monkeypatch):
+    data, rows, cols = random_graph(70, 160), np.arange(0, 70, 3), np.array([5, 9, 60, 9])
+    whole, weights = architecture.kernels(data), torch.randn(4, 2).double()
+    monkeypatch.setattr(streaming, "STREAM_ABOVE", 0)
+    monkeypatch.setattr(blocks, "BATCHED_ABOVE", 0)
+    assert_same(architecture.kernels(data, rows, cols), [k[rows][:, cols] for k in whole])
+    assert_same(architecture.kernels(data, diag=True), [k.diag() for k in whole])
+    product = compute_kernels(
+        architecture.layers, Graph.read(data), rows, cols, "ntk", None, weights
+    )
+    assert_same([product.ntk], [whole.ntk[rows][:, cols] @ weights])
+
+
+@pytest.mark.parametrize("name", ["gcn", "skip", "sage", "gat-star-tied", "gat-star-tied-relu"])
+def test_a_hub_stays_within_the_budget(name, held):
+    spokes = torch.stack([torch.arange(1, 130), torch.zeros(129, dtype=torch.long)])
+    data = Data(x=torch.randn(130, 3), edge_index=spokes)
+    whole, budget = ARCHITECTURES[name].kernels(data), 200_000
+    held.clear()
+    block = ARCHITECTURES[name].kernels(data, [0, 7], [0], max_memory=budget)
+    assert_same(block, [kernel[[0, 7], :1] for kernel in whole])
+    assert 16 * max(held) <= budget < 16 * 130**2
+
+
+def test_depths_share_their_layers(held):
+    data, ids = random_graph(30, 60), np.arange(30)
+    family = [gl.GCN(depth, **VARIANCES) for depth in (3, 2, 5)]
+    together = compute_many([a.layers for a in family], Graph.read(data), ids, ids)
+    assert len(held) == 1
+    for architecture, kernels in zip(family, together, strict=True):
+        assert_same(kernels, architecture.kernels(data))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("edges", [600, 5000])
+def test_two_threads_equal_the_plain_path(edges, dtype):
+    data, threads = random_graph(203, edges), torch.get_num_threads()
+    with plain_path():
+        plain = ARCHITECTURES["skip"].kernels(data)
+    torch.set_num_threads(2)
+    try:
+        assert_same(
+            ARCHITECTURES["skip"].kernels(data, dtype=dtype),
+            plain,
+            1e-4 if dtype.itemsize == 4 else 1e-7,
+        )
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_long_work_is_announced_and_endless_work_refused(monkeypatch, capsys):
+    data = random_graph(200, 600)
+    gl.GCN().kernels(data, max_memory="300kB")
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(progress, "_TRIVIAL_OPERATIONS", 0)
+    monkeypatch.setattr(progress, "product_rate", lambda: 1e7)
+    gl.GCN().kernels(data, max_memory="300kB")
+    first, *_, last = capsys.readouterr().err.splitlines()
+    assert first.startswith("The kernel on 200 × 200 nodes: about ")
+    assert len(set(last.split()[-1].split("/"))) == 1
+    with pytest.raises(MemoryError, match=r"would take .* days"):
+        gl.GCN(depth=12).kernels(data, max_memory="100kB")
+
+
+@pytest.mark.parametrize("unit", [False, True])
+@pytest.mark.parametrize("name", ["gcn", "gat-star"])
+def test_a_gp_predicts_the_same_in_tiles_without_variances_and_in_float32(name, unit):
+    data = gl.load_dataset("BlockModel:150", train_size=30)
+    data.x = data.x[:, :6]
+
+    def fitted(**options):
+        return gl.NodeGP(ARCHITECTURES[name], "ntk", learn=(), unit_diagonal=unit, **options).fit(
+            data
+        )
+
+    expected = (gp := fitted()).predict()
+    means = gp.predict(variance=False)
+    assert means.variance is None
+    assert_same([means.probabilities], [expected.probabilities])
+    for options in ({"max_memory": "0.5MB"}, {"dtype": torch.float32}):
+        other = fitted(**options).predict(np.tile(np.arange(150), 15))[-150:]
+        assert_same([other.mean, other.variance], [expected.mean, expected.variance], 1e-3)
