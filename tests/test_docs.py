@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
 )
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "docs/example", "docs/example")
     namespace = {}
     with without_advice():
         exec("\n".join(EXAMPLE.findall(PAGES[name].read_text("utf-8"))), namespace)
@@ -28,4 +30,4 @@ def test_links_lead_somewhere(name):
     ):
         assert (path := PAGES[name].parent / target).exists()
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in path.read_text("utf-8").lower()
+            assert f"# {anchor.replace('-', ' ')}\n" in path.read_text("utf-8").lower().replace("`", "")
