@@ -30,4 +30,6 @@ def test_links_lead_somewhere(name):
     ):
         assert (path := PAGES[name].parent / target).exists()
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in path.read_text("utf-8").lower().replace("`", "")
+            assert f"# {anchor.replace('-', ' ')}\n" in path.read_text("utf-8").lower().replace(
+                "`", ""
+            )

@@ -61,6 +61,19 @@ def table(path):
         ({"nodes": "id,label\na,1.5\nb,2.5\nc,tall\n"}, "line 4: 'tall' in label is no"),
         ({"nodes": "id,label\na,x\nb,x\nc,x\n"}, "1 classes"),
         ({"nodes": "id,label,Label\na,x,x\n", "target": "LABEL"}, "two columns"),
+        (
+            {"nodes": ",who,label\n0,1,x\n1,2,y\n2,0,x\n", "edges": "0 1\n"},
+            "'column 1' or in 'who'",
+        ),
+        ({"edges": "a,b,c,d\n" + "0,1,0,1\n" * 4}, "looks like an adjacency matrix"),
+        (
+            {
+                "nodes": "id,label\n"
+                + "".join(f"{n},{i}.5\n{n}{n},none yet\n" for i, n in enumerate("abcdefg"))
+                + "z,none yet\n"
+            },
+            "'none yet' in label",
+        ),
         ({"nodes": ""}, "is empty"),
         ({"nodes": gzip.compress(NODES.encode())[:-9]}, "cut short"),
         ({"nodes": b"PAR1 and no more"}, "no Parquet"),
@@ -87,6 +100,15 @@ def test_options_settle_what_is_ambiguous(read):
     assert read(categorical="size").x.shape == (4, 4)
     assert read(weight="none").edge_weight is None
     assert read(NODES.replace("x", "Ж").encode("cp1251"), encoding="cp1251").names.classes[1] == "Ж"
+
+
+def test_one_column_does_not_misread_another(read):
+    nodes = 'id,n,tags,label\na,1.125,"1,2",-1.0\nb,2.375,red,0.0\nc,3.500,blue,1.0\n'
+    data = read(nodes, raw_features=True, missing=-1)
+    assert data.x[:, 0].tolist() == [1.125, 2.375, 3.5]
+    assert data.y.tolist() == [-1, 0, 1]
+    edges = "Source,Target,Type\na,b,Undirected\nb,c,Directed\n"
+    assert read(edges=edges, directed=True).edge_index.T.tolist() == [[0, 1], [1, 0], [1, 2]]
 
 
 @pytest.mark.parametrize(
@@ -169,9 +191,10 @@ def test_a_failed_run_leaves_the_earlier_results(fault, status, tmp_path, monkey
 
 
 def test_the_other_commands_take_the_same_options(tmp_path, capsys):
-    files = *EXAMPLE, "--target", "salary", "--ignore", "remote"
+    files = *EXAMPLE, "--target", "salary", "--ignore", "remote", "--ignore=office"
     assert run_cli("compare", *files, "--models=fcn,ntk", "--seeds=1", "--out", tmp_path) == 0
     assert (pd.read_csv(tmp_path / "results.csv").test > 0.3).all()
+    assert "as asked: remote, office" in capsys.readouterr().out
 
     network = "--config", FILES["nodes"].parents[2] / "configs/own-graph.yaml", "--out", tmp_path
     assert run_cli("fit", *network, *files, "--trainer.max_epochs=30") == 0

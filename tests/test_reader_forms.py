@@ -1,7 +1,9 @@
 """The example files, saved in the ways that people save them, give the graph of the clean ones."""
 
 import gzip
+import io
 import json
+import zipfile
 from pathlib import Path
 
 import networkx as nx
@@ -53,6 +55,12 @@ def header(change):
     return lambda table: text(table.rename(columns=change))
 
 
+def zipped(contents):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("table.csv", contents)
+    return buffer.getvalue()
+
+
 def workbook(table, path):
     with pd.ExcelWriter(path, engine="openpyxl") as book:
         pd.DataFrame({"Notes": ["Exported on Monday"]}).to_excel(book, sheet_name="About")
@@ -88,6 +96,8 @@ FORMS = {
     "row numbers": lambda t: text(t, index=True),
     "shuffled rows": lambda t: text(t.sample(frac=1, random_state=0)),
     "reversed columns": lambda t: text(t[t.columns[::-1]]),
+    "R's write.table": lambda t: text(t.set_axis(range(1, len(t) + 1)), sep="\t", index=True)[1:],
+    "zip": lambda t: zipped(text(t)),
     "gzip": lambda t: gzip.compress(text(t).encode()),
     "Parquet": lambda t: t.to_parquet(),
     "Parquet with an index": lambda t: t.set_index(t.columns[0]).to_parquet(),
@@ -97,6 +107,8 @@ NODE_FORMS = {
     "points between groups": lambda t: text(
         t.assign(salary=t.salary.map("{:,}".format).str.replace(",", ".")), sep=";", decimal=","
     ),
+    "trimmed tabs": lambda t: text(t, sep="\t").replace("\t\n", "\n"),
+    "row numbers before other ids": lambda t: text(t.rename(columns={"id": "who"}), index=True),
     "currency": lambda t: text(t.assign(salary=t.salary.map("{} €".format))),
     "NA for gaps": lambda t: text(t.assign(years=t.years.astype(object).fillna("NA"))),
     "NaN for no label": lambda t: text(t, na_rep="NaN"),
@@ -107,6 +119,14 @@ EDGE_FORMS = {
     "no header": lambda t: text(t, header=False),
     "SNAP": lambda t: "# Graph\n# FromNodeId\tToNodeId\n" + text(t, header=False, sep="\t"),
     "aligned": lambda t: "% sym weighted\n" + t.to_string(index=False, header=False),
+    "NetworkX": lambda t: "\n".join(
+        nx.generate_edgelist(nx.from_pandas_edgelist(t, edge_attr=True))
+    ),
+    "tabs and spaces": lambda t: "".join(f"{a}\t{b} {w}\n" for a, b, w in t.to_numpy()),
+    "spaces and decimal commas": lambda t: text(t, header=False, sep=" ", decimal=","),
+    "edge ids": lambda t: text(
+        t.set_axis(["a", "b", "weight"], axis=1), index=True, index_label="edge_id"
+    ),
     "other names": header({"source": "colleague", "target": "knows"}),
     "no header, a title": lambda t: "Who works with whom\n" + text(t, header=False, sep=" "),
     "both directions": lambda t: text(t) + text(t[["target", "source", "weight"]], header=False),

@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits import progress
-from gnn_limits.engine import blocks, streaming
+from gnn_limits.engine import blocks, nystrom, streaming
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.request import compute_kernels, compute_many
 from gnn_limits.graph.graph import Graph
@@ -113,3 +113,20 @@ def test_a_gp_predicts_the_same_in_tiles_without_variances_and_in_float32(name, 
     for options in ({"max_memory": "0.5MB"}, {"dtype": torch.float32}):
         other = fitted(**options).predict(np.tile(np.arange(150), 15))[-150:]
         assert_same([other.mean, other.variance], [expected.mean, expected.variance], 1e-3)
+
+
+def test_gradients_reach_the_features(tiny):
+    def ntk(x):
+        return ARCHITECTURES["gcn"].kernels(Data(x=x, edge_index=tiny.edge_index), [0, 1], [2]).ntk
+
+    assert torch.autograd.gradcheck(ntk, tiny.x.requires_grad_())
+
+
+def test_a_hidden_overflow_is_an_error(tiny, monkeypatch):
+    tiny.x[0] *= 1e20
+    with pytest.raises(OverflowError):
+        gl.FCN(activation="erf").kernels(tiny, [0], [1], torch.float32)
+    monkeypatch.setattr(nystrom, "LAYERWISE_ABOVE", 0)
+    tiny.y, tiny.train_mask = torch.randn(6), torch.ones(6, dtype=torch.bool)
+    with pytest.raises(OverflowError):
+        gl.NodeGP(gl.GCN(depth=4), inducing=3, dtype=torch.float32).fit(tiny)

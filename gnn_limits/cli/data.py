@@ -91,6 +91,19 @@ def tell(data: Data) -> None:
         print(data.summary, end="\n\n", flush=True)
 
 
+def merged(words: list[str]) -> list[str]:
+    """A command line in which a repeated ``--ignore`` or ``--categorical`` adds to the last."""
+    lists: dict[str, list[str]] = {}
+    rest, remaining = [], iter(words)
+    for word in remaining:
+        flag, joined, value = word.partition("=")
+        if flag in ("--ignore", "--categorical"):
+            lists.setdefault(flag, []).append(value if joined else next(remaining, ""))
+        else:
+            rest.append(word)
+    return rest + [f"{flag}={','.join(values)}" for flag, values in lists.items()]
+
+
 def for_lightning(words: list[str]) -> list[str]:
     """A command line in which these options are spelt as LightningCLI has them: ``--data.NAME``."""
     renamed = {

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from gnn_limits.gp.model import NodeGP
 
-_EXACT_UP_TO = 8000  # training nodes
+_FEW, _EXACT_UP_TO = 10, 8000  # training nodes
 _INDUCING, _LAYERWISE_INDUCING = 4096, 1024
 
 
@@ -92,6 +92,10 @@ def _model(graph: Data, options: Namespace) -> NodeGP:
 
     validated, recipe = options.method == "validation", shared.recipe_options(options)
     task = Task.read(graph, needs=("train", "val")[: 1 + validated])
+    if "names" in graph and len(task.y[task.train].unique()) < 2:
+        raise ValueError("All training nodes have the same target. Label some with another one.")
+    if len(task.train) < _FEW:
+        say(f"With {len(task.train)} training nodes, the uncertainties are themselves uncertain.")
     given: dict[str, Any] = {k: options[k] for k in ("method", "inducing", "max_memory", "device")}
     if options.model == AUTO:
         read = Graph.read(graph, torch.float32, options.device)

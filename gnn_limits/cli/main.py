@@ -34,7 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
     try:
-        import_module(f"gnn_limits.cli.{_COMMANDS[command][0]}").run(command, arguments[1:])
+        from gnn_limits.cli.data import merged
+
+        import_module(f"gnn_limits.cli.{_COMMANDS[command][0]}").run(command, merged(arguments[1:]))
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

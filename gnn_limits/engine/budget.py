@@ -6,6 +6,9 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
+
+from torch import Tensor
 
 from gnn_limits import memory
 from gnn_limits.engine.field import Field
@@ -49,7 +52,8 @@ class Budget:
         like = graph.features.like
         free = memory.available(like.device)
         limit = free if max_memory is None else min(memory.parse_size(max_memory), free)
-        learning = tracked(*(value for layer in layers for value in vars(layer).values()))
+        values = [graph.features.x, *(value for layer in layers for value in vars(layer).values())]
+        learning = tracked(*cast(list[Tensor], values))
         entry = like.element_size() * (1 + with_ntk) * (2 + len(layers) if learning else 1)
         dense_width = 0 if isinstance(graph.features.x, Sparse) else graph.features.width
         node = 2 * (rank * (1 + with_ntk) or dense_width) * like.element_size()

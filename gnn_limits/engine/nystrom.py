@@ -21,7 +21,8 @@ from gnn_limits.engine.chains import Chain, chains
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.field import Field
 from gnn_limits.engine.plan import runs
-from gnn_limits.engine.request import Size, check_range, compute_kernels
+from gnn_limits.engine.request import Size, compute_kernels
+from gnn_limits.engine.variances import check_finite
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer, State
 
@@ -54,7 +55,7 @@ def features(
     )
     if layerwise:
         first, *rest = (_columns(c, graph, inducing, kind, max_memory) for c in chains(layers))
-        check_range([columns := sum(rest, first)], faded=False, symmetric=False)
+        columns = sum(rest, first)
     else:
         columns = getattr(compute_kernels(layers, graph, nodes, inducing, kind, max_memory), kind)
     return _factor(columns, inducing)
@@ -76,6 +77,7 @@ def _columns(chain: Chain, graph: Graph, inducing: np.ndarray, kind: str, limit:
 
 def _factor(columns: Tensor, inducing: np.ndarray) -> Tensor:
     """``K[:, a] L⁻ᵀ`` in place, where ``L Lᵀ`` is ``K[a, a]`` with its rounding errors drowned."""
+    check_finite(columns)
     square = columns[inducing].double()
     rounding = 8 * torch.finfo(columns.dtype).eps * float(square.norm()) or 1.0
     square.diagonal().add_(rounding)

@@ -21,6 +21,7 @@ from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.field import Field
 from gnn_limits.engine.plan import Order
 from gnn_limits.engine.streaming import plan
+from gnn_limits.engine.variances import check_finite
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer
 
@@ -210,15 +211,11 @@ def distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
 def check_range(kernels: Sequence[Tensor], faded: bool, symmetric: bool) -> None:
     dtype = kernels[0].dtype
     wider = "dtype=torch.float64, " if dtype == torch.float32 else ""
-    for kernel in kernels:
-        # The diagonal of a positive semidefinite matrix bounds all its entries.
-        extremes = torch.stack(torch.aminmax((kernel.diagonal() if symmetric else kernel).detach()))
-        if not extremes.isfinite().all():
-            raise OverflowError(
-                f"The kernel exceeds the range of {dtype}. Use {wider}a normalised adjacency such "
-                "as 'sym', smaller variances or features, or fewer layers."
-            )
-    if extremes.abs().max() < torch.finfo(dtype).tiny and faded:
+    # The diagonal of a positive semidefinite matrix bounds all its entries.
+    bounds = [kernel.diagonal() if symmetric else kernel for kernel in kernels]
+    for bound in bounds:
+        check_finite(bound)
+    if faded and bounds[-1].abs().max() < torch.finfo(dtype).tiny:
         warnings.warn(
             f"The kernel fell below the range of {dtype} and is rounded to 0. Use {wider}larger "
             "variances or features, or fewer layers.",

@@ -5,6 +5,15 @@ import torch
 from torch import Tensor
 
 
+def check_finite(values: Tensor) -> None:
+    if not torch.stack(torch.aminmax(values.detach())).isfinite().all():
+        wider = "dtype=torch.float64, " if values.dtype == torch.float32 else ""
+        raise OverflowError(
+            f"The kernel exceeds the range of {values.dtype}. Use {wider}a normalised adjacency "
+            "such as 'sym', smaller variances or features, or fewer layers."
+        )
+
+
 class Variances:
     """The NNGP's diagonal at the input of each layer that reads it, as far as it is known.
 
@@ -16,6 +25,7 @@ class Variances:
         self.faded = False  # whether one came so near to 0 that its square is no longer a float
 
     def record(self, layer: int, nodes: np.ndarray, values: Tensor) -> None:
+        check_finite(values)
         if layer not in self._values:
             self._values[layer] = values.new_empty(self._nodes)  # only touched pages cost anything
         self._values[layer][torch.from_numpy(nodes)] = values

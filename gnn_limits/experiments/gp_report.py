@@ -42,6 +42,8 @@ def write_report(out: Path, title: str, gp: NodeGP, data: Data) -> dict[str, dic
         write_json(folder / "metrics.json", {"dataset": title, "fitted": gp.fitted_values} | scores)
         for last in list(scored)[-1:]:
             draw_calibration(folder / "calibration.png", *scored[last], f"{title}, {last} nodes")
+    if not scored:  # an earlier run's
+        (out / "calibration.png").unlink(missing_ok=True)
     return scores
 
 

@@ -94,7 +94,7 @@ class NodeGP:
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
         label is read.
         """
-        graph = self._read(data)
+        graph = self._scaled(given := Graph.read(data, self.dtype, self.device))
         validated = self.method == "validation"
         task = Task.read(data, needs=("train", "val") if validated else ("train",)).without_test()
         y = task.y[task.train]
@@ -115,11 +115,11 @@ class NodeGP:
             state.tune(task, self.unit_diagonal, validated)
         if task.classes:
             state.calibrate(task)
-        self._state, self.class_names = state, Names.of(data).class_names(task.classes)
+        self._state, self._given = state, given
+        self.class_names = Names.of(data).class_names(task.classes)
         return self
 
-    def _read(self, data: Data) -> Graph:
-        graph = Graph.read(data, self.dtype, self.device)
+    def _scaled(self, graph: Graph) -> Graph:
         return graph.unit_features() if self.unit_features else graph
 
     def _exact_hyperparameters(self, graph: Graph, task: Task, targets: Tensor) -> Hyperparameters:
@@ -192,7 +192,8 @@ class NodeGP:
         probabilities.
         """
         state = self._fitted
-        where = state.locate(nodes, None if data is None else self._read(data))
+        other = None if data is None else self._scaled(Graph.read(data, self.dtype, self.device))
+        where = state.locate(nodes, other)
         return state.prediction(*(state.latent(*where) if variance else [state.mean(*where)]))
 
     def leave_one_out(self) -> Prediction:
@@ -234,7 +235,7 @@ class NodeGP:
             "inducing",
         )
         options = describe({key: getattr(self, key) for key in keys})
-        model_file.write_model(Path(path), self._fitted, options, self.class_names)
+        model_file.write_model(Path(path), self._fitted, self._given, options, self.class_names)
 
     @classmethod
     def load(
@@ -253,7 +254,7 @@ class NodeGP:
         stored = model_file.StoredModel(Path(path))
         graph = Graph.read(data, stored.dtype, device)
         options = stored.header["options"]
-        stored.check(graph := graph.unit_features() if options.get("unit_features") else graph)
+        stored.check(graph)
         described = options.pop("architecture")
         if architecture is not None and describe(architecture) != described:
             raise ValueError(
@@ -261,6 +262,7 @@ class NodeGP:
             )
         architecture = architecture or rebuild_architecture(described)
         gp = cls(architecture, max_memory=max_memory, dtype=stored.dtype, device=device, **options)
-        gp._state = stored.fitted(graph, architecture.layers, max_memory)
+        gp._state = stored.fitted(gp._scaled(graph), architecture.layers, max_memory)
+        gp._given = graph
         gp.class_names = stored.header["class_names"]
         return gp

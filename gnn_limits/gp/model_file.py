@@ -50,7 +50,10 @@ def fingerprint(graph: Graph) -> str:
     return digest.hexdigest()
 
 
-def write_model(path: Path, state: Fitted, options: dict[str, Any], class_names: list[str]) -> None:
+def write_model(
+    path: Path, state: Fitted, graph: Graph, options: dict[str, Any], class_names: list[str]
+) -> None:
+    """``graph`` is the one that the user gave, before any scaling of its features."""
     variances = list(map(layer_variances, state.found.layers))
     header = {
         "format": FORMAT,
@@ -61,7 +64,7 @@ def write_model(path: Path, state: Fitted, options: dict[str, Any], class_names:
         "calibration": state.calibration,
         "dtype": str(state.graph.features.like.dtype).removeprefix("torch."),
         "layerwise": getattr(state, "layerwise", False),
-        "graph": fingerprint(state.graph),
+        "graph": fingerprint(graph),
     }
     text, inducing = (
         json.dumps(header, allow_nan=False),
@@ -99,7 +102,7 @@ class StoredModel:
         if fingerprint(graph) != self.header["graph"]:
             raise ValueError(
                 f"{self.path} was fitted on another graph: the features or the edges differ. Load "
-                "it with that graph. To predict on a new one, then call predict(nodes, data=new)."
+                "it with that graph, or fit again. In Python, predict(data=new) then takes another."
             )
 
     def fitted(

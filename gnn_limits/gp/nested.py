@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import KernelCenterer
@@ -37,6 +38,7 @@ def cross_validated(kernel: Tensor, task: Task, folds: list[np.ndarray], name: s
         raise ValueError("The kernel is 0 on every graph. Check that they have features and edges.")
     gram = (kernel.double() / size).numpy()
 
+    @config_context(assume_finite=True, skip_parameter_validation=True)
     def outcome(index: int) -> Fold:
         rest = np.concatenate(folds[:index] + folds[index + 1 :])
         parts = np.array_split(rest, min(_INNER_FOLDS, len(rest)))

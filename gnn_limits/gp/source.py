@@ -118,7 +118,10 @@ class KernelSource:
             with torch.enable_grad():
                 leaf = values.detach().double().requires_grad_()
                 entries = self._compute(leaf.unbind(), values.device, rows, cols)
-                return torch.autograd.grad(entries, leaf, weights.to(entries))[0].to(values)
+                total = (entries * weights.to(entries)).sum().to(
+                    leaf
+                ) + 0 * leaf.sum()  # it may not vary
+                return torch.autograd.grad(total, leaf)[0].to(values)
         except MemoryError:
             if max(weights.shape) == 1:
                 raise

@@ -94,7 +94,7 @@ class EffectiveResistance(BaseTransform):
         weights = weights if self.reweight else (weights > 0).astype(float)
 
         source, target = data.edge_index
-        given = torch.ones(len(source)) if data.edge_weight is None else data.edge_weight
+        given = torch.ones_like(source) if data.edge_weight is None else data.edge_weight
         given = given if given.is_floating_point() else given.float()
         loops = given if self.reweight else given.sign()
         new = torch.where(source == target, loops, _by_column(data, edges, weights).to(loops))

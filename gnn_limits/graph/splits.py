@@ -122,7 +122,10 @@ class Task:
                 mask = mask.bool()  # type: ignore[union-attr]
             parts[part] = nodes = node_ids([] if mask is None else mask, count)
             if part in needs and not len(nodes):
-                raise ValueError(f"data.{part}_mask selects no nodes. Mark at least one.")
+                raise ValueError(
+                    f"The split has no {part} part: {part}_mask selects no nodes. Label more "
+                    f"nodes, mark some as {part}, or lower the train size."
+                )
             if part in needs and len(bad := nodes[unlabelled[nodes].numpy()]):
                 raise ValueError(
                     f"Node {bad[0]} is in data.{part}_mask, but its target is "
@@ -159,5 +162,7 @@ class Task:
 def r_squared(outputs: Tensor, y: Tensor) -> Tensor:
     spread = (y - y.mean(0)).square().sum(0)
     if not spread.all():
-        raise ValueError("R² is undefined: the scored nodes all have the same target.")
+        raise ValueError(
+            f"R² is undefined: the {len(y)} scored targets do not differ. Label more nodes."
+        )
     return (1 - (outputs - y).square().sum(-2) / spread).mean(-1)

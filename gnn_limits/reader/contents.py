@@ -40,7 +40,7 @@ def damage(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The contents, unpacked if they are gzipped."""
+    """The contents, unpacked if they are gzipped, or zipped alone."""
     if path.is_dir() or not path.exists():
         raise FileNotFoundError(f"There is no file at {path}. Check the path.")
     check_size(str(path), path.stat().st_size)
@@ -52,9 +52,13 @@ def read_bytes(path: Path) -> bytes:
                 check_size(str(path), size := size + len(chunk), known=False)
             contents = gzip.decompress(contents)
     if contents.startswith(b"PK\x03\x04"):
-        with damage(str(path), "zip archive"):
-            members = zipfile.ZipFile(io.BytesIO(contents)).infolist()
-        check_size(str(path), sum(member.file_size for member in members))
+        with damage(str(path), "zip archive", RuntimeError):
+            archive = zipfile.ZipFile(io.BytesIO(contents))
+            members = [
+                m for m in archive.infolist() if m.file_size and "__MACOSX" not in m.filename
+            ]
+            check_size(str(path), sum(member.file_size for member in members))
+            contents = archive.read(members[0]) if len(members) == 1 else contents
     if not contents:
         raise ValueError(f"{path} is empty. Check that it was saved whole.")
     return contents

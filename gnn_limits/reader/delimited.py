@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gnn_limits.reader.contents import damage
-from gnn_limits.reader.table import HEAD, Locate, Table, filled
+from gnn_limits.reader.table import HEAD, Locate, Table, counts_rows, filled
 
 _SEPARATORS = "\t;|,"  # the first wins a tie, because a comma may be a decimal one
 
@@ -24,13 +24,17 @@ def read_delimited(name: str, text: str, locate: Locate, comment: str | None) ->
     if comment and ("#" in text or "%" in text):
         text = re.sub(rf"(?m)^[ \t]*(?:{comment}).*", "", text)
     first_lines = "".join(itertools.islice(_lines(text), HEAD))
-    separator = _separator(name, first_lines)
-    if separator == " ":
-        text = re.sub("  +", " ", text.replace("\t", " ")).replace(" \n", "\n").replace("\n ", "\n")
-        text = text.strip(" ")
-    elif f'{separator} "' in first_lines:  # a quote counts only right after the separator
-        mark = re.escape(separator)
-        text = re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text)
+    if comment and re.search(r"(?m) \{('.*)?\}$", first_lines):
+        text, first_lines = (re.sub(r"(?m) \{.*\}$", _weight, t) for t in (text, first_lines))
+    likely = _separators(name, first_lines)
+    heads = (
+        (s, [[c.strip() for c in row] for _, row in _records(name, _regular(first_lines, s), s)])
+        for s in likely
+    )
+    separator = next(
+        (s for s, rows in heads if any(map(filled, rows)) and locate(rows).sure), likely[0]
+    )
+    text = _regular(text, separator)
 
     head = list(itertools.islice(_records(name, text, separator), HEAD))
     rows = [[cell.strip() for cell in row] for _, row in head]
@@ -46,6 +50,17 @@ def read_delimited(name: str, text: str, locate: Locate, comment: str | None) ->
 
     # A separator at the end of every row, or of the header alone, is no column.
     width = _usual_width(rows[below:]) or len(names)
+    if separator != "," and len(names) == width - 1 and counts_rows(rows[below:]):
+        names = ["", *names]  # R gives its row numbers no name
+    names = names[names[0] == "#" and len(names) == width + 1 :]
+    if (
+        separator == "\t"
+        and '"' not in body
+        and any(len(row) == len(names) - 1 > 1 for row in rows[below:])
+    ):
+        # An editor has trimmed the tab before an empty last cell.
+        width = len(names)
+        body = re.sub(rf"(?m)^(?:[^\t\n]*\t){{{width - 2}}}[^\t\n]*(?=\n)", "\\g<0>\t", body)
     if any(names[width:]) or any(any(row[len(names) :]) for row in rows[below:]):
         width = len(names)
     names = (names + [""] * width)[:width]
@@ -72,6 +87,22 @@ def read_delimited(name: str, text: str, locate: Locate, comment: str | None) ->
     if '"' in body and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
         check_rows(strict=True)  # an open quote would swallow the rows below it
     return Table(name, names, columns, place, separator)
+
+
+def _weight(attributes: re.Match[str]) -> str:
+    """NetworkX ends each edge with a dict."""
+    weight = re.search(r"'weight': (?:np\.\w+\()?([^,})]+)", attributes[0])
+    return f" {weight[1] if weight else 1}"
+
+
+def _regular(text: str, separator: str) -> str:
+    """With single spaces as separators, and none between a separator and a quote."""
+    if separator == " ":
+        text = re.sub("  +", " ", text.replace("\t", " "))
+        return text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
+    mark = re.escape(separator)
+    spaced = f'{separator} "' in text[: 2**16]
+    return re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text) if spaced else text
 
 
 def _parse(body: str, separator: str, width: int) -> list[pa.Array]:
@@ -118,8 +149,8 @@ def _usual_width(rows: list[list[str]]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _separator(name: str, text: str) -> str:
-    """The one that cuts the most rows into equally many cells. Spaces come last."""
+def _separators(name: str, text: str) -> list[str]:
+    """Spaces, and the sign that cuts the most rows into equally many cells: the likelier first."""
 
     def regular(separator: str, text: str) -> int:
         rows = [row for _, row in _records(name, text, separator) if filled(row) and len(row) > 1]
@@ -129,5 +160,4 @@ def _separator(name: str, text: str) -> str:
     counts = {separator: regular(separator, text) for separator in _SEPARATORS}
     best = max(counts, key=counts.__getitem__)
     spaced = regular(" ", "\n".join(" ".join(line.split()) for line in text.split("\n")))
-    tabbed = best == "\t" and all("\t" in line for line in text.strip().split("\n")[-3:])
-    return " " if spaced > counts[best] * (1 if best == "\t" and not tabbed else 2) else best
+    return [" ", best] if spaced > 2 * counts[best] else [best, " "]

@@ -19,7 +19,7 @@ from gnn_limits.reader.table import listing, look_up, spelling
 
 MOST_FEATURES = 10**8
 _FEW_LEVELS = 20
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$|^$")
+IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$|^$")
 
 Block: TypeAlias = np.ndarray | sp.sparray
 
@@ -62,7 +62,7 @@ def encode_columns(
                 "Correct it or leave it empty, or name the column in --categorical or --ignore."
             )
             values = numbers.strict(column, remedy, parsed)
-            is_id = _IDENTIFIER.search(table.names[column]) and _all_distinct(values)
+            is_id = IDENTIFIER.search(table.names[column]) and _all_distinct(values)
             fate = "left out, as ids" if is_id else _numeric(encoding, name, values, raw)
         else:
             fate = _categorical(encoding, name, table.text(column), column in categorical)

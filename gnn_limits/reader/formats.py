@@ -1,5 +1,6 @@
 """A table from a text file, a workbook, a Parquet file or a data frame."""
 
+import contextlib
 import io
 import itertools
 import warnings
@@ -34,18 +35,23 @@ def read_table(
 
 
 def from_frame(name: str, frame: pd.DataFrame) -> Table:
-    """An index that has a name, or is not of integers, becomes the first column."""
-    if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
-        frame = frame.reset_index(allow_duplicates=True)
+    """An index becomes the first column, unless it is the default one or repeats a column."""
+    names, index = list(map(str, frame.columns)), frame.index
+    if any(index.names) or not index.equals(pd.RangeIndex(len(frame))):
+        levels = [i for i, level in enumerate(index.names) if level is None or level not in frame]
+        names = [*(str(index.names[i] or "") for i in levels), *names]
+        frame = frame.reset_index(levels, allow_duplicates=True) if levels else frame
 
     def column(values: pd.Series) -> pa.Array:
-        try:
-            return pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # mixed types
-            return pa.array(values.map(str, na_action="ignore"), from_pandas=True)
+        if isinstance(values.dtype, pd.SparseDtype | pd.CategoricalDtype):
+            values = pd.Series(values.astype(object).tolist())
+        if not isinstance(values.dtype, pd.IntervalDtype):
+            with contextlib.suppress(pa.ArrowException, OverflowError):  # mixed types
+                return pa.array(values, from_pandas=True)
+        return pa.array(values.astype(object).map(str, na_action="ignore"), from_pandas=True)
 
     columns = [column(values) for _, values in frame.items()]
-    return Table(name, list(map(str, frame.columns)), columns).tidied()
+    return Table(name, names, columns).tidied()
 
 
 def _parquet(name: str, contents: bytes) -> Table:

@@ -21,14 +21,16 @@ from gnn_limits.reader.table import Table
 
 def is_graphml(contents: bytes) -> bool:
     start = contents[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return start.startswith((b"<?xml", b"<graphml", b"<!"))
+    return start.startswith((b"<?xml", b"<graphml", b"<gexf", b"<!"))
 
 
 def read_graphml(name: str, contents: bytes) -> nx.Graph:
     if b"<!ENTITY" in contents.replace(b"\0", b""):
         raise ValueError(f"{name} declares XML entities, which are not read. Export it without.")
     errors = ParseError, nx.NetworkXError, LookupError, ValueError
-    with damage(name, "GraphML", *errors), warnings.catch_warnings(action="ignore"):
+    with damage(name, "GraphML or GEXF", *errors), warnings.catch_warnings(action="ignore"):
+        if b"<gexf" in contents[:4096]:
+            return nx.read_gexf(io.BytesIO(contents))
         graph = nx.read_graphml(io.BytesIO(contents), force_multigraph=True)
     for _, values in graph.nodes(data=True):
         values.update(graph.graph["node_default"] | values)

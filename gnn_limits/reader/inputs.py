@@ -1,7 +1,7 @@
 """Telling what kind of thing a user passed, and reading it accordingly."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,9 +28,8 @@ from gnn_limits.reader.edges import (
 )
 from gnn_limits.reader.features import Block, read_feature_lists
 from gnn_limits.reader.formats import from_frame, read_table
+from gnn_limits.reader.ids import check_node_count
 from gnn_limits.reader.table import Locate, Start, Table, filled, key
-
-MOST_NODES = 10**8
 
 
 class Opened(NamedTuple):
@@ -99,7 +98,7 @@ class Reader:
         if isinstance(source.value, matrices.Matrix):
             if not from_edges:
                 raise ValueError(f"{source.name} is a matrix, not a table. Pass it as --features.")
-            _check_count(source.name, count := source.value.shape[0])
+            check_node_count(source.name, count := source.value.shape[0])
             return Table(source.name, ["node"], [pa.array(np.arange(count))])
         if not from_edges:
             return self._table(source, partial(_locate_header, wanted))
@@ -115,7 +114,7 @@ class Reader:
             return matrices.matrix_edges(source.name, value, ids, weight != "none")
         edges = read_edge_list(self._edge_table(source, ids), ids, id_origin, weight, self.decimal)
         undirected = isinstance(value, nx.Graph) and not value.is_directed()
-        return Edges(edges.pairs, edges.weights, edges.origin, undirected)
+        return replace(edges, undirected=True) if undirected else edges
 
     def features(self, source: Opened, ids: pa.Array) -> tuple[Block, str]:
         """A row per node, and words for the summary."""
@@ -129,24 +128,3 @@ class Reader:
         order, origin = matrices.row_order(source.name, source.value, ids)
         matrix = sp.csr_array(source.value) if sp.issparse(source.value) else source.value
         return matrix[np.argsort(order)], origin
-
-
-def checked_ids(table: Table, column: int) -> pa.Array:
-    _check_count(table.source, len(table))
-    ids = table.text(column)
-    if (empty := pc.index(ids, "").as_py()) >= 0:
-        table.refuse(empty, column, "is no id. Give the node an id, or remove the row.")
-    codes = ids.dictionary_encode().indices.to_numpy()  # they count up until the first repeat
-    if len(repeated := np.flatnonzero(codes != np.arange(len(codes)))):
-        table.refuse(
-            repeated[0],
-            column,
-            f"repeats the id of {table.place(int(codes[repeated[0]]))}. Give each node one row, "
-            "or name the ids' column with --id.",
-        )
-    return ids
-
-
-def _check_count(name: str, count: int) -> None:
-    if not 0 < count <= MOST_NODES:
-        raise ValueError(f"{name} has {count:,} nodes, but there must be 1 to {MOST_NODES:,}.")

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gnn_limits.reader.table import Table, mask
 
 MISSING = ("", "nan", "n/a", "#n/a", "<na>", "null", "?")
-PERHAPS_MISSING = ("na", "none", "-")  # among classes, these may be meant as they stand
+PERHAPS_MISSING = ("na", "none", "-", ".")  # among classes, these may be meant as they stand
 _MARKS = {".": ",", ",": "."}  # each decimal mark, and the mark that groups digits beside it
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 may be a thousand, or little more than one
 _CURRENCY = r"^([+-]?)[$€£] ?|[ ]?[$€£%]$"
@@ -22,25 +22,33 @@ def _pattern(mark: str) -> str:
 
 
 class Parsed(NamedTuple):
-    """A column's values, which are NaN where it is empty, and where it holds other ``text``."""
+    """A column's values, which are NaN where it is empty, and where it holds other ``text``.
+
+    ``words`` counts the different texts.
+    """
 
     values: np.ndarray
     text: np.ndarray
+    words: int = 0
 
     @property
     def mostly_numbers(self) -> bool:
-        return bool((~np.isnan(self.values)).sum() >= self.text.sum())
+        """Whether most cells are numbers, or a word or two stand among many different numbers."""
+        numbers = self.values[~np.isnan(self.values)]
+        return bool(len(numbers) >= self.text.sum()) or (
+            self.words <= 2 and len(np.unique(numbers)) > 5
+        )
 
 
 class Numbers:
-    """Reads the columns of one table, other than ``ids``, as numbers."""
+    """Reads the columns of one table, as numbers. Those in ``ids`` tell nothing of the format."""
 
     def __init__(self, table: Table, decimal: str | None, ids: tuple[int, ...]) -> None:
         self.table, self.decimal, self.ids = table, decimal, ids
 
     def strict(self, column: int, remedy: str, parsed: Parsed | None = None) -> np.ndarray:
         """The values, or an error at the first cell that is neither a finite number nor empty."""
-        values, text = parsed or self.parse(column)
+        values, text, _ = parsed or self.parse(column)
         if len(bad := np.flatnonzero(text | np.isinf(values))):
             self.table.refuse(bad[0], column, f"is no finite number. {remedy}")
         return values
@@ -52,7 +60,6 @@ class Numbers:
         cells = self.table.text(column)
         if self.decimal != "," and (plain := _plain(cells)):
             return plain
-        gaps = mask(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING + PERHAPS_MISSING, cells.type)))
         bare = _bare(cells)
         mark = self.decimal or self._mark(column, bare)
         valid = pc.match_substring_regex(bare, _pattern(mark))
@@ -61,7 +68,8 @@ class Numbers:
         )
         values = _floats(pc.replace_substring(digits, mark, "."))
         values = np.where(mask(pc.ends_with(cells, "%")), values / 100, values)
-        return Parsed(values, ~(gaps | mask(valid)))
+        text = ~(_gaps(cells) | mask(valid))
+        return Parsed(values, text, pc.count_distinct(cells.filter(text)).as_py())
 
     def _mark(self, column: int, bare: pa.Array) -> str:
         """The decimal mark that this column shows, or else the one that the other columns show."""
@@ -69,11 +77,12 @@ class Numbers:
         votes = _votes(bare)
         if any(votes.values()) or not len(unclear):
             return max(votes, key=votes.__getitem__)
-        if len(self._marks) == 1:
-            return self._marks[0]
         commas = pc.any(pc.match_substring(bare.take(unclear), ",")).as_py()
+        separator, marks = self.table.separator, self._marks
+        if len(marks) == 1 and (commas or marks == ["."] or separator != ","):
+            return marks[0]
         numeric = pc.mean(pc.match_substring_regex(bare, r"^[\d.,+-]*$")).as_py() >= 0.5
-        if numeric and (commas or self.table.separator == ";"):
+        if numeric and (commas or marks == [","] or separator == ";"):
             self.table.refuse(
                 unclear[0],
                 column,
@@ -84,9 +93,19 @@ class Numbers:
 
     @cached_property
     def _marks(self) -> list[str]:
-        texts = (c for i, c in enumerate(self.table.columns) if i not in self.ids)
-        votes = [_votes(_bare(c)) for c in texts if pa.types.is_large_string(c.type)]
-        return [mark for mark in _MARKS if any(vote[mark] for vote in votes)]
+        """The decimal marks that columns of nothing but numbers show."""
+        table, marks = self.table, set()
+        for column in set(range(len(table.names))) - set(self.ids):
+            if pa.types.is_large_string(table.columns[column].type):
+                bare = _bare(table.columns[column]).drop_null()
+                digits = pc.match_substring_regex(bare, r"^[\d.,+' eE-]+$")
+                plain = (mask(digits) | _gaps(bare)).all()
+                marks |= {mark for mark, votes in _votes(bare).items() if votes and plain}
+        return sorted(marks)
+
+
+def _gaps(cells: pa.Array) -> np.ndarray:
+    return mask(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING + PERHAPS_MISSING, cells.type)))
 
 
 def _floats(cells: pa.Array) -> np.ndarray:

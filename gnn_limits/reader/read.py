@@ -1,6 +1,7 @@
 """From a user's nodes and edges to a PyG ``Data``."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,14 @@ from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import drawn_masks
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.features import encode_columns
-from gnn_limits.reader.inputs import Reader, checked_ids, opened
+from gnn_limits.reader.ids import checked_ids, default_ids
+from gnn_limits.reader.inputs import Opened, Reader, opened
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.table import Table, key, listing
 from gnn_limits.reader.targets import TASKS, Labels, is_split, read_labels, read_split
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
+_FEWEST_TO_SPLIT = 10  # with fewer labels, all of them train
 
 
 def read_graph(
@@ -88,13 +91,20 @@ def read_graph(
             target, task = "y", task or TASKS[edges.y.is_floating_point()]
 
     target_column = None if target is None else table.find(target, "--target")
-    id_column = _id_column(table, id, target_column)
+    if id is not None:
+        id_column = table.find(id, "--id")
+    else:
+        id_column = (
+            0
+            if nodes is None
+            else default_ids(table, target_column, partial(_resolves, reader, links))
+        )
     split_column = _split_column(table, split, target_column)
     if id_column == target_column:
         raise ValueError(f"{target!r} cannot hold both ids and targets. Name the ids with --id.")
     ids = checked_ids(table, id_column)
-    numbers = Numbers(table, decimal, (id_column,))
     ignored = _columns(table, ignore, "--ignore")
+    numbers = Numbers(table, decimal, (id_column, *ignored))
     used = {id_column, target_column, split_column, *ignored}
     columns = [column for column in range(len(table.names)) if column not in used]
     encoded = encode_columns(
@@ -131,18 +141,12 @@ def read_graph(
     return data
 
 
-def _id_column(table: Table, name: str | None, target: int | None) -> int:
-    """The first column, unless that cannot hold the ids and another is called so."""
-    if name is not None:
-        return table.find(name, "--id")
-    if not table.names:
-        raise ValueError(f"{table.source} has no columns. Give it one of ids.")
-    named = table.search("id", "node", "node id")
-    if not named:
-        return 0
-    numbered = table.names[0] in ("", "Unnamed: 0")  # pandas and R put row numbers first
-    repeats = pc.count_distinct(table.text(0)).as_py() < len(table)
-    return named if numbered or repeats or target == 0 else 0
+def _resolves(reader: Reader, links: Opened, ids: pa.Array) -> bool:
+    try:
+        reader.edges(links, ids, "", "none")
+    except ValueError:
+        return False
+    return True
 
 
 def _split_column(table: Table, name: str | None, target: int | None) -> int | None:
@@ -159,7 +163,10 @@ def _columns(table: Table, names: str | Sequence[str], option: str) -> list[int]
 
 
 def _add_edges(data: Data, edges: Edges, directed: bool) -> list[str]:
-    both_ways = edges.undirected or not directed
+    both_ways = not directed or bool(np.size(edges.undirected) and np.all(edges.undirected))
+    if not both_ways and np.any(some := edges.undirected):
+        weights = None if edges.weights is None else np.append(edges.weights, edges.weights[some])
+        edges = Edges(np.hstack([edges.pairs, edges.pairs[::-1, some]]), weights, edges.origin)
     data.edge_index, data.edge_weight = simple_edges(
         edges.pairs, edges.weights, len(data.x), both_ways
     )
@@ -186,6 +193,8 @@ def _masks(
     labelled = np.flatnonzero(labels.known)
     nodes = torch.from_numpy(labelled[pc.sort_indices(ids.take(labelled)).to_numpy()])
     given = {} if column is None else read_split(table, column, labels.known)
+    if size is None and column is None and len(nodes) < _FEWEST_TO_SPLIT:
+        size = len(nodes)
     masks = drawn_masks(labels.y[nodes], {k: mask[nodes] for k, mask in given.items()}, size, seed)
     none = torch.zeros(len(ids), dtype=torch.bool)
     return {name: none.index_put((nodes,), mask) for name, mask in masks.items()}

@@ -34,12 +34,22 @@ Locate = Callable[[list[list[str]]], Start]
 
 def key(name: str) -> str:
     """A column's name without its letter case and its spacing."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    return re.sub(r"^#|[\s_-]+", "", name).casefold()
 
 
 def spelling(category: str) -> str:
     """A category without what differs between two people who type it."""
     return " ".join(unicodedata.normalize("NFKC", category).casefold().rstrip(".").split())
+
+
+def numbers_rows(name: str) -> bool:
+    """Whether a first column of this name may be the row numbers of pandas or R."""
+    return key(name) in ("", "unnamed:0", "index", "level0", "x", "...1")
+
+
+def counts_rows(rows: list[list[str]]) -> bool:
+    """Whether these rows begin with 1, 2, 3 and so on."""
+    return all(row[0] == str(i) for i, row in enumerate(filter(filled, rows), 1))
 
 
 def filled(row: Sequence[str]) -> int:
@@ -48,7 +58,7 @@ def filled(row: Sequence[str]) -> int:
 
 def listing(names: Sequence[str], most: int = 8) -> str:
     shown = [
-        name if name.isprintable() and len(name) < 40 else repr(name[:40]) for name in names[:most]
+        name if name.isprintable() and len(name) < 200 else repr(name[:40]) for name in names[:most]
     ]
     return ", ".join(shown) + f" and {len(names) - most:,} more" * (len(names) > most)
 
@@ -80,6 +90,7 @@ class Table:
         """A column as text, in which an empty cell is ``""``."""
         cells = self.columns[column]
         if pa.types.is_floating(cells.type):
+            cells = cells.cast(pa.float32()) if pa.types.is_float16(cells.type) else cells
             whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
             exact = pc.if_else(whole, cells, None).cast(pa.int64()).cast(pa.large_string())
             rest = pc.if_else(pc.is_nan(cells), None, cells).cast(pa.large_string())
@@ -94,8 +105,8 @@ class Table:
 
     def search(self, *names: str) -> int | None:
         """The column that has the first of these names to occur, if any does."""
-        for name in names:
-            found = [i for i, own in enumerate(self.names) if own == name]
+        for name in map(str, names):
+            found = [i for i in range(len(self.names)) if self.label(i) == name]
             found = found or [i for i, own in enumerate(self.names) if key(own) == key(name)]
             if len(found) > 1:
                 raise ValueError(f"{self.source} has two columns called {name!r}. Rename one.")
@@ -106,7 +117,7 @@ class Table:
     def find(self, name: str, option: str) -> int:
         if (column := self.search(name)) is not None:
             return column
-        nearest = difflib.get_close_matches(name, self.names[:2000], n=1)
+        nearest = difflib.get_close_matches(str(name), self.names[:2000], n=1)
         hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
         raise ValueError(
             f"{self.source} has no column {name!r} for {option}. {hint}Its header reads: "

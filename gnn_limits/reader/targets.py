@@ -1,5 +1,6 @@
 """The column to predict, and the split of the nodes that have a value in it."""
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -35,13 +36,20 @@ def read_labels(
 ) -> Labels:
     table = numbers.table
     cells, parsed = table.text(column), numbers.parse(column)
-    unlabelled = mask(pc.is_in(cells, pa.array(["", missing or ""], cells.type)))
-    parsed = Parsed(np.where(unlabelled, np.nan, parsed.values), parsed.text & ~unlabelled)
+    token = "" if missing is None else str(missing)
+    unlabelled = mask(pc.is_in(cells, pa.array(["", token], cells.type)))
+    with contextlib.suppress(ValueError):  # -1 stands for -1.0 too
+        unlabelled |= parsed.values == float(token)
+    if token and not mask(pc.not_equal(cells, ""))[unlabelled].any():
+        notes.append(f"No label is {token!r}, which --missing names.")
+    values = np.where(unlabelled, np.nan, parsed.values)
+    parsed = Parsed(values, parsed.text & ~unlabelled, parsed.words)
     name = f"{table.source}: {table.label(column)}"
     if not (parsed.text.any() or np.isfinite(parsed.values).any()):
         raise ValueError(f"{name} holds no labels. Fill it in for some of the nodes.")
 
-    if parsed.text.any() and (task == "classification" or (not task and _names(cells, parsed))):
+    as_written = task == "classification" and not (values == values.round())[~unlabelled].all()
+    if as_written or (not task and parsed.text.any() and _names(cells, parsed)):
         if missing is None:
             unlabelled = _unlabelled(table, column, notes)
         classes = pc.unique(cells.filter(~unlabelled)).sort()

@@ -1,0 +1,62 @@
+"""The column of a node table that holds the ids."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gnn_limits.reader.features import IDENTIFIER
+from gnn_limits.reader.table import Table, numbers_rows
+
+MOST_NODES = 10**8
+
+
+def default_ids(table: Table, target: int | None, resolves: Callable[[pa.Array], bool]) -> int:
+    """The first column, unless that cannot hold the ids, or only numbers the rows.
+
+    ``resolves`` tells whether every edge joins two of the ids that it is given.
+    """
+    if not table.names:
+        raise ValueError(f"{table.source} has no columns. Give it one of ids.")
+
+    def distinct(column: int) -> bool:
+        return column != target and pc.count_distinct(table.text(column)).as_py() == len(table)
+
+    numbered = numbers_rows(table.names[0]) and len(table.names) > 1
+    if (numbered or not distinct(0)) and (named := table.search("id", "node", "node id")):
+        return named
+    if (
+        not numbered
+        or not distinct(1)
+        or table.text(0).equals(table.text(1))
+        or not resolves(table.text(1))
+    ):
+        return 0
+    if IDENTIFIER.search(table.names[1]) or not resolves(table.text(0)):
+        return 1
+    raise ValueError(
+        f"{table.source}: the ids may be in {table.label(0)!r} or in {table.label(1)!r}. Name "
+        "their column with --id."
+    )
+
+
+def checked_ids(table: Table, column: int) -> pa.Array:
+    check_node_count(table.source, len(table))
+    ids = table.text(column)
+    if (empty := pc.index(ids, "").as_py()) >= 0:
+        table.refuse(empty, column, "is no id. Give the node an id, or remove the row.")
+    codes = ids.dictionary_encode().indices.to_numpy()  # they count up until the first repeat
+    if len(repeated := np.flatnonzero(codes != np.arange(len(codes)))):
+        table.refuse(
+            repeated[0],
+            column,
+            f"repeats the id of {table.place(int(codes[repeated[0]]))}. Give each node one row, "
+            "or name the ids' column with --id.",
+        )
+    return ids
+
+
+def check_node_count(name: str, count: int) -> None:
+    if not 0 < count <= MOST_NODES:
+        raise ValueError(f"{name} has {count:,} nodes, but there must be 1 to {MOST_NODES:,}.")
