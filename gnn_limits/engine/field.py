@@ -97,6 +97,12 @@ class Field:
         return widened(matrix, len(self.nodes[span.start]))
 
 
+def reach(layers: Sequence[Layer], topology: Topology, nodes: np.ndarray) -> int:
+    """The side of the largest block that the kernel on ``nodes`` needs."""
+    factored = next((i for i, layer in enumerate(layers) if not layer.linear), len(layers))
+    return Field(layers[factored:], topology, nodes).size
+
+
 def positions(nodes: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Where each of ``nodes`` first stands in ``among``, which holds them all."""
     order = np.argsort(among, kind="stable")

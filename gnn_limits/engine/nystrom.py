@@ -19,7 +19,7 @@ from gnn_limits.engine.blocks import Blocks
 from gnn_limits.engine.budget import Budget
 from gnn_limits.engine.chains import Chain, chains
 from gnn_limits.engine.evaluator import Evaluator
-from gnn_limits.engine.field import Field
+from gnn_limits.engine.field import reach
 from gnn_limits.engine.plan import runs
 from gnn_limits.engine.request import Size, compute_kernels
 from gnn_limits.engine.variances import check_finite
@@ -103,10 +103,7 @@ def sampled_errors(
     reach too much of the graph.
     """
     sample = np.random.default_rng(0).choice(len(graph), min(_SAMPLE, len(graph)), replace=False)
-    bent = next((i for i, layer in enumerate(layers) if not layer.linear), len(layers))
-    while (size := Field(layers[bent:], graph.topology, sample).size) > _SAMPLE_FIELD and len(
-        sample
-    ) > 2:
+    while (size := reach(layers, graph.topology, sample)) > _SAMPLE_FIELD and len(sample) > 2:
         sample = sample[: len(sample) // 2]
     if size > _LARGEST_FIELD:
         return {"kernel_error": None, "missed_variance": None}

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import cast
 
 import gpytorch
 import numpy as np
@@ -12,11 +15,15 @@ import torch
 from linear_operator import to_linear_operator
 from torch import Tensor
 
+from gnn_limits import memory, progress
+from gnn_limits.engine.request import estimated_operations
 from gnn_limits.gp.fitted import Hyperparameters
 from gnn_limits.gp.minimize import minimize
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
-from gnn_limits.gp.source import KernelSource
+from gnn_limits.gp.source import KernelSource, with_variances
+from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.splits import Task
+from gnn_limits.layers.base import Layer
 
 ZERO_KERNEL = "The kernel is 0 on every training node. Check that they have features and edges."
 NOISE_RATIOS = torch.logspace(-6, 3, 91, dtype=torch.float64)  # to the kernel's mean variance
@@ -25,7 +32,7 @@ _SCALE_RANGE = math.log(1e-6), math.log(1e6)
 _NOISE_RANGE = math.log(1e-6), math.log(1e1)
 # Factors on a variance's start. Far above it activations saturate, and quadrature is slow.
 _FACTORS = {"weight_var": (1 / 30, 30), "bias_var": (1e-4, 100), "attention_var": (1 / 30, 30)}
-_MOST_EVALUATIONS = 100
+_USUAL_EVALUATIONS, _MOST_EVALUATIONS = 12, 100
 _NEGLIGIBLE_NATS = 0.003  # a step that gains less log likelihood is the last
 
 
@@ -47,7 +54,44 @@ def profile(kernel: Tensor, targets: Tensor, ridges: Tensor) -> tuple[float, flo
     return float(likelihoods[best]), float(scales[best]), float(scales[best] * ridges[best])
 
 
-def by_validation(
+def starting_layers(
+    layers: tuple[Layer, ...], graph: Graph, learn: Collection[str]
+) -> tuple[Layer, ...]:
+    """A variance of 0 that is to be learnt starts at a small value."""
+    power = graph.features.squared_norms(np.arange(len(graph))).mean().item()
+    small = {"bias_var": 0.1 * (power / graph.features.width or 1)}
+    return with_variances(layers, {(name, 0.0): small.get(name, 0.1) for name in learn})
+
+
+def exact_hyperparameters(
+    source: KernelSource,
+    task: Task,
+    targets: Tensor,
+    unit: bool | None,
+    learn: Collection[str] | None,
+) -> Hyperparameters:
+    """By marginal likelihood, which may change those in ``learn``. Without it, by validation."""
+    count = len(task.train)
+    what, size = f"an exact GP on {count:,} training nodes", 80 * count**2
+    remedy = "Use fewer of them (--train-size), or approximate the kernel (--inducing)."
+    memory.require(size, f"Fitting {what}", remedy)
+    if learn is None:
+        with progress.job(what, 30 * count**3, size):
+            return _by_validation(source, task, targets, unit)
+    operations = (30.0 + 8 * _USUAL_EVALUATIONS) * count**3
+    if learnt := sum(name in learn for name, _ in source.slots):
+        request = source.layers, cast(Graph, source.graph), task.train, task.train, source.kind
+        operations += (
+            (1 + learnt) * _USUAL_EVALUATIONS * estimated_operations(*request, source.max_memory)
+        )
+    with (
+        progress.job(what, operations, size) as track,
+        contextlib.closing(tick for tick in track(itertools.count(), 0)) as ticks,
+    ):
+        return _by_marginal_likelihood(source, task, targets, unit, learn, ticks)
+
+
+def _by_validation(
     source: KernelSource, task: Task, targets: Tensor, unit: bool | None
 ) -> Hyperparameters:
     """The ridge of the best validation score, and the most likely scale at that ridge."""
@@ -62,10 +106,18 @@ def by_validation(
     return Hyperparameters(source.layers, is_unit, scale, noise)
 
 
-def by_marginal_likelihood(
-    source: KernelSource, task: Task, targets: Tensor, unit: bool | None, learn: Collection[str]
+def _by_marginal_likelihood(
+    source: KernelSource,
+    task: Task,
+    targets: Tensor,
+    unit: bool | None,
+    learn: Collection[str],
+    ticks: Iterator[int],
 ) -> Hyperparameters:
-    """A grid over the noise settles the normalisation and the start. L-BFGS-B does the rest."""
+    """A grid over the noise settles the normalisation and the start. L-BFGS-B does the rest.
+
+    Each evaluation takes one of ``ticks``.
+    """
     starts = torch.tensor([value for _, value in source.slots], dtype=torch.float64)
     candidates = []
     for is_unit, kernel in _variants(source(starts, task.train, task.train), unit).items():
@@ -75,10 +127,20 @@ def by_marginal_likelihood(
     _, scale, noise, is_unit = max(candidates)
     free = torch.tensor([i for i, (name, _) in enumerate(source.slots) if name in learn]).long()
 
-    def unpack(logs: Tensor) -> tuple[Hyperparameters, Tensor]:
-        values = starts.index_put((free,), starts[free] * logs[2:].exp()) if len(free) else starts
+    step = torch.finfo(cast(Graph, source.graph).features.like.dtype).eps ** 0.25
+
+    def kernel_at(values: Tensor) -> Tensor:
         source.keep_only(values[None])
-        kernel = _variants(source(values, task.train, task.train), is_unit)[is_unit]
+        return _variants(source(values, task.train, task.train), is_unit)[is_unit]
+
+    def unpack(logs: Tensor) -> tuple[Hyperparameters, Tensor]:
+        values = starts.index_put((free,), starts[free] * logs.detach()[2:].exp())
+        kernel = here = kernel_at(values)
+        # With so few variances, differences on the tuned path are far faster than autograd. They
+        # only steer the search: each likelihood is exact.
+        for slot, log in zip(free, logs[2:], strict=True) if logs.requires_grad else ():
+            there = kernel_at(values.index_put((slot,), values[slot] * math.exp(step)))
+            kernel = kernel + (log - log.detach()) * ((there - here) / step)
         scale, noise = logs[0].exp() / kernel.diagonal().mean(), logs[1].exp()
         found = Hyperparameters(
             source.layers_at(values.tolist()), is_unit, scale.item(), noise.item()
@@ -87,6 +149,7 @@ def by_marginal_likelihood(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         logs = torch.tensor(point, requires_grad=True)
+        next(ticks)
         # Left alone, GPyTorch turns to conjugate gradients above 800 rows.
         with torch.enable_grad(), gpytorch.settings.fast_computations(False, False, False):
             covariance = to_linear_operator(unpack(logs)[1])
@@ -103,6 +166,6 @@ def by_marginal_likelihood(
     if result.status == 1:
         warnings.warn(
             f"The marginal likelihood was still rising after {result.nfev} evaluations.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return unpack(torch.tensor(result.x))[0]

@@ -11,29 +11,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import memory, progress
+from gnn_limits import memory
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.engine.nystrom import is_layerwise
-from gnn_limits.engine.request import KINDS, check_limit, estimated_operations
+from gnn_limits.engine.request import KINDS, check_limit
 from gnn_limits.gp import model_file
 from gnn_limits.gp.exact import Exact
 from gnn_limits.gp.fitted import Fitted, Hyperparameters, Targets
-from gnn_limits.gp.fitting import by_marginal_likelihood, by_validation
+from gnn_limits.gp.fitting import exact_hyperparameters, starting_layers
 from gnn_limits.gp.low_rank import LowRank
 from gnn_limits.gp.prediction import Prediction
-from gnn_limits.gp.source import VARIANCES, KernelSource, layer_variances, with_variances
+from gnn_limits.gp.source import VARIANCES, KernelSource, layer_variances
 from gnn_limits.graph.graph import Graph, Nodes, checked_device
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Task, sample
-from gnn_limits.layers.base import Layer
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 METHODS = ("marginal_likelihood", "validation")
-_USUAL_EVALUATIONS = 12
 
 
 class NodeGP:
@@ -101,7 +99,11 @@ class NodeGP:
         targets = Targets(y[:, 0] if y.ndim > data.y.ndim else y, task.classes)
         state: Fitted
         if self.inducing is None:
-            found = self._exact_hyperparameters(graph, task, targets.standard)
+            layers = self.architecture.layers
+            layers = layers if validated else starting_layers(layers, graph, self.learn)
+            source = KernelSource(layers, graph, self.kind, self.max_memory, pinned=True)
+            learn = None if validated else self.learn
+            found = exact_hyperparameters(source, task, targets.standard, self.unit_diagonal, learn)
             state = Exact(graph, self.kind, found, task.train, targets, self.max_memory)
         else:
             found = Hyperparameters(self.architecture.layers, False, 1.0, 1.0)
@@ -121,28 +123,6 @@ class NodeGP:
 
     def _scaled(self, graph: Graph) -> Graph:
         return graph.unit_features() if self.unit_features else graph
-
-    def _exact_hyperparameters(self, graph: Graph, task: Task, targets: Tensor) -> Hyperparameters:
-        count, validated = len(task.train), self.method == "validation"
-        what = f"an exact GP on {count:,} training nodes"
-        remedy = "Use fewer of them (--train-size), or approximate the kernel (--inducing)."
-        memory.require(80 * count**2, what[0].upper() + what[1:], remedy)
-        layers = self.architecture.layers if validated else self._starting_layers(graph)
-        source = KernelSource(layers, graph, self.kind, self.max_memory, pinned=True)
-        operations = (30.0 if validated else 30 + 8 * _USUAL_EVALUATIONS) * count**3
-        if self.learn and not validated:
-            request = layers, graph, task.train, task.train, self.kind, self.max_memory
-            operations += _USUAL_EVALUATIONS * 12 * estimated_operations(*request)
-        with progress.job(what, operations, 80 * count**2):
-            if validated:
-                return by_validation(source, task, targets, self.unit_diagonal)
-            return by_marginal_likelihood(source, task, targets, self.unit_diagonal, self.learn)
-
-    def _starting_layers(self, graph: Graph) -> tuple[Layer, ...]:
-        power = graph.features.squared_norms(np.arange(len(graph))).mean().item()
-        small = {"bias_var": 0.1 * (power / graph.features.width or 1)}
-        starts = {(name, 0.0): small.get(name, 0.1) for name in self.learn}
-        return with_variances(self.architecture.layers, starts)
 
     @property
     def _fitted(self) -> Fitted:
