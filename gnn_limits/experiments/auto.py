@@ -30,7 +30,7 @@ _FOR_NODES: list[tuple[type[Any], dict[str, Any], tuple[int, ...]]] = [
     (GATStar, {}, (2,)),
     (APPNP, {}, (2,)),
 ]
-_GRAPH_DEPTHS, _DEEP, _DEEP_UP_TO = (2, 3, 4, 6), (9, 14), 10_000  # nodes in all the graphs
+_FOR_GRAPHS = [(GIN, {"adjacency": a, "mlp_depth": 1}, (2, 3, 4, 6)) for a in ("self_loops", "row")]
 _MOST_NODES = 1500  # of the training nodes, and of the validation nodes, that the choice rests on
 _MOST_OPERATIONS = 2e13  # for one candidate: a few minutes
 
@@ -55,15 +55,10 @@ class Choice(NamedTuple):
         return f"the {self.kind.upper()} of {type(recipe).__name__}({arguments}), {units}"
 
 
-def candidates(task: Task, options: dict[str, Any], pooled: int = 0) -> Iterator[list[Any]]:
-    """For each recipe, its architectures. What ``options`` set is not searched.
-
-    For a set of graphs, ``pooled`` is its number of nodes.
-    """
-    deep = _GRAPH_DEPTHS + _DEEP * (pooled <= _DEEP_UP_TO)
-    for_graphs = [(GIN, {"adjacency": a, "mlp_depth": 1}, deep) for a in ("self_loops", "row")]
+def candidates(task: Task, options: dict[str, Any], graphs: bool = False) -> Iterator[list[Any]]:
+    """For each recipe, its architectures. What ``options`` set is not searched."""
     bias = {"bias_var": 0.0 if task.classes else 0.1}
-    for recipe, own, depths in for_graphs if pooled else _FOR_NODES:
+    for recipe, own, depths in _FOR_GRAPHS if graphs else _FOR_NODES:
         yield list(
             dict.fromkeys(build(recipe, bias | own | {"depth": d} | options) for d in depths)
         )

@@ -60,7 +60,7 @@ class GraphComparison(Comparison):
         if models[0] == AUTO:
             architectures = [
                 a
-                for family in auto.candidates(self.task, self.protocol.options, self.data.num_nodes)
+                for family in auto.candidates(self.task, self.protocol.options, True)
                 for a in family
             ]
             kinds = ["ntk"]

@@ -18,7 +18,6 @@ from gnn_limits.graph.splits import Task
 COSTS = 10.0 ** np.arange(-1, 6)  # C, or one over the ridge, for a kernel of mean variance 1
 _INNER_FOLDS = 5
 _ENOUGH = 400  # inner folds are used until they hold this many examples
-_ITERATIONS = 100  # per example. An SVM that needs more is no candidate, nor is one of a larger C
 
 
 class Fold(NamedTuple):
@@ -57,6 +56,15 @@ def cross_validated(kernel: Tensor, task: Task, folds: list[np.ndarray], name: s
         return list(pool.map(outcome, range(len(folds))))
 
 
+def _iterations(examples: int) -> int:
+    """An SVM that needs more is no candidate, nor is one of a larger C.
+
+    Kernels of small graphs are nearly singular, and do best at a C where the solver is slow. On few
+    examples its steps are cheap enough to wait for that.
+    """
+    return 1_000_000 if examples < 500 else 100 * max(examples, 1000)
+
+
 def _path(
     gram: np.ndarray,
     task: Task,
@@ -76,7 +84,7 @@ def _path(
             ridge = KernelRidge(1 / cost, kernel="precomputed").fit(own, y - y.mean(0))
             path.append(torch.from_numpy(ridge.predict(cross).reshape(len(held), -1) + y.mean(0)))
             continue
-        limit = _ITERATIONS * max(len(train), 1000) if capped and path else -1
+        limit = _iterations(len(train)) if capped and path else -1
         svm = SVC(C=cost, kernel="precomputed", max_iter=limit).fit(own, y)
         if svm.fit_status_:
             break
