@@ -6,7 +6,7 @@ import torch
 import yaml
 
 from gnn_limits.description import rebuild_architecture
-from gnn_limits.experiments.models import EPOCHS, NETWORKS
+from gnn_limits.experiments.models import EPOCHS, GROUPS, NETWORKS
 from tests.helpers import run_cli
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -21,7 +21,7 @@ def checkpoint(out, version=0):
     return out / f"lightning_logs/version_{version}/checkpoints/last.ckpt"
 
 
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("model", GROUPS["networks"])
 @pytest.mark.parametrize(("folder", "classes"), [(".", 7), ("regression", 0)])
 def test_configs_hold_what_compare_trains(model, folder, classes):
     config = yaml.safe_load((CONFIGS / folder / f"{model}.yaml").read_text())
@@ -32,7 +32,7 @@ def test_configs_hold_what_compare_trains(model, folder, classes):
     assert config["trainer"]["max_epochs"] == EPOCHS
 
 
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("model", GROUPS["networks"])
 def test_every_config_trains(model, tmp_path):
     assert command("fit", tmp_path, model=model) == 0
     stored = torch.load(checkpoint(tmp_path), weights_only=True)["hyper_parameters"]

@@ -158,7 +158,7 @@ def test_a_scikit_learn_pipeline():
 
 
 def test_a_folds_labels_choose_nothing_for_it():
-    x, folds = torch.randn(60, 3), np.array_split(np.arange(60), 3)
+    x, folds = torch.randn(60, 80), np.array_split(np.arange(60), 3)
     y, none = (x[:, 0] + torch.randn(60) > 0).long(), folds[0][:0]
     before = cross_validated(x @ x.T, Task(y, 2, none, none, none), folds, "")[0]
     y[:20] = 1 - y[:20]

@@ -62,7 +62,7 @@ def _iterations(examples: int) -> int:
     Kernels of small graphs are nearly singular, and do best at a C where the solver is slow. On few
     examples its steps are cheap enough to wait for that.
     """
-    return 1_000_000 if examples < 500 else 100 * max(examples, 1000)
+    return 1_000_000 if examples < 200 else 100 * max(examples, 1000)
 
 
 def _path(
