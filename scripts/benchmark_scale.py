@@ -22,6 +22,7 @@ from measuring import isolated, peak_gigabytes, timed
 from torch_geometric.data import Data
 
 import gnn_limits as gl
+from gnn_limits.engine.nystrom import default_inducing
 from gnn_limits.gp.ridge import unit_diagonal
 from gnn_limits.primitives.dispatch import plain_path
 
@@ -77,15 +78,16 @@ def hubs(path: Path) -> Figures:
     }
 
 
-def nystrom(name: str, train_size: int | None, depth: int, inducing: int) -> Figures:
+def nystrom(name: str, train_size: int | None, depth: int) -> Figures:
     """Fit, and predict every node with its variance."""
     data = gl.load_dataset(name, train_size=train_size)
+    inducing = default_inducing(gl.GCN(depth).layers, data.num_nodes)
     fit, gp = timed(
         gl.NodeGP(gl.GCN(depth), "ntk", inducing=inducing, dtype=torch.float32).fit, data
     )
     seconds, prediction = timed(gp.predict)
     accuracy = prediction[data.test_mask].scores(data.y[data.test_mask])["accuracy"]
-    errors = {key: gp.fitted_values[key] for key in ("kernel_error", "missed_variance")}
+    errors = {key: gp.fitted_values[key] for key in ("inducing", "kernel_error", "missed_variance")}
     return {"fit s": fit, "predict s": seconds, "accuracy": accuracy} | errors
 
 
@@ -161,11 +163,11 @@ def run(case: str, scratch: Path) -> None:
             isolated(_power_law, scratch / "power-law")
             show(hubs, scratch / "power-law")
         case "nystrom":
-            show(nystrom, "BlockModel:170000", 90_000, 2, 4096)
-            show(nystrom, "BlockModel:170000", 90_000, 3, 1024)
+            show(nystrom, "BlockModel:170000", 90_000, 2)
+            show(nystrom, "BlockModel:170000", 90_000, 3)
         case "accuracy":
             for name in ("Facebook", "Physics"):
-                show(nystrom, name, None, 2, 4096)
+                show(nystrom, name, None, 2)
                 show(exact_accuracy, name)
         case "reading":
             for nodes in (10_000, 100_000, 1_000_000):

@@ -69,7 +69,7 @@ def test_with_every_label_inducing_it_has_the_exact_means():
 
 def test_the_command_announces_it_and_stores_it(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(command, "_EXACT_UP_TO", 100)
-    monkeypatch.setattr(command, "_INDUCING", 80)
+    monkeypatch.setattr(nystrom, "default_inducing", lambda *_: 80)
     options = "gp", "--data=BlockModel:400", "--dtype=float32"
     assert run_cli(*options, "--out", tmp_path) == 0
     assert "approximated from 80" in capsys.readouterr().err

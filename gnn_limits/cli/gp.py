@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gnn_limits.gp.model import NodeGP
 
 _FEW, _EXACT_UP_TO = 10, 8000  # training nodes
-_INDUCING, _LAYERWISE_INDUCING = 4096, 1024
 
 
 def _parser(command: str) -> shared.Parser:
@@ -83,7 +82,7 @@ def run(command: str, arguments: list[str]) -> None:
 def _model(graph: Data, options: Namespace) -> NodeGP:
     import torch
 
-    from gnn_limits.engine.nystrom import is_layerwise
+    from gnn_limits.engine.nystrom import default_inducing
     from gnn_limits.experiments import auto
     from gnn_limits.experiments.models import AUTO, KERNELS
     from gnn_limits.gp.model import NodeGP
@@ -106,8 +105,7 @@ def _model(graph: Data, options: Namespace) -> NodeGP:
         model = KERNELS[options.model]
         given |= {"architecture": model.architecture(task.classes, recipe), "kind": model.kind}
     if len(task.train) > _EXACT_UP_TO and options.inducing is None and not options.exact:
-        layerwise = is_layerwise(given["architecture"].layers, graph.num_nodes)
-        given["inducing"] = _LAYERWISE_INDUCING if layerwise else _INDUCING
+        given["inducing"] = default_inducing(given["architecture"].layers, graph.num_nodes)
         say(
             f"With {len(task.train):,} training nodes, the kernel is approximated from "
             f"{given['inducing']:,} of them. See --inducing and --exact."

@@ -26,7 +26,7 @@ from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.progress import Tracker
 
 _STRIP_WIDTH = 2**14
-_PIECE_ENTRIES = 2**28
+_PIECE_ENTRIES = 2**29
 
 
 class ByInputs(Pieces):
@@ -83,20 +83,29 @@ class ByInputs(Pieces):
     def _rights(self) -> list[dict[tuple[int, ...], tuple[Tensor, Sparse]]]:
         """For each part of the columns and each ``Q``, the outputs that it reaches and how."""
         whole = {hops: self._right(hops).tocsc() for hops in {hops for _, hops in self.products}}
-        return [{hops: self._reach(m, run) for hops, m in whole.items()} for run, _ in self.columns]
+        return [
+            {hops: self._reach(m, run, dense=True) for hops, m in whole.items()}
+            for run, _ in self.columns
+        ]
 
-    def _reach(self, matrix: sp.csc_array, run: slice) -> tuple[Tensor, Sparse]:
+    def _reach(
+        self, matrix: sp.csc_array, run: slice, dense: bool = False
+    ) -> tuple[Tensor, Sparse]:
+        """With ``dense``, a run that reaches most outputs counts as reaching all."""
         part = matrix[:, run].tocsr()
         reached = np.flatnonzero(np.diff(part.indptr))
+        if dense and 2 * len(reached) > part.shape[0]:
+            reached = np.arange(part.shape[0])
         device = self.order.evaluator.graph.features.like.device
         return torch.from_numpy(reached).to(device), Sparse(part[reached])
 
     def piece(self, index: int) -> list[Tensor]:
         nodes, like = self.inputs[self.chunks[index]], self.order.evaluator.graph.features.like
         sums = [empty((len(nodes), self.width), like).zero_() for _ in self.products]
-        for strip in runs(len(nodes), self.height):
-            rows = self._field(nodes[strip])
-            for (_, cols), rights in zip(self.columns, self._rights, strict=True):
+        strips = [(strip, self._field(nodes[strip])) for strip in runs(len(nodes), self.height)]
+        # The columns change least often, because their features are kept from block to block.
+        for (_, cols), rights in zip(self.columns, self._rights, strict=True):
+            for strip, rows in strips:
                 block = self._below(rows, cols).run()
                 for total, (k, hops) in zip(sums, self.products, strict=True):
                     reached, right = rights[hops]

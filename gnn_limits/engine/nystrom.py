@@ -37,6 +37,13 @@ def is_layerwise(layers: Sequence[Layer], nodes: int) -> bool:
     return nodes > LAYERWISE_ABOVE and sum(bool(layer.operator) for layer in layers[bent:]) > 1
 
 
+def default_inducing(layers: Sequence[Layer], nodes: int) -> int:
+    """As many as a few minutes on two cores allow, within 1024 and 4096."""
+    if nodes > 250_000 or is_layerwise(layers, nodes):
+        return 1024
+    return 4096 if nodes <= 80_000 else 2048
+
+
 def features(
     layers: Sequence[Layer],
     graph: Graph,
