@@ -19,6 +19,7 @@ from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer, State
 from gnn_limits.primitives.dispatch import empty
+from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.primitives.strips import stripwise
 
 
@@ -54,6 +55,13 @@ class FirstLayers:
         index = torch.from_numpy(inverse.reshape(nodes.shape))
         rows = {term: f.select(distinct).dense()[index] for term, f in self.factors.items()}
         return self._combined({term: part @ part.mT for term, part in rows.items()})
+
+    def pooled(self, rows: dict[Term, Tensor], cols: dict[Term, Tensor]) -> State:
+        """The block between two sets of ``sums``."""
+        return self._combined({term: rows[term] @ cols[term].T for term in self.factors})
+
+    def sums(self, nodes: np.ndarray, pool: Sparse) -> dict[Term, Tensor]:
+        return {term: f.select(nodes).aggregated(pool).dense() for term, f in self.factors.items()}
 
     def _combined(self, parts: dict[Term, Tensor]) -> State:
         zero = torch.zeros_like(next(iter(parts.values())))

@@ -19,12 +19,13 @@ from gnn_limits.engine.budget import Budget
 from gnn_limits.engine.chains import Family, families
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.field import Field
+from gnn_limits.engine.linear_map import LinearMap
 from gnn_limits.engine.request import Kernels, Size, check_range, checked_size, distinct
 from gnn_limits.graph.graph_set import POOLINGS, GraphSet
 from gnn_limits.layers.base import Layer
 from gnn_limits.primitives.sparse import Sparse, sandwich
 
-TILE_BYTES = 12 * 2**20  # of a block between two groups, which then stays in a CPU's last cache
+TILE_BYTES = 28 * 2**20  # of a block between two groups: about a CPU's last cache
 
 
 class _Group(NamedTuple):
@@ -56,6 +57,7 @@ class _Tiles:
         self.down = self._groups(graphs, self.rows)
         self.across = self.down if self.symmetric else self._groups(graphs, self.cols)
         self._known: set[int] = set()
+        self._sums: dict[int, Any] = {}
 
     def _groups(self, graphs: GraphSet, ids: Any) -> list[_Group]:
         like = graphs.union.features.like
@@ -82,12 +84,22 @@ class _Tiles:
     def tile(self, rows: _Group, cols: _Group) -> dict[int, Tensor]:
         """Both kernels, stacked, for each architecture that has chains in the family."""
         parts: list[tuple[int, list[Tensor]]] = []
-        if self.budget.fits(rows.field, cols.field):
+        ones = torch.outer(rows.mass, cols.mass)
+        if not self.evaluator.layers:  # the factors can be pooled, and no node block is needed
+            for group in (rows, cols):
+                if id(group) not in self._sums:
+                    self._sums[id(group)] = self.evaluator.first.sums(
+                        group.field.outputs, group.pool
+                    )
+            state = self.evaluator.first.pooled(self._sums[id(rows)], self._sums[id(cols)])
+            for owner, chain, length in self.family.members:
+                last = LinearMap.identity(len(state.present)).then(chain[length:])
+                parts.append((owner, last.of(*state.present, ones=ones)))
+        elif self.budget.fits(rows.field, cols.field):
             for group in (rows, cols):
                 if rows is not cols and id(group) not in self._known:
                     Blocks(self.evaluator, self.budget).learn_variances(group.field, group.field)
                     self._known.add(id(group))
-            ones = torch.outer(rows.mass, cols.mass)
             for state, leaving in self.family.states(self.evaluator, rows.field, cols.field):
                 pooled = [sandwich(kernel, rows.pool, cols.pool) for kernel in state.present]
                 parts += [(owner, last.of(*pooled, ones=ones)) for owner, last in leaving]
@@ -146,6 +158,7 @@ def pooled_kernels(
         if budget.learning and entries * budget.entry > budget.limit:
             remedy = "Ask for fewer graphs at a time."
             raise budget.refuse("Gradients of this block need", entries * budget.entry, remedy)
+        entries *= bool(tiles.evaluator.layers)
         operations = entries / (ours.size * theirs.size) * budget.operations(ours, theirs)
         size = budget.needed(ours, theirs) + sum(total.nbytes for total in totals)
         what = f"the kernel on {' × '.join(f'{n:,}' for n in shape)} graphs"

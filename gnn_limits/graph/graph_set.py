@@ -13,13 +13,14 @@ from torch import Tensor
 
 from gnn_limits.checks import check_choice
 from gnn_limits.graph.adjacency import checked_edges, edge_matrix
-from gnn_limits.graph.features import checked_features, feature_tensor
+from gnn_limits.graph.features import Features, checked_features, feature_tensor
 from gnn_limits.graph.graph import Graph
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 POOLINGS = ("sum", "mean")
+_DENSE_UP_TO = 64  # so few features are faster as a dense matrix, however many are 0
 Graphs = Iterable[Any]
 
 
@@ -75,7 +76,10 @@ class GraphSet:
             sparse = any(x.layout != torch.strided for x in xs)
             x = torch.cat([(x.to_sparse_coo() if sparse else x).to(dtype) for x in xs])
         union = Data(x=x, edge_index=edge_index, edge_weight=torch.cat(weights))
-        return cls(Graph.read(union, dtype, device), np.array(starts))
+        read = Graph.read(union, dtype, device)
+        if read.features.width <= _DENSE_UP_TO:
+            read = Graph(Features(read.features.dense(), read.features.like), read.topology)
+        return cls(read, np.array(starts))
 
     def __len__(self) -> int:
         return len(self.starts) - 1

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from gnn_limits import memory
 
 PROJECTIONS = 400  # a resistance then has a relative standard error below √(2 / 400) = 7%
-_MOST_ITERATIONS = 1000
+_FEW_ITERATIONS, _MOST_ITERATIONS = 12, 1000
 _LANCZOS_ABOVE = 200  # free nodes
 
 
@@ -47,20 +47,31 @@ class Laplacian:
 
     def solve(self, currents: np.ndarray, tolerance: float) -> np.ndarray:
         """The potentials ``L⁻¹ currents``, by preconditioned conjugate gradients."""
-        # On the system of unit diagonal, heavy edges cannot hide the residual of light ones.
-        root, factor = np.sqrt(self.matrix.diagonal()), self._preconditioner
-        shape = self.matrix.shape
-        scaled = LinearOperator(shape, lambda v: self.matrix @ (v / root) / root, dtype=float)
-        inverse = LinearOperator(shape, lambda v: factor.solve(v * root) * root, dtype=float)
-        solution, failed = cg(
-            scaled, currents / root, rtol=tolerance, maxiter=_MOST_ITERATIONS, M=inverse
-        )
+        solution, failed = self._descend(currents, tolerance, self._preconditioner)
         if failed:
             raise FloatingPointError(
                 f"The Laplacian solver did not converge on weights from {self.weights.min():g} to "
                 f"{self.weights.max():g}. Narrow their range, or remove the lightest edges."
             )
-        return solution / root
+        return solution
+
+    def _descend(
+        self, currents: np.ndarray, tolerance: float, factor: approx_chol.Factor | None
+    ) -> tuple[np.ndarray, int]:
+        """Without a ``factor`` it takes a few steps only, which suffice on an expander."""
+        # On the system of unit diagonal, heavy edges cannot hide the residual of light ones.
+        scaled, root = self._scaled
+        inverse = factor and LinearOperator(
+            scaled.shape, lambda v: factor.solve(v * root) * root, dtype=float
+        )
+        steps = _MOST_ITERATIONS if factor else _FEW_ITERATIONS
+        solution, failed = cg(scaled, currents / root, rtol=tolerance, maxiter=steps, M=inverse)
+        return solution / root, failed
+
+    @cached_property
+    def _scaled(self) -> tuple[sp.csr_array, np.ndarray]:
+        root = np.sqrt(self.matrix.diagonal())
+        return sp.csr_array(self.matrix / root[:, None] / root), root
 
     def exact_resistances(self) -> np.ndarray:
         count = len(self.free)
@@ -75,12 +86,18 @@ class Laplacian:
         """The mean squared voltage across each edge, under random currents ``Bᵀ W^½ (±1)``."""
         spread = sp.csr_array(self.incidence.T * np.sqrt(self.weights))
         self._preconditioner  # noqa: B018  # built once, before the threads share it
+        probe = spread @ np.random.default_rng(0).standard_normal(len(self.weights))
+        easy = not self._descend(probe, 1e-3, None)[1]
+
+        def potentials(currents: np.ndarray) -> np.ndarray:
+            solution, failed = self._descend(currents, 1e-3, None) if easy else (currents, 1)
+            return self.solve(currents, 1e-3) if failed else solution
 
         def squares(streams: list[np.random.Generator]) -> np.ndarray:
             total = np.zeros(len(self.weights))
             for stream in streams:
                 signs = 2.0 * stream.integers(2, size=len(total), dtype=bool) - 1
-                total += (self.incidence @ self.solve(spread @ signs, 1e-3)) ** 2
+                total += (self.incidence @ potentials(spread @ signs)) ** 2
             return total
 
         streams = rng.spawn(PROJECTIONS)
