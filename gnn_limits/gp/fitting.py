@@ -33,6 +33,7 @@ _NOISE_RANGE = math.log(1e-6), math.log(1e1)
 # Factors on a variance's start. Far above it activations saturate, and quadrature is slow.
 _FACTORS = {"weight_var": (1 / 30, 30), "bias_var": (1e-4, 100), "attention_var": (1 / 30, 30)}
 _USUAL_EVALUATIONS, _MOST_EVALUATIONS = 12, 100
+_MOST_STARTS, _FLAT_NATS = 3, 2.0  # a steeper slope at the end calls for another start
 _NEGLIGIBLE_NATS = 0.003  # a step that gains less log likelihood is the last
 
 
@@ -162,7 +163,12 @@ def _by_marginal_likelihood(
     start = np.clip([math.log(scale), math.log(noise), *[0.0] * len(free)], *bounds.T)
     negligible = _NEGLIGIBLE_NATS / targets.numel()
     options = {"maxfun": _MOST_EVALUATIONS, "ftol": negligible, "gtol": negligible}
-    result = minimize(objective, start, jac=True, bounds=bounds, options=options)
+    for _ in range(_MOST_STARTS):  # in a curved valley, one short step can end a run too early
+        result = minimize(objective, start, jac=True, bounds=bounds, options=options)
+        start = result.x
+        slope = np.clip(start - result.jac, *bounds.T) - start
+        if result.status == 1 or abs(slope).max() * targets.numel() < _FLAT_NATS:
+            break
     if result.status == 1:
         warnings.warn(
             f"The marginal likelihood was still rising after {result.nfev} evaluations.",
