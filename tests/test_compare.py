@@ -6,7 +6,7 @@ import gnn_limits as gl
 from gnn_limits.experiments.compare import NodeComparison
 from gnn_limits.experiments.protocol import Protocol
 from gnn_limits.gp.ridge import RIDGES, select_ridge
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 from tests.helpers import run_cli
 
 

@@ -16,7 +16,7 @@ from torch_geometric.datasets import TUDataset
 import gnn_limits as gl
 from gnn_limits.engine import pooled
 from gnn_limits.gp.nested import cross_validated
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, autograd_ntk, random_graph, run_cli
 
 GRAPHS = [

@@ -56,7 +56,7 @@ def run(command: str, arguments: list[str]) -> None:
     from gnn_limits.experiments.models import model_names
     from gnn_limits.experiments.protocol import Protocol
     from gnn_limits.experiments.report import Section, write_results
-    from gnn_limits.graph.splits import labels_graphs
+    from gnn_limits.graph.task import labels_graphs
 
     asked = None if options.models is None else model_names(shared.listed(options.models))
     given = {field.name: options.get(field.name) for field in fields(Protocol)}

@@ -87,7 +87,7 @@ def _model(graph: Data, options: Namespace) -> NodeGP:
     from gnn_limits.experiments.models import AUTO, KERNELS
     from gnn_limits.gp.model import NodeGP
     from gnn_limits.graph.graph import Graph
-    from gnn_limits.graph.splits import Task
+    from gnn_limits.graph.task import Task
 
     validated, recipe = options.method == "validation", shared.recipe_options(options)
     task = Task.read(graph, needs=("train", "val")[: 1 + validated])

@@ -17,7 +17,8 @@ from gnn_limits.gp.fitted import Targets
 from gnn_limits.gp.fitting import NOISE_RATIOS, profile
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.splits import Task, sample
+from gnn_limits.graph.splits import sample
+from gnn_limits.graph.task import Task
 from gnn_limits.recipes import APPNP, FCN, GCN, GIN, GATStar, GraphSAGE, SkipGNN
 
 # recipe, options, depths

@@ -20,7 +20,7 @@ from gnn_limits.gp.prediction import Prediction, calibrated
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -12,7 +12,8 @@ from gnn_limits.files import together, write_csv, write_json
 from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.prediction import LEVELS, Prediction, coverage, reliability
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import PARTS, Task
+from gnn_limits.graph.splits import PARTS
+from gnn_limits.graph.task import Task
 
 
 def write_report(out: Path, title: str, gp: NodeGP, data: Data) -> dict[str, dict[str, float]]:

@@ -19,7 +19,7 @@ from gnn_limits.experiments.sweep_config import Series, SweepConfig
 from gnn_limits.experiments.sweep_folder import Run, SweepFolder
 from gnn_limits.gp.model_file import fingerprint
 from gnn_limits.graph.graph import Graph, checked_device
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 from gnn_limits.network import seeded
 from gnn_limits.training.callbacks import NTKDrift, WeightDrift, WidthLogger
 from gnn_limits.training.data_module import GraphDataModule

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from gnn_limits.gp.prediction import Calibration, Prediction
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
-from gnn_limits.graph.splits import Task, sample
+from gnn_limits.graph.splits import sample
+from gnn_limits.graph.task import Task
 from gnn_limits.layers.base import Layer
 
 _CALIBRATION = 10_000  # nodes of each part, which are plenty for two values

@@ -22,7 +22,7 @@ from gnn_limits.gp.minimize import minimize
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.gp.source import KernelSource, with_variances
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 from gnn_limits.layers.base import Layer
 
 ZERO_KERNEL = "The kernel is 0 on every training node. Check that they have features and edges."

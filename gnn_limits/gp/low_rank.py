@@ -19,7 +19,7 @@ from gnn_limits.gp.fitting import NOISE_RATIOS, ZERO_KERNEL
 from gnn_limits.gp.posterior import cholesky
 from gnn_limits.gp.ridge import RIDGES, best_ridge
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 
 
 @dataclass

@@ -26,7 +26,8 @@ from gnn_limits.gp.prediction import Prediction
 from gnn_limits.gp.source import VARIANCES, KernelSource, layer_variances
 from gnn_limits.graph.graph import Graph, Nodes, checked_device
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import Task, sample
+from gnn_limits.graph.splits import sample
+from gnn_limits.graph.task import Task
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

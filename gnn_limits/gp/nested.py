@@ -13,7 +13,7 @@ from sklearn.preprocessing import KernelCenterer
 from sklearn.svm import SVC
 from torch import Tensor
 
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 
 COSTS = 10.0 ** np.arange(-1, 6)  # C, or one over the ridge, for a kernel of mean variance 1
 _INNER_FOLDS = 5

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.gp.minimize import minimize
-from gnn_limits.graph.splits import r_squared
+from gnn_limits.graph.task import r_squared
 
 LEVELS = torch.linspace(0.05, 0.95, 19, dtype=torch.float64)
 _BINS = 10

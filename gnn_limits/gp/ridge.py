@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 
 RIDGES = torch.logspace(-3, 1, 101, dtype=torch.float64)  # times the mean training variance
 _SHARPNESS = [0.25 * 1.25**step for step in range(14)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gnn_limits.graph.splits import labels_graphs
+from gnn_limits.graph.task import labels_graphs
 
 
 @dataclass(frozen=True, repr=False, eq=False)

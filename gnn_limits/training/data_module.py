@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, Data
 from gnn_limits.checks import check_count, check_number
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import Task, labels_graphs
+from gnn_limits.graph.task import Task, labels_graphs
 from gnn_limits.reader.loading import load_graph
 
 

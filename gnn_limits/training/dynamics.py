@@ -13,7 +13,7 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_number
 from gnn_limits.engine.request import compute_kernels
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
-from gnn_limits.graph.splits import Task
+from gnn_limits.graph.task import Task
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
