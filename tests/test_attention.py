@@ -42,7 +42,7 @@ def test_attention_equals_brute_force(activation, tied, adjacency, variances, mo
 
 
 @pytest.mark.parametrize("tied", [False, True])
-def test_factorised_equals_streamed_on_the_tuned_path(tied):
+def test_factorised_equals_streamed_on_the_compiled_path(tied):
     data = random_graph(100, 250)
     streamed = gl.GATStar(
         attention_activation=Activation("leaky_relu", slope=1.0), tied_attention=tied

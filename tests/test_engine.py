@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data
 
 import gnn_limits as gl
 from gnn_limits.engine.evaluator import Evaluator
-from gnn_limits.primitives import strips
+from gnn_limits.primitives import row_tiles
 from gnn_limits.primitives.dispatch import plain_path
 from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, random_graph
 
@@ -48,11 +48,11 @@ def test_kernels_are_symmetric_semidefinite_and_blind_to_node_order(architecture
 
 @every
 @pytest.mark.parametrize("density", [0.1, 1.0])
-def test_tuned_path_equals_plain_path(architecture, density, monkeypatch):
+def test_compiled_path_equals_plain_path(architecture, density, monkeypatch):
     data = random_graph(150, 300, 30, density=density)
     with plain_path():
         plain = architecture.kernels(data)
-    monkeypatch.setattr(strips, "STRIP_ENTRIES", 6000)
+    monkeypatch.setattr(row_tiles, "TILE_ENTRIES", 6000)
     assert_same(architecture.kernels(data), plain)
     assert_same(architecture.kernels(data, range(90), range(70, 150)), [k[:90, 70:] for k in plain])
     single = architecture.kernels(data, dtype=torch.float32)

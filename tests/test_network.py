@@ -83,7 +83,7 @@ def test_options(recipe, tiny):
     assert net(*inputs).shape == (6, 2)
 
 
-def test_the_tuned_edge_sum_has_first_and_second_derivatives():
+def test_the_compiled_edge_sum_has_first_and_second_derivatives():
     target, source = torch.randint(4, (2, 9))
     inputs = [
         torch.randn(shape, dtype=torch.float64).requires_grad_() for shape in [(9, 2), (4, 2, 3)]

@@ -7,7 +7,7 @@ import torch
 
 import gnn_limits as gl
 from gnn_limits.gp import source
-from gnn_limits.primitives import strips
+from gnn_limits.primitives import row_tiles
 from tests.helpers import ARCHITECTURES, ATTENTION, VARIANCES, random_graph
 
 IDS = torch.arange(30)
@@ -66,7 +66,7 @@ def test_gradients_survive_strips_and_a_small_budget(name, monkeypatch):
         return torch.cat(torch.autograd.grad(total, list(kernel.parameters())))
 
     expected = gradient()
-    monkeypatch.setattr(strips, "STRIP_ENTRIES", 2000)
+    monkeypatch.setattr(row_tiles, "TILE_ENTRIES", 2000)
     torch.testing.assert_close(gradient(), expected)
     torch.testing.assert_close(gradient(max_memory="1MB"), expected)
 

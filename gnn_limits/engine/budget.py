@@ -14,7 +14,7 @@ from gnn_limits import memory
 from gnn_limits.engine.field import Field
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer
-from gnn_limits.primitives.dispatch import tracked, tuned
+from gnn_limits.primitives.dispatch import can_compile, needs_grad
 from gnn_limits.primitives.sparse import Sparse
 
 CALL_ENTRIES = 300_000  # the fixed cost of computing a block, in entries
@@ -53,11 +53,11 @@ class Budget:
         free = memory.available(like.device)
         limit = free if max_memory is None else min(memory.parse_size(max_memory), free)
         values = [graph.features.x, *(value for layer in layers for value in vars(layer).values())]
-        learning = tracked(*cast(list[Tensor], values))
+        learning = needs_grad(*cast(list[Tensor], values))
         entry = like.element_size() * (1 + with_ntk) * (2 + len(layers) if learning else 1)
         dense_width = 0 if isinstance(graph.features.x, Sparse) else graph.features.width
         node = 2 * (rank * (1 + with_ntk) or dense_width) * like.element_size()
-        return cls(limit, entry, node, tuned(like) and not learning, learning)
+        return cls(limit, entry, node, can_compile(like) and not learning, learning)
 
     def needed(self, rows: Field, cols: Field) -> int:
         """An estimate of the peak memory of the block ``rows × cols``."""

@@ -16,7 +16,7 @@ from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer, Side, State
 from gnn_limits.primitives import compiled, entrywise
 from gnn_limits.primitives.duals import snap_distance
-from gnn_limits.primitives.strips import stripwise
+from gnn_limits.primitives.row_tiles import map_rows
 
 
 class Evaluator:
@@ -102,7 +102,7 @@ class Evaluator:
             return layer.limit(State(*strips[:count]), side, col_side).present
 
         variance = [] if row_var is None else [row_var]
-        return State(*stripwise(rule, *state.present, *variance, overwrite=True))
+        return State(*map_rows(rule, *state.present, *variance, overwrite=True))
 
     def _rectify(self, state: State, pending: LinearMap, i: int, rows: Field, cols: Field) -> None:
         """The pending map and a rectifier in one compiled pass, in place."""

@@ -19,8 +19,8 @@ from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.base import Layer, State
 from gnn_limits.primitives.dispatch import empty
+from gnn_limits.primitives.row_tiles import map_rows
 from gnn_limits.primitives.sparse import Sparse
-from gnn_limits.primitives.strips import stripwise
 
 
 class FirstLayers:
@@ -95,5 +95,5 @@ class FirstLayers:
             return self._combined(parts).present
 
         row_ones = [left[term].dense() for term in biases]
-        state = State(*stripwise(combined, *grams, *row_ones, overwrite=True))
+        state = State(*map_rows(combined, *grams, *row_ones, overwrite=True))
         return state, LinearMap.identity(len(state.present))

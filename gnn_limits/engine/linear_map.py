@@ -15,9 +15,9 @@ from torch import Tensor
 
 from gnn_limits.layers.base import Layer, Side, State
 from gnn_limits.primitives import compiled, entrywise
-from gnn_limits.primitives.dispatch import tracked, tuned
+from gnn_limits.primitives.dispatch import can_compile, needs_grad
+from gnn_limits.primitives.row_tiles import map_rows
 from gnn_limits.primitives.sparse import corner, sandwich
-from gnn_limits.primitives.strips import stripwise
 
 NNGP, NTK, BIAS = range(3)
 
@@ -88,7 +88,7 @@ class LinearMap:
     def is_tuned(self, state: State) -> bool:
         weights = (weight for kernel in self.kernels for weight in kernel.values())
         contiguous = all(k.ndim == 2 and k.is_contiguous() for k in state.present)
-        return contiguous and tuned(*state.present) and not tracked(*weights)
+        return contiguous and can_compile(*state.present) and not needs_grad(*weights)
 
     def of(self, *kernels: Tensor, ones: Tensor | float = 1) -> list[Tensor]:
         """A map without hops, entry by entry. ``ones`` is what pooling has made of a bias."""
@@ -103,7 +103,7 @@ class LinearMap:
         if self.is_identity:
             return state
         if not self.is_tuned(state):
-            return State(*stripwise(self.of, *state.present))
+            return State(*map_rows(self.of, *state.present))
         compiled.threads()
         entrywise.affine(*arrays(state), self.coefficients)
         return state

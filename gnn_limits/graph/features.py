@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.graph.adjacency import restrict
-from gnn_limits.primitives.dispatch import empty, tracked
+from gnn_limits.primitives.dispatch import empty, needs_grad
 from gnn_limits.primitives.sparse import Sparse, csr_tensor
 
 _SPARSE_BELOW = 0.2  # share of non-zeros under which sparse products beat dense ones
@@ -130,7 +130,7 @@ class Features:
             or tall.x.csr.nnz > _SPARSE_BELOW * len(tall) * self.width
         ):
             left, right = self._dense, other._dense.T
-            return left @ right if tracked(left, right) else torch.mm(left, right, out=out)
+            return left @ right if needs_grad(left, right) else torch.mm(left, right, out=out)
         if self.width > 4 * (len(self) + len(other)):
             product = self._multiplied @ other._multiplied.T
             return out.copy_(torch.from_numpy(product.toarray()))

@@ -22,10 +22,10 @@ from torch.utils.checkpoint import checkpoint
 
 from gnn_limits.layers.base import Side, State
 from gnn_limits.layers.linear import affine
-from gnn_limits.primitives.dispatch import tracked
+from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.duals import Nonlinearity
+from gnn_limits.primitives.row_tiles import map_rows
 from gnn_limits.primitives.sparse import Sparse, sandwich
-from gnn_limits.primitives.strips import stripwise
 
 _TILE = 1024, 256  # edges of the rows × edges of the columns, sized for a CPU's cache
 
@@ -74,7 +74,7 @@ class AttentionRule:
             return v + sum_of_pools(lambda i, j: v[i] * kernels[j], kernels)
 
         count = len(state.present)
-        weighed = stripwise(weigh, *state.present)
+        weighed = map_rows(weigh, *state.present)
         cross: list[Tensor] = []
         if self.tied:
             m, v = state.present, weighed
@@ -97,7 +97,7 @@ class AttentionRule:
             return [scale * sum(rest[i::count], own[i]) for i in range(count)]
 
         corners = [m[:r, :c].contiguous() for m in state.present]
-        return State(*stripwise(combine, *corners, *pooled, *cross, overwrite=True))
+        return State(*map_rows(combine, *corners, *pooled, *cross, overwrite=True))
 
     def streamed(self, state: State, rows: Side, cols: Side, score: Nonlinearity) -> State:
         """The rule for any score function. Edge pairs are visited in tiles and never stored."""
@@ -113,7 +113,7 @@ class AttentionRule:
                     total[row_run.nodes] += row_run.pool.mix(tile, 0)
             return [run.pool.mix(total, 1) for total in sums]
 
-        recompute = tracked(*state.present, self.w, self.b, self.c)
+        recompute = needs_grad(*state.present, self.w, self.b, self.c)
         out = state.map(lambda kernel: kernel.new_zeros(height, width))
         for run in self._runs(state.nngp, cols, _TILE[1] * larger):
             if recompute:

@@ -1,1 +1,1 @@
-"""The operations that layer rules are written in, each with a tuned CPU and a plain torch form."""
+"""The numerical operations of the kernels, each in a compiled CPU form and a plain torch form."""

@@ -1,4 +1,4 @@
-"""The choice between the tuned CPU forms and the plain torch forms."""
+"""The choice between the compiled CPU forms and the plain torch forms."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,18 +21,18 @@ def plain_path() -> Iterator[None]:
         _plain.reset(token)
 
 
-def tracked(*values: Tensor | float | None) -> bool:
+def needs_grad(*values: Tensor | float | None) -> bool:
     """Whether autograd is recording what happens to any of these."""
     return torch.is_grad_enabled() and any(
         isinstance(v, Tensor) and v.requires_grad for v in values
     )
 
 
-def tuned(*tensors: Tensor | None) -> bool:
+def can_compile(*tensors: Tensor | None) -> bool:
     """Whether these can go to compiled code, and be overwritten there."""
     return (
         not _plain.get()
-        and not tracked(*tensors)
+        and not needs_grad(*tensors)
         and all(
             t is None or (t.is_cpu and t.dtype in (torch.float32, torch.float64)) for t in tensors
         )

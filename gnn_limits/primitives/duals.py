@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.primitives import compiled, entrywise
-from gnn_limits.primitives.dispatch import tracked, tuned
+from gnn_limits.primitives.dispatch import can_compile, needs_grad
 
 Duals = tuple[Tensor, Tensor]
 
@@ -84,9 +84,9 @@ class Rectifier(Nonlinearity):
         return value, self.slope + bent * both
 
     def duals(self, cov: Tensor, row_var: Tensor, col_var: Tensor) -> Duals:
-        if cov.ndim == 2 and tracked(cov, row_var, col_var):
+        if cov.ndim == 2 and needs_grad(cov, row_var, col_var):
             return _RectifierDuals.apply(self, cov, row_var, col_var)
-        if cov.ndim != 2 or not tuned(cov):
+        if cov.ndim != 2 or not can_compile(cov):
             return super().duals(cov, row_var, col_var)
         block = cov.detach().contiguous().numpy()
         row_std, col_std = (var.detach().clamp_min(0).sqrt().numpy() for var in (row_var, col_var))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.primitives.dispatch import tuned
+from gnn_limits.primitives.dispatch import can_compile
 
 Array = np.ndarray
 
@@ -15,10 +15,12 @@ Array = np.ndarray
 def edge_sum(scores: Tensor, values: Tensor, target: Tensor, source: Tensor, nodes: int) -> Tensor:
     """``out[i, h] = Σ scores[e, h] values[source[e], h]`` over the edges ``e`` into node ``i``.
 
-    ``scores`` has shape ``(edges, heads)`` and ``values`` has ``(inputs, heads, width)``. The tuned
-    form never holds the message of every edge.
+    ``scores`` has shape ``(edges, heads)`` and ``values`` has ``(inputs, heads, width)``. The
+    compiled form never holds the message of every edge.
     """
-    if torch._C._are_functorch_transforms_active() or not tuned(scores.detach(), values.detach()):
+    if torch._C._are_functorch_transforms_active() or not can_compile(
+        scores.detach(), values.detach()
+    ):
         return _plain(scores, values, target, source, nodes)
     return _EdgeSum.apply(scores, values, target, source, nodes)
 

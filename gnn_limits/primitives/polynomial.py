@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits.primitives.dispatch import tracked
+from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.sparse import Sparse, widened
 
 _MOST_DENSE_ENTRIES = 2**26
@@ -57,7 +57,7 @@ class SparsePolynomial(Sparse):
     def mix(
         self, dense: Tensor, axis: int, overwrite: bool = False, symmetric: bool = False
     ) -> Tensor:
-        if tracked(dense):
+        if needs_grad(dense):
             return self @ dense if axis == 0 else (self @ dense.T).T
         out = self.coefficients[-1] * dense
         for coefficient, step in zip(self.coefficients[-2::-1], self.steps[::-1], strict=True):

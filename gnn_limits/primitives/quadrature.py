@@ -17,7 +17,7 @@ import torch
 from scipy.special import roots_legendre
 from torch import Tensor
 
-from gnn_limits.primitives.dispatch import tracked
+from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.duals import Duals, Nonlinearity, correlation, root, snap_distance
 
 Function = Callable[[Tensor], Tensor]
@@ -52,7 +52,7 @@ class Quadrature(Nonlinearity):
     def _evaluate(self, order: int, x: Tensor) -> Tensor:
         if order == 0:
             return self(x)
-        learning = tracked(x)
+        learning = needs_grad(x)
         with torch.inference_mode(False), torch.enable_grad(), _own_graph():
             x = x if learning else x.detach().clone().requires_grad_()
             return torch.autograd.grad(self(x).sum(), x, create_graph=learning)[0]
@@ -60,7 +60,7 @@ class Quadrature(Nonlinearity):
     def _dual(self, order: int, cov: Tensor, p: Tensor, q: Tensor, tolerance: float) -> Tensor:
         if cov.ndim == 1:
             return self._expand(order, p, tolerance, _TERMS[0]).power
-        expand = Quadrature._expand if tracked(cov, q) else _expand_once
+        expand = Quadrature._expand if needs_grad(cov, q) else _expand_once
         for most in _TERMS:
             rows = self._expand(order, p.flatten(), tolerance, most)
             cols = expand(self, order, q, tolerance, most)
@@ -126,7 +126,7 @@ class Quadrature(Nonlinearity):
             return value.detach() + (slopes * (batch - batch.detach())).sum(1, keepdim=True)
 
         batches = pairs.split(max(_BATCH_POINTS // (4 * count**2), 1))
-        return torch.cat(list(map(with_slopes if tracked(pairs) else integrate, batches)))
+        return torch.cat(list(map(with_slopes if needs_grad(pairs) else integrate, batches)))
 
     def _settle(
         self,
@@ -162,7 +162,7 @@ def _own_graph() -> torch.autograd.graph.saved_tensors_hooks:
     return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
 
 
-# The strips of a block share their column variances, and a tensor hashes by identity.
+# The tiles of a block share their column variances, and a tensor hashes by identity.
 _expand_once = functools.lru_cache(maxsize=4)(Quadrature._expand)
 
 

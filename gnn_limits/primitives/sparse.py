@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.primitives import compiled
-from gnn_limits.primitives.dispatch import empty, tracked, tuned
+from gnn_limits.primitives.dispatch import can_compile, empty, needs_grad
 
 _MIRROR_ABOVE = 12  # entries per row from which a triangle is cheaper to copy than to compute
 
@@ -76,11 +76,11 @@ class Sparse:
         With ``overwrite``, the caller has no further use for ``dense``. With ``symmetric``, it
         knows that the result is.
         """
-        if tracked(dense):
+        if needs_grad(dense):
             return _Product.apply(self, dense, axis)
-        # The tuned loops copy all of dense into panels, at least one for each thread.
+        # The compiled loops copy all of dense into panels, at least one for each thread.
         wasteful = dense.shape[1 - axis] < 2 * compiled.WIDTH or 2 * self.csr.nnz < self.shape[1]
-        if not tuned(dense) or wasteful or self._is_filled:
+        if not can_compile(dense) or wasteful or self._is_filled:
             matrix = self.tensor(dense)
             if axis == 1 and self._is_filled:
                 return dense @ matrix.T
