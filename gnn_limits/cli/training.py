@@ -36,11 +36,15 @@ class _Command(LightningCLI):
         for source, target in links.items():
             parser.link_arguments(f"data.{source}", f"model.{target}", apply_on="instantiate")
 
-    def _parse_ckpt_path(self) -> None:
-        """Lightning would let a checkpoint's values silently replace those that were just given."""
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """Hold ``ckpt_path`` back, or Lightning lets its values replace those that were given."""
+        super().parse_arguments(parser, args)
+        config = self.config[self.config.subcommand]
+        self.ckpt_path, config.ckpt_path = config.ckpt_path, None
 
     def before_instantiate_classes(self) -> None:
         config = self.config[self.subcommand]
+        config.ckpt_path = self.ckpt_path
         out = config.out = str(config.trainer.default_root_dir or config.out)
         config.trainer.default_root_dir = None
         if config.ckpt_path is None and self.subcommand != "fit":

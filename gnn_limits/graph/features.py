@@ -173,7 +173,9 @@ def checked_features(x: Tensor | None) -> Tensor:
             f"x has shape {tuple(x.shape)}. Give it a row per node and a column per feature, at "
             "least one of each."
         )
-    values = x.detach() if x.layout == torch.strided else x.detach().to_sparse_coo()._values()
+    values = x.detach()
+    if x.layout != torch.strided:
+        values = values.to_sparse_coo().coalesce().values()
     if not values.sum().isfinite() and not values.isfinite().all():
         entries = x.detach().to_sparse_coo().coalesce()
         first = int((~entries.values().isfinite()).nonzero()[0])

@@ -18,6 +18,7 @@ def edge_sum(scores: Tensor, values: Tensor, target: Tensor, source: Tensor, nod
     ``scores`` has shape ``(edges, heads)`` and ``values`` has ``(inputs, heads, width)``. The
     compiled form never holds the message of every edge.
     """
+    # Compiled loops cannot read torch.func's wrapped tensors, and no public call detects those.
     if torch._C._are_functorch_transforms_active() or not can_compile(
         scores.detach(), values.detach()
     ):

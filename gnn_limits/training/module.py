@@ -86,7 +86,7 @@ class GNNModule(LightningModule):
         check_number("lr", lr, positive=True)
         check_number("weight_decay", weight_decay)
 
-        self.architecture = architecture
+        self.architecture, self._stage = architecture, ""
         options = {field.name: given[field.name] for field in fields(Build)}
         self.network = architecture.network(
             in_channels, out_channels, width, pooling=pooling, **options
@@ -184,13 +184,16 @@ class GNNModule(LightningModule):
         kwargs.setdefault("weights_only", True)
         return super().load_from_checkpoint(*args, **kwargs)
 
+    def setup(self, stage: str) -> None:
+        self._stage = stage
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["gnn_limits"] = {"format": FORMAT, "random_state": torch.get_rng_state()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format("checkpoint", checkpoint.get("gnn_limits", {}).get("format"), FORMAT)
         stored = checkpoint["hyper_parameters"]
-        resuming = self._trainer is not None and self._trainer.state.fn == "fit"
+        resuming = self._stage == "fit"
         for key in (*_FIXED, "optimizer") if resuming else _FIXED:
             if (theirs := describe(stored.get(key))) != self.hparams[key]:
                 raise ValueError(
