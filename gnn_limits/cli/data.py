@@ -80,7 +80,7 @@ def load(name: str | None, options: Namespace, needs_target: bool = True) -> tup
     """A title for the graph, and the graph."""
     given = arguments(options, needs_target)
 
-    from gnn_limits.reader.loading import load_graph
+    from gnn_limits.loading import load_graph
 
     tell(data := load_graph(name, **given))
     return name or Path(options.nodes or options.edges).name, data

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import minimum_spanning_tree
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
 from gnn_limits.checks import check_count
@@ -112,6 +112,20 @@ class UniformSample(EffectiveResistance):
 
 
 SPARSIFIERS = {"resistance": EffectiveResistance, "uniform": UniformSample}
+
+
+def sparsified(data: Data, transform: EffectiveResistance) -> Data:
+    """The graph, or each graph of a ``Batch``, transformed. Its ``summary`` says what was kept."""
+    before = data.num_edges
+    if isinstance(data, Batch):
+        data = Batch.from_data_list(list(map(transform, data.to_data_list())))
+    else:
+        data = transform(data)
+    data.summary = (
+        f"{data.get('summary', '')}\nSparsified: {data.num_edges // 2:,} of {before // 2:,} edges "
+        f"kept, with a spectral error of {torch.as_tensor(data.spectral_error).max():.2f}"
+    ).lstrip()
+    return data
 
 
 def _undirected(data: Data) -> sp.coo_array:

@@ -13,7 +13,7 @@ from gnn_limits.checks import check_count, check_number
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.task import Task, labels_graphs
-from gnn_limits.reader.loading import load_graph
+from gnn_limits.loading import load_graph
 
 
 class GraphDataModule(LightningDataModule):

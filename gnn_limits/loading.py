@@ -1,13 +1,12 @@
-"""The graph that a command's data options describe."""
+"""The graph that a command's data options describe: a user's files, or a named data set."""
 
 from typing import Any
 
-import torch
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 
 from gnn_limits.checks import check_choice
 from gnn_limits.graph.datasets import load_dataset
-from gnn_limits.graph.sparsify import SPARSIFIERS
+from gnn_limits.graph.sparsify import SPARSIFIERS, sparsified
 from gnn_limits.reader.read import read_graph
 
 
@@ -47,16 +46,4 @@ def load_graph(
         raise ValueError("train_size applies to data that is read here. Thin data.train_mask.")
     else:
         data = dataset
-    if transform is None:
-        return data
-    before = data.num_edges
-    data = (
-        Batch.from_data_list(list(map(transform, data.to_data_list())))
-        if isinstance(data, Batch)
-        else transform(data)
-    )
-    data.summary = (
-        f"{data.get('summary', '')}\nSparsified: {data.num_edges // 2:,} of {before // 2:,} edges "
-        f"kept, with a spectral error of {torch.as_tensor(data.spectral_error).max():.2f}"
-    ).lstrip()
-    return data
+    return data if transform is None else sparsified(data, transform)
