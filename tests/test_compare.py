@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.experiments.compare import NodeComparison
-from gnn_limits.experiments.protocol import Protocol
+from gnn_limits.experiments.compare.nodes import NodeComparison
+from gnn_limits.experiments.compare.protocol import Protocol
 from gnn_limits.gp.ridge import RIDGES, select_ridge
 from gnn_limits.graph.task import Task
 from tests.helpers import run_cli

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gnn_limits.experiments import sweep_analysis as analysis
-from gnn_limits.experiments.sweep import Sweep
-from gnn_limits.experiments.sweep_folder import Run
+from gnn_limits.experiments.sweep import analysis
+from gnn_limits.experiments.sweep.folder import Run
+from gnn_limits.experiments.sweep.runner import Sweep
 from tests.helpers import run_cli
 
 ROOT = Path(__file__).parents[1]

@@ -50,12 +50,12 @@ def run(command: str, arguments: list[str]) -> None:
 
     import torch
 
-    from gnn_limits.experiments.compare import NodeComparison
-    from gnn_limits.experiments.diagnostics import Diagnostics
-    from gnn_limits.experiments.graph_compare import GraphComparison
+    from gnn_limits.experiments.compare.diagnostics import Diagnostics
+    from gnn_limits.experiments.compare.graphs import GraphComparison
+    from gnn_limits.experiments.compare.nodes import NodeComparison
+    from gnn_limits.experiments.compare.protocol import Protocol
+    from gnn_limits.experiments.compare.report import Section, write_results
     from gnn_limits.experiments.models import model_names
-    from gnn_limits.experiments.protocol import Protocol
-    from gnn_limits.experiments.report import Section, write_results
     from gnn_limits.graph.task import labels_graphs
 
     asked = None if options.models is None else model_names(shared.listed(options.models))

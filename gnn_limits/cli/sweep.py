@@ -56,10 +56,9 @@ def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
 
     from gnn_limits.description import rebuild_architecture
-    from gnn_limits.experiments import sweep_analysis as analysis
-    from gnn_limits.experiments import sweep_plots as plots
-    from gnn_limits.experiments.sweep import Sweep
-    from gnn_limits.experiments.sweep_config import SweepConfig
+    from gnn_limits.experiments.sweep import analysis, plots
+    from gnn_limits.experiments.sweep.config import SweepConfig
+    from gnn_limits.experiments.sweep.runner import Sweep
 
     given = {f.name: options[f.name] for f in fields(SweepConfig) if f.name != "options"}
     given["architectures"] = {n: rebuild_architecture(a) for n, a in options.architectures.items()}

@@ -8,9 +8,9 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from gnn_limits import analysis
-from gnn_limits.experiments.diagnostics import Diagnostics
+from gnn_limits.experiments.compare.diagnostics import Diagnostics
+from gnn_limits.experiments.compare.protocol import Result
 from gnn_limits.experiments.models import NETWORKS
-from gnn_limits.experiments.protocol import Result
 from gnn_limits.gp.ridge import unit_diagonal
 
 _LOWEST_R2 = -0.1

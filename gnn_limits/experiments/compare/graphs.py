@@ -15,9 +15,9 @@ from gnn_limits import memory, progress
 from gnn_limits.architecture import Architecture
 from gnn_limits.engine.pooled import pooled_kernels
 from gnn_limits.experiments import auto
-from gnn_limits.experiments.compare import Comparison
+from gnn_limits.experiments.compare.nodes import Comparison
+from gnn_limits.experiments.compare.protocol import Protocol, Result
 from gnn_limits.experiments.models import AUTO, GRAPH_EPOCHS, KERNELS, NETWORKS
-from gnn_limits.experiments.protocol import Protocol, Result
 from gnn_limits.gp.nested import Fold, cross_validated
 from gnn_limits.gp.ridge import unit_diagonal
 from gnn_limits.graph.graph_set import GraphSet
@@ -104,7 +104,7 @@ class GraphComparison(Comparison):
 
     def _network(self, model: str) -> list[Fold]:
         """One training per fold, with the next fold for validation. Nothing is chosen on that."""
-        from gnn_limits.experiments.networks import trained_outputs  # this loads Lightning
+        from gnn_limits.experiments.compare.networks import trained_outputs  # this loads Lightning
 
         protocol, task, outcomes = self.protocol, self.task, []
         options = (

@@ -15,8 +15,8 @@ from gnn_limits import cluster, memory
 from gnn_limits.architecture import Architecture
 from gnn_limits.description import describe
 from gnn_limits.engine.request import has_limit
-from gnn_limits.experiments.sweep_config import Series, SweepConfig
-from gnn_limits.experiments.sweep_folder import Run, SweepFolder
+from gnn_limits.experiments.sweep.config import Series, SweepConfig
+from gnn_limits.experiments.sweep.folder import Run, SweepFolder
 from gnn_limits.gp.model_file import fingerprint
 from gnn_limits.graph.graph import Graph, checked_device
 from gnn_limits.graph.task import Task

@@ -14,8 +14,8 @@ from torch import Tensor
 from gnn_limits import cluster, memory
 from gnn_limits.engine.request import compute_kernels
 from gnn_limits.experiments import auto
+from gnn_limits.experiments.compare.protocol import Protocol, Result
 from gnn_limits.experiments.models import AUTO, EPOCHS, KERNELS, MODELS, NETWORKS
-from gnn_limits.experiments.protocol import Protocol, Result
 from gnn_limits.gp.prediction import Prediction, calibrated
 from gnn_limits.gp.ridge import select_ridge, unit_diagonal
 from gnn_limits.graph.graph import Graph
@@ -116,7 +116,7 @@ class NodeComparison(Comparison):
 
     def _network(self, model: str) -> Result:
         """Means over seeds. The time is that of one training."""
-        from gnn_limits.experiments.networks import trained_outputs  # this loads Lightning
+        from gnn_limits.experiments.compare.networks import trained_outputs  # this loads Lightning
 
         task, protocol, start = self.task, self.protocol, time.perf_counter()
         options = NETWORKS[model].training(task.classes) | protocol.training

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from gnn_limits.experiments.sweep_folder import Run
+from gnn_limits.experiments.sweep.folder import Run
 
 QUANTITIES = ("weight_drift", "ntk_drift", "ntk_error", "loss")
 MEASURES = (*QUANTITIES, "predicted_loss", "ntk_min_eigenvalue", "ntk_max_eigenvalue")

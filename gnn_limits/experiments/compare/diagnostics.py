@@ -23,7 +23,7 @@ from gnn_limits.graph.splits import shuffled
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-    from gnn_limits.experiments.compare import Comparison
+    from gnn_limits.experiments.compare.nodes import Comparison
 
 _NODES, _GRAPHS = 400, 100
 _FIELD, _PROFILE_FIELD = 20_000, 6000  # nodes that the sample may reach

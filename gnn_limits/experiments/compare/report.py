@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gnn_limits.experiments.diagnostics import Diagnostics
-from gnn_limits.experiments.protocol import Result
+from gnn_limits.experiments.compare.diagnostics import Diagnostics
+from gnn_limits.experiments.compare.protocol import Result
 from gnn_limits.files import together, write_csv
 
 
@@ -58,7 +58,7 @@ class Section:
 
     def figures(self) -> dict[str, str]:
         """Each caption with its PNG in base 64."""
-        from gnn_limits.experiments import report_plots as plots
+        from gnn_limits.experiments.compare import plots
 
         figures = {"Score against time. Networks are grey.": plots.score_against_time(self.results)}
         if self.found and self.found.kernels:

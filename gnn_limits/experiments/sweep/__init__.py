@@ -1,0 +1,1 @@
+"""``gnn-limits sweep``: networks trained at many widths, and the verdict on their regime."""
