@@ -25,6 +25,11 @@ def say(text: str) -> None:
     _console.print(text)
 
 
+def untracked(items: Iterable[Item], total: int) -> Iterable[Item]:
+    """The ``Tracker`` that shows nothing."""
+    return items
+
+
 def status(text: str) -> AbstractContextManager[object]:
     """A spinner on a terminal, and one line in a log."""
     if _console.is_terminal:
@@ -66,7 +71,7 @@ def job(what: str, operations: float, size: float, remedy: str = "") -> Iterator
     if remedy and seconds > _LONGEST_SECONDS:
         raise MemoryError(f"Within its memory, {what} would take {_duration(seconds)}. {remedy}")
     if seconds < LONG_SECONDS or _inside.get() or os.environ.get("GNN_LIMITS_PROGRESS") == "0":
-        yield lambda items, total: items
+        yield untracked
         return
     label = what[0].upper() + what[1:]
     say(f"{label}: about {_duration(seconds)} and {format_size(size)}")

@@ -21,7 +21,7 @@ def plain_path() -> Iterator[None]:
         _plain.reset(token)
 
 
-def needs_grad(*values: Tensor | float | None) -> bool:
+def needs_grad(*values: object) -> bool:
     """Whether autograd is recording what happens to any of these."""
     return torch.is_grad_enabled() and any(
         isinstance(v, Tensor) and v.requires_grad for v in values

@@ -28,6 +28,10 @@ class Nonlinearity(ABC):
         Their covariance is ``cov`` and their variances ``p`` and ``q`` broadcast against it.
         """
 
+    @abstractmethod
+    def mean(self, variance: Tensor) -> Tensor:
+        """``E[σ(u)]`` for a centred Gaussian ``u`` of each of these variances."""
+
     def duals(self, cov: Tensor, row_var: Tensor, col_var: Tensor) -> Duals:
         """The duals on a block of shape ``(rows, cols)``, or on a diagonal of shape ``(rows,)``."""
         return self.formula(cov, row_var[:, None] if cov.ndim == 2 else row_var, col_var)
@@ -60,6 +64,9 @@ class Identity(Nonlinearity):
     def formula(self, cov: Tensor, p: Tensor, q: Tensor) -> Duals:
         return cov, torch.ones_like(cov)
 
+    def mean(self, variance: Tensor) -> Tensor:
+        return torch.zeros_like(variance)
+
 
 @dataclass(frozen=True)
 class Rectifier(Nonlinearity):
@@ -82,6 +89,9 @@ class Rectifier(Nonlinearity):
         bent = (1 - self.slope) ** 2
         value = self.slope * cov + bent * (scale * angle.sin() / math.tau + both * cov)
         return value, self.slope + bent * both
+
+    def mean(self, variance: Tensor) -> Tensor:
+        return (1 - self.slope) * root(variance / math.tau)
 
     def duals(self, cov: Tensor, row_var: Tensor, col_var: Tensor) -> Duals:
         if cov.ndim == 2 and needs_grad(cov, row_var, col_var):
@@ -151,6 +161,9 @@ class Erf(Nonlinearity):
         secant = torch.where((square := 1 - sine * sine) < floor, floor, square).rsqrt()
         return (sine * secant).atan() * (2 / math.pi), secant * inverse * (2 / math.pi)
 
+    def mean(self, variance: Tensor) -> Tensor:
+        return torch.zeros_like(variance)
+
 
 @dataclass(frozen=True)
 class Gelu(Nonlinearity):
@@ -168,6 +181,9 @@ class Gelu(Nonlinearity):
         bend = cov / width * (1 / determinant + 1 / (1 + p) + 1 / (1 + q))
         return both * cov + rest / math.tau, both + bend / math.tau
 
+    def mean(self, variance: Tensor) -> Tensor:
+        return variance / (math.tau * (1 + variance)).sqrt()
+
 
 @dataclass(frozen=True)
 class Sine(Nonlinearity):
@@ -181,3 +197,6 @@ class Sine(Nonlinearity):
         size = sign * cov
         peak, fall = (size - (p + q) / 2).exp() / 2, (-2 * size).expm1()
         return -sign * peak * fall, peak * (2 + fall)
+
+    def mean(self, variance: Tensor) -> Tensor:
+        return torch.zeros_like(variance)

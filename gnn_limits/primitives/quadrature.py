@@ -49,6 +49,10 @@ class Quadrature(Nonlinearity):
         value, derivative = (self._dual(order, cov, p, q, tolerance) for order in (0, 1))
         return value.to(cov.dtype), derivative.to(cov.dtype)
 
+    def mean(self, variance: Tensor) -> Tensor:
+        tolerance = max(self.tolerance, torch.finfo(variance.dtype).eps)
+        return self._expand(0, variance, tolerance, _TERMS[0]).coefficients[0].to(variance.dtype)
+
     def _evaluate(self, order: int, x: Tensor) -> Tensor:
         if order == 0:
             return self(x)

@@ -1,7 +1,9 @@
 """Entry-by-entry work on large blocks, done in tiles of rows that stay in cache."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -10,6 +12,12 @@ from gnn_limits.primitives.dispatch import can_compile, empty, needs_grad
 
 TILE_ENTRIES = 2**18  # with a formula's temporaries, about a CPU's cache
 GPU_FACTOR = 64  # a GPU needs this many times larger tiles to be kept busy
+
+
+def even_slices(count: int, longest: int) -> list[slice]:
+    """The fewest slices of ``range(count)`` that are at most ``longest`` long, and about equal."""
+    cuts = np.linspace(0, count, -(-count // max(longest, 1)) + 1).astype(int).tolist()
+    return list(itertools.starmap(slice, itertools.pairwise(cuts)))
 
 
 def map_rows(
@@ -22,9 +30,12 @@ def map_rows(
 
     Args:
         function: Maps some rows of ``tensors`` to the same rows of the results.
-        tensors: A block, then further blocks or vectors with the same number of rows.
+        tensors: A block, then further blocks or vectors with the same number of rows. Vectors
+            alone are taken whole.
         overwrite: Whether result ``i`` may take the memory of ``tensors[i]``.
     """
+    if tensors[0].ndim == 1:
+        return list(function(*tensors))
     rows, columns = shape = tensors[0].shape
     entries = TILE_ENTRIES if tensors[0].is_cpu else GPU_FACTOR * TILE_ENTRIES
     height = max(entries // max(columns, 1), 2)
