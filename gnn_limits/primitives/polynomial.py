@@ -13,6 +13,8 @@ from torch import Tensor
 from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.sparse import Sparse, widened
 
+Walk = tuple[str, ...]  # the names of the matrices in a product, from left to right
+
 _MOST_DENSE_ENTRIES = 2**26
 
 

@@ -1,0 +1,147 @@
+"""The steps to which every architecture is lowered. Each defines an NNGP ``K`` and an NTK ``Θ``.
+
+``Mix``, ``Pointwise`` and ``EdgePairs`` are computed on blocks of node pairs. ``Factor`` and
+``Vector`` stand for low-rank kernels, of which no block is formed: only a ``Mix`` reads them. A
+step names its inputs by their indices in a ``Program``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from gnn_limits.graph.operators import Operators
+from gnn_limits.primitives.sparse import Sparse
+
+Scalar = Any  # a float, or a 0-d tensor whose gradient is wanted
+
+
+@dataclass(frozen=True)
+class KernelPair:
+    """``K`` and ``Θ`` on the same pairs of nodes. ``ntk`` is ``None`` if it is not needed."""
+
+    nngp: Tensor
+    ntk: Tensor | None = None
+
+    @property
+    def present(self) -> tuple[Tensor, ...]:
+        return (self.nngp,) if self.ntk is None else (self.nngp, self.ntk)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> KernelPair:
+        return KernelPair(*map(function, self.present))
+
+
+class Side(NamedTuple):
+    """The rows or the columns of a block, as an ``EdgeRule`` sees them.
+
+    Attributes:
+        adjacency: Shape ``(outputs, inputs)``. The outputs are the first of the inputs.
+        variance: The diagonal of ``K`` on the inputs, if the rule reads variances.
+        square: ``K`` on inputs × inputs, if the rule needs it.
+    """
+
+    adjacency: Sparse
+    variance: Tensor | None = None
+    square: Tensor | None = None
+
+
+class PointwiseRule(Protocol):
+    """Maps each entry of ``K`` and ``Θ`` on its own, given the variances of its two nodes."""
+
+    @property
+    def rectifier(self) -> tuple[float, float] | None:
+        """``(a, b)`` if it is ``a`` times the identity's rule plus ``b`` times the ReLU's."""
+
+    def __call__(self, kernels: KernelPair, row_var: Tensor, col_var: Tensor) -> KernelPair:
+        """The new kernels, on a block ``(rows, cols)`` or on a list of pairs ``(rows,)``."""
+
+
+class EdgeRule(Protocol):
+    """A sum over pairs of edges, one into the row's node and one into the column's."""
+
+    @property
+    def reads_variances(self) -> bool:
+        """Whether it needs ``Side.variance``."""
+
+    @property
+    def needs_square(self) -> bool:
+        """Whether it needs ``Side.square``."""
+
+    @property
+    def workspace(self) -> int:
+        """How many more copies of its input it holds at once."""
+
+    def __call__(self, kernels: KernelPair, rows: Side, cols: Side) -> KernelPair:
+        """The kernels on the sides' outputs. It may overwrite those on their inputs."""
+
+
+class Term(NamedTuple):
+    """A summand of a ``Mix``. With ``P`` the product of ``operators``, it adds
+
+        scale · P K Pᵀ                        to the NNGP, and
+        scale · P Θ Pᵀ + tangent · P K Pᵀ     to the NTK,
+
+    where ``K`` and ``Θ`` are those of step ``input``. ``tangent`` is what the gradients of the
+    linear layers' own weights contribute.
+    """
+
+    input: int
+    operators: Operators = ()
+    scale: Scalar = 1.0
+    tangent: Scalar = 0.0
+
+    def then(self, outer: Term) -> Term:
+        """The one term that stands for ``outer`` applied to this one."""
+        tangent = outer.tangent * self.scale + outer.scale * self.tangent
+        return Term(self.input, self.operators + outer.operators, outer.scale * self.scale, tangent)
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Linear mixing: the sum of ``terms``. Dense layers, aggregations and branches all are this."""
+
+    terms: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """``rule`` on each entry of step ``input``, which is a ``Mix``."""
+
+    input: int
+    rule: PointwiseRule
+
+
+@dataclass(frozen=True)
+class EdgePairs:
+    """``rule`` along the edges of ``adjacency``, on step ``input``, which is a ``Mix``."""
+
+    input: int
+    rule: EdgeRule
+    adjacency: str
+
+
+@dataclass(frozen=True)
+class Factor:
+    """``K = F Fᵀ`` for a matrix ``F`` that the evaluator holds, such as the node features."""
+
+
+class Mean(NamedTuple):
+    """``gain · P m``, where ``m`` is ``function`` of the variances of step ``input``."""
+
+    input: int
+    function: Callable[[Tensor], Tensor]
+    operators: Operators = ()
+    gain: float = 1.0
+
+
+@dataclass(frozen=True)
+class Vector:
+    """``K = v vᵀ`` and ``Θ = 0``, where ``v`` is the sum of ``means``, or all ones without any."""
+
+    means: tuple[Mean, ...] = ()
+
+
+Step = Mix | Pointwise | EdgePairs | Factor | Vector
