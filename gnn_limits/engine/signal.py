@@ -1,0 +1,233 @@
+"""Lowering: a network's hidden features as a symbol, whose operations write a ``Program``.
+
+A layer states its limit by what it does to a ``Signal``. Besides the step that gives its kernels,
+a signal knows what decides whether a rule holds: whether it is Gaussian, its mean, and on which
+weights it depends.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
+
+from gnn_limits.engine.program import FEATURES, ONES, Program
+from gnn_limits.engine.steps import (
+    EdgePairs,
+    EdgeRule,
+    KernelPair,
+    Mean,
+    Pointwise,
+    PointwiseRule,
+    Scalar,
+    Term,
+    Vector,
+)
+from gnn_limits.graph.operators import AdjacencyPolynomial
+
+_IDENTITY = AdjacencyPolynomial.constant(1.0)
+_INPUT = frozenset({"the node features"})
+_serials = itertools.count()
+
+
+class NoLimit(ValueError):
+    """No rule gives the limit. Each layer around the one that raises it adds to ``place``."""
+
+    place = ""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.place} has no closed-form limit. {self.args[0]} Or estimate the kernels from "
+            "finite networks with monte_carlo_kernels."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Channels:
+    """As many channels as the network is wide, or the input features, all distributed alike.
+
+    Attributes:
+        step: The ``Mix`` that gives their kernels.
+        origins: The layers with weights from which they come with no later weights between.
+            Channels with no origin in common are independent.
+        is_gaussian: Whether they are a centred Gaussian process in the limit.
+        means: The summands of each node's mean over the channels.
+        summands: If they are ``Σ P H`` for earlier channels ``H``, the ``P`` of each.
+    """
+
+    step: int
+    origins: frozenset[object]
+    is_gaussian: bool
+    means: tuple[Mean, ...] = ()
+    summands: Mapping[_Channels, AdjacencyPolynomial] = field(default_factory=dict)
+    serial: int = field(default_factory=_serials.__next__, init=False)
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The hidden features ``H``: one or more groups of channels of equal width, side by side."""
+
+    program: Program
+    groups: tuple[_Channels, ...]
+
+    @classmethod
+    def input(cls, program: Program, features: int) -> Signal:
+        """The node features ``X``, with ``K = X Xᵀ / features`` and ``Θ = 0``."""
+        step = program.mix([Term(FEATURES, scale=1 / features)])
+        return cls(program, (_Channels(step, _INPUT, is_gaussian=False),))
+
+    @property
+    def is_gaussian(self) -> bool:
+        return all(group.is_gaussian for group in self.groups)
+
+    @property
+    def has_mean(self) -> bool:
+        return any(group.means for group in self.groups)
+
+    def kernels(self) -> int:
+        """The step that gives the kernels of ``H``: the average of those of its groups."""
+        return self.program.mix(Term(g.step, scale=1 / len(self.groups)) for g in self.groups)
+
+    def dense(self, weight_var: Scalar, bias_var: Scalar) -> Signal:
+        """A dense map with new weights: ``K' = w K + b`` and ``Θ' = K' + w Θ``."""
+        terms = [Term(self.kernels(), (), weight_var, weight_var)]
+        if isinstance(bias_var, Tensor) or bias_var:
+            terms.append(Term(ONES, (), bias_var, bias_var))
+        return self._independent(terms)
+
+    def edge_pairs(self, rule: EdgeRule, adjacency: str) -> Signal:
+        """A layer with new weights, whose kernels ``rule`` sums over pairs of edges."""
+        step = self.program.add(EdgePairs(self.kernels(), rule, adjacency))
+        return self._independent([Term(step)])
+
+    def _independent(self, terms: list[Term]) -> Signal:
+        channels = _Channels(self.program.mix(terms), frozenset({object()}), is_gaussian=True)
+        return replace(self, groups=(channels,))
+
+    def pointwise(self, rule: PointwiseRule, mean: Callable[[Tensor], Tensor] | None) -> Signal:
+        """``rule`` on each group of a Gaussian signal.
+
+        ``mean`` gives the mean over channels from a node's variance. ``None`` says that the result
+        is again a centred Gaussian.
+        """
+        groups = []
+        for group in self.groups:
+            step = self.program.mix([Term(self.program.add(Pointwise(group.step, rule)))])
+            means = () if mean is None else (Mean(group.step, mean),)
+            groups.append(_Channels(step, group.origins, mean is None, means))
+        return replace(self, groups=tuple(groups))
+
+    def aggregated(self, operator: AdjacencyPolynomial) -> Signal:
+        """``P H``, so that ``K' = P K Pᵀ`` and ``Θ' = P Θ Pᵀ``."""
+        return replace(self, groups=tuple(self._sum([(g, operator)]) for g in self.groups))
+
+    @staticmethod
+    def sum(signals: Sequence[Signal]) -> Signal:
+        """The sum of signals of equal width."""
+        first, *others = signals
+        if not others:
+            return first
+        _check_finite_or_wide(signals)
+        if any(len(signal.groups) != len(first.groups) for signal in others):
+            raise NoLimit("It adds branches of different widths. End each with a Dense layer.")
+        aligned = zip(*(signal.groups for signal in signals), strict=True)
+        groups = tuple(first._sum((group, _IDENTITY) for group in some) for some in aligned)
+        return replace(first, groups=groups)
+
+    @staticmethod
+    def concat(signals: Sequence[Signal]) -> Signal:
+        """The signals side by side."""
+        _check_finite_or_wide(signals)
+        groups = tuple(group for signal in signals for group in signal.groups)
+        return replace(signals[0], groups=groups)._with_fused_skip()
+
+    def _with_fused_skip(self) -> Signal:
+        """For ``[σ(H), H]``, give both groups the average of their kernels, in one pointwise step.
+
+        That halves the work. It changes no result: no activation may follow, and every other
+        operation treats both groups alike and is linear in their kernels.
+        """
+        for activated, plain in itertools.permutations(self.groups * (len(self.groups) == 2)):
+            step = self.program[self.program.terms(activated.step)[0].input]
+            is_activation = activated.means and not activated.summands
+            if is_activation and isinstance(step, Pointwise) and step.input == plain.step:
+                both = self.program.add(Pointwise(step.input, _AveragedWithInput(step.rule)))
+                average = self.program.mix([Term(both)])
+                groups = (_Channels(average, g.origins, False, g.means) for g in self.groups)
+                return replace(self, groups=tuple(groups))
+        return self
+
+    def _sum(self, summands: Iterable[tuple[_Channels, AdjacencyPolynomial]]) -> _Channels:
+        """``Σ P H``. With ``m`` the mean of a summand, and all of them independent,
+
+        K' = Σ (P K Pᵀ - m mᵀ) + (Σ m) (Σ m)ᵀ        Θ' = Σ P Θ Pᵀ
+        """
+        independent, terms, means = _independent_summands(summands), [], []
+        for channels, polynomial in independent.items():
+            gain, operators = polynomial.factored()
+            terms.append(Term(channels.step, operators, gain**2))
+            if channels.means:
+                means.append(
+                    tuple(
+                        Mean(m.input, m.function, m.operators + operators, m.gain * gain)
+                        for m in channels.means
+                    )
+                )
+        total = sum(means, ())
+        if len(means) > 1:
+            terms += [Term(self.program.add(Vector(mean)), scale=-1.0) for mean in means]
+            terms.append(Term(self.program.add(Vector(total))))
+        origins = frozenset().union(*(channels.origins for channels in independent))
+        is_gaussian = all(channels.is_gaussian for channels in independent)
+        return _Channels(self.program.mix(terms), origins, is_gaussian, total, independent)
+
+
+def _independent_summands(
+    summands: Iterable[tuple[_Channels, AdjacencyPolynomial]],
+) -> dict[_Channels, AdjacencyPolynomial]:
+    """The same sum over channels that are independent of each other.
+
+    Correlated summands are written out, the latest first, until they are polynomials of the same
+    channels: ``H + A H`` becomes ``(I + A) H``.
+    """
+    totals: dict[_Channels, AdjacencyPolynomial] = {}
+    for channels, operator in summands:
+        totals[channels] = totals[channels] + operator if channels in totals else operator
+    correlated = {a for a, b in itertools.permutations(totals, 2) if a.origins & b.origins}
+    if not correlated:
+        return totals
+    if not (sums := [channels for channels in correlated if channels.summands]):
+        raise NoLimit(
+            "It adds branches that are correlated, and do more than scale and aggregate. Give all "
+            "but one of them a layer with weights."
+        )
+    latest = max(sums, key=lambda channels: channels.serial)
+    outer = totals.pop(latest)
+    written_out = ((channels, outer @ inner) for channels, inner in latest.summands.items())
+    return _independent_summands([*totals.items(), *written_out])
+
+
+def _check_finite_or_wide(signals: Sequence[Signal]) -> None:
+    if len({signal.groups[0].origins == _INPUT for signal in signals}) > 1:
+        raise NoLimit(
+            "It joins the input features, whose number is fixed, with channels that grow with the "
+            "width. Put a Dense layer before it, or in each branch."
+        )
+
+
+@dataclass(frozen=True)
+class _AveragedWithInput:
+    """The average of ``rule`` and the identity."""
+
+    rule: PointwiseRule
+
+    @property
+    def rectifier(self) -> tuple[float, float] | None:
+        own = self.rule.rectifier
+        return own and ((own[0] + 1) / 2, own[1] / 2)
+
+    def __call__(self, kernels: KernelPair, row_var: Tensor, col_var: Tensor) -> KernelPair:
+        pairs = zip(self.rule(kernels, row_var, col_var).present, kernels.present, strict=True)
+        return KernelPair(*(new.lerp(old, 0.5) for new, old in pairs))
