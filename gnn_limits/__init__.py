@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gnn_limits.graph.datasets import load_dataset
     from gnn_limits.graph.sparsify import EffectiveResistance
     from gnn_limits.reader.read import read_graph
-    from gnn_limits.recipes import APPNP, FCN, GAT, GCN, GIN, GATStar, GraphSAGE, SkipGNN
+    from gnn_limits.recipes import APPNP, FCN, GAT, GCN, GIN, GATStar, GraphSAGE, ResGCN, SkipGNN
     from gnn_limits.training.data_module import GraphDataModule
     from gnn_limits.training.dynamics import TrainingDynamics
     from gnn_limits.training.empirical import empirical_ntk, monte_carlo_kernels
@@ -38,6 +38,7 @@ __all__ = [
     "GraphSAGE",
     "NodeGP",
     "NodeKernel",
+    "ResGCN",
     "SkipGNN",
     "TrainingDynamics",
     "analysis",
@@ -59,7 +60,7 @@ _HOMES = {
     "graph.datasets": ["load_dataset"],
     "graph.sparsify": ["EffectiveResistance"],
     "reader.read": ["read_graph"],
-    "recipes": ["APPNP", "FCN", "GAT", "GCN", "GIN", "GATStar", "GraphSAGE", "SkipGNN"],
+    "recipes": ["APPNP", "FCN", "GAT", "GCN", "GIN", "GATStar", "GraphSAGE", "ResGCN", "SkipGNN"],
     "training.data_module": ["GraphDataModule"],
     "training.dynamics": ["TrainingDynamics"],
     "training.empirical": ["empirical_ntk", "monte_carlo_kernels"],

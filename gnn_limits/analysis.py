@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from gnn_limits.architecture import Architecture
-from gnn_limits.engine.request import compute_many
-from gnn_limits.gp.ridge import unit_diagonal
+from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.gp.correlation import unit_diagonal
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
 
 if TYPE_CHECKING:
@@ -78,9 +78,8 @@ def depth_profile(
         raise ValueError("A depth profile needs two nodes or more. Pass more of them.")
     stacks = [replace(recipe, depth=depth).layers for depth in depths]
     rows = []
-    for kernels in compute_many(stacks, graph, ids, ids, kind):
-        kernel = getattr(kernels, kind)
-        unit = unit_diagonal(kernel, kernel.diag(), kernel.diag())
+    for kernels in LimitKernel(recipe.layers, graph, kind).compute(ids, ids, stacks):
+        unit = unit_diagonal(getattr(kernels, kind))
         values = spectrum(unit).clamp_min(0)
         entropy = torch.special.entr(values / (values.sum() or 1)).sum()
         correlation = (unit.sum() - unit.trace()) / (len(ids) * (len(ids) - 1))

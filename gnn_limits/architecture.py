@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from gnn_limits.engine.pooled import pooled_kernels
-from gnn_limits.engine.request import Kernels, compute_kernels
+from gnn_limits.engine.limit import Kernels, LimitKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
 from gnn_limits.graph.graph_set import Graphs, GraphSet, listed
 from gnn_limits.layers.base import Build, Layer
+from gnn_limits.layers.branches import Parallel
+from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.network import Network
 
 if TYPE_CHECKING:
@@ -22,23 +24,33 @@ if TYPE_CHECKING:
 class Architecture:
     """A frozen, width-free sequence of layers.
 
+    ``a + b`` is the sum of two independent networks, whose kernels are the sums of theirs.
+
     Args:
         layers: Layers from ``gnn_limits.layers``, the input's first. At least one has weights.
+
+    Example:
+        >>> one_hop = gl.Architecture([Dense(), Activation("erf"), Aggregate("row"), Dense()])
+        >>> both = (one_hop + gl.FCN()).kernels(data).ntk
+        >>> torch.allclose(both, one_hop.kernels(data).ntk + gl.FCN().kernels(data).ntk)
+        True
     """
 
-    layers: tuple[Layer, ...]
+    layers: LayerSequence
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._freeze(layers)
 
     def _freeze(self, layers: Sequence[Layer]) -> None:
-        layers = tuple(layers)
-        for layer in layers:
-            if not isinstance(layer, Layer):
-                raise TypeError(f"{layer!r} is no layer. Use instances from gnn_limits.layers.")
-        if not any(layer.has_weights for layer in layers):
+        object.__setattr__(self, "layers", LayerSequence(layers))
+        if not self.layers.has_weights:
             raise ValueError("An architecture needs a layer with weights. Add layers.Dense().")
-        object.__setattr__(self, "layers", layers)
+
+    def __add__(self, other: Architecture) -> Architecture:
+        if not isinstance(other, Architecture):
+            return NotImplemented
+        sides = (side.summands if isinstance(side, Sum) else [side] for side in (self, other))
+        return Sum([summand for side in sides for summand in side])
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("An architecture is frozen. Make a new one.")
@@ -82,6 +94,10 @@ class Architecture:
 
         Returns:
             ``nngp`` and ``ntk``, each of shape ``(rows, cols)``, or ``(rows,)`` with ``diag``.
+
+        Example:
+            >>> gl.GCN().kernels(data, rows=[0, 1, 2], cols=[0, 33], kind="ntk").ntk.shape
+            torch.Size([3, 2])
         """
         graph = Graph.read(data, dtype, device)
         row_ids = node_ids(rows, len(graph))
@@ -96,7 +112,7 @@ class Architecture:
             second = Graph.read(other, dtype, graph.features.like.device)
             col_ids = len(graph) + node_ids(cols, len(second))
             graph = graph.beside(second)
-        return compute_kernels(self.layers, graph, row_ids, col_ids, kind, max_memory)
+        return LimitKernel(self.layers, graph, kind, max_memory).compute(row_ids, col_ids)[0]
 
     def graph_kernels(
         self,
@@ -123,6 +139,11 @@ class Architecture:
 
         Returns:
             ``nngp`` and ``ntk``, each of shape ``(graphs, others)``.
+
+        Example:
+            >>> graphs = [data.subgraph(torch.arange(size)) for size in (5, 10, 20)]
+            >>> gl.GIN().graph_kernels(graphs, pooling="mean").nngp.shape
+            torch.Size([3, 3])
         """
         if diag and others is not None:
             raise ValueError("diag=True pairs each graph with itself. Omit others.")
@@ -131,7 +152,7 @@ class Architecture:
         both = GraphSet.read(ours + theirs, featureless, dtype, device)
         rows, cols = np.split(np.arange(len(both)), [len(ours)])
         across = None if diag else cols if theirs else rows
-        return pooled_kernels([self.layers], both, rows, across, pooling, kind, max_memory)[0]
+        return LimitKernel(self.layers, both, kind, max_memory, pooling).compute(rows, across)[0]
 
     def network(
         self,
@@ -164,6 +185,24 @@ class Architecture:
             bias: Whether layers have biases.
             pooling: ``"sum"`` or ``"mean"``, for one row of outputs per graph. The network then
                 takes PyG's ``batch`` as its fourth argument.
+
+        Returns:
+            A module whose outputs have shape ``(nodes, out_channels)``.
+
+        Example:
+            >>> gl.GCN().network(34, 4, width=64)(data.x, data.edge_index).shape
+            torch.Size([34, 4])
         """
-        build = Build(parameterization, heads, concat, dropout, bias, batch_norm, input_dropout)
-        return Network(self.layers, in_channels, out_channels, width, build, pooling)
+        options = parameterization, heads, concat, dropout, bias, batch_norm, input_dropout
+        return Network(self.layers, in_channels, out_channels, Build(width, *options), pooling)
+
+
+@dataclass(frozen=True)
+class Sum(Architecture):
+    """What ``a + b`` makes: one ``Parallel`` layer, with a branch for each of ``summands``."""
+
+    summands: Sequence[Architecture]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "summands", tuple(self.summands))
+        self._freeze([Parallel([summand.layers for summand in self.summands])])

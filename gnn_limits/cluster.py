@@ -1,7 +1,9 @@
-"""Spreading independent pieces of work over Dask workers, or else doing them in process."""
+"""Spreading independent tasks over Dask workers, or else doing them in process."""
 
 import collections
+import io
 import itertools
+import pickle
 import threading
 import uuid
 import warnings
@@ -12,9 +14,10 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+TASKS_PER_WORKER = 4  # enough that none waits for the slowest
 _CONNECT_SECONDS = 10
 _ALONE_SECONDS = 120  # how long work waits while the scheduler has no worker
-_one_at_a_time = threading.Lock()  # pieces seed torch's global generator, and use every core
+_one_at_a_time = threading.Lock()  # tasks seed torch's global generator, and use every core
 
 
 class _Connection:
@@ -42,7 +45,7 @@ class _Connection:
                 return future.result(timeout=_ALONE_SECONDS)
             except KilledWorker as error:
                 raise MemoryError(
-                    "Several workers died on the same piece of work. Give them more memory, or "
+                    "Several workers died on the same task. Give them more memory, or "
                     "lower --max-memory."
                 ) from error
             except TimeoutError:
@@ -70,7 +73,7 @@ _connection: ContextVar[_Connection | None] = ContextVar("connection", default=N
 def scheduler(address: str | None) -> Iterator[None]:
     """Inside this block, kernel tiles, sweep runs and cells of a comparison go to Dask workers.
 
-    Each graph is sent once, and the pieces of a lost worker are done again by another. Dask runs
+    Each graph is sent once, and the tasks of a lost worker are done again by another. Dask runs
     the code that it is sent, so use a cluster that you trust.
 
     Args:
@@ -101,36 +104,60 @@ def scheduler(address: str | None) -> Iterator[None]:
 
 
 def workers() -> int:
-    """How many pieces can run at once on the cluster, or 0 without one."""
+    """How many tasks can run at once on the cluster, or 0 without one."""
     connection = _connection.get()
     return 0 if connection is None else max(len(connection.client.nthreads()), 1)
 
 
-def spread(
-    function: Callable[..., Result], lasting: Any, shared: Any, items: Iterable[Any]
-) -> Iterator[Result]:
-    """``function(lasting, shared, item)`` for each item, in order.
+def spread(work: Callable[[Any], Result], items: Iterable[Any], lasting: Any) -> Iterator[Result]:
+    """``work(item)`` for each item, in order.
 
-    ``lasting`` is sent once per connection, and ``shared`` once per call.
+    ``work`` is sent once per call. ``lasting`` is a large object to which it refers, such as a
+    graph, and is sent once per connection.
     """
     if (connection := _connection.get()) is None:
-        yield from (function(lasting, shared, item) for item in items)
+        yield from map(work, items)
         return
-    common = connection.send(lasting), connection.send(shared)
+    common = connection.send(lasting), connection.send(packed := _Packed(work, lasting))
     futures = (
-        connection.client.submit(_alone, function, *common, _Parcel(item), pure=False)
-        for item in items
+        connection.client.submit(_alone, *common, _Parcel(item), pure=False) for item in items
     )
     try:
-        running = collections.deque(itertools.islice(futures, 4 * workers()))
+        running = collections.deque(itertools.islice(futures, TASKS_PER_WORKER * workers()))
         while running:
             result = connection.result(running.popleft())
-            running.extend(itertools.islice(futures, max(4 * workers() - len(running), 0)))
+            free = max(TASKS_PER_WORKER * workers() - len(running), 0)
+            running.extend(itertools.islice(futures, free))
             yield result
     finally:
-        connection.forget(shared)
+        connection.forget(packed)
 
 
-def _alone(function: Callable[..., Result], lasting: Any, shared: Any, item: _Parcel) -> Result:
+class _Packed:
+    """A function, pickled with a placeholder wherever it refers to ``lasting``."""
+
+    def __init__(self, work: Callable[[Any], Any], lasting: Any) -> None:
+        import cloudpickle
+
+        class Pickler(cloudpickle.Pickler):
+            def persistent_id(self, value: Any) -> str | None:
+                return "lasting" if value is lasting else None
+
+        Pickler(buffer := io.BytesIO()).dump(work)
+        self._pickled = buffer.getvalue()
+        self._work: Callable[[Any], Any] | None = None
+
+    def unpacked(self, lasting: Any) -> Callable[[Any], Any]:
+        """The function on a worker. It is unpacked once, so that it keeps what it works out."""
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, _: Any) -> Any:
+                return lasting
+
+        self._work = self._work or Unpickler(io.BytesIO(self._pickled)).load()
+        return self._work
+
+
+def _alone(lasting: Any, packed: _Packed, item: _Parcel) -> Any:
     with _one_at_a_time:
-        return function(lasting, shared, item.value)
+        return packed.unpacked(lasting)(item.value)

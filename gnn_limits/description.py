@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from gnn_limits import layers, recipes
-from gnn_limits.architecture import Architecture
+from gnn_limits.architecture import Architecture, Sum
 from gnn_limits.checks import check_choice
 
 _CLASSES: dict[str, type[Any]] = {
@@ -14,6 +14,7 @@ _CLASSES: dict[str, type[Any]] = {
     for name, value in vars(recipes).items()
     if isinstance(value, type) and issubclass(value, Architecture)
 } | {f"gnn_limits.layers.{name}": getattr(layers, name) for name in layers.__all__}
+_CLASSES["gnn_limits.architecture.Sum"] = Sum
 _PATHS = {cls: path for path, cls in _CLASSES.items()}
 
 
@@ -25,6 +26,8 @@ def describe(value: Any) -> Any:
     if type(value) in _PATHS:
         arguments = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
         return {"class_path": _PATHS[type(value)], "init_args": arguments}
+    if isinstance(value, layers.Composite):  # its layers tell one instance from another
+        return {"external": type(value).__name__, "layers": describe(tuple(value.expand()))}
     if callable(value) or isinstance(value, layers.Layer):
         return {"external": getattr(value, "__name__", type(value).__name__)}
     if isinstance(value, Mapping):

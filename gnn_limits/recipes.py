@@ -1,7 +1,8 @@
 """The named architectures. ``depth`` counts the layers with weights, and an MLP as one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice, check_count
@@ -11,6 +12,7 @@ from gnn_limits.layers import (
     Attention,
     Dense,
     Layer,
+    Parallel,
     Polynomial,
     Readout,
     Sage,
@@ -18,6 +20,12 @@ from gnn_limits.layers import (
     SoftmaxAttention,
 )
 from gnn_limits.layers.activation import ActivationLike
+
+
+def from_options(recipe: type[Any], options: dict[str, Any]) -> Architecture:
+    """The recipe with those of ``options`` that it has."""
+    known = {option.name for option in fields(recipe)}
+    return recipe(**{name: value for name, value in options.items() if name in known})
 
 
 def _stack(
@@ -73,10 +81,10 @@ class GCN(Architecture):
         block = [Aggregate(self.adjacency), Dense(self.weight_var, self.bias_var)]
         if self.bias_position == "before":
             block.reverse()
-        self._freeze(_stack(self.depth, block, self._between()))
+        self._freeze(self._stacked(block))
 
-    def _between(self) -> Layer:
-        return Activation.of(self.activation)
+    def _stacked(self, convolution: list[Layer]) -> list[Layer]:
+        return _stack(self.depth, convolution, Activation.of(self.activation))
 
 
 @dataclass(frozen=True)
@@ -85,8 +93,41 @@ class SkipGNN(GCN):
 
     depth: int = 3
 
-    def _between(self) -> Layer:
-        return SkipConcat(self.activation)
+    def _stacked(self, convolution: list[Layer]) -> list[Layer]:
+        return _stack(self.depth, convolution, SkipConcat(self.activation))
+
+
+@dataclass(frozen=True)
+class ResGCN(GCN):
+    """A GCN with a residual connection around each layer but the first and the last.
+
+    Args:
+        depth: Number of layers with weights. Up to 2, it is a ``GCN``.
+        activation: As for ``GCN``.
+        weight_var: Likewise.
+        bias_var: Likewise.
+        adjacency: Likewise.
+        bias_position: Likewise.
+        residual: Add ``"before"`` the activation, ``H + A σ(H) W``, or ``"after"`` it,
+            ``H + σ(A H W)``.
+
+    Example:
+        >>> gl.ResGCN(depth=6, residual="after").kernels(data, diag=True).ntk.shape
+        torch.Size([34])
+    """
+
+    depth: int = 4
+    residual: str = "before"
+
+    def _stacked(self, convolution: list[Layer]) -> list[Layer]:
+        check_choice("residual", self.residual, ("before", "after"))
+        check_count("depth", self.depth)
+        activation, blocks = Activation.of(self.activation), self.depth - 2
+        if self.residual == "before":
+            hidden = [*[Parallel([[], [activation, *convolution]])] * blocks, activation]
+        else:
+            hidden = [activation, *[Parallel([[], [*convolution, activation]])] * blocks]
+        return [*convolution, *hidden, *convolution] if self.depth > 1 else convolution
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,10 @@ from measuring import isolated, peak_gigabytes, timed
 from torch_geometric.data import Data
 
 import gnn_limits as gl
+from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.engine.nystrom import default_inducing
-from gnn_limits.gp.ridge import unit_diagonal
+from gnn_limits.gp.correlation import unit_diagonal
+from gnn_limits.graph.graph import Graph
 from gnn_limits.primitives.dispatch import plain_path
 
 Figures = dict[str, Any]
@@ -81,7 +83,7 @@ def hubs(path: Path) -> Figures:
 def nystrom(name: str, train_size: int | None, depth: int) -> Figures:
     """Fit, and predict every node with its variance."""
     data = gl.load_dataset(name, train_size=train_size)
-    inducing = default_inducing(gl.GCN(depth).layers, data.num_nodes)
+    inducing = default_inducing(LimitKernel(gl.GCN(depth).layers, Graph.read(data)))
     fit, gp = timed(
         gl.NodeGP(gl.GCN(depth), "ntk", inducing=inducing, dtype=torch.float32).fit, data
     )

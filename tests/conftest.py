@@ -1,9 +1,12 @@
+import math
 import os
 
 import pytest
 import torch
 from hypothesis import settings
 
+from gnn_limits.engine.evaluator import Evaluator
+from gnn_limits.engine.pairs import Block
 from tests.helpers import random_graph
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -18,6 +21,20 @@ def _seeded():
 @pytest.fixture
 def tiny():
     return random_graph(6, 11)
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The entries of the widest block of each evaluation that starts from the features."""
+    sizes, evaluate = [], Evaluator.evaluate
+
+    def recording(self, schedule, pairs, *given):
+        if isinstance(pairs, Block) and not schedule.given:
+            sizes.append(math.prod(pairs.shape(schedule.depth)))
+        return evaluate(self, schedule, pairs, *given)
+
+    monkeypatch.setattr(Evaluator, "evaluate", recording)
+    return sizes
 
 
 @pytest.fixture

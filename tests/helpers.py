@@ -1,24 +1,44 @@
 """Graphs, architectures and slow oracles that several test files use."""
 
+from dataclasses import dataclass
+
 import torch
 from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits.cli.main import main
+from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import (
     Activation,
     Aggregate,
     Attention,
+    Composite,
     Dense,
     LayerNorm,
+    Parallel,
     Polynomial,
     Readout,
     Sage,
+    Scale,
     SkipConcat,
 )
 
 VARIANCES = {"weight_var": 1.7, "bias_var": 0.3}  # 1 and 0 would hide mistakes
 ATTENTION = VARIANCES | {"attention_var": 0.6}
+
+
+@dataclass(frozen=True)
+class GatedResidual(Composite):
+    """A layer as a user would write it: ``(1 - gate) H + gate A σ(H) W``."""
+
+    gate: float = 0.6
+    weight_var: float = 1.4
+
+    def expand(self):
+        update = [Activation(), Aggregate("row"), Dense(self.weight_var, 0.2), Scale(self.gate)]
+        return [Parallel([[Scale(1 - self.gate)], update])]
+
 
 ARCHITECTURES = {
     "fcn": gl.FCN(depth=3, activation="gelu", **VARIANCES),
@@ -59,6 +79,27 @@ ARCHITECTURES = {
             Dense(2.0, 0.05),
         ]
     ),
+    "residual-before": gl.ResGCN(**VARIANCES),
+    "residual-after": gl.ResGCN(residual="after", adjacency="row", **VARIANCES),
+    "own-layer": gl.Architecture([Dense(1.2, 0.1), GatedResidual(), Activation(), Dense(0.7, 0.3)]),
+    "sum": gl.GIN(**VARIANCES) + gl.GATStar(**ATTENTION) + gl.FCN(1, bias_var=0.2),
+    "nested": gl.Architecture(
+        [
+            Parallel([[], [Aggregate("row"), Scale(-0.7)], [Aggregate("col"), Aggregate("mean")]]),
+            Parallel([[Dense(0.4, 0.1)], [Aggregate(), Dense(3.0, 0.5)]], "concat"),
+            Activation("gelu"),
+            Dense(1.1, 0.2),
+            Activation("leaky_relu"),
+            Parallel(
+                [
+                    [Aggregate("mean"), Scale(-1.2)],
+                    [Parallel([[Dense(1.5)], [Attention(0.8, 0.2, 1.5, "sym")]]), Activation()],
+                ]
+            ),
+            Parallel([[], [Aggregate("row")]], "concat"),
+            Dense(0.9, 0.3),
+        ]
+    ),
 }
 
 
@@ -71,6 +112,10 @@ def random_graph(nodes, edges, features=4, seed=0, density=1.0):
         edge_index=torch.randint(nodes, (2, edges), generator=generator),
         edge_weight=0.5 + torch.rand(edges, generator=generator, dtype=torch.float64),
     )
+
+
+def limit_kernel(architecture, data, kind=None, **options):
+    return LimitKernel(architecture.layers, Graph.read(data), kind, **options)
 
 
 def relative_error(actual, expected):

@@ -5,7 +5,8 @@ import torch
 import gnn_limits as gl
 from gnn_limits.experiments.compare.nodes import NodeComparison
 from gnn_limits.experiments.compare.protocol import Protocol
-from gnn_limits.gp.ridge import RIDGES, select_ridge
+from gnn_limits.gp import selection
+from gnn_limits.gp.targets import Targets
 from gnn_limits.graph.task import Task
 from tests.helpers import run_cli
 
@@ -31,11 +32,14 @@ def test_ridge_selection_equals_solving_each_ridge(regression, centre):
     predictions = [
         val @ torch.linalg.solve(train + ridge * torch.eye(len(y), dtype=y.dtype), y - offset)
         + offset
-        for ridge in RIDGES * train.diag().mean()
+        for ridge in selection.VALIDATED_RIDGES * train.diag().mean()
     ]
     truth = task.y[task.val]
     best = min(predictions, key=lambda p: ((p - truth).square().mean(0) / truth.var(0)).sum())
-    torch.testing.assert_close(select_ridge(train, val, task, centre).predict(val), best)
+    targets = Targets(y, 0, centre)
+    candidates = selection.kernel_candidates(torch.cat([train, val]), None, unit=False)
+    weights = selection.choose(candidates, targets, task, selection.SCORE).weights
+    torch.testing.assert_close(targets.restored(val @ weights), best)
 
 
 def test_test_labels_choose_nothing(regression):

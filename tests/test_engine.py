@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from torch_geometric.data import Batch, Data
 
 import gnn_limits as gl
-from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.primitives import row_tiles
 from gnn_limits.primitives.dispatch import plain_path
 from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, random_graph
@@ -61,22 +60,16 @@ def test_compiled_path_equals_plain_path(architecture, density, monkeypatch):
 
 
 @every
-def test_tiles_stay_within_the_budget_and_change_nothing(architecture, monkeypatch):
+def test_tiles_stay_within_the_budget_and_change_nothing(architecture, held):
     data, budget = random_graph(200, 150), 400_000
     whole = architecture.kernels(data)
-    sizes, run = [], Evaluator.states
-
-    def recording(self, rows, cols, depths):
-        sizes.append(16 * rows.size * cols.size)
-        return run(self, rows, cols, depths)
-
-    monkeypatch.setattr(Evaluator, "states", recording)
+    held.clear()
     assert_same(architecture.kernels(data, max_memory=budget), whole)
-    assert len(sizes) > 2
+    assert len(held) > 2
     block = architecture.kernels(data, slice(150), slice(20, 200), max_memory="0.4MB")
     assert_same(block, [kernel[:150, 20:] for kernel in whole])
     assert_same(architecture.kernels(data, diag=True, max_memory=budget), [k.diag() for k in whole])
-    assert max(sizes) <= budget
+    assert 16 * max(held) <= budget
 
 
 @every

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.gp import source
+from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.primitives import row_tiles
 from tests.helpers import ARCHITECTURES, ATTENTION, VARIANCES, random_graph
 
@@ -57,7 +57,7 @@ def test_gradcheck_with_repeats_twins_and_a_silent_node(name, kind):
 
 
 @pytest.mark.parametrize("name", ["skip", "gat-star", "gat-star-sigmoid"])
-def test_gradients_survive_strips_and_a_small_budget(name, monkeypatch):
+def test_gradients_survive_tiles_and_a_small_budget(name, monkeypatch):
     data, weights = random_graph(90, 80), torch.randn(90, 90)
 
     def gradient(**options):
@@ -96,8 +96,8 @@ def test_a_stock_exact_gp_learns_predicts_and_computes_no_block_twice(graph, mon
     assert ours.bias_var.item() != pytest.approx(0.3)
     assert len(list(model.named_priors())) == 1
 
-    calls, compute = [], source.compute_kernels
-    monkeypatch.setattr(source, "compute_kernels", lambda *a: calls.append(a) or compute(*a))
+    calls, compute = [], LimitKernel.compute
+    monkeypatch.setattr(LimitKernel, "compute", lambda *a: calls.append(a) or compute(*a))
     with torch.no_grad():
         mean = model.eval()(IDS[20:]).mean
         first_calls = len(calls)

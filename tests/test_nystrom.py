@@ -7,24 +7,35 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.cli import gp as command
 from gnn_limits.engine import nystrom
-from gnn_limits.graph.graph import Graph
-from tests.helpers import ARCHITECTURES, assert_same, random_graph, relative_error, run_cli
+from gnn_limits.gp import model
+from tests.helpers import (
+    ARCHITECTURES,
+    assert_same,
+    limit_kernel,
+    random_graph,
+    relative_error,
+    run_cli,
+)
 from tests.test_node_gp import dense_posterior, regression
 
 
 @pytest.mark.parametrize("kind", ["nngp", "ntk"])
-@pytest.mark.parametrize("name", ["gcn-deep", "skip", "gin", "gat-star-deep", "normalised"])
+@pytest.mark.parametrize(
+    "name", ["gcn-deep", "skip", "gin", "gat-star-deep", "normalised", "residual-after", "nested"]
+)
 def test_the_error_falls_to_zero_and_the_estimate_tells_it(name, kind):
-    data, layers = random_graph(60, 150), ARCHITECTURES[name].layers
-    graph, exact = Graph.read(data), getattr(ARCHITECTURES[name].kernels(data), kind)
+    data, architecture = random_graph(60, 150), ARCHITECTURES[name]
+    kernel, exact = (
+        limit_kernel(architecture, data, kind),
+        getattr(architecture.kernels(data), kind),
+    )
     for layerwise in (False, True):
         errors = []
         for count in (5, 30, 60):
-            rows = nystrom.features(layers, graph, np.arange(count), kind, layerwise, None)
+            rows = nystrom.features(kernel, np.arange(count), layerwise)
             errors.append(relative_error((rows @ rows.T).triu(1), exact.triu(1)))
-            estimate = nystrom.sampled_errors(layers, graph, kind, rows, None)["kernel_error"]
+            estimate = nystrom.sampled_errors(kernel, rows)["kernel_error"]
             assert estimate == pytest.approx(errors[-1], abs=1e-7)
         assert errors[0] > errors[1] > 1e-5 > errors[2]
 
@@ -68,7 +79,7 @@ def test_with_every_label_inducing_it_has_the_exact_means():
 
 
 def test_the_command_announces_it_and_stores_it(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(command, "_EXACT_UP_TO", 100)
+    monkeypatch.setattr(model, "EXACT_UP_TO", 100)
     monkeypatch.setattr(nystrom, "default_inducing", lambda *_: 80)
     options = "gp", "--data=BlockModel:400", "--dtype=float32"
     assert run_cli(*options, "--out", tmp_path) == 0

@@ -7,41 +7,23 @@ from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits import progress
-from gnn_limits.engine import blocks, nystrom, streaming
-from gnn_limits.engine.evaluator import Evaluator
-from gnn_limits.engine.request import compute_kernels, compute_many
-from gnn_limits.graph.graph import Graph
+from gnn_limits.engine import diagonal_batches, nystrom, tiling
 from gnn_limits.primitives.dispatch import plain_path
-from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, random_graph
+from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, limit_kernel, random_graph
 
 every = pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)
 
 
-@pytest.fixture
-def held(monkeypatch):
-    """The entries of each block that is held whole."""
-    sizes, states = [], Evaluator.states
-
-    def recording(self, rows, cols, depths):
-        sizes.append(rows.size * cols.size)
-        return states(self, rows, cols, depths)
-
-    monkeypatch.setattr(Evaluator, "states", recording)
-    return sizes
-
-
 @every
-def test_strips_products_and_batched_diagonals_equal_the_whole(architecture, monkeypatch):
+def test_streams_products_and_stacked_diagonals_equal_the_whole(architecture, monkeypatch):
     data, rows, cols = random_graph(70, 160), np.arange(0, 70, 3), np.array([5, 9, 60, 9])
     whole, weights = architecture.kernels(data), torch.randn(4, 2).double()
-    monkeypatch.setattr(streaming, "STREAM_ABOVE", 0)
-    monkeypatch.setattr(blocks, "BATCHED_ABOVE", 0)
+    monkeypatch.setattr(tiling, "STREAM_ABOVE", 0)
+    monkeypatch.setattr(diagonal_batches, "STACKED_ABOVE", 0)
     assert_same(architecture.kernels(data, rows, cols), [k[rows][:, cols] for k in whole])
     assert_same(architecture.kernels(data, diag=True), [k.diag() for k in whole])
-    product = compute_kernels(
-        architecture.layers, Graph.read(data), rows, cols, "ntk", None, weights
-    )
-    assert_same([product.ntk], [whole.ntk[rows][:, cols] @ weights])
+    product = limit_kernel(architecture, data, "ntk").matmul(rows, cols, weights)
+    assert_same([product], [whole.ntk[rows][:, cols] @ weights])
 
 
 @pytest.mark.parametrize("name", ["gcn", "skip", "sage", "gat-star-tied", "gat-star-tied-relu"])
@@ -58,7 +40,7 @@ def test_a_hub_stays_within_the_budget(name, held):
 def test_depths_share_their_layers(held):
     data, ids = random_graph(30, 60), np.arange(30)
     family = [gl.GCN(depth, **VARIANCES) for depth in (3, 2, 5)]
-    together = compute_many([a.layers for a in family], Graph.read(data), ids, ids)
+    together = limit_kernel(family[0], data).compute(ids, ids, [a.layers for a in family])
     assert len(held) == 1
     for architecture, kernels in zip(family, together, strict=True):
         assert_same(kernels, architecture.kernels(data))

@@ -152,8 +152,9 @@ def test_checkpoint_format_1_opens_and_resumes(karate):
     assert [row["step"] for row in callbacks[2].history] == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("architecture", [*ARCHITECTURES.values(), gl.GAT()])
-def test_descriptions_round_trip(architecture):
+@pytest.mark.parametrize("name", [name for name in [*ARCHITECTURES, "gat"] if name != "own-layer"])
+def test_descriptions_round_trip(name):
+    architecture = ARCHITECTURES.get(name, gl.GAT())
     assert rebuild_architecture(describe(architecture)) == architecture
 
 

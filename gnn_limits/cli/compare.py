@@ -20,7 +20,7 @@ def _parser(command: str) -> shared.Parser:
         "--models",
         type=str | list[str],
         metavar="A,B",
-        help=f"networks: fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp; kernels: "
+        help=f"networks: fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp, res-gcn; kernels: "
         f"{shared.KERNEL_NAMES}; or the paper's networks, kernels or all (the default, but GIN's "
         "three for graph sets)",
     )
@@ -77,8 +77,10 @@ def run(command: str, arguments: list[str]) -> None:
             rows = track(comparison, len(comparison.models), comparison.name)
             by_model = {row.model: row for row in rows}
             results = [by_model[model] for model in comparison.models]
-            found = None if options.no_report else Diagnostics.of(comparison)
-            sections.append(section := Section(comparison.name, comparison.setting, results, found))
+            diagnostics = None if options.no_report else Diagnostics.of(comparison)
+            sections.append(
+                section := Section(comparison.name, comparison.setting, results, diagnostics)
+            )
             for table in section.tables():
                 print_table(*table)
             for choice in section.choices():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jsonargparse import Namespace
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from gnn_limits.gp.model import NodeGP
 
-_FEW, _EXACT_UP_TO = 10, 8000  # training nodes
+_FEW = 10  # training nodes
 
 
 def _parser(command: str) -> shared.Parser:
@@ -28,7 +28,7 @@ def _parser(command: str) -> shared.Parser:
     add = parser.add_argument
     add("--model", type=str, default="gnngp", help=shared.KERNEL_NAMES)
     shared.add_kernel_options(parser, "marginal_likelihood")
-    add("--exact", action="store_true", help=f"also above {_EXACT_UP_TO:,} training nodes")
+    add("--exact", action="store_true", help="do not approximate, however many the labels")
     add("--fixed-variances", action="store_true", help="fit scale and noise only, which is faster")
     add("--load", type=str, help="predict with this model.npz instead of fitting")
     add("--out", type=str, default="results/gp", help="folder for the results")
@@ -42,7 +42,7 @@ def run(command: str, arguments: list[str]) -> None:
 
     from gnn_limits.checks import check_choice
     from gnn_limits.experiments.gp_report import write_report
-    from gnn_limits.experiments.models import AUTO, KERNELS
+    from gnn_limits.experiments.models import AUTO, KERNELS, chosen_model
     from gnn_limits.gp.model import NodeGP
 
     check_choice("model", options.model, (*KERNELS, AUTO))
@@ -62,13 +62,16 @@ def run(command: str, arguments: list[str]) -> None:
         if not options.load:
             with status(f"Fitting on {int(graph.train_mask.sum()):,} nodes"):
                 gp.fit(graph)
+            if options.model == AUTO:
+                print(f"auto chose {chosen_model(gp)}")
         with status(f"Predicting {graph.num_nodes:,} nodes"):
             scores = write_report(out, title, gp, graph)
 
     values = (
         [k, f"{v:.4g}" if isinstance(v, float) else str(v)] for k, v in gp.fitted_values.items()
     )
-    name = f"{'Nyström' if gp.inducing else 'Exact'} GP with the {type(gp.architecture).__name__}"
+    inference = "Nyström" if "inducing" in gp.fitted_values else "Exact"
+    name = f"{inference} GP with the {type(gp.architecture).__name__}"
     print_table(
         f"{name} {gp.kind.upper()}, fitted by {gp.method.replace('_', ' ')}", ["", "value"], values
     )
@@ -82,34 +85,19 @@ def run(command: str, arguments: list[str]) -> None:
 def _model(graph: Data, options: Namespace) -> NodeGP:
     import torch
 
-    from gnn_limits.engine.nystrom import default_inducing
-    from gnn_limits.experiments import auto
-    from gnn_limits.experiments.models import AUTO, KERNELS
+    from gnn_limits.experiments.models import gp_arguments
     from gnn_limits.gp.model import NodeGP
-    from gnn_limits.graph.graph import Graph
     from gnn_limits.graph.task import Task
 
-    validated, recipe = options.method == "validation", shared.recipe_options(options)
-    task = Task.read(graph, needs=("train", "val")[: 1 + validated])
+    task = Task.read(graph, needs=("train", "val")[: 1 + (options.method == "validation")])
     if "names" in graph and len(task.y[task.train].unique()) < 2:
         raise ValueError("All training nodes have the same target. Label some with another one.")
     if len(task.train) < _FEW:
         say(f"With {len(task.train)} training nodes, the uncertainties are themselves uncertain.")
-    given: dict[str, Any] = {k: options[k] for k in ("method", "inducing", "max_memory", "device")}
-    if options.model == AUTO:
-        read = Graph.read(graph, torch.float32, options.device)
-        choice = auto.choose(read, task, recipe, validated, options.max_memory)
-        print(f"auto chose {choice}")
-        given |= choice._asdict()
-    else:
-        model = KERNELS[options.model]
-        given |= {"architecture": model.architecture(task.classes, recipe), "kind": model.kind}
-    if len(task.train) > _EXACT_UP_TO and options.inducing is None and not options.exact:
-        given["inducing"] = default_inducing(given["architecture"].layers, graph.num_nodes)
-        say(
-            f"With {len(task.train):,} training nodes, the kernel is approximated from "
-            f"{given['inducing']:,} of them. See --inducing and --exact."
-        )
+    given = gp_arguments(options.model, task.classes, shared.recipe_options(options))
+    given |= {key: options[key] for key in ("method", "inducing", "max_memory", "device")}
+    if options.inducing is None and not options.exact:
+        given["inducing"] = "auto"
     if options.fixed_variances:
         given["learn"] = ()
     return NodeGP(dtype=getattr(torch, options.dtype), **given)

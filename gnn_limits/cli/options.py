@@ -6,10 +6,10 @@ from jsonargparse import ArgumentParser, Namespace
 
 KERNEL_NAMES = (
     "nngp, ntk, gnngp, gntk, sgnngp, sgntk, gat-star-gp, gat-star-ntk, gin-gp, gin-ntk, sage-gp, "
-    "sage-ntk, appnp-gp, appnp-ntk or auto"
+    "sage-ntk, appnp-gp, appnp-ntk, res-gcn-gp, res-gcn-ntk or auto"
 )
 _RECIPE_OPTIONS = {
-    "depth": (int, "layers with weights (2, and 3 for Skip-GNN)"),
+    "depth": (int, "layers with weights (2, but 3 for Skip-GNN and 4 for ResGCN)"),
     "activation": (str, "identity, relu, leaky_relu, erf, gelu, sin, tanh or sigmoid"),
     "adjacency": (str, "sym, row, col, mean, self_loops, raw, laplacian, normalized_laplacian"),
     "weight_var": (float, "variance of the weights (1, and 2 for GIN)"),

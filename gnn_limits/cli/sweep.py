@@ -24,7 +24,7 @@ def _parser(command: str) -> shared.Parser:
         "--models",
         type=list[str],
         default=["gcn"],
-        help="fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp",
+        help="fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp, res-gcn",
     )
     add("--architectures", type=dict[str, dict], default={}, help="your own, as name: class_path")
     add("--adjacencies", type=list[str], help="instead of each model's default")

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
-
-from torch import Tensor
 
 from gnn_limits import memory
-from gnn_limits.engine.field import Field
-from gnn_limits.graph.graph import Graph
-from gnn_limits.layers.base import Layer
-from gnn_limits.primitives.dispatch import can_compile, needs_grad
+from gnn_limits.engine.evaluator import Evaluator
+from gnn_limits.engine.pairs import Block
+from gnn_limits.engine.schedule import Schedule
+from gnn_limits.engine.steps import EdgePairs
+from gnn_limits.primitives.dispatch import can_compile
 from gnn_limits.primitives.sparse import Sparse
 
-CALL_ENTRIES = 300_000  # the fixed cost of computing a block, in entries
-_PASS = 40  # a layer's pass over one float32 entry, in the operations of a matrix product
+MaxMemory = float | str | None
+
+CALL_ENTRIES = 300_000  # the fixed cost of evaluating a block is that of so many entries
+_PASS_OPERATIONS = 40  # a pass over one float32 entry takes as long as these in a matrix product
+_GRAM_PASSES = 4  # a first block also pays for its fresh pages
 
 
 @dataclass(frozen=True)
@@ -27,62 +26,71 @@ class Budget:
 
     Attributes:
         limit: In bytes.
-        entry: Bytes per entry of a block, all its kernels together.
-        node: Bytes per node of a field, for its features.
-        in_place: Whether blocks are overwritten where their shape allows.
-        learning: Whether autograd keeps what every layer made, and every tile.
+        entry_bytes: Per entry of a block, all its kernels together.
+        node_bytes: Per node whose features are gathered and multiplied out.
+        in_place: Whether a block is overwritten by the next where their shapes agree.
     """
 
     limit: int
-    entry: int
-    node: int
+    entry_bytes: int
+    node_bytes: int
     in_place: bool
-    learning: bool
 
     @classmethod
-    def of(
-        cls,
-        layers: Sequence[Layer],
-        graph: Graph,
-        with_ntk: bool,
-        max_memory: float | str | None,
-        rank: int = 0,
-    ) -> Budget:
-        """``rank`` is the width of the factors that stand in for the features, if any do."""
-        like = graph.features.like
+    def of(cls, evaluator: Evaluator, max_memory: MaxMemory) -> Budget:
+        """The budget within ``max_memory`` and within what the device has free."""
+        features, like = evaluator.graph.features, evaluator.graph.features.like
         free = memory.available(like.device)
         limit = free if max_memory is None else min(memory.parse_size(max_memory), free)
-        values = [graph.features.x, *(value for layer in layers for value in vars(layer).values())]
-        learning = needs_grad(*cast(list[Tensor], values))
-        entry = like.element_size() * (1 + with_ntk) * (2 + len(layers) if learning else 1)
-        dense_width = 0 if isinstance(graph.features.x, Sparse) else graph.features.width
-        node = 2 * (rank * (1 + with_ntk) or dense_width) * like.element_size()
-        return cls(limit, entry, node, can_compile(like) and not learning, learning)
+        copies = 1 + evaluator.with_ntk
+        if evaluator.learning:  # autograd keeps what each step read, and what it made
+            copies *= 2 * len(evaluator.schedule(*evaluator.program.outputs).hops)
+        widths = [sum(factor.width for factor in both) for both in evaluator.factors.values()]
+        width = max([0 if isinstance(features.x, Sparse) else features.width, *widths])
+        in_place = can_compile(like) and not evaluator.learning
+        return cls(limit, copies * like.element_size(), 2 * width * like.element_size(), in_place)
 
-    def needed(self, rows: Field, cols: Field) -> int:
-        """An estimate of the peak memory of the block ``rows × cols``."""
-        sizes = [(len(r), len(c)) for r, c in zip(rows.nodes, cols.nodes, strict=True)]
-        if rows is not cols and any(layer.needs_square for layer in rows.layers):
-            sizes = [(min(r + c, rows.topology.weights.shape[0]),) * 2 for r, c in sizes]
-        peak = math.prod(sizes[0]) * (1 if rows is cols else 2)
-        for layer, (before, after) in zip(rows.layers, itertools.pairwise(sizes), strict=True):
-            copies = 0 if self.in_place and before == after else 2 * before[0] * after[1]
-            peak = max(peak, (1 + layer.workspace) * math.prod(before) + copies)
-        return self.entry * peak + self.node * sum(sizes[0])
+    def needed(self, schedule: Schedule, block: Block) -> int:
+        """An estimate of the peak bytes, from a dry run of ``Evaluator.evaluate``."""
+        shapes = {index: block.shape(hops) for index, hops in schedule.hops.items()}
+        if not block.is_symmetric and any(rule.needs_square for rule in schedule.edge_rules):
+            shapes = {
+                i: (min(sum(shape), len(block.rows.graph)),) * 2 for i, shape in shapes.items()
+            }
+        waiting: dict[int, int] = {}  # the entries of the steps that are begun
+        peak = 0
+        for index, (height, width) in shapes.items():
+            own = height * width
+            # Features are multiplied out on one side, into as much memory as the block takes.
+            gram = 0 if block.is_symmetric or index in waiting or index in schedule.given else own
+            waiting.pop(index, None)
+            peak = max(peak, sum(waiting.values()) + own + gram)
+            for reader in (readers := schedule.readers[index]):
+                step, shape = schedule.program[reader.step], shapes[reader.step]
+                overwrites = self.in_place and reader is readers[-1] and shape == (height, width)
+                copies = 0 if overwrites else 2 * height * shape[1]
+                workspace = step.rule.workspace * own if isinstance(step, EdgePairs) else 0
+                peak = max(peak, sum(waiting.values()) + own + workspace + copies)
+                waiting[reader.step] = math.prod(shape)
+        gathered = sum(sum(block.shape(hops)) for _, _, hops in schedule.factors)
+        return self.entry_bytes * peak + self.node_bytes * gathered
 
-    def fits(self, rows: Field, cols: Field) -> bool:
-        return self.needed(rows, cols) <= self.limit
+    def fits(self, schedule: Schedule, block: Block) -> bool:
+        return self.needed(schedule, block) <= self.limit
 
-    def refuse(self, what: str, needed: float, remedy: str) -> MemoryError:
+    def operations(self, schedule: Schedule, block: Block) -> float:
+        """A rough measure of the block's time, as ``progress.job`` takes it."""
+        per_gram = self.node_bytes / 4 + _GRAM_PASSES * _PASS_OPERATIONS
+        grams = sum(math.prod(block.shape(hops)) for _, _, hops in schedule.factors)
+        passes = 0
+        for index, hops in schedule.hops.items():
+            for reader in schedule.readers[index]:
+                count = 1 + (len(reader.term.operators) if reader.term else 0)
+                if isinstance(step := schedule.program[reader.step], EdgePairs):
+                    count = 2 * (1 + step.rule.workspace)  # the rows and the columns of each copy
+                passes += count * math.prod(block.shape(hops))
+        return (grams + CALL_ENTRIES) * per_gram + passes * _PASS_OPERATIONS * self.entry_bytes / 4
+
+    def refusal(self, what: str, needed: float, remedy: str) -> MemoryError:
         sizes = map(memory.format_size, (needed, self.limit))
         return MemoryError("{} {}, but the budget is {}. {}".format(what, *sizes, remedy))
-
-    def operations(self, rows: Field, cols: Field) -> float:
-        """A rough measure of the time of that block, as ``progress.job`` takes it."""
-        first = (rows.size * cols.size + CALL_ENTRIES) * (self.node / 4 + 4 * _PASS)
-        rest = 0.0
-        for i, layer in enumerate(rows.layers):
-            entries, adjacency = len(rows.nodes[i]) * len(cols.nodes[i]), rows.adjacencies[i]
-            hops = 0 if adjacency is None else 2 * (1 + layer.workspace)
-            rest += entries * (hops + layer.reads_variances) * _PASS * self.entry / 4
-        return first + rest

@@ -1,125 +1,230 @@
-"""Running the layers' limit rules on one block that is held whole."""
+"""The one place where steps are applied, to pairs of nodes that are all held in memory."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from gnn_limits.engine.field import Field, positions
-from gnn_limits.engine.first_layers import FirstLayers
-from gnn_limits.engine.linear_map import LinearMap, arrays
+from gnn_limits.engine.pairs import Block, Pairs
+from gnn_limits.engine.program import FEATURES, ONES, Program
+from gnn_limits.engine.schedule import Reader, Schedule
+from gnn_limits.engine.steps import EdgePairs, Factor, KernelPair, Pointwise, Side, Term, Vector
 from gnn_limits.engine.variances import Variances
+from gnn_limits.engine.weighted_sum import WeightedSum, owned
+from gnn_limits.graph.features import Features
+from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
-from gnn_limits.layers.base import Layer, Side, State
-from gnn_limits.primitives import compiled, entrywise
-from gnn_limits.primitives.duals import snap_distance
+from gnn_limits.graph.operators import count_hops
+from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.row_tiles import map_rows
+from gnn_limits.primitives.sparse import Sparse
 
 
 class Evaluator:
-    """The kernels of a chain of layers on one graph. Nodes passed to it are distinct.
+    """A program on a graph, and what is known about it so far.
 
     Attributes:
-        first: The leading linear layers.
-        layers: The rest, to which depths and the indices of variances refer.
+        with_ntk: Whether it computes ``Θ`` beside ``K``.
+        learning: Whether autograd records it, so that no block may be overwritten.
+        variances: Those that have been computed.
     """
 
-    def __init__(
-        self, layers: Sequence[Layer], graph: Graph, with_ntk: bool, factors: State | None = None
-    ) -> None:
-        self.leading = tuple(itertools.takewhile(lambda layer: layer.linear, layers))
-        self.first = FirstLayers(self.leading, graph, with_ntk, factors)
-        self.layers = tuple(layers[len(self.leading) :])
-        self.graph, self.with_ntk, self.factors = graph, with_ntk, factors
+    def __init__(self, program: Program, graph: Graph, with_ntk: bool) -> None:
+        self.program, self.graph, self.with_ntk = program, graph, with_ntk
         self.variances = Variances(len(graph))
+        self.factors: dict[int, list[Features]] = {}  # of K and Θ, for all but the graph's own
+        self._schedules: dict[object, Schedule] = {}
+        scalars = [
+            term.scale for index in range(len(program.steps)) for term in program.terms(index)
+        ]
+        rules = (step.rule for step in program.steps if isinstance(step, EdgePairs))
+        scalars += [value for rule in rules for value in vars(rule).values()]
+        self.learning = needs_grad(graph.features.x, *scalars)
 
-    def field(self, nodes: np.ndarray, depth: int | None = None) -> Field:
-        return Field(self.layers[:depth], self.graph.topology, nodes)
+    def field(self, nodes: np.ndarray) -> ReceptiveField:
+        return ReceptiveField(self.graph, nodes)
 
-    def run(self, rows: Field, cols: Field) -> State:
-        """The block after the layers of its fields. It is symmetric if they are one object."""
-        return next(self.states(rows, cols, [len(rows.layers)]))
+    def schedule(self, *targets: int, entrywise: bool = False) -> Schedule:
+        if (key := (targets, entrywise)) not in self._schedules:
+            self._schedules[key] = Schedule(self.program, targets, entrywise)
+        return self._schedules[key]
 
-    def states(self, rows: Field, cols: Field, depths: Sequence[int]) -> Iterator[State]:
-        """The block after each of these rising depths. Each is overwritten on the way to the next.
+    def approximate(self, index: int, factors: list[Features]) -> None:
+        """From now on, take ``F Fᵀ`` of these factors for the ``K`` and the ``Θ`` of a step."""
+        self.program.steps[index], self.factors[index] = Factor(), factors
+        self.program.fuse()
+        self._schedules.clear()
+        needed = {index for index, _, _ in self.schedule(*self.program.outputs).factors}
+        self.factors = {index: self.factors[index] for index in needed - {FEATURES}}
 
-        Unless the block is symmetric, the variances of its fields must be known.
+    def evaluate(
+        self, schedule: Schedule, pairs: Pairs, given: Callable[[int], KernelPair] | None = None
+    ) -> list[KernelPair]:
+        """The kernels of each of the schedule's targets on ``pairs``.
+
+        A finished step is handed to all its readers at once, and the last takes over its memory.
+        Unless ``pairs`` is symmetric, the schedule's variances must be known.
+
+        Args:
+            schedule: The steps to apply.
+            pairs: A block or a diagonal.
+            given: Returns the kernels of each step in ``schedule.given``.
         """
-        if rows is not cols and any(layer.needs_square for layer in rows.layers):
-            both = rows.union(cols)
-            across = positions(cols.outputs, both.outputs)
-            for state in self.states(both, both, depths):
-                yield state.map(lambda kernel, j=across: kernel[: len(rows.outputs), j])  # type: ignore[misc]
-            return
-        state, pending = self.first.block(rows.nodes[0], cols.nodes[0])
-        for start, stop in itertools.pairwise([0, *depths]):
-            state = self.advance(state, rows, cols, range(start, stop), pending)
-            pending = LinearMap.identity(len(state.present))
-            height, width = len(rows.outputs), len(cols.outputs)
-            yield State(*(kernel[:height, :width] for kernel in state.present))
-
-    def advance(
-        self, state: State, rows: Field, cols: Field, span: range, pending: LinearMap | None = None
-    ) -> State:
-        """Carry a block through the layers in ``span``.
-
-        Dense layers take no pass over it of their own: they wait in ``pending`` for the next layer.
-        """
-        none = LinearMap.identity(len(state.present))
-        pending = pending or none
-        for i in span:
-            layer = self.layers[i]
-            if layer.linear and not layer.operator:
-                pending = pending.then([layer])
-                continue
-            if layer.rectifier and pending.is_tuned(state):
-                self._rectify(state, pending, i, rows, cols)
+        sums: dict[int, WeightedSum] = {}
+        results = {}
+        for index, hops in schedule.hops.items():
+            if given and index in schedule.given:
+                sums[index] = WeightedSum(given(index), self.with_ntk)
             else:
-                state = self._step(pending.apply(state), i, rows, cols)
-            pending = none
-        return pending.apply(state)
+                self._add_low_rank_terms(sums, index, pairs, hops)
+            total, readers = sums.pop(index), schedule.readers[index]
+            if index in schedule.targets:
+                own = total.part(partial(pairs.corner, hops=0), keep=True) if readers else total
+                results[index] = own.value()
+            for reader in readers:
+                keep = self.learning or reader is not readers[-1]
+                self._hand_on(total, reader, sums, pairs, schedule.hops[reader.step], keep)
+            del total
+        return [results[index] for index in schedule.targets]
 
-    def _step(self, state: State, i: int, rows: Field, cols: Field) -> State:
-        layer, row_var, col_var = self.layers[i], None, None
-        if layer.reads_variances:
-            row_var, col_var = self._variances(state.nngp.diagonal().clone(), i, rows, cols)
-            if rows is not cols:
-                down, across = rows.shared(cols, i)
-                nngp = state.nngp.clone() if state.nngp.requires_grad else state.nngp
-                nngp.detach()[down, across] = row_var.detach()[down]
-                state = State(nngp, state.ntk)
-        col_side = Side(cols.adjacencies[i], col_var)
-        if layer.operator:
-            row_side = Side(rows.adjacencies[i], row_var)
-            return layer.limit(state, row_side, row_side if rows is cols else col_side)
-        count = len(state.present)
+    def _hand_on(
+        self,
+        total: WeightedSum,
+        reader: Reader,
+        sums: dict[int, WeightedSum],
+        pairs: Pairs,
+        hops: int,
+        keep: bool,
+    ) -> None:
+        """Work a finished step into ``sums[reader.step]``. With ``keep``, ``total`` survives."""
+        step = self.program[reader.step]
+        if isinstance(step, Pointwise):
+            own = total.part(partial(pairs.corner, hops=hops), keep)
+            sums[reader.step] = self._pointwise(step, own, pairs, hops)
+        elif isinstance(step, EdgePairs):
+            assert isinstance(pairs, Block)
+            own = total.part(partial(pairs.corner, hops=hops + 1), keep)
+            left, right = (side.matrix(step.adjacency, hops) for side in (pairs.rows, pairs.cols))
+            kernels = self.edge_pairs(step, own, pairs, hops + 1, left, right, self._square)
+            sums[reader.step] = WeightedSum(kernels, self.with_ntk)
+        elif term := reader.term:
+            reach = hops + count_hops(*term.operators)
+            kernels = total.value().map(partial(pairs.corner, hops=reach))
+            if term.operators:
+                kernels = kernels.map(lambda k: pairs.aggregated(k, term.operators, hops, keep))
+            self._add(sums, reader.step, kernels, term, keep and not term.operators)
 
-        def rule(*strips: Tensor) -> Sequence[Tensor]:
-            side = Side(None, *strips[count:])
-            return layer.limit(State(*strips[:count]), side, col_side).present
+    def _add(
+        self, sums: dict[int, WeightedSum], index: int, kernels: KernelPair, term: Term, keep: bool
+    ) -> None:
+        if index in sums:
+            sums[index].add(kernels, term)
+        else:
+            weights = term.scale, term.tangent, 0.0, 0.0
+            sums[index] = WeightedSum(
+                kernels.map(partial(owned, keep=keep)), self.with_ntk, weights
+            )
 
-        variance = [] if row_var is None else [row_var]
-        return State(*map_rows(rule, *state.present, *variance, overwrite=True))
+    def _add_low_rank_terms(
+        self, sums: dict[int, WeightedSum], index: int, pairs: Pairs, hops: int
+    ) -> None:
+        """These are aggregated as features and vectors, so they need no wider block."""
+        for term in self.program.terms(index, Factor):
+            factors = self.factors.get(term.input, [self.graph.features])
+            grams = KernelPair(*(pairs.inner_products(f, term.operators, hops) for f in factors))
+            self._add(sums, index, grams, term, keep=False)
+        for term in self.program.terms(index, Vector):
+            if term.input == ONES and not term.operators:
+                sums[index].add_constant(term)
+            else:
+                sums[index].add_outer(*pairs.ends(partial(self.vector, term), hops), term)
 
-    def _rectify(self, state: State, pending: LinearMap, i: int, rows: Field, cols: Field) -> None:
-        """The pending map and a rectifier in one compiled pass, in place."""
-        coefficients, (nngp, ntk) = pending.coefficients, arrays(state)
-        own = state.nngp.diagonal() * coefficients[0] + coefficients[1]
-        stds = [v.clamp_min(0).sqrt().numpy() for v in self._variances(own, i, rows, cols)]
-        same, (down, across) = np.full(len(nngp), -1), rows.shared(cols, i)
-        same[down] = across
-        snap, series = snap_distance(state.nngp.dtype), entrywise.arccos_series(nngp.dtype)
-        compiled.threads()
-        entrywise.rectify(
-            nngp, ntk, coefficients, *stds, same, self.layers[i].rectifier, snap, series
-        )
+    def vector(self, term: Term, field: ReceptiveField, hops: int) -> Tensor:
+        """``P v`` on ``field.nodes(hops)``, for a term whose input is a ``Vector``."""
+        step, parts = self.program[term.input], []
+        assert isinstance(step, Vector)
+        for mean in step.means or [None]:
+            operators = (mean.operators if mean else ()) + term.operators
+            nodes = field.nodes(hops + count_hops(*operators))
+            if mean:
+                values = mean.gain * mean.function(self.variances.lookup(mean.input, nodes))
+            else:
+                values = self.graph.features.like.new_ones(len(nodes))
+            for matrix in field.matrices(operators, hops):
+                values = (matrix @ values[:, None])[:, 0]
+            parts.append(values)
+        return sum(parts[1:], parts[0])
 
-    def _variances(self, own: Tensor, i: int, rows: Field, cols: Field) -> tuple[Tensor, Tensor]:
-        """A node's correlation with itself must then be set to 1, however each was rounded."""
-        if rows is cols:
-            self.variances.record(i, rows.nodes[i], own)
-            return own, own
-        return self.variances.lookup(i, rows.nodes[i]), self.variances.lookup(i, cols.nodes[i])
+    def _pointwise(self, step: Pointwise, own: WeightedSum, pairs: Pairs, hops: int) -> WeightedSum:
+        row_var, col_var = self._variances(step.input, own, pairs, hops)
+        if step.rule.rectifier and own.can_compile and isinstance(pairs, Block):
+            same, (rows, cols) = np.full(len(row_var), -1), pairs.rows.shared(pairs.cols, hops)
+            same[rows] = cols
+            own.rectify(step.rule.rectifier, row_var, col_var, same)
+            return own
+
+        def rule(*tiles: Tensor) -> tuple[Tensor, ...]:
+            return step.rule(KernelPair(*tiles[:-1]), tiles[-1], col_var).present
+
+        kernels = _with_exact_diagonal(own.value(), row_var, pairs, hops).present
+        kernels = tuple(map_rows(rule, *kernels, row_var, overwrite=True))
+        return WeightedSum(KernelPair(*kernels), self.with_ntk)
+
+    def edge_pairs(
+        self,
+        step: EdgePairs,
+        own: WeightedSum,
+        inputs: Block,
+        hops: int,
+        left: Sparse,
+        right: Sparse,
+        square: Callable[[int, np.ndarray], Tensor],
+    ) -> KernelPair:
+        """The sum of the step's rule over the edges in ``left`` times those in ``right``.
+
+        Args:
+            step: The step.
+            own: Its input on the block ``inputs`` at ``hops``, which is overwritten.
+            left: Some edges into the rows, as a matrix on the block's rows. Likewise ``right``.
+            square: Returns a step's NNGP on all pairs of some nodes.
+        """
+        variances: tuple[Tensor | None, ...] = None, None
+        squares: tuple[Tensor | None, ...] = None, None
+        kernels = own.value()
+        if step.rule.reads_variances:
+            variances = row_var, _ = self._variances(step.input, own, inputs, hops)
+            kernels = _with_exact_diagonal(kernels, row_var, inputs, hops)
+        if step.rule.needs_square and inputs.is_symmetric:
+            squares = kernels.nngp, kernels.nngp
+        elif step.rule.needs_square:
+            squares = inputs.ends(lambda field, _: square(step.input, field.nodes(hops)), hops)
+        return step.rule(kernels, *map(Side, (left, right), variances, squares))
+
+    def _square(self, index: int, nodes: np.ndarray) -> Tensor:
+        field = self.field(nodes)
+        return self.evaluate(self.schedule(index), Block(field, field))[0].nngp
+
+    def _variances(
+        self, index: int, own: WeightedSum, pairs: Pairs, hops: int
+    ) -> tuple[Tensor, Tensor]:
+        """The variances at step ``index``, whose kernels are ``own``, at both ends of the pairs."""
+        if not pairs.is_symmetric:
+            return pairs.ends(
+                lambda field, _: self.variances.lookup(index, field.nodes(hops)), hops
+            )
+        nodes, variances, ends = pairs.own_variances(own.nngp_at, hops)
+        self.variances.record(index, nodes, variances)
+        return ends
+
+
+def _with_exact_diagonal(
+    kernels: KernelPair, row_var: Tensor, pairs: Pairs, hops: int
+) -> KernelPair:
+    """Make each node's correlation with itself 1, however its entry and variance were rounded."""
+    if isinstance(pairs, Block) and not pairs.is_symmetric:
+        rows, cols = pairs.rows.shared(pairs.cols, hops)
+        kernels.nngp.detach()[rows, cols] = row_var.detach()[rows]
+    return kernels

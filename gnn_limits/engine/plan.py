@@ -1,145 +1,140 @@
-"""A way to compute one block, with its cost known beforehand."""
+"""Requests for one block, and plans: ways to compute one, whose cost is known beforehand."""
 
 from __future__ import annotations
 
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from gnn_limits import cluster
 from gnn_limits.engine.budget import Budget
 from gnn_limits.engine.evaluator import Evaluator
-from gnn_limits.engine.field import Field
-from gnn_limits.graph.graph import Graph
-from gnn_limits.layers.base import State
-from gnn_limits.progress import Tracker
-
-STRIP_ENTRIES = 2**21  # a block that stays in a CPU's last cache
-HELD_ENTRIES = 2**25  # more at once gains no speed
+from gnn_limits.engine.pairs import Block
+from gnn_limits.engine.schedule import Schedule
+from gnn_limits.engine.steps import KernelPair
+from gnn_limits.primitives.dispatch import empty
+from gnn_limits.progress import Tracker, untracked
 
 
 @dataclass(frozen=True)
-class Order:
-    """The block ``rows × cols`` after the layers of these fields.
+class Request:
+    """The kernels of one ``step`` on one ``block``.
 
     Attributes:
-        last_only: Of the two kernels, only the NTK is wanted.
-        weights: What is wanted is the block times this matrix.
-        workers: How many share the work. Each should get several pieces.
+        planner: Chooses the plan for a request, also for those that a plan makes in turn.
+        ntk_only: Whether the NNGP is left out of the result.
+        workers: How many Dask workers share the work, or 0.
     """
 
     evaluator: Evaluator
     budget: Budget
-    rows: Field
-    cols: Field
-    last_only: bool = False
-    weights: Tensor | None = None
+    step: int
+    block: Block
+    planner: Callable[[Request], Plan]
+    ntk_only: bool = False
     workers: int = 0
 
-    def below(self, rows: Field, cols: Field, held: int) -> Order:
-        """A block that this one is made from, while ``held`` bytes are in use."""
-        return Order(
-            self.evaluator, replace(self.budget, limit=self.budget.limit - held), rows, cols
-        )
+    @property
+    def schedule(self) -> Schedule:
+        return self.evaluator.schedule(self.step)
 
     def share(self, copies: int) -> tuple[int, int]:
-        """The bytes that this level may hold, and the entries of which they hold ``copies``."""
-        held = self.budget.limit // (2 + self.rows.hops_below(len(self.rows.layers)))
-        return held, max(held // (copies * self.budget.entry), 1)
+        """The bytes that a plan may hold itself, and the entries of which they take ``copies``.
 
-    def finished(self, kernels: list[Tensor], layers: range) -> tuple[Tensor, ...]:
-        """The block after its last ``layers``, none of which reads neighbours."""
-        return self.evaluator.advance(State(*kernels), self.rows, self.cols, layers).present
+        The rest of the budget is left to the plans of its tiles, one level per aggregation.
+        """
+        held = self.budget.limit // (2 + self.schedule.rounds)
+        return held, max(held // (copies * self.budget.entry_bytes), 1)
 
+    def plan_for(self, step: int, block: Block, held: int, workers: int = 0) -> Plan:
+        """The plan for both kernels of a block that goes into this one, beside ``held`` bytes."""
+        budget = replace(self.budget, limit=self.budget.limit - held)
+        return self.planner(
+            Request(self.evaluator, budget, step, block, self.planner, False, workers)
+        )
 
-def runs(count: int, length: int) -> list[slice]:
-    """Runs of equal length, as far as possible, and of at most ``length``."""
-    cuts = np.linspace(0, count, -(-count // max(length, 1)) + 1).astype(int).tolist()
-    return list(itertools.starmap(slice, itertools.pairwise(cuts)))
+    def wanted(self, items: Iterable[Any]) -> list[Any]:
+        """Of one item for the NNGP and one for the NTK, those that belong in the result."""
+        return list(items)[int(self.ntk_only) : 1 + self.evaluator.with_ntk]
+
+    def zeros(self, shape: tuple[int, int] | None = None) -> list[Tensor]:
+        """A matrix for each wanted kernel, by default in the shape of the result."""
+        shape = shape or (len(self.block.rows), len(self.block.cols))
+        return [empty(shape, self.evaluator.graph.features.like).zero_() for _ in self.wanted("KΘ")]
+
+    def spread(self, task: Callable[[int], Any], count: int, track: Tracker) -> Iterable[Any]:
+        """``task(i)`` for each ``i`` below ``count``, in order, on the workers if there are any."""
+        if not self.workers:
+            return track(map(task, range(count)), count)
+        return track(cluster.spread(task, range(count), self.evaluator.graph), count)
 
 
 class Plan(ABC):
-    """A way to fill an order.
+    """A way to compute a request.
 
     Attributes:
         operations: Its time, as ``progress.job`` takes it.
-        size: Bytes of working memory.
+        size: Its working memory, in bytes.
     """
 
     operations: float
     size: float
 
-    def __init__(self, order: Order) -> None:
-        self.order = order
-
     @abstractmethod
-    def run(self, track: Tracker | None = None) -> list[Tensor]:
+    def run(self, track: Tracker = untracked) -> list[Tensor]:
         """The wanted kernels. ``track`` shows the progress."""
 
-    def _selected(self, kernels: Iterable[Tensor]) -> list[Tensor]:
-        wanted, weights = list(kernels)[-1 if self.order.last_only else 0 :], self.order.weights
-        return wanted if weights is None else [kernel @ weights for kernel in wanted]
+    def kernels(self, track: Tracker = untracked) -> KernelPair:
+        """``run``, for a request that is not ``ntk_only``."""
+        return KernelPair(*self.run(track))
 
 
 class Whole(Plan):
-    """Hold each layer's block whole."""
+    """Evaluate every step on its whole block."""
 
-    def __init__(self, order: Order) -> None:
-        super().__init__(order)
-        self.operations = order.budget.operations(order.rows, order.cols)
-        self.size = order.budget.needed(order.rows, order.cols)
+    def __init__(self, request: Request, size: int) -> None:
+        self.request, self.size = request, size
+        self.operations = request.budget.operations(request.schedule, request.block)
 
-    def run(self, track: Tracker | None = None) -> list[Tensor]:
-        return self._selected(self.order.evaluator.run(self.order.rows, self.order.cols).present)
-
-
-Planner = Callable[[Order], Plan]
-
-
-class Pieces(Plan):
-    """A plan of ``count`` independent pieces, whose blocks ``planner`` plans in turn."""
-
-    count: int
-
-    def __init__(self, order: Order, planner: Planner) -> None:
-        super().__init__(order)
-        self.planner = planner
-
-    @abstractmethod
-    def piece(self, index: int) -> list[Tensor]: ...
-
-    def _pieces(self, track: Tracker | None) -> Iterable[list[Tensor]]:
-        results: Iterator[list[Tensor]] = map(self.piece, range(self.count))
-        if self.order.workers:
-            graph = self.order.evaluator.graph
-            results = cluster.spread(_piece, graph, _Copy(self), range(self.count))
-        return results if track is None else track(results, self.count)
+    def run(self, track: Tracker = untracked) -> list[Tensor]:
+        request = self.request
+        return request.wanted(
+            request.evaluator.evaluate(request.schedule, request.block)[0].present
+        )
 
 
-class _Copy:
-    """What a worker that has the graph needs to make the same plan."""
+class FinishEntrywise(Plan):
+    """Get the blocks of the last steps that aggregate from plans of their own, and apply the rest.
 
-    def __init__(self, plan: Pieces) -> None:
-        order, evaluator = plan.order, plan.order.evaluator
-        self.kind, self.variances = partial(type(plan), planner=plan.planner), evaluator.variances
-        self.chain = (*evaluator.leading, *evaluator.layers), evaluator.with_ntk
-        self.nodes, self.depth = (order.rows.outputs, order.cols.outputs), len(order.rows.layers)
-        self.rest: dict[str, Any] = {
-            key: getattr(order, key) for key in ("budget", "last_only", "weights", "workers")
-        }
-        self.plan: Pieces | None = None
+    Args:
+        held: The bytes that the rest needs beside the result.
+    """
+
+    def __init__(self, request: Request, held: int) -> None:
+        self.request, self.held = request, held
+        self.rest = request.evaluator.schedule(request.step, entrywise=True)
+        depths = {step: request.evaluator.schedule(step).depth for step in self.rest.given}
+        self.operations, self.size = estimate(depths, self._plan)
+
+    def _plan(self, step: int) -> Plan:
+        return self.request.plan_for(step, self.request.block, self.held, self.request.workers)
+
+    def run(self, track: Tracker = untracked) -> list[Tensor]:
+        (kernels,) = self.request.evaluator.evaluate(
+            self.rest, self.request.block, lambda step: self._plan(step).kernels(track)
+        )
+        return self.request.wanted(kernels.present)
 
 
-def _piece(graph: Graph, copy: _Copy, index: int) -> list[Tensor]:
-    if copy.plan is None:
-        evaluator = Evaluator(copy.chain[0], graph, copy.chain[1])
-        evaluator.variances = copy.variances
-        rows, cols = (evaluator.field(nodes, copy.depth) for nodes in copy.nodes)
-        copy.plan = copy.kind(Order(evaluator, rows=rows, cols=cols, **copy.rest))
-    return copy.plan.piece(index)
+def estimate(depths: dict[int, int], plan: Callable[[int], Any]) -> tuple[float, float]:
+    """The operations and the size of a ``plan`` for each of several steps, run one after another.
+
+    Those that reach the most hops dominate, and one is planned to stand for them. To plan them
+    all would take time exponential in the depth of a residual network.
+    """
+    deepest = [step for step, depth in depths.items() if depth == max(depths.values())]
+    sample = plan(deepest[0])
+    return len(deepest) * sample.operations, sample.size

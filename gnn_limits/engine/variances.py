@@ -1,4 +1,4 @@
-"""The variances that activations read."""
+"""The variances that activations read, and the checks on the range of floats."""
 
 import numpy as np
 import torch
@@ -6,6 +6,7 @@ from torch import Tensor
 
 
 def check_finite(values: Tensor) -> None:
+    """Raise an ``OverflowError`` with the remedy if any of these kernel entries overflowed."""
     if not torch.stack(torch.aminmax(values.detach())).isfinite().all():
         wider = "dtype=torch.float64, " if values.dtype == torch.float32 else ""
         raise OverflowError(
@@ -15,22 +16,31 @@ def check_finite(values: Tensor) -> None:
 
 
 class Variances:
-    """The NNGP's diagonal at the input of each layer that reads it, as far as it is known.
+    """The diagonal of each step's NNGP, on the nodes where it is known so far.
 
     A symmetric block holds the variances of its own nodes. Any other block looks them up here.
+
+    Attributes:
+        near_underflow: Whether one came so near to 0 that its square is no longer a float.
     """
 
     def __init__(self, nodes: int) -> None:
         self._nodes, self._values = nodes, dict[int, Tensor]()
-        self.faded = False  # whether one came so near to 0 that its square is no longer a float
+        self._known, self.near_underflow = dict[int, np.ndarray](), False
 
-    def record(self, layer: int, nodes: np.ndarray, values: Tensor) -> None:
+    def record(self, step: int, nodes: np.ndarray, values: Tensor) -> None:
         check_finite(values)
-        if layer not in self._values:
-            self._values[layer] = values.new_empty(self._nodes)  # only touched pages cost anything
-        self._values[layer][torch.from_numpy(nodes)] = values
+        if step not in self._values:  # only the pages that are touched cost anything
+            self._values[step] = values.new_empty(self._nodes)
+            self._known[step] = np.zeros(self._nodes, bool)
+        self._values[step][torch.from_numpy(nodes)], self._known[step][nodes] = values, True
         small = (values > 0) & (values < torch.finfo(values.dtype).tiny ** 0.5)
-        self.faded = self.faded or bool(small.any())
+        self.near_underflow |= bool(small.any())
 
-    def lookup(self, layer: int, nodes: np.ndarray) -> Tensor:
-        return self._values[layer][torch.from_numpy(nodes)]
+    def missing(self, step: int, nodes: np.ndarray) -> np.ndarray:
+        """Those of ``nodes`` whose variance at that step is not yet known."""
+        return nodes[~self._known[step][nodes]] if step in self._known else nodes
+
+    def lookup(self, step: int, nodes: np.ndarray) -> Tensor:
+        assert not len(self.missing(step, nodes)), "the variances are collected before a block"
+        return self._values[step][torch.from_numpy(nodes)]

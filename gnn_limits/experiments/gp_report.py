@@ -10,7 +10,8 @@ from torch_geometric.data import Data
 
 from gnn_limits.files import together, write_csv, write_json
 from gnn_limits.gp.model import NodeGP
-from gnn_limits.gp.prediction import LEVELS, Prediction, coverage, reliability
+from gnn_limits.gp.prediction import Prediction
+from gnn_limits.gp.scores import LEVELS, coverage, reliability
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import Task

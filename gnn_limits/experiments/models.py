@@ -1,11 +1,23 @@
 """The model names that the commands take, and the paper's settings for each."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice
-from gnn_limits.recipes import APPNP, FCN, GAT, GCN, GIN, GATStar, GraphSAGE, SkipGNN
+from gnn_limits.gp import search
+from gnn_limits.recipes import (
+    APPNP,
+    FCN,
+    GAT,
+    GCN,
+    GIN,
+    GATStar,
+    GraphSAGE,
+    ResGCN,
+    SkipGNN,
+    from_options,
+)
 
 EPOCHS, GRAPH_EPOCHS = 300, 50
 AUTO = "auto"
@@ -22,7 +34,7 @@ class KernelModel:
 
     def architecture(self, classes: int, options: dict[str, Any]) -> Architecture:
         """The paper keeps every variance at its default, but for a bias in regression."""
-        return build(self.recipe, {"bias_var": 0.0 if classes else 0.1} | options)
+        return from_options(self.recipe, {"bias_var": 0.0 if classes else 0.1} | options)
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,7 @@ class NetworkModel:
         return self.recipe in (GAT, GATStar)
 
     def architecture(self, classes: int, options: dict[str, Any]) -> Architecture:
-        return build(
+        return from_options(
             self.recipe, self.options | ({} if classes else self.regression_options) | options
         )
 
@@ -94,7 +106,8 @@ KERNELS = {
     "gat-star-ntk": KernelModel(GATStar, "ntk"),
 }
 GROUPS = {"networks": list(NETWORKS), "kernels": list(KERNELS), "all": [*NETWORKS, *KERNELS]}
-for _name, _recipe in (("gin", GIN), ("sage", GraphSAGE), ("appnp", APPNP)):  # beyond the paper
+_BEYOND_THE_PAPER = {"gin": GIN, "sage": GraphSAGE, "appnp": APPNP, "res-gcn": ResGCN}
+for _name, _recipe in _BEYOND_THE_PAPER.items():
     NETWORKS[_name] = NetworkModel(_recipe)
     KERNELS[f"{_name}-gp"], KERNELS[f"{_name}-ntk"] = (
         KernelModel(_recipe, k) for k in ("nngp", "ntk")
@@ -110,7 +123,18 @@ def model_names(names: list[str]) -> list[str]:
     return list(dict.fromkeys(model for name in names for model in GROUPS.get(name, [name])))
 
 
-def build(recipe: type[Any], options: dict[str, Any]) -> Architecture:
-    """The recipe with those of ``options`` that it has."""
-    known = {option.name for option in fields(recipe)}
-    return recipe(**{name: value for name, value in options.items() if name in known})
+def gp_arguments(model: str, classes: int, options: dict[str, Any]) -> dict[str, Any]:
+    """The ``architecture`` and ``kind`` of the ``NodeGP`` for a kernel's name, or for ``auto``."""
+    if model == AUTO:
+        return {"architecture": search.architectures(classes, options)}
+    return {
+        "architecture": KERNELS[model].architecture(classes, options),
+        "kind": KERNELS[model].kind,
+    }
+
+
+def chosen_model(gp: Any) -> str:
+    """What a fitted ``NodeGP`` has chosen, in words."""
+    return str(
+        search.Model(gp.architecture, gp.kind, gp.unit_features, gp.fitted_values["unit_diagonal"])
+    )

@@ -4,126 +4,158 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import memory
-from gnn_limits.architecture import Architecture
+from gnn_limits import memory, progress
+from gnn_limits.architecture import Architecture, Sum
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.description import describe, rebuild_architecture
-from gnn_limits.engine.nystrom import is_layerwise
-from gnn_limits.engine.request import KINDS, check_limit
-from gnn_limits.gp import model_file
-from gnn_limits.gp.exact import Exact
-from gnn_limits.gp.fitted import Fitted, Hyperparameters, Targets
-from gnn_limits.gp.fitting import exact_hyperparameters, starting_layers
+from gnn_limits.engine import nystrom
+from gnn_limits.engine.limit import KINDS, LimitKernel
+from gnn_limits.gp import model_file, selection
+from gnn_limits.gp.fitted import Fitted
+from gnn_limits.gp.fitting import Fitting
+from gnn_limits.gp.hyperparameters import summands
 from gnn_limits.gp.low_rank import LowRank
 from gnn_limits.gp.prediction import Prediction
-from gnn_limits.gp.source import VARIANCES, KernelSource, layer_variances
-from gnn_limits.graph.graph import Graph, Nodes, checked_device
+from gnn_limits.gp.search import Search
+from gnn_limits.gp.targets import Targets
+from gnn_limits.graph.graph import Graph, Nodes, checked_device, node_ids
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import sample
 from gnn_limits.graph.task import Task
+from gnn_limits.layers.sequence import VARIANCES
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-METHODS = ("marginal_likelihood", "validation")
+EXACT_UP_TO = 8000  # training nodes, under inducing="auto"
+_STORED_OPTIONS = (
+    *("architecture", "kind", "method", "learn", "unit_diagonal", "unit_features", "inducing"),
+)
 
 
 class NodeGP:
     """GP regression or classification, which is exact unless it is given ``inducing``.
 
     Targets are centred and scaled inside, and results come back in their own units. Classes are
-    regressed as one-hot targets, and turned into probabilities on held-out nodes.
+    regressed as one-hot targets, and turned into probabilities on held-out nodes. The algebra is
+    that of Rasmussen and Williams 2006, chapters 2 and 5.
 
     Args:
-        architecture: Its limit is the prior, and its variances are where fitting starts.
-        kind: ``"nngp"`` or ``"ntk"``. ``TrainingDynamics`` has the NTK's other reading, as an
-            ensemble of trained networks.
+        architecture: Its limit is the prior, and its variances are where fitting starts. Each
+            summand of ``a + b`` gets a weight and variances of its own. Given a list, ``fit``
+            chooses one, and given none it chooses as ``--model auto`` does. It then sets
+            ``architecture``, ``kind`` and ``unit_features`` to its choice.
+        kind: ``"nngp"`` or ``"ntk"``. By default the first, unless ``fit`` chooses the
+            architecture, and so this too. ``TrainingDynamics`` has the NTK's other reading.
         method: ``"marginal_likelihood"`` fits the variances, the scale and the noise to the
             training nodes. ``"validation"`` keeps the variances and picks the ridge from a grid.
         learn: The variances that marginal likelihood may change. A 0 starts at a small value.
         unit_diagonal: Whether to scale the kernel to variance 1 at every node. By default
             ``method`` chooses.
-        unit_features: Scale each node's features to a mean square of 1 first.
+        unit_features: Scale each node's features to a mean square of 1 first. By default not,
+            unless ``fit`` chooses the architecture, and so this too.
         inducing: Approximate the kernel by Nyström's method from this many training nodes, a
             seeded sample. The cost is then linear in the labels, and no variance is learnt.
+            ``"auto"`` does so above 8,000 training nodes, as the command does, and says so.
         max_memory: As for ``Architecture.kernels``.
         dtype: That of the kernels. ``torch.float32`` halves their time and memory.
         device: Where the kernels are computed. Results are on the CPU.
+
+    Attributes:
+        class_names: Those of the columns of the probabilities, once it is fitted.
+
+    Example:
+        >>> gp = gl.NodeGP(gl.GCN() + gl.FCN(), "ntk").fit(data)
+        >>> list(gp.fitted_values["weights"])
+        ['GCN', 'FCN']
+        >>> gp.predict([0, 33]).probabilities.shape
+        torch.Size([2, 4])
     """
+
+    architecture: Any  # an Architecture, but None until a search has chosen one
 
     def __init__(
         self,
-        architecture: Architecture,
-        kind: str = "nngp",
+        architecture: Architecture | Sequence[Architecture] | None = None,
+        kind: str | None = None,
         *,
         method: str = "marginal_likelihood",
         learn: Sequence[str] = VARIANCES,
         unit_diagonal: bool | None = None,
-        unit_features: bool = False,
-        inducing: int | None = None,
+        unit_features: bool | None = None,
+        inducing: int | str | None = None,
         max_memory: float | str | None = None,
         dtype: torch.dtype = torch.float64,
         device: torch.device | str = "cpu",
     ) -> None:
-        if inducing is not None:
+        self._search: Search | None = None
+        if isinstance(architecture, Architecture):
+            architecture.layers.check_limit()
+        else:
+            offered, architecture = _checked_offer(architecture), None
+            self._search = Search(offered, kind, unit_features, unit_diagonal, max_memory)
+        self.architecture, self.kind = architecture, "nngp" if kind is None else kind
+        check_choice("kind", self.kind, KINDS)
+        check_choice("method", method, (selection.LIKELIHOOD, selection.SCORE))
+        if inducing not in (None, "auto"):
             check_count("inducing", inducing)
-        self.inducing, self.dtype, self.device = inducing, dtype, checked_device(device)
-        check_limit(architecture.layers)
-        check_choice("kind", kind, KINDS)
-        check_choice("method", method, METHODS)
         self.learn = (learn,) if isinstance(learn, str) else tuple(learn)
         for name in self.learn:
             check_choice("variance", name, VARIANCES)
-        self.architecture, self.kind, self.method = architecture, kind, method
-        self.unit_diagonal, self.max_memory = unit_diagonal, max_memory
-        self.unit_features = unit_features
+        self.method, self.inducing, self.max_memory = method, inducing, max_memory
+        self.unit_diagonal, self.unit_features = unit_diagonal, bool(unit_features)
+        self.dtype, self.device = dtype, checked_device(device)
         self._state: Fitted | None = None
-        self.class_names: list[str] = []  # of the columns of probabilities, once it is fitted
+        self.class_names: list[str] = []
 
     def fit(self, data: Data) -> NodeGP:
-        """Fit to ``data.y`` on ``data.train_mask``.
+        """Fit to ``data.y`` on ``data.train_mask``, and return this GP.
 
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
         label is read.
         """
-        graph = self._scaled(given := Graph.read(data, self.dtype, self.device))
-        validated = self.method == "validation"
-        task = Task.read(data, needs=("train", "val") if validated else ("train",)).without_test()
+        graph, criterion = Graph.read(data, self.dtype, self.device), self.method
+        needs = ("train",) if criterion == selection.LIKELIHOOD else ("train", "val")
+        task, unit_diagonal = Task.read(data, needs).without_test(), self.unit_diagonal
         y = task.y[task.train]
         targets = Targets(y[:, 0] if y.ndim > data.y.ndim else y, task.classes)
-        state: Fitted
-        if self.inducing is None:
-            layers = self.architecture.layers
-            layers = layers if validated else starting_layers(layers, graph, self.learn)
-            source = KernelSource(layers, graph, self.kind, self.max_memory, pinned=True)
-            learn = None if validated else self.learn
-            found = exact_hyperparameters(source, task, targets.standard, self.unit_diagonal, learn)
-            state = Exact(graph, self.kind, found, task.train, targets, self.max_memory)
-        else:
-            found = Hyperparameters(self.architecture.layers, False, 1.0, 1.0)
-            low_rank = (
-                sample(np.unique(task.train), self.inducing),
-                is_layerwise(found.layers, len(graph)),
-            )
-            state = LowRank(
-                graph, self.kind, found, task.train, targets, self.max_memory, *low_rank
-            )
-            state.tune(task, self.unit_diagonal, validated)
+        if self._search:
+            criterion = selection.LOSS if criterion == selection.SCORE else criterion
+            model = self._search.best(graph, task, criterion)
+            self.architecture, self.kind, self.unit_features, unit_diagonal = model
+
+        kernel = self._kernel(graph)
+        fitting = Fitting(self.architecture.layers, kernel, task, targets, criterion, unit_diagonal)
+        count = self._inducing_count(kernel, len(task.train))
+        state = fitting.low_rank(count) if count else fitting.exact(self.learn)
         if task.classes:
             state.calibrate(task)
-        self._state, self._given = state, given
+        self._state, self._graph = state, graph
         self.class_names = Names.of(data).class_names(task.classes)
         return self
 
-    def _scaled(self, graph: Graph) -> Graph:
-        return graph.unit_features() if self.unit_features else graph
+    def _kernel(self, graph: Graph) -> LimitKernel:
+        """The architecture's kernel, before any fitting."""
+        graph = graph.unit_features() if self.unit_features else graph
+        return LimitKernel(self.architecture.layers, graph, self.kind, self.max_memory)
+
+    def _inducing_count(self, kernel: LimitKernel, labels: int) -> int | None:
+        if not isinstance(self.inducing, str):
+            return self.inducing
+        if labels <= EXACT_UP_TO:
+            return None
+        count = nystrom.default_inducing(kernel)
+        progress.say(
+            f"With {labels:,} training nodes, the kernel is approximated from {count:,} of them. "
+            "See --inducing and --exact, or inducing= in Python."
+        )
+        return count
 
     @property
     def _fitted(self) -> Fitted:
@@ -136,28 +168,41 @@ class NodeGP:
         """The variances, and ``scale``, ``noise`` and ``jitter`` in the targets' squared units.
 
         Also ``unit_diagonal``, ``log_marginal_likelihood`` and, for classes, ``temperature`` and
-        ``exponent``. A value is a list where layers or targets differ. An approximation adds
-        ``inducing``, and its ``kernel_error`` and ``missed_variance`` on exact sampled entries.
+        ``exponent``. A value is a list where layers or targets differ. A sum adds ``weights``, and
+        has those and its variances by the name of the summand. An approximation adds ``inducing``,
+        and its ``kernel_error`` and ``missed_variance`` on exact sampled entries.
         """
-        state = self._fitted
-        found, squares = state.found, state.targets.spread.square()
-        values = {
-            n: [v[n] for v in map(layer_variances, found.layers) if n in v] for n in VARIANCES
+        state, squares = self._fitted, self._fitted.targets.spread.square()
+        sizes = {"scale": state.values.scale, "noise": state.values.noise, "jitter": state.jitter}
+        values = self._prior_values() | {
+            k: _one_or_all((v * squares).tolist()) for k, v in sizes.items()
         }
-        sizes = {"scale": found.scale, "noise": found.noise, "jitter": state.jitter}
-        values |= {name: (size * squares).tolist() for name, size in sizes.items()}
         stretch = len(state.train) * float(squares.log().sum()) / 2
-        return (
-            {name: v[0] if len(set(v)) == 1 else v for name, v in values.items() if v}
-            | {"unit_diagonal": found.unit_diagonal}
-            | {"log_marginal_likelihood": state.log_likelihood() - stretch}
-            | (state.calibration._asdict() if state.calibration else {})
-            | (
-                {"inducing": len(state.inducing)} | state.errors
-                if isinstance(state, LowRank)
-                else {}
+        values["unit_diagonal"] = state.values.unit_diagonal
+        values["log_marginal_likelihood"] = state.log_likelihood() - stretch
+        if state.calibration:
+            values |= state.calibration._asdict()
+        if isinstance(state, LowRank):
+            values |= {"inducing": len(state.inducing)} | state.errors
+        return values
+
+    def _prior_values(self) -> dict[str, Any]:
+        """The variances and the weights, as ``fitted_values`` has them."""
+        fitted, report = self._fitted.values, dict[str, Any]()
+        parts = summands(self.architecture.layers.with_values(fitted.variances)).values()
+        names = _summand_names(self.architecture, len(parts))
+        for variance in VARIANCES:
+            lists = (
+                [v for path, v in part.variances().items() if path[-1] == variance]
+                for part in parts
             )
-        )
+            if by_name := {
+                n: _one_or_all(some) for n, some in zip(names, lists, strict=True) if some
+            }:
+                report[variance] = by_name if len(parts) > 1 else by_name[names[0]]
+        if len(parts) > 1:
+            report["weights"] = dict(zip(names, fitted.weights or [1.0] * len(parts), strict=True))
+        return report
 
     @property
     def training_nodes(self) -> Tensor:
@@ -173,9 +218,18 @@ class NodeGP:
         probabilities.
         """
         state = self._fitted
-        other = None if data is None else self._scaled(Graph.read(data, self.dtype, self.device))
-        where = state.locate(nodes, other)
-        return state.prediction(*(state.latent(*where) if variance else [state.mean(*where)]))
+        kernel, own = state.kernel, state.kernel.node_graph
+        if data is None:
+            ids = node_ids(nodes, len(own))
+        else:  # its nodes follow ours in one graph
+            other = self._kernel(Graph.read(data, self.dtype, self.device)).node_graph
+            kernel, ids = (
+                replace(kernel, graph=own.beside(other)),
+                len(own) + node_ids(nodes, len(other)),
+            )
+        return state.prediction(
+            *(state.latent(kernel, ids) if variance else [state.mean(kernel, ids)])
+        )
 
     def leave_one_out(self) -> Prediction:
         """Each training node from all the others, in closed form, at the fitted values."""
@@ -194,7 +248,7 @@ class NodeGP:
         """
         check_count("count", count)
         state = self._fitted
-        _, ids = state.locate(nodes, None)
+        ids = node_ids(nodes, len(state.kernel.graph))
         memory.require(40 * len(ids) ** 2, f"A joint draw on {len(ids):,} nodes", "Pass fewer.")
         mean, covariance = state.joint(ids, prior)
         spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
@@ -202,21 +256,12 @@ class NodeGP:
         shape = count, len(ids), len(state.targets.spread)
         white = torch.randn(shape, generator=generator, dtype=torch.float64)
         draws = mean + (basis * spectrum.clamp_min(0).sqrt()) @ white
-        return state.targets.restored(draws)
+        return state.targets.shaped(state.targets.restored(draws))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted values and the training labels. The graph is not stored."""
-        keys = (
-            "architecture",
-            "kind",
-            "method",
-            "learn",
-            "unit_diagonal",
-            "unit_features",
-            "inducing",
-        )
-        options = describe({key: getattr(self, key) for key in keys})
-        model_file.write_model(Path(path), self._fitted, self._given, options, self.class_names)
+        options = describe({key: getattr(self, key) for key in _STORED_OPTIONS})
+        model_file.write_model(Path(path), self._fitted, self._graph, options, self.class_names)
 
     @classmethod
     def load(
@@ -243,7 +288,33 @@ class NodeGP:
             )
         architecture = architecture or rebuild_architecture(described)
         gp = cls(architecture, max_memory=max_memory, dtype=stored.dtype, device=device, **options)
-        gp._state = stored.fitted(gp._scaled(graph), architecture.layers, max_memory)
-        gp._given = graph
+        gp._state, gp._graph = stored.fitted(architecture.layers, gp._kernel(graph)), graph
         gp.class_names = stored.header["class_names"]
         return gp
+
+
+def _checked_offer(offered: Sequence[Architecture] | None) -> list[Architecture] | None:
+    if offered is None:
+        return None
+    if not (
+        isinstance(offered, Sequence)
+        and offered
+        and all(isinstance(a, Architecture) for a in offered)
+    ):
+        raise TypeError(
+            f"Expected an architecture such as GCN(), or a list of them, not {offered!r}."
+        )
+    for architecture in offered:
+        architecture.layers.check_limit()
+    return list(offered)
+
+
+def _summand_names(architecture: Architecture, count: int) -> list[str]:
+    """Each summand's recipe, with its place in the sum where that alone does not tell it."""
+    is_named = isinstance(architecture, Sum) and len(architecture.summands) == count
+    names = [type(a).__name__ for a in architecture.summands] if is_named else ["branch"] * count  # type: ignore[attr-defined]
+    return [name if names.count(name) == 1 else f"{name} {k}" for k, name in enumerate(names, 1)]
+
+
+def _one_or_all(values: list[float]) -> float | list[float]:
+    return values[0] if len(set(values)) == 1 else values

@@ -1,18 +1,19 @@
 """A fitted GP on disk.
 
-Format 2 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
+Format 3 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
 ``hyperparameters``, ``classes``, ``class_names``, ``calibration``, ``dtype``, ``layerwise`` and the
 ``graph``'s fingerprint. ``train`` and ``y`` are the training nodes and their targets, and
-``inducing`` is empty for an exact model. The graph itself is not stored.
+``inducing`` is empty for an exact model. The graph itself is not stored. ``hyperparameters`` has
+the fields of ``Hyperparameters``, with the variances as pairs of a path and a value.
 
-Format 1 is an exact model in float64, with numbers for class names.
+Format 2 has no weights, and its variances are ``layers``: a mapping for each layer in turn. Format
+1 is also always exact and in float64, with numbers for class names.
 """
 
 import hashlib
 import json
 import zipfile
 import zlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,20 @@ import scipy.sparse as sp
 import torch
 
 from gnn_limits.checks import check_format
+from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.files import atomic
+from gnn_limits.gp.calibration import Calibration
 from gnn_limits.gp.exact import Exact
-from gnn_limits.gp.fitted import Fitted, Hyperparameters, Targets
+from gnn_limits.gp.fitted import Fitted
+from gnn_limits.gp.fitting import at_values
+from gnn_limits.gp.hyperparameters import Hyperparameters
 from gnn_limits.gp.low_rank import LowRank
-from gnn_limits.gp.prediction import Calibration
-from gnn_limits.gp.source import layer_variances
+from gnn_limits.gp.targets import Targets
 from gnn_limits.graph.graph import Graph
+from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.primitives.sparse import Sparse
 
-FORMAT = 2
+FORMAT = 3
 
 
 def fingerprint(graph: Graph) -> str:
@@ -54,15 +59,14 @@ def write_model(
     path: Path, state: Fitted, graph: Graph, options: dict[str, Any], class_names: list[str]
 ) -> None:
     """``graph`` is the one that the user gave, before any scaling of its features."""
-    variances = list(map(layer_variances, state.found.layers))
     header = {
         "format": FORMAT,
         "options": options,
-        "hyperparameters": vars(state.found) | {"layers": variances},
+        "hyperparameters": vars(state.values) | {"variances": list(state.values.variances.items())},
         "classes": state.targets.classes,
         "class_names": class_names,
         "calibration": state.calibration,
-        "dtype": str(state.graph.features.like.dtype).removeprefix("torch."),
+        "dtype": str(state.kernel.like.dtype).removeprefix("torch."),
         "layerwise": getattr(state, "layerwise", False),
         "graph": fingerprint(graph),
     }
@@ -95,6 +99,11 @@ class StoredModel:
             ) from error
         check_format("model", header.get("format"), FORMAT)
         header.setdefault("class_names", list(map(str, range(header["classes"]))))
+        if header["format"] < 3:
+            values = header["hyperparameters"]
+            layers = enumerate(values.pop("layers"))
+            variances = [((i, name), value) for i, own in layers for name, value in own.items()]
+            values |= {"variances": variances, "weights": []}
         self.path, self.header = path, header
         self.dtype = torch.float32 if header.get("dtype") == "float32" else torch.float64
 
@@ -105,15 +114,13 @@ class StoredModel:
                 "it with that graph, or fit again. In Python, predict(data=new) then takes another."
             )
 
-    def fitted(
-        self, graph: Graph, layers: tuple[Any, ...], max_memory: float | str | None
-    ) -> Fitted:
-        header = self.header
-        pairs = zip(layers, header["hyperparameters"]["layers"], strict=True)
-        learnt = tuple(replace(layer, **values) if values else layer for layer, values in pairs)
-        found = Hyperparameters(**header["hyperparameters"] | {"layers": learnt})
+    def fitted(self, layers: LayerSequence, kernel: LimitKernel) -> Fitted:
+        """The stored GP, given its architecture's layers and their kernel."""
+        header, stored = self.header, self.header["hyperparameters"]
+        variances = {tuple(path): value for path, value in stored["variances"]}
+        values = Hyperparameters(**stored | {"variances": variances})
         targets = Targets(torch.from_numpy(self.y), header["classes"])
-        common = graph, header["options"]["kind"], found, self.train, targets, max_memory
+        common = at_values(layers, kernel, values), values, self.train, targets
         calibration = header["calibration"] and Calibration(*header["calibration"])
         if len(self.inducing):
             return LowRank(*common, self.inducing, header["layerwise"], calibration=calibration)

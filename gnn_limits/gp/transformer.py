@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from gnn_limits.architecture import Architecture
-from gnn_limits.gp.ridge import unit_diagonal
+from gnn_limits.gp.correlation import unit_diagonal
 from gnn_limits.graph.graph_set import Graphs, listed
 
 
@@ -21,6 +21,11 @@ class GraphKernelTransformer(TransformerMixin, BaseEstimator):
         pooling: ``"sum"`` or ``"mean"``.
         normalize: Scale the kernel to 1 between each graph and itself, which suits an SVM's ``C``.
         featureless: As for ``Architecture.graph_kernels``.
+
+    Example:
+        >>> graphs = [data.subgraph(torch.arange(size)) for size in (5, 10, 20)]
+        >>> gl.GraphKernelTransformer(gl.GIN()).fit(graphs).transform(graphs[:2]).shape
+        (2, 3)
     """
 
     def __init__(
@@ -40,11 +45,13 @@ class GraphKernelTransformer(TransformerMixin, BaseEstimator):
         return getattr(kernels, self.kind).cpu()
 
     def fit(self, X: Graphs, y: object = None) -> "GraphKernelTransformer":
+        """Keep the graphs ``X``, which become the columns."""
         self.graphs_ = listed(X, "X")
         self.variances_ = self._kernel(self.graphs_, diag=True)
         return self
 
     def transform(self, X: Graphs) -> np.ndarray:
+        """The kernel of shape ``(graphs in X, fitted graphs)``."""
         check_is_fitted(self)
         kernel = self._kernel(graphs := listed(X, "X"), self.graphs_)
         if self.normalize:
@@ -53,5 +60,5 @@ class GraphKernelTransformer(TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Graphs, y: object = None) -> np.ndarray:
         """Half the work of ``fit`` and ``transform``, because the matrix is symmetric."""
-        kernel, variances = self._kernel(self.fit(X).graphs_), self.variances_
-        return (unit_diagonal(kernel, variances, variances) if self.normalize else kernel).numpy()
+        kernel = self._kernel(self.fit(X).graphs_)
+        return (unit_diagonal(kernel) if self.normalize else kernel).numpy()

@@ -12,10 +12,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits.primitives.polynomial import SparsePolynomial
 from gnn_limits.primitives.sparse import Sparse
-
-Operator = str | tuple[str, tuple[float, ...]]  # a name, and perhaps a polynomial's coefficients
 
 
 def _identity(a: sp.csr_array) -> sp.csr_array:
@@ -66,12 +63,8 @@ class Topology:
     def __getstate__(self) -> dict[str, Any]:
         return {"weights": self.weights, "_operators": {}}
 
-    def operator(self, name: Operator | None) -> Sparse:
-        """The ``(n, n)`` adjacency called ``name``, or a polynomial of it."""
-        assert name is not None
-        if isinstance(name, tuple):
-            name, coefficients = name
-            return SparsePolynomial(coefficients, [self.operator(name)] * (len(coefficients) - 1))
+    def operator(self, name: str) -> Sparse:
+        """The ``(n, n)`` adjacency called ``name``."""
         if name not in self._operators:
             matrix = sp.csr_array(ADJACENCIES[name](self.weights), copy=True)
             matrix.eliminate_zeros()
@@ -145,31 +138,3 @@ def _checked_weights(edge_weight: Tensor, edges: int) -> np.ndarray:
     if len(bad := np.flatnonzero(~np.isfinite(weights))):
         raise ValueError(f"Edge {bad[0]} has weight {weights[bad[0]]}. Give it a finite weight.")
     return weights
-
-
-def restrict(operator: Sparse, nodes: np.ndarray) -> tuple[Sparse, np.ndarray]:
-    """The rows of ``operator`` for distinct ``nodes``, and the nodes that its columns stand for.
-
-    Those are ``nodes`` themselves followed by their other neighbours, so whatever is known on the
-    inputs of a layer is known on its outputs by taking a prefix.
-    """
-    if not isinstance(operator, SparsePolynomial):
-        return localised(operator.csr[nodes], nodes)
-    steps = []
-    for step in operator.steps:
-        local, nodes = restrict(step, nodes)
-        steps.append(local)
-    return SparsePolynomial(operator.coefficients, steps), nodes
-
-
-def localised(rows: sp.csr_array, nodes: np.ndarray) -> tuple[Sparse, np.ndarray]:
-    """``restrict``, given the rows."""
-    position = np.empty(rows.shape[1], np.int32)  # only the pages touched cost anything
-    position[rows.indices] = -1
-    position[nodes] = np.arange(len(nodes))
-    outside = np.sort(rows.indices[position[rows.indices] < 0])
-    outside = outside[np.diff(outside, prepend=-1) != 0]
-    position[outside] = len(nodes) + np.arange(len(outside))
-    inputs = np.concatenate([nodes, outside])
-    local = (rows.data, position[rows.indices], rows.indptr)
-    return Sparse(sp.csr_array(local, shape=(len(nodes), len(inputs)))), inputs

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.adjacency import restrict
 from gnn_limits.primitives.dispatch import empty, needs_grad
 from gnn_limits.primitives.sparse import Sparse, csr_tensor
 
@@ -27,11 +26,13 @@ class Features:
         x: ``X``, shape ``(n, d)``.
         like: A tensor with the dtype and device of the results.
         hops: ``A_1`` to ``A_k``.
+        lazy: Whether a dense layer multiplies ``X`` by its weights first, and then aggregates.
     """
 
     x: Tensor | Sparse
     like: Tensor
     hops: tuple[Sparse, ...] = ()
+    lazy: bool = True
 
     @classmethod
     def read(cls, x: Tensor | None, like: Tensor) -> Features:
@@ -68,22 +69,6 @@ class Features:
             out = hop @ out
         return out
 
-    def select(self, nodes: np.ndarray) -> Features:
-        """The rows for distinct ``nodes``, reading only their receptive field."""
-        hops: list[Sparse] = []
-        for i, hop in reversed(list(enumerate(self.hops))):
-            if (
-                i == 0
-                and type(hop) is Sparse
-                and isinstance(self.x, Tensor)
-                and self.x.is_contiguous()
-            ):
-                return Features(self.x, self.like, (Sparse(hop.csr[nodes]), *hops))  # no copy of x
-            local, nodes = restrict(hop, nodes)
-            hops.insert(0, local)
-        x = Sparse(self.x.csr[nodes]) if isinstance(self.x, Sparse) else self.x[nodes]
-        return Features(x, self.like, tuple(hops))
-
     def dense(self) -> Tensor:
         """``F`` as a tensor."""
         if isinstance(self.x, Sparse):
@@ -104,19 +89,16 @@ class Features:
             out = hop.times(out)
         return out
 
-    def squared_norms(self, nodes: np.ndarray) -> Tensor:
-        """The diagonal of ``F Fᵀ`` on ``nodes``."""
-        norms = []
-        step = max(_BATCH_ENTRIES // self.width, 1024)
-        for start in range(0, len(nodes), step):
-            part = self.select(nodes[start : start + step])
-            if isinstance(part.x, Sparse):
-                rows = part._sparse()
-                rows.data **= 2
-                norms.append(torch.from_numpy(rows.sum(axis=1)).to(self.like))
-            else:
-                norms.append(part.dense().square().sum(1))
-        return torch.cat(norms)
+    def squared_norms(self) -> Tensor:
+        """The diagonal of ``F Fᵀ``."""
+        if isinstance(self.x, Sparse):
+            return torch.from_numpy(self._sparse().power(2).sum(axis=1)).to(self.like)
+        return torch.cat([rows.square().sum(1) for rows in self.dense().split(self.batch_rows)])
+
+    @property
+    def batch_rows(self) -> int:
+        """How many rows of ``F`` can be multiplied out at once in little memory."""
+        return max(_BATCH_ENTRIES // self.width, 1024)
 
     def __len__(self) -> int:
         return (self.hops[-1] if self.hops else self.x).shape[0]

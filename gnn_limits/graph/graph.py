@@ -33,7 +33,9 @@ class Graph:
         dtype: torch.dtype = torch.float64,
         device: torch.device | str | None = None,
     ) -> Graph:
-        """Check ``data.x``, ``data.edge_index`` and ``data.edge_weight``."""
+        """The checked ``x``, ``edge_index`` and ``edge_weight``. A ``Graph`` stays as it is."""
+        if isinstance(data, Graph):
+            return data
         if not hasattr(data, "x") or not hasattr(data, "edge_index"):
             raise TypeError(
                 f"Expected a torch_geometric.data.Data, not {type(data).__name__}. "
@@ -69,7 +71,7 @@ class Graph:
     def unit_features(self) -> Graph:
         """The same graph, with each node's features scaled to a mean square of 1."""
         x, features = self.features.x, self.features
-        power = features.squared_norms(np.arange(len(self))) / features.width
+        power = features.squared_norms() / features.width
         scale = power.where(power > 0, torch.inf).rsqrt()[:, None]
         x = Sparse(x.csr * scale.cpu().numpy()) if isinstance(x, Sparse) else x * scale
         return Graph(Features(x, features.like), self.topology)

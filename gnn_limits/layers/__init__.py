@@ -1,22 +1,26 @@
 """The layers that architectures are made of. Each holds its finite form and its limit rule."""
 
-from gnn_limits.layers.activation import Activation, SkipConcat
+from gnn_limits.layers.activation import Activation
 from gnn_limits.layers.attention import Attention, SoftmaxAttention
 from gnn_limits.layers.base import Layer
-from gnn_limits.layers.branches import Readout, Sage
-from gnn_limits.layers.linear import Aggregate, Dense, Polynomial
+from gnn_limits.layers.branches import Composite, Parallel
+from gnn_limits.layers.linear import Aggregate, Dense, Polynomial, Scale
 from gnn_limits.layers.normalization import LayerNorm
+from gnn_limits.layers.shorthands import Readout, Sage, SkipConcat
 
 __all__ = [
     "Activation",
     "Aggregate",
     "Attention",
+    "Composite",
     "Dense",
     "Layer",
     "LayerNorm",
+    "Parallel",
     "Polynomial",
     "Readout",
     "Sage",
+    "Scale",
     "SkipConcat",
     "SoftmaxAttention",
 ]

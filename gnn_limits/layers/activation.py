@@ -1,4 +1,4 @@
-"""Elementwise activations, alone and concatenated with their input."""
+"""Elementwise activations."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_number
-from gnn_limits.layers.base import Build, Hidden, Layer, Side, State, as_tensor
+from gnn_limits.engine.signal import NoLimit, Signal
+from gnn_limits.engine.steps import KernelPair
+from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.primitives.duals import Erf, Gelu, Identity, Nonlinearity, Rectifier, Sine
 from gnn_limits.primitives.quadrature import Quadrature
 
@@ -30,6 +32,9 @@ ACTIVATIONS: dict[str, Nonlinearity | Callable[[Tensor], Tensor]] = {
 @dataclass(frozen=True)
 class Activation(Layer):
     """``σ(H)``, so that ``K' = E[σ(u) σ(v)]`` and ``Θ' = Θ ⊙ E[σ'(u) σ'(v)]``.
+
+    ``(u, v)`` is a centred Gaussian pair with the covariance that ``K`` gives two nodes. The closed
+    form for the ReLU is that of Cho and Saul 2009, and for erf that of Williams 1997.
 
     Args:
         function: A name, or any elementwise torch function, which is integrated numerically.
@@ -68,87 +73,55 @@ class Activation(Layer):
         return Quadrature(function, self.tolerance)
 
     @property
-    def rectifier(self) -> tuple[float, float] | None:
-        function = self.nonlinearity
-        if not isinstance(function, Rectifier):
-            return None
-        return float(function.slope), float(1 - function.slope) ** 2
-
-    @property
-    def keeps_gaussian(self) -> bool:
+    def is_identity(self) -> bool:
         return self.function == "identity"
 
-    @property
-    def reads_variances(self) -> bool:
-        return not self.keeps_gaussian
-
-    def check_limit(self, gaussian: bool) -> None:
-        if self.reads_variances and not gaussian:
-            raise ValueError(
-                "An activation has a known limit only on a Gaussian input. "
-                "Put a Dense or an Attention layer before it."
-            )
-
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        return Apply(self.nonlinearity, keep_input=False), in_channels
+        return Apply(self.nonlinearity), in_channels
 
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        if rows.variance is None or cols.variance is None:  # the identity
-            return state
-        value, derivative = self.nonlinearity.duals(state.nngp, rows.variance, cols.variance)
-        return State(value, None if state.ntk is None else state.ntk * derivative)
+    def lower(self, signal: Signal) -> Signal:
+        if self.is_identity:
+            return signal
+        if not signal.is_gaussian:
+            raise NoLimit(
+                "An activation has a rule only on a Gaussian input. Put a Dense or an Attention "
+                "layer before it."
+            )
+        return signal.pointwise(_Duals(self.nonlinearity), mean=self.nonlinearity.mean)
 
 
 ActivationLike = str | Activation | Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class SkipConcat(Layer):
-    """``[σ(H), H]``, twice as wide as ``H``. Each kernel is the mean of the two branches'."""
+class _Duals:
+    """The limit rule of an activation."""
 
-    activation: ActivationLike = "relu"
-
-    activates = True
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "activation", Activation.of(self.activation))
-
-    @property
-    def _branch(self) -> Activation:
-        return Activation.of(self.activation)
+    function: Nonlinearity
 
     @property
     def rectifier(self) -> tuple[float, float] | None:
-        branch = self._branch.rectifier
-        return branch and ((branch[0] + 1) / 2, branch[1] / 2)
+        if not isinstance(self.function, Rectifier):
+            return None
+        return float(self.function.slope), float(1 - self.function.slope) ** 2
 
-    @property
-    def reads_variances(self) -> bool:
-        return self._branch.reads_variances
-
-    def check_limit(self, gaussian: bool) -> None:
-        self._branch.check_limit(gaussian)
-
-    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        return Apply(self._branch.nonlinearity, keep_input=True), 2 * in_channels
-
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        branches = self._branch.limit(state, rows, cols), state
-        return State.join(lambda pair: pair[0].lerp(pair[1], 0.5), branches)
+    def __call__(self, kernels: KernelPair, row_var: Tensor, col_var: Tensor) -> KernelPair:
+        value, derivative = self.function.duals(kernels.nngp, row_var, col_var)
+        return KernelPair(value, None if kernels.ntk is None else kernels.ntk * derivative)
 
 
 class Apply(nn.Module):
-    def __init__(self, function: Nonlinearity, keep_input: bool) -> None:
+    """The finite form of an activation."""
+
+    def __init__(self, function: Nonlinearity) -> None:
         super().__init__()
-        self.function, self.keep_input = function, keep_input
+        self.function = function
 
     def forward(self, hidden: Hidden) -> Tensor:
-        hidden = as_tensor(hidden)
-        out = self.function(hidden)
-        return torch.cat([out, hidden], dim=-1) if self.keep_input else out
+        return self.function(as_tensor(hidden))
 
     def extra_repr(self) -> str:
-        return f"{self.function}, keep_input={self.keep_input}"
+        return str(self.function)
 
 
 def _check_elementwise(function: Callable[[Tensor], Any]) -> None:

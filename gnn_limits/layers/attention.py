@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_number
+from gnn_limits.engine.signal import NoLimit, Signal
 from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.layers.activation import Activation, ActivationLike
 from gnn_limits.layers.attention_limit import AttentionRule
-from gnn_limits.layers.base import Build, Hidden, Layer, Side, State
+from gnn_limits.layers.base import Build, Hidden, Layer
 from gnn_limits.layers.dropout import Dropout
 from gnn_limits.layers.linear import Linear
 from gnn_limits.primitives.edges import edge_sum
@@ -27,13 +28,15 @@ class _Heads(Layer):
     adjacency: str = "self_loops"
     activation: ActivationLike = "identity"
 
-    has_weights = True
-
     def __post_init__(self) -> None:
         for name in ("weight_var", "bias_var", "attention_var"):
             check_number(name, getattr(self, name))
         check_choice("adjacency", self.adjacency, ADJACENCIES)
         object.__setattr__(self, "activation", self.score)
+
+    @property
+    def has_weights(self) -> bool:
+        return True
 
     @property
     def operator(self) -> str:
@@ -50,6 +53,7 @@ class Attention(_Heads):
 
     Each head scores the edge ``(i, s)`` by ``A_is σ(√(c / 2d) (c₁ᵀ H_i + c₂ᵀ H_s))`` and sums its
     own dense map of ``H_s`` with these scores. The limit needs both width and heads to grow.
+    The layer is Definition 3.3 of Cobanoglu 2023, and ``docs/formulas.md`` has its rule.
 
     Args:
         weight_var: Variance ``w`` of the dense maps' weights.
@@ -62,27 +66,14 @@ class Attention(_Heads):
 
     tied: bool = False
 
-    @property
-    def reads_variances(self) -> bool:
-        return self.score.reads_variances
-
-    @property
-    def needs_square(self) -> bool:
-        return self.tied and self.reads_variances  # a tied score's variance holds K[i, s]
-
-    @property
-    def workspace(self) -> int:
-        return 4 if self.tied else 2
-
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         heads = ElementwiseHeads(self, in_channels, width, build)
         return heads, heads.out_channels
 
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        rule = AttentionRule(self.weight_var, self.bias_var, self.attention_var, self.tied)
-        if self.reads_variances:
-            return rule.streamed(state, rows, cols, self.score.nonlinearity)
-        return rule.factorised(state, rows, cols)
+    def lower(self, signal: Signal) -> Signal:
+        score = None if self.score.is_identity else self.score.nonlinearity
+        rule = AttentionRule(self.weight_var, self.bias_var, self.attention_var, self.tied, score)
+        return signal.edge_pairs(rule, self.adjacency)
 
 
 @dataclass(frozen=True)
@@ -99,18 +90,12 @@ class SoftmaxAttention(_Heads):
     activation: ActivationLike = "leaky_relu"
     untied_weights: bool = False
 
-    def check_limit(self, gaussian: bool) -> None:
-        raise ValueError(
-            "Softmax attention has no closed-form limit. Use GATStar for an exact kernel, or "
-            "estimate this one from finite networks with monte_carlo_kernels."
-        )
-
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         heads = SoftmaxHeads(self, in_channels, width, build)
         return heads, heads.out_channels
 
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        raise AssertionError("check_limit refuses this layer")
+    def lower(self, signal: Signal) -> Signal:
+        raise NoLimit("A softmax couples all of a node's scores. Use GATStar for an exact kernel.")
 
 
 class _HeadsModule(nn.Module):

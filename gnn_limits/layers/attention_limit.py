@@ -20,18 +20,18 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from gnn_limits.layers.base import Side, State
+from gnn_limits.engine.steps import KernelPair, Scalar, Side
 from gnn_limits.layers.linear import affine
 from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.duals import Nonlinearity
 from gnn_limits.primitives.row_tiles import map_rows
-from gnn_limits.primitives.sparse import Sparse, sandwich
+from gnn_limits.primitives.sparse import Sparse, corner, sandwich
 
 _TILE = 1024, 256  # edges of the rows × edges of the columns, sized for a CPU's cache
 
 
 class _Edges(NamedTuple):
-    """A run of edges ``(target, source)``, and the matrix that sums them into their targets."""
+    """A batch of edges ``(target, source)``, and the matrix that sums them into their targets."""
 
     target: Tensor
     source: Tensor
@@ -42,12 +42,32 @@ class _Edges(NamedTuple):
 
 @dataclass(frozen=True)
 class AttentionRule:
-    w: float
-    b: float
-    c: float
-    tied: bool
+    """The ``EdgeRule`` for the variances ``w``, ``b`` and ``c``. No ``score`` is the identity."""
 
-    def factorised(self, state: State, rows: Side, cols: Side) -> State:
+    w: Scalar
+    b: Scalar
+    c: Scalar
+    tied: bool
+    score: Nonlinearity | None
+
+    @property
+    def reads_variances(self) -> bool:
+        return self.score is not None
+
+    @property
+    def needs_square(self) -> bool:
+        return self.tied and self.reads_variances  # a tied score's variance holds K[i, s]
+
+    @property
+    def workspace(self) -> int:
+        return 4 if self.tied else 2
+
+    def __call__(self, kernels: KernelPair, rows: Side, cols: Side) -> KernelPair:
+        if self.score is None:
+            return self.factorised(kernels, rows, cols)
+        return self.by_edge_pairs(kernels, rows, cols, self.score)
+
+    def factorised(self, inputs: KernelPair, rows: Side, cols: Side) -> KernelPair:
         """The rule for the identity as score function, where ``Ψ = Γ(K)`` and ``Ψ' = 1``.
 
         Then ``K' = pool(V, Γ(K))`` and ``Θ' = pool(V, Γ(2K + Θ)) + pool(w Θ, Γ(K))``, with
@@ -56,7 +76,7 @@ class AttentionRule:
 
         Tied scores have ``c`` for ``c/2`` and two cross terms more.
         """
-        left, right = rows.matrix, cols.matrix
+        left, right = rows.adjacency, cols.adjacency
         r, c = left.shape[0], right.shape[0]
 
         def sum_of_pools(
@@ -73,11 +93,11 @@ class AttentionRule:
             v = values(*kernels)
             return v + sum_of_pools(lambda i, j: v[i] * kernels[j], kernels)
 
-        count = len(state.present)
-        weighed = map_rows(weigh, *state.present)
+        count = len(inputs.present)
+        weighed = map_rows(weigh, *inputs.present)
         cross: list[Tensor] = []
         if self.tied:
-            m, v = state.present, weighed
+            m, v = inputs.present, weighed
 
             def both_ways(i: int, j: int) -> Tensor:
                 one = right.mix(left.mix(v[i], 0) * m[j][:r], 1, overwrite=True)
@@ -86,7 +106,7 @@ class AttentionRule:
             cross = sum_of_pools(both_ways, m)
         # A constant 1 or 0 leaves a value the very kernel it came from, which must survive.
         pooled = [
-            sandwich(block, left, right, overwrite=all(block is not m for m in state.present))
+            sandwich(block, left, right, overwrite=all(block is not m for m in inputs.present))
             for block in weighed
         ]
 
@@ -96,55 +116,61 @@ class AttentionRule:
             scale = self.c if self.tied else self.c / 2
             return [scale * sum(rest[i::count], own[i]) for i in range(count)]
 
-        corners = [m[:r, :c].contiguous() for m in state.present]
-        return State(*map_rows(combine, *corners, *pooled, *cross, overwrite=True))
+        corners = [corner(m, left, right).contiguous() for m in inputs.present]
+        return KernelPair(*map_rows(combine, *corners, *pooled, *cross, overwrite=True))
 
-    def streamed(self, state: State, rows: Side, cols: Side, score: Nonlinearity) -> State:
+    def by_edge_pairs(
+        self, inputs: KernelPair, rows: Side, cols: Side, score: Nonlinearity
+    ) -> KernelPair:
         """The rule for any score function. Edge pairs are visited in tiles and never stored."""
-        larger = 1 if state.nngp.is_cpu else 8
-        row_runs = self._runs(state.nngp, rows, _TILE[0] * larger)
-        height, width = rows.matrix.shape[0], cols.matrix.shape[0]
+        larger = 1 if inputs.nngp.is_cpu else 8
+        row_batches = self._batches(inputs.nngp, rows, _TILE[0] * larger)
+        height, width = rows.adjacency.shape[0], cols.adjacency.shape[0]
 
-        def columns(run: _Edges, *kernels: Tensor) -> list[Tensor]:
-            ends = [self._ends(kernel, run) for kernel in kernels]
-            sums = [kernel.new_zeros(height, len(run.source)) for kernel in kernels]
-            for row_run in row_runs:
-                for total, tile in zip(sums, self._tile(row_run, run, ends, score), strict=True):
-                    total[row_run.nodes] += row_run.pool.mix(tile, 0)
-            return [run.pool.mix(total, 1) for total in sums]
+        def columns(batch: _Edges, *kernels: Tensor) -> list[Tensor]:
+            ends = [self._ends(kernel, batch) for kernel in kernels]
+            sums = [kernel.new_zeros(height, len(batch.source)) for kernel in kernels]
+            for row_batch in row_batches:
+                for total, tile in zip(
+                    sums, self._tile(row_batch, batch, ends, score), strict=True
+                ):
+                    total[row_batch.nodes] += row_batch.pool.mix(tile, 0)
+            return [batch.pool.mix(total, 1) for total in sums]
 
-        recompute = needs_grad(*state.present, self.w, self.b, self.c)
-        out = state.map(lambda kernel: kernel.new_zeros(height, width))
-        for run in self._runs(state.nngp, cols, _TILE[1] * larger):
+        recompute = needs_grad(*inputs.present, self.w, self.b, self.c)
+        out = inputs.map(lambda kernel: kernel.new_zeros(height, width))
+        for batch in self._batches(inputs.nngp, cols, _TILE[1] * larger):
             if recompute:
-                parts = checkpoint(columns, run, *state.present, use_reentrant=False)
+                parts = checkpoint(columns, batch, *inputs.present, use_reentrant=False)
             else:
-                parts = columns(run, *state.present)
+                parts = columns(batch, *inputs.present)
             for kernel, part in zip(out.present, parts, strict=True):
-                kernel[:, run.nodes] += part
+                kernel[:, batch.nodes] += part
         return out
 
-    def _runs(self, nngp: Tensor, side: Side, length: int) -> list[_Edges]:
+    def _batches(self, nngp: Tensor, side: Side, length: int) -> list[_Edges]:
         assert side.variance is not None
-        target, source, _ = side.matrix.entries(nngp)
+        target, source, _ = side.adjacency.entries(nngp)
         variance = side.variance[target] + side.variance[source]
-        if self.tied:
-            variance = self.c * (variance + nngp[target, source] + nngp[source, target])
+        if (square := side.square) is not None:
+            variance = self.c * (variance + square[target, source] + square[source, target])
         else:
             variance = self.c / 2 * variance
-        edges, runs = side.matrix.csr.tocoo(), []
+        edges, batches = side.adjacency.csr.tocoo(), []
         for start in range(0, len(target), length):
-            run = slice(start, start + length)
-            owners = edges.row[run]
-            pool = sp.csr_array((edges.data[run], (owners - owners[0], np.arange(len(owners)))))
+            batch = slice(start, start + length)
+            owners = edges.row[batch]
+            pool = sp.csr_array((edges.data[batch], (owners - owners[0], np.arange(len(owners)))))
             nodes = slice(int(owners[0]), int(owners[-1]) + 1)
-            runs.append(_Edges(target[run], source[run], variance[run], nodes, Sparse(pool)))
-        return runs
+            batches.append(
+                _Edges(target[batch], source[batch], variance[batch], nodes, Sparse(pool))
+            )
+        return batches
 
-    def _ends(self, kernel: Tensor, run: _Edges) -> tuple[Tensor, Tensor]:
-        """Every node against the run's edges: what its score meets as a target, and the sources."""
+    def _ends(self, kernel: Tensor, batch: _Edges) -> tuple[Tensor, Tensor]:
+        """Every node against these edges: what its score meets as a target, and the sources."""
         at_target, at_source = (
-            kernel.gather(1, ends.expand(len(kernel), -1)) for ends in (run.target, run.source)
+            kernel.gather(1, ends.expand(len(kernel), -1)) for ends in (batch.target, batch.source)
         )
         return (at_target + at_source if self.tied else at_target), at_source
 

@@ -1,77 +1,121 @@
-"""Layers with two branches. These have weights of their own, so their kernels add up."""
+"""Layers that are made of other layers: parallel branches, and a user's own."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_choice, check_number
-from gnn_limits.graph.adjacency import ADJACENCIES
-from gnn_limits.layers.base import Build, Hidden, Layer, Side, State
-from gnn_limits.layers.linear import Dense, Linear
-from gnn_limits.primitives.sparse import Sparse, corner, sandwich
+from gnn_limits.checks import check_choice
+from gnn_limits.engine.signal import Signal
+from gnn_limits.graph.field import ReceptiveField
+from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
+from gnn_limits.layers.sequence import LayerSequence
+from gnn_limits.layers.stack import FieldModule, Stack
 
 
 @dataclass(frozen=True)
-class Sage(Dense):
-    """A dense map of ``[H, A H]``, so ``Dense``'s rule holds for ``(K + A K Aᵀ) / 2``."""
+class Parallel(Layer):
+    """Feeds ``H`` to each branch, and adds the results or puts them side by side.
 
-    adjacency: str = "mean"
+    Side by side, the branches' kernels are averaged in proportion to their widths. A sum has a
+    limit if its branches are independent, which all but one become by weights of their own, or if
+    they only scale and aggregate. ``docs/formulas.md`` has the rules.
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("adjacency", self.adjacency, ADJACENCIES)
+    Args:
+        branches: Sequences of layers, which may hold further ``Parallel`` layers. The empty one
+            passes ``H`` on.
+        merge: ``"sum"`` or ``"concat"``.
 
-    @property
-    def operator(self) -> str:
-        return self.adjacency
-
-    @property
-    def workspace(self) -> int:
-        return 2
-
-    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        return _TwoMaps(self, in_channels, width, build), width
-
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        ends = rows.matrix, cols.matrix
-        both = state.map(lambda kernel: (corner(kernel, *ends) + sandwich(kernel, *ends)) * 0.5)
-        return super().limit(both, rows, cols)
-
-
-class _TwoMaps(nn.Module):
-    def __init__(self, layer: Sage, in_channels: int, width: int, build: Build) -> None:
-        super().__init__()
-        self.own = Linear(in_channels, width, build, layer.weight_var / 2, layer.bias_var)
-        self.neighbours = Linear(in_channels, width, build, layer.weight_var / 2, None)
-
-    def forward(self, hidden: Hidden, adjacency: Sparse) -> Tensor:
-        return self.own(hidden)[: adjacency.shape[0]] + adjacency @ self.neighbours(hidden)
-
-
-@dataclass(frozen=True)
-class Readout(Layer):
-    """Adds a dense map of ``H`` to the network's output, and passes ``H`` on as it is.
-
-    The kernels of the network up to here, followed by that ``Dense``, add to the final ones.
+    Example:
+        >>> residual = Parallel([[], [Activation(), Aggregate(), Dense()]])  # H + A σ(H) W
+        >>> gl.Architecture([Dense(), residual, Dense()]).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
-    weight_var: float = 1.0
-    bias_var: float = 0.0
+    branches: Sequence[Sequence[Layer]]
+    merge: str = "sum"
 
     def __post_init__(self) -> None:
-        check_number("weight_var", self.weight_var)
-        check_number("bias_var", self.bias_var)
+        check_choice("merge", self.merge, ("sum", "concat"))
+        given = self.branches
+        if not (
+            given and isinstance(given, Sequence) and all(isinstance(b, Sequence) for b in given)
+        ):
+            raise TypeError(
+                f"branches must be one or more lists of layers, such as [[], [Dense()]], not "
+                f"{given!r}. For an architecture, pass its .layers."
+            )
+        object.__setattr__(self, "branches", tuple(map(LayerSequence, given)))
 
     @property
-    def keeps_gaussian(self) -> bool:
-        return True
+    def has_weights(self) -> bool:
+        return any(LayerSequence(branch).has_weights for branch in self.branches)
 
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        return SideOutput(in_channels, width, build, self.weight_var, self.bias_var), in_channels
+        stacks = [Stack(branch, in_channels, width, build) for branch in self.branches]
+        channels = [stack.channels for stack in stacks]
+        if self.merge == "sum" and len(set(channels)) > 1:
+            raise ValueError(
+                f"Parallel cannot add branches of {' and '.join(map(str, channels))} channels. A "
+                "residual connection needs a Dense layer before it and one after it."
+            )
+        return Branches(stacks, self.merge), sum(channels) if self.merge == "concat" else channels[
+            0
+        ]
 
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        raise AssertionError("engine.chains turns each readout into a chain of its own")
+    def lower(self, signal: Signal) -> Signal:
+        outputs = [LayerSequence(branch).lower(signal) for branch in self.branches]
+        return Signal.sum(outputs) if self.merge == "sum" else Signal.concat(outputs)
 
 
-class SideOutput(Linear):
-    """A map whose result goes to the output, and not to the next layer."""
+class Branches(FieldModule):
+    """The finite form of ``Parallel``."""
+
+    def __init__(self, stacks: Sequence[Stack], merge: str) -> None:
+        super().__init__()
+        self.branches, self.merge = nn.ModuleList(stacks), merge
+        self.hops = max(stack.hops for stack in stacks)
+
+    def run(self, hidden: Hidden, field: ReceptiveField, hops: int) -> Tensor:
+        count = len(field.nodes(hops - self.hops))  # a branch of fewer hops ends on more nodes
+        outputs = [as_tensor(branch(hidden, field, hops))[:count] for branch in self.branches]
+        return torch.cat(outputs, dim=1) if self.merge == "concat" else sum(outputs[1:], outputs[0])
+
+    def extra_repr(self) -> str:
+        return f"merge={self.merge}"
+
+
+class Composite(Layer):
+    """The base of a layer of your own, which ``expand`` states in terms of other layers.
+
+    Its finite form and its limit both follow from that, so they agree, and hold under every plan.
+    Make it a frozen dataclass. Fields called ``weight_var``, ``bias_var`` or ``attention_var`` are
+    learnt by a GP, and are then 0-d tensors.
+
+    Example:
+        >>> @dataclass(frozen=True)
+        ... class Smooth(Composite):
+        ...     share: float = 0.5
+        ...
+        ...     def expand(self):
+        ...         return [Parallel([[Scale(1 - self.share)], [Aggregate(), Scale(self.share)]])]
+        >>> gl.Architecture([Dense(), Activation(), Smooth(), Dense()]).kernels(data).ntk.shape
+        torch.Size([34, 34])
+    """
+
+    @abstractmethod
+    def expand(self) -> Sequence[Layer]:
+        """The layers that it is made of, the input's first."""
+
+    @property
+    def has_weights(self) -> bool:
+        return LayerSequence(self.expand()).has_weights
+
+    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
+        stack = Stack(LayerSequence(self.expand()), in_channels, width, build)
+        return stack, stack.channels
+
+    def lower(self, signal: Signal) -> Signal:
+        return LayerSequence(self.expand()).lower(signal)

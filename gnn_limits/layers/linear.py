@@ -1,48 +1,60 @@
-"""The linear layers: a dense map of each node, and aggregation over neighbours."""
+"""The linear layers: a dense map of each node, aggregation over neighbours, and scaling."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import torch
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_number
-from gnn_limits.graph.adjacency import ADJACENCIES, Operator
+from gnn_limits.engine.signal import Signal
+from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.graph.features import Features
-from gnn_limits.layers.base import Build, Hidden, Layer, Side, State
-from gnn_limits.primitives.sparse import Sparse, sandwich
+from gnn_limits.graph.operators import AdjacencyPolynomial
+from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
+from gnn_limits.primitives.sparse import Sparse
 
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """``√(w / fan_in) H W + √b β``, so that ``K' = w K + b`` and ``Θ' = K' + w Θ``."""
+    """``√(w / fan_in) H W + √b β``, so that ``K' = w K + b`` and ``Θ' = K' + w Θ``.
+
+    The entries of ``W`` and ``β`` are standard normal. The rule is that of Jacot et al. 2018.
+
+    Args:
+        weight_var: The variance ``w``.
+        bias_var: The variance ``b``.
+    """
 
     weight_var: float = 1.0
     bias_var: float = 0.0
-
-    has_weights = True
-    linear = True
 
     def __post_init__(self) -> None:
         check_number("weight_var", self.weight_var)
         check_number("bias_var", self.bias_var)
 
+    @property
+    def has_weights(self) -> bool:
+        return True
+
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         return Linear(in_channels, width, build, self.weight_var, self.bias_var), width
 
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        nngp = affine(state.nngp, self.weight_var, self.bias_var)
-        return State(nngp, None if state.ntk is None else nngp + affine(state.ntk, self.weight_var))
+    def lower(self, signal: Signal) -> Signal:
+        return signal.dense(self.weight_var, self.bias_var)
 
 
 @dataclass(frozen=True)
 class Aggregate(Layer):
-    """``A H``, so that ``K' = A K Aᵀ`` and ``Θ' = A Θ Aᵀ``."""
+    """``A H``, so that ``K' = A K Aᵀ`` and ``Θ' = A Θ Aᵀ``.
+
+    Args:
+        adjacency: The name of ``A``, whose row ``i`` weights the nodes that send to node ``i``.
+    """
 
     adjacency: str = "sym"
-
-    linear = True
 
     def __post_init__(self) -> None:
         check_choice("adjacency", self.adjacency, ADJACENCIES)
@@ -54,18 +66,21 @@ class Aggregate(Layer):
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         return Propagate(), in_channels
 
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        return state.map(lambda kernel: sandwich(kernel, rows.matrix, cols.matrix, overwrite=True))
+    def lower(self, signal: Signal) -> Signal:
+        return signal.aggregated(AdjacencyPolynomial.adjacency(self.adjacency))
 
 
 @dataclass(frozen=True)
 class Polynomial(Layer):
-    """``P H`` for ``P = c₀ I + c₁ A + c₂ A² + …``, so that ``K' = P K Pᵀ`` and ``Θ' = P Θ Pᵀ``."""
+    """``P H`` for ``P = c₀ I + c₁ A + c₂ A² + …``, so that ``K' = P K Pᵀ`` and ``Θ' = P Θ Pᵀ``.
+
+    Args:
+        coefficients: ``c₀``, ``c₁`` and so on.
+        adjacency: The name of ``A``.
+    """
 
     coefficients: Sequence[float] = (0.5, 0.5)
     adjacency: str = "sym"
-
-    linear = True
 
     def __post_init__(self) -> None:
         check_choice("adjacency", self.adjacency, ADJACENCIES)
@@ -77,10 +92,52 @@ class Polynomial(Layer):
             )
 
     @property
-    def operator(self) -> Operator:
-        return self.adjacency, tuple(self.coefficients)
+    def operator(self) -> AdjacencyPolynomial:
+        return AdjacencyPolynomial.powers(self.adjacency, self.coefficients)
 
-    module, limit = Aggregate.module, Aggregate.limit
+    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
+        return Propagate(), in_channels
+
+    def lower(self, signal: Signal) -> Signal:
+        return signal.aggregated(self.operator)
+
+
+@dataclass(frozen=True)
+class Scale(Layer):
+    """``g H`` for a constant ``g``, so that ``K' = g² K`` and ``Θ' = g² Θ``.
+
+    Args:
+        gain: ``g``, which may be negative.
+
+    Example:
+        >>> plain, scaled = (gl.Architecture([Dense(), Scale(g)]).kernels(data) for g in (1, -3))
+        >>> torch.allclose(scaled.ntk, 9 * plain.ntk)
+        True
+    """
+
+    gain: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.gain, Real) or not math.isfinite(self.gain):
+            raise ValueError(f"gain must be a finite number, not {self.gain!r}.")
+
+    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
+        return _Multiply(float(self.gain)), in_channels
+
+    def lower(self, signal: Signal) -> Signal:
+        return signal.aggregated(AdjacencyPolynomial.constant(float(self.gain)))
+
+
+class _Multiply(nn.Module):
+    def __init__(self, gain: float) -> None:
+        super().__init__()
+        self.gain = gain
+
+    def forward(self, hidden: Hidden) -> Tensor:
+        return self.gain * as_tensor(hidden)
+
+    def extra_repr(self) -> str:
+        return str(self.gain)
 
 
 def affine(kernel: Tensor, scale: float, shift: float = 0.0) -> Tensor:
@@ -116,10 +173,10 @@ class Linear(nn.Module):
             (nn.init.zeros_ if self.standard else nn.init.normal_)(self.bias)
 
     def forward(self, hidden: Hidden) -> Tensor:
-        if isinstance(hidden, Features):
+        if isinstance(hidden, Features) and hidden.lazy:
             out = hidden @ self.weight.T
         else:
-            out = nn.functional.linear(hidden, self.weight)
+            out = nn.functional.linear(as_tensor(hidden), self.weight)
         out = affine(out, self.weight_scale)
         return out if self.bias is None else out + self.bias_scale * self.bias
 

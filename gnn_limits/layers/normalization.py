@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_number
-from gnn_limits.layers.base import Build, Hidden, Layer, Side, State, as_tensor
+from gnn_limits.engine.signal import NoLimit, Signal
+from gnn_limits.engine.steps import KernelPair
+from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,9 @@ class LayerNorm(Layer):
     """Each node's channels get mean 0 and variance 1, with no learnt scale or shift.
 
     In the limit both kernels are divided by ``√((K_ii + eps) (K_jj + eps))``.
+
+    Args:
+        eps: What is added to each variance.
     """
 
     eps: float = 1e-12
@@ -20,32 +25,29 @@ class LayerNorm(Layer):
     def __post_init__(self) -> None:
         check_number("eps", self.eps, positive=True)
 
-    @property
-    def keeps_gaussian(self) -> bool:
-        return True
-
-    @property
-    def reads_variances(self) -> bool:
-        return True
-
-    def check_limit(self, gaussian: bool) -> None:
-        if not gaussian:
-            raise ValueError(
-                "LayerNorm has a known limit only where the channels have mean 0. "
-                "Put it after a layer with weights, and before the activation."
-            )
-
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         return _Normalize(in_channels, self.eps, elementwise_affine=False), in_channels
 
-    def limit(self, state: State, rows: Side, cols: Side) -> State:
-        assert rows.variance is not None
-        assert cols.variance is not None
-        down, across = (
-            (variance + self.eps).rsqrt() for variance in (rows.variance, cols.variance)
-        )
-        scale = (down[:, None] if state.nngp.ndim == 2 else down) * across
-        return state.map(lambda kernel: kernel * scale)
+    def lower(self, signal: Signal) -> Signal:
+        if not signal.is_gaussian or len(signal.groups) > 1:
+            raise NoLimit(
+                "It has a rule only where the channels have mean 0 and are distributed alike. Put "
+                "it after a layer with weights, and before any activation or concatenation."
+            )
+        return signal.pointwise(_UnitVariance(self.eps), mean=None)
+
+
+@dataclass(frozen=True)
+class _UnitVariance:
+    """The limit rule of ``LayerNorm``."""
+
+    eps: float
+    rectifier = None
+
+    def __call__(self, kernels: KernelPair, row_var: Tensor, col_var: Tensor) -> KernelPair:
+        rows, cols = ((variance + self.eps).rsqrt() for variance in (row_var, col_var))
+        scale = (rows[:, None] if kernels.nngp.ndim == 2 else rows) * cols
+        return kernels.map(lambda kernel: kernel * scale)
 
 
 class _Normalize(nn.LayerNorm):

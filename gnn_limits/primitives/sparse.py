@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from functools import cached_property, singledispatch
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -129,8 +129,7 @@ class _Product(torch.autograd.Function):
         return out.movedim(0, axis), 2
 
 
-@singledispatch
-def sandwich(matrix: Any, left: Sparse, right: Sparse, overwrite: bool = False) -> Any:
+def sandwich(matrix: Tensor, left: Sparse, right: Sparse, overwrite: bool = False) -> Tensor:
     """``left @ matrix @ right.T``, in the order that leaves the smaller intermediate.
 
     If ``left`` and ``right`` are one object, ``matrix`` must be symmetric.
@@ -140,8 +139,7 @@ def sandwich(matrix: Any, left: Sparse, right: Sparse, overwrite: bool = False) 
     return left.mix(right.mix(matrix, 1, overwrite), 0, overwrite=True)
 
 
-@singledispatch
-def corner(matrix: Any, left: Sparse, right: Sparse) -> Any:
+def corner(matrix: Tensor, left: Sparse, right: Sparse) -> Tensor:
     """The part of ``matrix`` on the nodes that ``sandwich`` would give it for."""
     return matrix[: left.shape[0], : right.shape[0]]
 

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_count
-from gnn_limits.engine.request import has_limit
 from gnn_limits.training.empirical import empirical_ntk
 from gnn_limits.training.module import GNNModule
 
@@ -184,7 +183,7 @@ def _network(module: LightningModule) -> nn.Module:
 
 
 def _own_limit(module: LightningModule) -> Architecture | None:
-    if not isinstance(module, GNNModule) or not has_limit(module.architecture.layers):
+    if not isinstance(module, GNNModule) or not module.architecture.layers.has_limit:
         return None
     options = module.hparams
     plain = options["parameterization"] == "ntk" and options["bias"] and not options["batch_norm"]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_number
-from gnn_limits.engine.request import compute_kernels
+from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
 from gnn_limits.graph.task import Task
 
@@ -79,7 +79,10 @@ class TrainingDynamics:
         lr: float | None = None,
         initial: Tensor | None = None,
     ) -> None:
-        self._layers, self._graph = architecture.layers, Graph.read(data, device="cpu")
+        self._graph = Graph.read(data, device="cpu")
+        self._nngp, self._ntk, self._both = (
+            LimitKernel(architecture.layers, self._graph, kind) for kind in ("nngp", "ntk", None)
+        )
         task = Task.read(data, needs=("train",))
         self._train, shape = task.train, (len(self._graph), task.outputs)
         if initial is not None and initial.shape != shape:
@@ -88,7 +91,7 @@ class TrainingDynamics:
                 "outputs on all nodes."
             )
         self._initial = (torch.zeros(shape) if initial is None else initial.detach().cpu()).double()
-        nngp, ntk = compute_kernels(self._layers, self._graph, task.train, task.train)
+        nngp, ntk = self._both.compute(task.train, task.train)[0]
         assert ntk is not None
         self._descent, self._noise = Descent(ntk, lr), nngp if initial is None else None
         self._residual = task.targets(task.train) - self._initial[task.train]
@@ -101,8 +104,7 @@ class TrainingDynamics:
     def predict(self, steps: Steps, nodes: Nodes = None) -> Tensor:
         """Outputs of shape ``(*steps, nodes, outputs)``. ``math.inf`` is the end of training."""
         ids: np.ndarray = node_ids(nodes, len(self._graph))
-        ntk = compute_kernels(self._layers, self._graph, ids, self._train, "ntk").ntk
-        assert ntk is not None
+        ntk = self._ntk.block(ids, self._train)
         learnt = ntk @ self._descent.coefficients(steps, self._residual)
         return self._finite(self._initial[ids] + learnt)
 
@@ -115,9 +117,9 @@ class TrainingDynamics:
         if self._noise is None:
             raise ValueError("One network has no covariance. Leave out initial for the ensemble.")
         ids = node_ids(nodes, len(self._graph))
-        nngp, ntk = compute_kernels(self._layers, self._graph, ids, self._train)
-        prior = compute_kernels(self._layers, self._graph, ids, None if diag else ids, "nngp").nngp
-        assert nngp is not None and ntk is not None and prior is not None  # noqa: PT018
+        nngp, ntk = self._both.compute(ids, self._train)[0]
+        prior = self._nngp.block(ids, None if diag else ids)
+        assert nngp is not None and ntk is not None  # noqa: PT018
         gain = self._descent.coefficients(step, ntk.T).T  # how outputs follow the initial residual
         pull = gain @ self._noise / 2 - nngp
         if diag:

@@ -3,7 +3,6 @@
 import inspect
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -16,9 +15,11 @@ from torchmetrics.classification import MulticlassAccuracy
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice, check_format, check_number
 from gnn_limits.description import describe, rebuild_architecture
-from gnn_limits.layers.base import Build
 
 FORMAT = 1
+_NETWORK_OPTIONS = (
+    *("parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm", "bias"),
+)
 _OPTIMIZER_OPTIONS = ("lr", "weight_decay")
 _FIXED = (
     *("architecture", "in_channels", "out_channels", "task", "width", "parameterization"),
@@ -87,7 +88,7 @@ class GNNModule(LightningModule):
         check_number("weight_decay", weight_decay)
 
         self.architecture, self._stage = architecture, ""
-        options = {field.name: given[field.name] for field in fields(Build)}
+        options = {name: given[name] for name in _NETWORK_OPTIONS}
         self.network = architecture.network(
             in_channels, out_channels, width, pooling=pooling, **options
         )

@@ -12,9 +12,7 @@ from torch import Tensor
 
 from gnn_limits import analysis
 from gnn_limits.architecture import Architecture
-from gnn_limits.engine.field import reach
-from gnn_limits.engine.pooled import pooled_kernels
-from gnn_limits.engine.request import compute_kernels
+from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.experiments.models import KERNELS
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
@@ -23,7 +21,7 @@ from gnn_limits.graph.splits import shuffled
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-    from gnn_limits.experiments.compare.nodes import Comparison
+    from gnn_limits.experiments.compare.comparison import Comparison
 
 _NODES, _GRAPHS = 400, 100
 _FIELD, _PROFILE_FIELD = 20_000, 6000  # nodes that the sample may reach
@@ -31,7 +29,7 @@ _DEPTHS = range(1, 7)
 
 
 def _reach(architecture: Architecture, graph: Graph, nodes: np.ndarray) -> int:
-    return reach(architecture.layers, graph.topology, nodes)
+    return LimitKernel(architecture.layers, graph).reach(nodes)
 
 
 @dataclass
@@ -44,7 +42,7 @@ class Diagnostics:
 
     @classmethod
     def of(cls, comparison: Comparison) -> Diagnostics:
-        task, graph, protocol = comparison.task, comparison.graph, comparison.protocol
+        task, graph = comparison.task, comparison.graph
         models = {m: a for m, a in comparison.architectures.items() if m in KERNELS}
         ids = task.train[shuffled(task.y[task.train], 0)]
         ids = ids[: _GRAPHS if isinstance(graph, GraphSet) else _NODES]
@@ -53,20 +51,18 @@ class Diagnostics:
                 ids = ids[: len(ids) // 2]
             models = {m: a for m, a in models.items() if _reach(a, graph, ids) <= 2 * _FIELD}
         ids = ids[task.y[ids].reshape(len(ids), -1)[:, 0].argsort(stable=True).numpy()]
-        found = cls(task.y[ids])
+        diagnostics = cls(task.y[ids])
         for architecture in dict.fromkeys(models.values()):
-            names, layers = [m for m, a in models.items() if a == architecture], architecture.layers
-            if isinstance(graph, GraphSet):
-                (both,) = pooled_kernels([layers], graph, ids, ids, protocol.pooling)
-            else:
-                both = compute_kernels(layers, graph, ids, ids, None, protocol.max_memory)
-                found._profile(names[-1], architecture, graph, comparison.data, ids)
-            found.kernels |= {name: getattr(both, KERNELS[name].kind).cpu() for name in names}
-        return found
+            names = [name for name, other in models.items() if other == architecture]
+            (both,) = comparison.kernel(names).compute(ids, ids)
+            diagnostics.kernels |= {name: getattr(both, KERNELS[name].kind).cpu() for name in names}
+            if isinstance(graph, Graph):
+                diagnostics._profile(names[-1], architecture, graph, comparison.data, ids)
+        return diagnostics
 
     def _profile(self, name: str, recipe: Any, graph: Graph, data: Data, ids: np.ndarray) -> None:
-        """At the depths that are cheap. A visit to every pair of edges never is."""
-        if len(ids) < 2 or any(layer.reads_variances and layer.operator for layer in recipe.layers):
+        """Add the profile of the depths that are cheap. A visit to each edge pair never is."""
+        if len(ids) < 2 or getattr(recipe, "attention_activation", "identity") != "identity":
             return
         depths = [
             d for d in _DEPTHS if _reach(replace(recipe, depth=d), graph, ids) <= _PROFILE_FIELD

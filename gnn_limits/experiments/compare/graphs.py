@@ -13,13 +13,13 @@ import torch
 
 from gnn_limits import memory, progress
 from gnn_limits.architecture import Architecture
-from gnn_limits.engine.pooled import pooled_kernels
-from gnn_limits.experiments import auto
-from gnn_limits.experiments.compare.nodes import Comparison
+from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.experiments.compare.comparison import Comparison
 from gnn_limits.experiments.compare.protocol import Protocol, Result
 from gnn_limits.experiments.models import AUTO, GRAPH_EPOCHS, KERNELS, NETWORKS
+from gnn_limits.gp import search
+from gnn_limits.gp.correlation import unit_diagonal
 from gnn_limits.gp.nested import Fold, cross_validated
-from gnn_limits.gp.ridge import unit_diagonal
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.splits import shuffled
 
@@ -57,45 +57,34 @@ class GraphComparison(Comparison):
         start = time.perf_counter()
         if models[0] in NETWORKS:
             return [self._result(models[0], self._network(models[0]), start)]
+        kinds = ["ntk"] if models[0] == AUTO else [KERNELS[model].kind for model in models]
         if models[0] == AUTO:
-            architectures = [
-                a
-                for family in auto.candidates(self.task, self.protocol.options, True)
-                for a in family
-            ]
-            kinds = ["ntk"]
+            offered = search.architectures(self.task.classes, self.protocol.options, graphs=True)
+            options = "ntk", self.protocol.max_memory, self.protocol.pooling
+            kernel = LimitKernel(offered[0].layers, self.graph, *options)
         else:
-            architectures, kinds = (
-                [self.architectures[models[0]]],
-                [KERNELS[m].kind for m in models],
-            )
-        ids, stacks = np.arange(len(self.graph)), [a.layers for a in architectures]
-        options = (
-            self.protocol.pooling,
-            kinds[0] if len(kinds) == 1 else None,
-            self.protocol.max_memory,
-        )
-        found = dict(
-            zip(architectures, pooled_kernels(stacks, self.graph, ids, ids, *options), strict=True)
+            offered, kernel = [self.architectures[models[0]]], self.kernel(models)
+        ids = np.arange(len(self.graph))
+        both = dict(
+            zip(offered, kernel.compute(ids, ids, [a.layers for a in offered]), strict=True)
         )
         shared, results = time.perf_counter() - start, []
         for model, kind in zip(models, kinds, strict=True):
             start = time.perf_counter() - shared
-            folds = self._nested(
-                {a: getattr(kernels, kind).cpu() for a, kernels in found.items()}, kind
-            )
+            folds = self._nested({a: getattr(k, kind).cpu() for a, k in both.items()}, kind)
             results.append(self._result(model, folds, start))
         return results
 
     def _nested(self, kernels: dict[Architecture, torch.Tensor], kind: str) -> list[Fold]:
-        choices = [auto.Choice(a, kind, False, unit) for a in kernels for unit in (False, True)]
+        """For each outer fold, the outcome of the kernel that did best within the other folds."""
+        choices = [search.Model(a, kind, False, unit) for a in kernels for unit in (False, True)]
         count, outcomes = len(self.graph), []
         operations = 5e4 * len(choices) * sum(map(len, self.partitions)) * count**2
         with progress.job("the cross-validation", operations, 48 * count**2) as track:
             for choice in track(choices, len(choices)):
                 kernel = kernels[choice.architecture]
                 if choice.unit_diagonal:
-                    kernel = unit_diagonal(kernel, kernel.diag(), kernel.diag())
+                    kernel = unit_diagonal(kernel)
                 repeats = (
                     cross_validated(kernel, self.task, p, str(choice)) for p in self.partitions
                 )

@@ -1,68 +1,32 @@
-"""Scoring several models on the same split of a graph."""
+"""Scoring several models on the same split of a graph's nodes."""
 
 from __future__ import annotations
 
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
-from gnn_limits import cluster, memory
-from gnn_limits.engine.request import compute_kernels
-from gnn_limits.experiments import auto
+from gnn_limits import memory
+from gnn_limits.experiments.compare.comparison import Comparison
 from gnn_limits.experiments.compare.protocol import Protocol, Result
-from gnn_limits.experiments.models import AUTO, EPOCHS, KERNELS, MODELS, NETWORKS
-from gnn_limits.gp.prediction import Prediction, calibrated
-from gnn_limits.gp.ridge import select_ridge, unit_diagonal
+from gnn_limits.experiments.models import (
+    AUTO,
+    EPOCHS,
+    KERNELS,
+    NETWORKS,
+    chosen_model,
+    gp_arguments,
+)
+from gnn_limits.gp import selection
+from gnn_limits.gp.prediction import Prediction
+from gnn_limits.gp.targets import Targets
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.graph.task import Task
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
-
-
-class Comparison(ABC):
-    """Models on one data set. Making it checks all input, and iterating over it does the work."""
-
-    graph: Graph | GraphSet
-
-    def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
-        self.name, self.data, self.models, self.protocol = name, data, models, protocol
-        self.task = task = Task.read(data, graphs=True)
-        self.metric = "accuracy" if task.classes else "R²"
-        self.architectures = {
-            model: MODELS[model].architecture(task.classes, protocol.options)
-            for model in models
-            if model != AUTO
-        }
-
-    @property
-    @abstractmethod
-    def setting(self) -> str:
-        """Words for the title of the table."""
-
-    @abstractmethod
-    def cell(self, models: list[str]) -> list[Result]:
-        """One model, or the two kernels of an architecture. Each counts their shared time."""
-
-    def __iter__(self) -> Iterator[Result]:
-        cells: dict[object, list[str]] = {}
-        for model in sorted(self.models, key=NETWORKS.__contains__):
-            shares = model in KERNELS and not self.protocol.uses_gp
-            cells.setdefault(self.architectures[model] if shares else model, []).append(model)
-        # A single cell stays here, and spreads its tiles instead.
-        spread = cluster.spread(_cell, self, None, cells.values())
-        for results in spread if len(cells) > 1 else map(self.cell, cells.values()):
-            yield from results
-
-
-def _cell(comparison: Comparison, _: None, models: list[str]) -> list[Result]:
-    return comparison.cell(models)
 
 
 class NodeComparison(Comparison):
@@ -88,57 +52,43 @@ class NodeComparison(Comparison):
         return f"{self.metric} with {train:,} training, {val:,} validation and {test:,} test nodes"
 
     def cell(self, models: list[str]) -> list[Result]:
-        start, protocol = time.perf_counter(), self.protocol
         if models[0] in NETWORKS:
             return [self._network(models[0])]
-        if models[0] != AUTO and not protocol.uses_gp:
-            return list(self._kernels(models))
-        if models[0] != AUTO:
-            return [
-                self._gp(
-                    models[0],
-                    start,
-                    architecture=self.architectures[models[0]],
-                    kind=KERNELS[models[0]].kind,
-                )
-            ]
-        validated = protocol.method == "validation"
-        choice = auto.choose(
-            self.graph, self.task, protocol.options, validated, protocol.max_memory
-        )
-        result = (
-            self._gp(AUTO, start, **choice._asdict())
-            if protocol.uses_gp
-            else self._chosen(choice, start)
-        )
-        result.extra["choice"] = str(choice)
-        return [result]
+        if models[0] == AUTO or self.protocol.uses_gp:
+            return [self._gp(models[0])]
+        return list(self._ridge_regressions(models))
 
     def _network(self, model: str) -> Result:
         """Means over seeds. The time is that of one training."""
-        from gnn_limits.experiments.compare.networks import trained_outputs  # this loads Lightning
+        from gnn_limits.experiments.compare.networks import (  # this loads Lightning
+            calibrated,
+            trained_outputs,
+        )
 
         task, protocol, start = self.task, self.protocol, time.perf_counter()
         options = NETWORKS[model].training(task.classes) | protocol.training
         schedule = protocol.epochs or EPOCHS, protocol.seeds, protocol.device
         outputs, loss = trained_outputs(self.architectures[model], self.data, options, *schedule)
         seconds = (time.perf_counter() - start) / protocol.seeds
-        scored = outputs[:, np.concatenate([task.val, task.test])]
+        scored = outputs[:, self.rows[len(task.train) :]]
         result = self._result(model, [calibrated(out, task.y[task.val]) for out in scored], seconds)
         if protocol.training:
             result.extra["train_loss"] = loss
         return result
 
-    def _gp(self, model: str, start: float, **options: Any) -> Result:
+    def _gp(self, model: str) -> Result:
         from gnn_limits.gp.model import NodeGP  # this loads GPyTorch
 
+        task, protocol, start = self.task, self.protocol, time.perf_counter()
         keys = "method", "inducing", "max_memory", "dtype", "device"
-        gp = NodeGP(**options, **{key: getattr(self.protocol, key) for key in keys})
-        nodes = np.concatenate([self.task.val, self.task.test])
-        prediction = gp.fit(self.data).predict(nodes, variance=not self.task.classes)
+        options = {key: getattr(protocol, key) for key in keys}
+        gp = NodeGP(**gp_arguments(model, task.classes, protocol.options), **options).fit(self.data)
+        prediction = gp.predict(self.rows[len(task.train) :], variance=not task.classes)
         result = self._result(model, [prediction], time.perf_counter() - start)
-        if self.protocol.inducing and (error := gp.fitted_values["kernel_error"]) is not None:
+        if protocol.inducing and (error := gp.fitted_values["kernel_error"]) is not None:
             result.extra["kernel_error"] = error
+        if model == AUTO:
+            result.extra["choice"] = chosen_model(gp)
         return result
 
     def _result(self, model: str, predictions: list[Prediction], seconds: float) -> Result:
@@ -153,41 +103,23 @@ class NodeComparison(Comparison):
             self.name, model, task.metric, float(val.mean()), float(test.mean()), std, seconds, rest
         )
 
-    def _kernels(self, models: list[str]) -> Iterator[Result]:
-        start, paper = time.perf_counter(), self.protocol.preset == "paper"
-        request = self.architectures[models[0]].layers, self.graph, self.rows
-        kind = KERNELS[models[0]].kind if len(models) == 1 else None
-        blocks = compute_kernels(*request, self.task.train, kind, self.protocol.max_memory)
-        diagonals = (
-            None if paper else compute_kernels(*request, None, kind, self.protocol.max_memory)
+    def _ridge_regressions(self, models: list[str]) -> Iterator[Result]:
+        """What ``NodeGP(method="validation")`` predicts, from one pass for both kernels."""
+        task, start, paper = (
+            self.task.without_test(),
+            time.perf_counter(),
+            self.protocol.preset == "paper",
         )
+        kernel, targets = self.kernel(models), Targets(task.y[task.train], task.classes, not paper)
+        (blocks,) = kernel.compute(self.rows, task.train)
+        diagonals = None if paper else kernel.compute(self.rows, None)[0]
         shared = time.perf_counter() - start
         for model in models:
             start, kind = time.perf_counter() - shared, KERNELS[model].kind
-            kernels = [getattr(blocks, kind)]
-            if diagonals:
-                kernels.append(self._unit(kernels[0], getattr(diagonals, kind)))
-            yield self._regress(model, kernels, start, centre=not paper)
-
-    def _chosen(self, choice: auto.Choice, start: float) -> Result:
-        graph = self.graph.unit_features() if choice.unit_features else self.graph
-
-        def entries(cols: np.ndarray | None) -> Tensor:
-            request = choice.architecture.layers, graph, self.rows, cols, choice.kind
-            return getattr(compute_kernels(*request, self.protocol.max_memory), choice.kind)
-
-        kernel = entries(self.task.train)
-        kernel = self._unit(kernel, entries(None)) if choice.unit_diagonal else kernel
-        return self._regress(AUTO, [kernel], start, centre=True, by_loss=True)
-
-    def _unit(self, block: Tensor, diagonal: Tensor) -> Tensor:
-        return unit_diagonal(block, diagonal, diagonal[: len(self.task.train)])
-
-    def _regress(self, model: str, kernels: list[Tensor], start: float, **options: bool) -> Result:
-        task, fits = self.task, []
-        for kernel in kernels:
-            train, val, test = kernel.cpu().split([len(task.train), len(task.val), len(task.test)])
-            fits.append((select_ridge(train, val, task, **options), test))
-        fit, test = max(fits, key=lambda pair: pair[0].merit)
-        scores = fit.val_score, float(task.score(fit.predict(test), task.test))
-        return Result(self.name, model, task.metric, *scores, 0.0, time.perf_counter() - start, {})
+            entries = getattr(blocks, kind), diagonals and getattr(diagonals, kind)
+            candidates = selection.kernel_candidates(*entries, False if paper else None)
+            best = selection.choose(candidates, targets, task, selection.SCORE)
+            outputs = targets.restored(best.candidate.outputs(best.weights, slice(None)))
+            test = float(task.score(outputs[len(task.val) :], self.task.test))
+            seconds = time.perf_counter() - start
+            yield Result(self.name, model, task.metric, best.merit[0], test, 0.0, seconds, {})

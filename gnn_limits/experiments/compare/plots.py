@@ -11,7 +11,7 @@ from gnn_limits import analysis
 from gnn_limits.experiments.compare.diagnostics import Diagnostics
 from gnn_limits.experiments.compare.protocol import Result
 from gnn_limits.experiments.models import NETWORKS
-from gnn_limits.gp.ridge import unit_diagonal
+from gnn_limits.gp.correlation import unit_diagonal
 
 _LOWEST_R2 = -0.1
 
@@ -44,10 +44,10 @@ def score_against_time(results: list[Result]) -> Figure:
     return figure
 
 
-def spectra(found: Diagnostics) -> Figure:
+def spectra(diagnostics: Diagnostics) -> Figure:
     figure = Figure(figsize=(9, 3.8), layout="constrained")
-    axes, colours = figure.subplots(), _colours(list(found.kernels))
-    for name, kernel in found.kernels.items():
+    axes, colours = figure.subplots(), _colours(list(diagnostics.kernels))
+    for name, kernel in diagnostics.kernels.items():
         values = analysis.spectrum(kernel)
         shares = values[values > 0] / values.sum()
         axes.loglog(range(1, len(shares) + 1), shares, label=name, color=colours[name])
@@ -57,15 +57,15 @@ def spectra(found: Diagnostics) -> Figure:
     return figure
 
 
-def heat_maps(found: Diagnostics) -> Figure:
-    columns = min(len(found.kernels), 4)
-    rows = math.ceil(len(found.kernels) / columns)
+def heat_maps(diagnostics: Diagnostics) -> Figure:
+    columns = min(len(diagnostics.kernels), 4)
+    rows = math.ceil(len(diagnostics.kernels) / columns)
     figure = Figure(figsize=(2.6 * columns, 2.35 * rows), layout="constrained")
-    y = found.y
+    y = diagnostics.y
     borders = [] if y.is_floating_point() else (y.diff().nonzero().flatten() + 0.5).tolist()
-    for place, (name, kernel) in enumerate(found.kernels.items(), 1):
+    for place, (name, kernel) in enumerate(diagnostics.kernels.items(), 1):
         axes = figure.add_subplot(rows, columns, place, title=name, xticks=[], yticks=[])
-        unit = unit_diagonal(kernel, kernel.diag(), kernel.diag()).double()
+        unit = unit_diagonal(kernel).double()
         low, high = unit.quantile(0.02).item(), unit.quantile(0.98).item()
         figure.colorbar(axes.imshow(unit.numpy(), vmin=low, vmax=high), shrink=0.75, format="%.2f")
         for border in borders:
@@ -74,11 +74,14 @@ def heat_maps(found: Diagnostics) -> Figure:
     return figure
 
 
-def depth_profiles(found: Diagnostics) -> Figure:
-    figure, colours = Figure(figsize=(10, 3.2), layout="constrained"), _colours(list(found.kernels))
-    quantities = next(iter(found.profiles.values())).columns
+def depth_profiles(diagnostics: Diagnostics) -> Figure:
+    figure, colours = (
+        Figure(figsize=(10, 3.2), layout="constrained"),
+        _colours(list(diagnostics.kernels)),
+    )
+    quantities = next(iter(diagnostics.profiles.values())).columns
     for axes, quantity in zip(figure.subplots(1, len(quantities)), quantities, strict=True):
-        for name, profile in found.profiles.items():
+        for name, profile in diagnostics.profiles.items():
             axes.plot(profile[quantity], "o-", label=name, color=colours[name])
         axes.set(xlabel="depth", title=quantity.replace("_", " "))
         axes.xaxis.get_major_locator().set_params(integer=True)

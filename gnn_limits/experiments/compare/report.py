@@ -24,7 +24,7 @@ class Section:
     name: str
     setting: str
     results: list[Result]
-    found: Diagnostics | None
+    diagnostics: Diagnostics | None
 
     def tables(self) -> list[Table]:
         extra = [key for key in _extra_columns(self.results) if key != "choice"]
@@ -41,15 +41,17 @@ class Section:
         ]
         header = ["model", "validation", "test", "± std", "seconds", *extra]
         tables = [Table(f"{self.name}: {self.setting}", header, rows)]
-        if self.found and self.found.kernels:
+        if self.diagnostics and self.diagnostics.kernels:
             rows = [
                 [name, f"{target:.2f}", f"{condition:.1e}".replace("inf", "singular")]
                 + [f"{value:.2f}" for value in others]
-                for name, target, condition, *others in self.found.table().itertuples()
+                for name, target, condition, *others in self.diagnostics.table().itertuples()
             ]
-            title = f"Alignment with the targets and each other, on {len(self.found.y)} examples"
+            title = (
+                f"Alignment with the targets and each other, on {len(self.diagnostics.y)} examples"
+            )
             tables.append(
-                Table(title, ["kernel", "targets", "condition", *self.found.kernels], rows)
+                Table(title, ["kernel", "targets", "condition", *self.diagnostics.kernels], rows)
             )
         return tables
 
@@ -61,14 +63,16 @@ class Section:
         from gnn_limits.experiments.compare import plots
 
         figures = {"Score against time. Networks are grey.": plots.score_against_time(self.results)}
-        if self.found and self.found.kernels:
-            figures["Spectra, on the same examples."] = plots.spectra(self.found)
-            order = "target" if self.found.y.is_floating_point() else "class"
+        if self.diagnostics and self.diagnostics.kernels:
+            figures["Spectra, on the same examples."] = plots.spectra(self.diagnostics)
+            order = "target" if self.diagnostics.y.is_floating_point() else "class"
             figures[f"Correlations between examples, sorted by {order}."] = plots.heat_maps(
-                self.found
+                self.diagnostics
             )
-        if self.found and self.found.profiles:
-            figures["How depth smooths each recipe's kernel."] = plots.depth_profiles(self.found)
+        if self.diagnostics and self.diagnostics.profiles:
+            figures["How depth smooths each recipe's kernel."] = plots.depth_profiles(
+                self.diagnostics
+            )
         images = {}
         for caption, figure in figures.items():
             figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)

@@ -7,8 +7,10 @@ from typing import Any
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice, check_count, check_number
-from gnn_limits.experiments.models import NETWORKS, build
+from gnn_limits.experiments.models import NETWORKS
 from gnn_limits.layers import Attention, SoftmaxAttention
+from gnn_limits.layers.sequence import walk
+from gnn_limits.recipes import from_options
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class SweepConfig:
         named = {}
         for model in self.models:
             choices = [{"adjacency": name} for name in self.adjacencies or []] or [{}]
-            variants = {build(NETWORKS[model].recipe, self.options | c): c for c in choices}
+            variants = {from_options(NETWORKS[model].recipe, self.options | c): c for c in choices}
             for architecture, choice in variants.items():
                 named[f"{model} {choice['adjacency']}" if len(variants) > 1 else model] = (
                     architecture
@@ -84,6 +86,6 @@ class SweepConfig:
 
     def _widths(self, architecture: Architecture) -> tuple[int, ...]:
         heads = any(
-            isinstance(layer, Attention | SoftmaxAttention) for layer in architecture.layers
+            isinstance(part, Attention | SoftmaxAttention) for _, part in walk(architecture.layers)
         )
         return tuple(sorted(set((heads and self.attention_widths) or self.widths)))

@@ -14,7 +14,6 @@ import torch
 from gnn_limits import cluster, memory
 from gnn_limits.architecture import Architecture
 from gnn_limits.description import describe
-from gnn_limits.engine.request import has_limit
 from gnn_limits.experiments.sweep.config import Series, SweepConfig
 from gnn_limits.experiments.sweep.folder import Run, SweepFolder
 from gnn_limits.gp.model_file import fingerprint
@@ -71,7 +70,8 @@ class Sweep:
 
     def __iter__(self) -> Iterator[Run]:
         stored = {key: self.folder.load(key) for key in self.keys}
-        new = cluster.spread(_run, self, None, [key for key, run in stored.items() if run is None])
+        missing = [key for key, run in stored.items() if run is None]
+        new = cluster.spread(lambda key: self._train(self.series[key[0]], *key[1:]), missing, self)
         for key, run in stored.items():
             if run is None:
                 self.folder.save(key, run := next(new))
@@ -98,7 +98,7 @@ class Sweep:
             width = series.widths[-1]
             self._limits[architecture] = (
                 architecture.kernels(data, nodes, nodes, kind="ntk")
-                if has_limit(architecture.layers)
+                if architecture.layers.has_limit
                 else monte_carlo_kernels(architecture, data, nodes, width=width, heads=width)
             )[1]  # type: ignore[assignment]
         return self._limits[architecture]
@@ -142,7 +142,3 @@ class Sweep:
             for step in sorted(rows)
         ]
         return Run(series.name, width, seed, lr, lr * largest, diverged, curve)
-
-
-def _run(sweep: Sweep, _: None, key: tuple[int, int, int]) -> Run:
-    return sweep._train(sweep.series[key[0]], *key[1:])

@@ -1,0 +1,131 @@
+"""Any block or diagonal of a program's steps, with the variances that it needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits import cluster, memory, progress
+from gnn_limits.engine.budget import Budget
+from gnn_limits.engine.diagonal_batches import square_blocks, stacks_by_degree
+from gnn_limits.engine.evaluator import Evaluator
+from gnn_limits.engine.pairs import Block, Diagonal
+from gnn_limits.engine.plan import Plan, Request, Whole
+from gnn_limits.engine.planner import plan
+from gnn_limits.engine.schedule import Schedule
+from gnn_limits.engine.steps import KernelPair
+from gnn_limits.graph.field import positions
+
+_TOO_SLOW = "Raise max_memory, use fewer layers, or approximate it with inducing nodes."
+
+
+@dataclass(frozen=True)
+class Computation:
+    """An evaluator within a budget. Nodes that are passed to it are distinct."""
+
+    evaluator: Evaluator
+    budget: Budget
+
+    def blocks(
+        self, steps: Sequence[int], block: Block, ntk_only: bool = False
+    ) -> list[list[Tensor]]:
+        """For each step, its NNGP unless ``ntk_only``, and its NTK if the evaluator has that.
+
+        Several steps share one pass if that fits.
+        """
+        schedule, budget = self.evaluator.schedule(*steps), self.budget
+        if len(steps) == 1 or self._workers():
+            return [self._block(step, block, ntk_only) for step in steps]
+        results = budget.entry_bytes * len(steps) * len(block.rows) * len(block.cols)
+        if (size := budget.needed(schedule, block) + results) > budget.limit:
+            return [self._block(step, block, ntk_only) for step in steps]
+        with progress.job(_in_words(block), budget.operations(schedule, block), size):
+            if not block.is_symmetric:
+                self._collect_variances(schedule, block)
+            return [list(k.present[ntk_only:]) for k in self.evaluator.evaluate(schedule, block)]
+
+    def plan(self, step: int, block: Block, ntk_only: bool = False) -> Plan:
+        """The plan for one step. If it streams, its result is no part of its budget."""
+        budget = self.budget
+        if not budget.fits(self.evaluator.schedule(step), block):
+            like = self.evaluator.graph.features.like
+            result = budget.entry_bytes * len(block.rows) * len(block.cols) // (1 + ntk_only)
+            free = memory.available(like.device) - result
+            budget = replace(budget, limit=max(min(budget.limit, free), 1))
+        return plan(Request(self.evaluator, budget, step, block, plan, ntk_only, self._workers()))
+
+    def _workers(self) -> int:
+        """Gradients, and the factors of an approximation, stay in this process."""
+        return 0 if self.evaluator.learning or self.evaluator.factors else cluster.workers()
+
+    def _block(self, step: int, block: Block, ntk_only: bool) -> list[Tensor]:
+        schedule, rows, cols = self.evaluator.schedule(step), block.rows, block.cols
+        is_pooled = cols.pool is not None
+        if len(cols) > len(rows) and not is_pooled and not self.budget.fits(schedule, block):
+            # A stream holds sums as wide as the result, so the longer side goes down.
+            return [kernel.T for kernel in self._block(step, Block(cols, rows), ntk_only)]
+        chosen = self.plan(step, block, ntk_only)
+        is_whole = isinstance(chosen, Whole)
+        if is_whole and not is_pooled and (square := self._cheap_square(schedule, block)):
+            columns = positions(cols.outputs, square.rows.outputs)
+            return [kernel[: len(rows), columns] for kernel in self._block(step, square, ntk_only)]
+        size = chosen.size + (0 if is_whole else self.budget.entry_bytes * len(rows) * len(cols))
+        with progress.job(_in_words(block), chosen.operations, size, _TOO_SLOW) as track:
+            if not (is_whole and block.is_symmetric):
+                self._collect_variances(schedule, block)
+            return chosen.run(track)
+
+    def _cheap_square(self, schedule: Schedule, block: Block) -> Block | None:
+        """The symmetric block of all the nodes, if their variances alone would cost as much."""
+        if block.is_symmetric or schedule.rounds < 2:
+            return None
+        rows, cols = block.rows.outputs, block.cols.outputs
+        field = self.evaluator.field(np.concatenate([rows, cols[~np.isin(cols, rows)]]))
+        square, depth = Block(field, field), schedule.depth
+        is_cheap = math.prod(square.shape(depth)) < 2 * math.prod(block.shape(depth))
+        return square if is_cheap and self.budget.fits(schedule, square) else None
+
+    def _collect_variances(self, schedule: Schedule, block: Block) -> None:
+        """Compute those that the schedule reads on the block. The last step's bring most others."""
+        for step, hops in sorted(schedule.variances.items(), reverse=True):
+            rows, cols = (
+                self.evaluator.variances.missing(step, side.nodes(hops))
+                for side in (block.rows, block.cols)
+            )
+            if len(nodes := np.concatenate([rows, cols[~np.isin(cols, rows)]])):
+                self.evaluator.variances.record(step, nodes, self.diagonal(step, nodes).nngp)
+
+    def diagonal(self, step: int, nodes: np.ndarray) -> KernelPair:
+        """The kernels of each node with itself. It records all the variances that it meets."""
+        evaluator, field = self.evaluator, self.evaluator.field(nodes)
+        rest = evaluator.schedule(step, entrywise=True)
+        given = self._aggregated_diagonals(rest.given, nodes) if rest.given else {}
+        return evaluator.evaluate(rest, Diagonal(field), given.__getitem__)[0]
+
+    def _aggregated_diagonals(self, steps: list[int], nodes: np.ndarray) -> dict[int, KernelPair]:
+        context = self.evaluator, self.budget, (schedule := self.evaluator.schedule(*steps))
+        batches: list[np.ndarray] = [nodes[:0]]
+        parts: list[list[Sequence[Tensor]]] = []  # by batch, by step, by kernel
+        for stack in stacks_by_degree(*context, nodes):
+            batches.append(stack.field.outputs)
+            parts.append([kernels.present for kernels in self.evaluator.evaluate(schedule, stack)])
+        if len(others := nodes[~np.isin(nodes, np.concatenate(batches))]):
+            batches.append(others)
+            for block in square_blocks(*context, others):
+                parts.append(
+                    [[k.diagonal().clone() for k in ks] for ks in self.blocks(steps, block)]
+                )
+        order = positions(nodes, np.concatenate(batches))
+        return {
+            step: KernelPair(*(torch.cat(kernel)[order] for kernel in zip(*batched, strict=True)))
+            for step, batched in zip(steps, zip(*parts, strict=True), strict=True)
+        }
+
+
+def _in_words(block: Block) -> str:
+    return f"the kernel on {len(block.rows.outputs):,} × {len(block.cols.outputs):,} nodes"

@@ -1,0 +1,212 @@
+"""One architecture's kernels on one graph: the object through which everything asks the engine."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from gnn_limits import memory
+from gnn_limits.checks import check_choice
+from gnn_limits.engine.budget import Budget, MaxMemory
+from gnn_limits.engine.computation import Computation
+from gnn_limits.engine.evaluator import Evaluator
+from gnn_limits.engine.pairs import Block
+from gnn_limits.engine.pooled import PooledTiles
+from gnn_limits.engine.program import Program
+from gnn_limits.engine.signal import Signal
+from gnn_limits.engine.variances import check_finite
+from gnn_limits.graph.field import ReceptiveField
+from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import POOLINGS, GraphSet
+from gnn_limits.primitives.sparse import Sparse
+
+KINDS = ("nngp", "ntk")
+
+
+class Layers(Protocol):
+    """All that the engine knows of an architecture."""
+
+    def lower(self, signal: Signal) -> Signal:
+        """The network's output for this input. Raises ``NoLimit`` if no rule gives it."""
+
+    def with_values(self, values: Mapping[Any, Any]) -> Layers:
+        """The same layers with other hyperparameters, by their paths."""
+
+
+class Kernels(NamedTuple):
+    """The NNGP and the NTK. One that ``kind`` left out is ``None``."""
+
+    nngp: Tensor | None
+    ntk: Tensor | None
+
+
+@dataclass(frozen=True)
+class LimitKernel:
+    """The infinite-width kernel of ``layers`` between the nodes of a graph, or the graphs of a set.
+
+    Its methods take valid ids, which may repeat. Results are in the dtype and on the device of the
+    graph's features.
+
+    Attributes:
+        kind: ``"nngp"`` or ``"ntk"``. With ``None``, ``compute`` gives both.
+        max_memory: Working memory beside the result. By default, what is free.
+        pooling: For a set of graphs, ``"sum"`` or ``"mean"``.
+    """
+
+    layers: Layers
+    graph: Graph | GraphSet
+    kind: str | None = None
+    max_memory: MaxMemory = None
+    pooling: str = "sum"
+
+    def __post_init__(self) -> None:
+        check_choice("pooling", self.pooling, POOLINGS)
+        if self.kind is not None:
+            check_choice("kind", self.kind, KINDS)
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor with the dtype and the device of the results."""
+        return self.node_graph.features.like
+
+    @property
+    def node_graph(self) -> Graph:
+        """The graph, or the disjoint union of the set."""
+        return self.graph.union if isinstance(self.graph, GraphSet) else self.graph
+
+    def with_values(self, values: Mapping[Any, Any]) -> LimitKernel:
+        """The kernel at other hyperparameters. Gradients reach those that are tensors."""
+        return replace(self, layers=self.layers.with_values(values))
+
+    def block(self, rows: np.ndarray, cols: np.ndarray | None) -> Tensor:
+        """The entries ``rows × cols`` or, without ``cols``, the diagonal."""
+        return getattr(self.compute(rows, cols)[0], str(self.kind))
+
+    def diag(self, rows: np.ndarray) -> Tensor:
+        """The entry of each of ``rows`` with itself."""
+        return self.block(rows, None)
+
+    def matmul(self, rows: np.ndarray, cols: np.ndarray, weights: Tensor) -> Tensor:
+        """``block(rows, cols) @ weights``. A large block of nodes is never held."""
+        if isinstance(self.graph, GraphSet) or not (len(rows) and len(cols)):
+            return self.block(rows, cols) @ weights.to(self.like)
+        self._require([len(rows), weights.shape[1]], 1)
+        # Both sides are pooled: the rows each on its own, the columns with these weights.
+        row_ids, row_pool = _picking(rows)
+        col_ids, col_pool = _picking(cols)
+        col_pool = sp.csr_array(weights.T.cpu().numpy() @ col_pool)
+        row_field = ReceptiveField(self.graph, row_ids, Sparse(row_pool))
+        block = Block(row_field, ReceptiveField(self.graph, col_ids, Sparse(col_pool)))
+        computation = self.computation()
+        step = (program := computation.evaluator.program).pooled(program.outputs[0])
+        (kernels,) = computation.blocks([step], block, self.kind == "ntk")
+        _check_range(kernels, computation, symmetric=False)
+        return kernels[-1]
+
+    def compute(
+        self, rows: np.ndarray, cols: np.ndarray | None, architectures: Sequence[Layers] = ()
+    ) -> list[Kernels]:
+        """The kernels of ``kind`` on ``rows × cols`` or, without ``cols``, on the diagonal.
+
+        There is one result, or one for each of ``architectures``, which then take the place of
+        ``layers``. Steps that these have in common are computed once.
+        """
+        computation, ntk_only = self.computation(architectures), self.kind == "ntk"
+        outputs = computation.evaluator.program.outputs
+        self._require(shape := [len(ids) for ids in (rows, cols) if ids is not None], len(outputs))
+        if 0 in shape:
+            return [self._named([self.like.new_zeros(shape)]) for _ in outputs]
+        row_ids, row_order = _distinct(rows)
+        col_ids, col_order = (None, None) if cols is None else _distinct(cols)
+        results: Any
+        if isinstance(self.graph, GraphSet):
+            tiles = PooledTiles(computation, self.graph, row_ids, col_ids, self.pooling, ntk_only)
+            results = tiles.run()
+        elif col_ids is None:
+            results = [computation.diagonal(step, row_ids).present[ntk_only:] for step in outputs]
+        else:
+            results = computation.blocks(outputs, self._block(row_ids, col_ids), ntk_only)
+        for kernels in results:
+            _check_range(kernels, computation, cols is not None and np.array_equal(rows, cols))
+        return [
+            self._named([k[row_order] if cols is None else k[row_order][:, col_order] for k in ks])
+            for ks in results
+        ]
+
+    def cost(self, rows: np.ndarray, cols: np.ndarray) -> float:
+        """The time of a block of nodes, in the operations that ``progress.job`` takes."""
+        computation, block = self.computation(), self._block(np.unique(rows), np.unique(cols))
+        return computation.plan(computation.evaluator.program.outputs[0], block).operations
+
+    def reach(self, nodes: np.ndarray) -> int:
+        """The side of the largest block that the kernel on these distinct nodes needs."""
+        evaluator = self.computation().evaluator
+        return len(
+            evaluator.field(nodes).nodes(evaluator.schedule(*evaluator.program.outputs).depth)
+        )
+
+    def computation(self, architectures: Sequence[Layers] = ()) -> Computation:
+        """The layers, or else ``architectures``, lowered to a program that is ready to run."""
+        program = Program()
+        features = Signal.input(program, self.node_graph.features.width)
+        for layers in architectures or [self.layers]:
+            program.add_output(layers.lower(features).kernels())
+        program.fuse()
+        evaluator = Evaluator(program, self.node_graph, with_ntk=self.kind != "nngp")
+        return Computation(evaluator, Budget.of(evaluator, self.max_memory))
+
+    def _block(self, rows: np.ndarray, cols: np.ndarray) -> Block:
+        field = ReceptiveField(self.node_graph, rows)
+        same = np.array_equal(rows, cols)
+        return Block(field, field if same else ReceptiveField(self.node_graph, cols))
+
+    def _named(self, kernels: Sequence[Tensor]) -> Kernels:
+        nngp, ntk = kernels[0], kernels[-1]
+        return Kernels(None if self.kind == "ntk" else nngp, None if self.kind == "nngp" else ntk)
+
+    def _require(self, shape: list[int], count: int) -> None:
+        """Refuse ``count`` results of this shape if they cannot fit."""
+        memory.require(
+            self.like.element_size() * (1 if self.kind else 2) * math.prod(shape) * count,
+            f"A result of {' × '.join(f'{n:,}' for n in shape)}",
+            "Ask for the rows and cols that you need, or for float32.",
+            self.like.device,
+        )
+
+
+def _distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
+    """The ids without repeats, and the index that restores the repeats."""
+    unique, inverse = np.unique(ids, return_inverse=True)
+    return (ids, slice(None)) if len(unique) == len(ids) else (unique, inverse)
+
+
+def _picking(ids: np.ndarray) -> tuple[np.ndarray, sp.csr_array]:
+    """The ids without repeats, and the matrix that restores the repeats."""
+    unique, order = _distinct(ids)
+    return unique, sp.eye_array(len(unique), format="csr")[order]
+
+
+def _check_range(kernels: Sequence[Tensor], computation: Computation, symmetric: bool) -> None:
+    """Refuse a result that overflowed, and warn of one that underflowed."""
+    dtype = kernels[0].dtype
+    # The diagonal of a positive semidefinite matrix bounds all its entries.
+    bounds = [kernel.diagonal() if symmetric else kernel for kernel in kernels]
+    for bound in bounds:
+        check_finite(bound)
+    near_underflow = computation.evaluator.variances.near_underflow
+    if near_underflow and bounds[-1].abs().max() < torch.finfo(dtype).tiny:
+        wider = "dtype=torch.float64, " if dtype == torch.float32 else ""
+        warnings.warn(
+            f"The kernel fell below the range of {dtype} and is rounded to 0. Use {wider}larger "
+            "variances or features, or fewer layers.",
+            RuntimeWarning,
+            stacklevel=4,
+        )

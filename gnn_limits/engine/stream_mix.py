@@ -1,0 +1,160 @@
+"""A ``Mix`` that aggregates, computed without ever holding the blocks that it reads."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property, partial
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from gnn_limits.engine import tiling
+from gnn_limits.engine.pairs import Block
+from gnn_limits.engine.plan import Plan, Request, estimate
+from gnn_limits.engine.steps import Factor, KernelPair, Term, Vector
+from gnn_limits.graph.field import ReceptiveField
+from gnn_limits.graph.operators import POOL, count_hops
+from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.progress import Tracker, untracked
+
+_OVERHEAD = 1.2  # the sparse products, relative to computing the tiles
+
+
+class StreamMix(Plan):
+    """Add up the terms in the result: each input's by a ``StreamInput``, and then the vectors."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, program = request, request.evaluator.program
+        self.terms: dict[int, list[Term]] = defaultdict(list)
+        for term in program.block_terms(request.step):
+            self.terms[term.input].append(term)
+        # The terms of factors are aggregated as features. Their sum is streamed like one input.
+        if factored := program.terms(request.step, Factor):
+            pooling = (POOL,) if POOL in factored[0].operators else ()
+            unpooled = (
+                t._replace(operators=t.operators[: -1 if pooling else None]) for t in factored
+            )
+            step = program.mix(unpooled)
+            self.terms[step].append(Term(step, pooling))
+        depths = {
+            step: request.evaluator.schedule(step).depth + _reach(terms)
+            for step, terms in self.terms.items()
+        }
+        self.operations, self.size = estimate(depths, self._stream)
+
+    def _stream(self, step: int) -> StreamInput:
+        return StreamInput(self.request, step, self.terms[step])
+
+    def run(self, track: Tracker = untracked) -> list[Tensor]:
+        request, result = self.request, self.request.zeros()
+        for step in self.terms:
+            self._stream(step).add_to(result, track)
+        for term in request.evaluator.program.terms(request.step, Vector):
+            ends = request.block.ends(partial(request.evaluator.vector, term), 0)
+            weights = request.wanted([term.scale, term.tangent])
+            for kernel, weight in zip(result, weights, strict=True):
+                kernel.addr_(*ends, alpha=float(weight))
+        return result
+
+
+class StreamInput:
+    """Compute ``P_rows M P_colsᵀ`` for the terms of one input, whose kernels ``M`` are never held.
+
+    ``M`` is cut into tiles, each of which is a request of its own and is computed once. A task
+    takes some rows of ``M``, and multiplies each of their tiles by ``P_colsᵀ`` while it is in
+    cache. The task's sums are then multiplied by those columns of ``P_rows``, into the result.
+    """
+
+    def __init__(self, request: Request, step: int, terms: list[Term]) -> None:
+        self.request, self.step, self.terms, self.hops = request, step, terms, _reach(terms)
+        block, budget, field = request.block, request.budget, request.evaluator.field
+        self.rows, self.cols = block.rows.nodes(self.hops), block.cols.nodes(self.hops)
+        self.held, entries = request.share(tiling.TILE_COPIES)
+        sums_width = len(block.cols) * len(request.wanted("KΘ")) * len(terms)
+        cached = budget.in_place and not request.evaluator.schedule(step).rounds
+        shape = tiling.stream_shape(
+            block.shape(self.hops), sums_width, entries, cached, request.workers
+        )
+        self.height, self.columns = shape.height, even_slices(len(self.cols), shape.width)
+        self.tasks = even_slices(len(self.rows), shape.task_rows)
+
+        middle = self.rows[(len(self.rows) - self.height) // 2 :][: self.height]
+        sample = self._tile(middle, field(self.cols[self.columns[-1]]))
+        tiles = len(self.rows) / self.height * len(self.columns)
+        self.operations = _OVERHEAD * tiles * sample.operations
+        self.size = sample.size + budget.entry_bytes * self.tasks[0].stop * sums_width
+
+    def _tile(self, rows: np.ndarray, cols: ReceptiveField) -> Plan:
+        block = Block(self.request.evaluator.field(rows), cols)
+        return self.request.plan_for(self.step, block, self.held)
+
+    def _operators(self, field: ReceptiveField) -> list[sp.csc_array]:
+        """Each term's ``P``, from the nodes of ``M`` to the outputs of ``field``."""
+        return [field.product(term.operators, self.hops).tocsc() for term in self.terms]
+
+    @cached_property
+    def _column_operators(self) -> list[list[tuple[Tensor | None, Sparse]]]:
+        """For each tile's columns and each term: the outputs that they reach, and ``P`` on those.
+
+        ``None`` stands for all outputs, which is faster to add to where most are reached.
+        """
+        operators = self._operators(self.request.block.cols)
+
+        def restricted(matrix: sp.csr_array) -> tuple[Tensor | None, Sparse]:
+            reached = np.flatnonzero(np.diff(matrix.indptr))
+            if 2 * len(reached) > matrix.shape[0]:
+                return None, Sparse(matrix)
+            return self._on_device(reached), Sparse(matrix[reached])
+
+        return [[restricted(p[:, columns].tocsr()) for p in operators] for columns in self.columns]
+
+    def _on_device(self, ids: np.ndarray) -> Tensor:
+        return torch.from_numpy(ids).to(self.request.evaluator.graph.features.like.device)
+
+    def task(self, index: int) -> list[list[Tensor]]:
+        """For each term and each wanted kernel, the task's rows of ``M P_colsᵀ``, weighted."""
+        request, rows = self.request, self.rows[self.tasks[index]]
+        sums = [request.zeros((len(rows), len(request.block.cols))) for _ in self.terms]
+        # The columns change least often, because their field keeps its features.
+        for columns, operators in zip(self.columns, self._column_operators, strict=True):
+            cols = request.evaluator.field(self.cols[columns])
+            for some in even_slices(len(rows), self.height):
+                tile = self._tile(rows[some], cols).kernels()
+                for term, (reached, operator), totals in zip(
+                    self.terms, operators, sums, strict=True
+                ):
+                    for kernel, total in zip(self._combined(tile, term), totals, strict=True):
+                        product, scale = operator.mix(kernel, axis=1), float(term.scale)
+                        if reached is None:
+                            total[some].add_(product, alpha=scale)
+                        else:
+                            total[some].index_add_(1, reached, product, alpha=scale)
+        return sums
+
+    def _combined(self, tile: KernelPair, term: Term) -> list[Tensor]:
+        """The wanted of ``K`` and ``Θ + tangent / scale · K``, so that each takes one product."""
+        if tile.ntk is None:
+            return [tile.nngp]
+        ratio = float(term.tangent / term.scale) if term.scale else 0.0
+        return self.request.wanted([tile.nngp, tile.ntk.add(tile.nngp, alpha=ratio)])
+
+    def add_to(self, result: list[Tensor], track: Tracker) -> None:
+        """Run the tasks, and add ``P_rows`` times their sums to the wanted kernels."""
+        operators = self._operators(self.request.block.rows)
+        results = self.request.spread(self.task, len(self.tasks), track)
+        for sums, rows in zip(results, self.tasks, strict=True):
+            for operator, totals in zip(operators, sums, strict=True):
+                matrix = operator[:, rows].tocsr()
+                reached = np.flatnonzero(np.diff(matrix.indptr))
+                # In batches, so that a product is no larger than the sums.
+                for batch in even_slices(len(reached), matrix.shape[1]):
+                    part, outputs = Sparse(matrix[reached[batch]]), self._on_device(reached[batch])
+                    for kernel, total in zip(result, totals, strict=True):
+                        kernel.index_add_(0, outputs, part.mix(total, axis=0))
+
+
+def _reach(terms: list[Term]) -> int:
+    return max(count_hops(*term.operators) for term in terms)

@@ -1,0 +1,59 @@
+"""Scoring several models on the same data: what nodes and whole graphs have in common."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gnn_limits import cluster
+from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.experiments.compare.protocol import Protocol, Result
+from gnn_limits.experiments.models import AUTO, KERNELS, MODELS, NETWORKS
+from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
+from gnn_limits.graph.task import Task
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+
+class Comparison(ABC):
+    """Models on one data set. Making it checks all input, and iterating over it does the work."""
+
+    graph: Graph | GraphSet
+
+    def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
+        self.name, self.data, self.models, self.protocol = name, data, models, protocol
+        self.task = task = Task.read(data, graphs=True)
+        self.metric = "accuracy" if task.classes else "R²"
+        self.architectures = {
+            model: MODELS[model].architecture(task.classes, protocol.options)
+            for model in models
+            if model != AUTO
+        }
+
+    @property
+    @abstractmethod
+    def setting(self) -> str:
+        """Words for the title of the table."""
+
+    @abstractmethod
+    def cell(self, models: list[str]) -> list[Result]:
+        """The results of one model, or of an architecture's two kernels, which share their time."""
+
+    def kernel(self, models: list[str]) -> LimitKernel:
+        """The kernels that these names stand for, which are one or both of one architecture's."""
+        kind = KERNELS[models[0]].kind if len(models) == 1 else None
+        options = kind, self.protocol.max_memory, self.protocol.pooling
+        return LimitKernel(self.architectures[models[0]].layers, self.graph, *options)
+
+    def __iter__(self) -> Iterator[Result]:
+        cells: dict[object, list[str]] = {}
+        for model in sorted(self.models, key=NETWORKS.__contains__):
+            shares = model in KERNELS and not self.protocol.uses_gp
+            cells.setdefault(self.architectures[model] if shares else model, []).append(model)
+        # A single cell stays here, and spreads its tiles instead.
+        spread = cluster.spread(self.cell, cells.values(), self)
+        for results in spread if len(cells) > 1 else map(self.cell, cells.values()):
+            yield from results

@@ -1,0 +1,110 @@
+"""Layers one after another: their limit, and their variances by path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+from gnn_limits.engine.program import Program
+from gnn_limits.engine.signal import NoLimit, Signal
+from gnn_limits.layers.base import Layer
+
+VARIANCES = ("weight_var", "bias_var", "attention_var")
+
+Path = tuple[int | str, ...]
+"""The indices and fields that lead to a value, such as ``(1, "branches", 0, 2, "bias_var")``."""
+
+
+class LayerSequence(tuple[Layer, ...]):
+    """The layers of an architecture or of a branch, the input's first."""
+
+    def __new__(cls, layers: Iterable[Layer] = ()) -> LayerSequence:
+        self = super().__new__(cls, layers)
+        for layer in self:
+            if not isinstance(layer, Layer):
+                raise TypeError(f"{layer!r} is no layer. Use instances from gnn_limits.layers.")
+        return self
+
+    @property
+    def has_weights(self) -> bool:
+        return any(layer.has_weights for layer in self)
+
+    def lower(self, signal: Signal) -> Signal:
+        """The output in the limit. Raises a ``NoLimit`` that names the layer, if one has none."""
+        side_outputs = []
+        for position, layer in enumerate(self):
+            try:
+                _check_own_code(layer)
+                output = layer.lower(signal)
+            except NoLimit as error:
+                here = f"{type(layer).__name__} (layer {position})"
+                error.place = f"{error.place} in {here}" if error.place else here
+                raise
+            if layer.is_side_output:
+                side_outputs.append(output)
+            else:
+                signal = output
+        try:
+            return Signal.sum([*side_outputs, signal])
+        except NoLimit as error:
+            error.place = "Readout"
+            raise
+
+    def check_limit(self) -> Signal:
+        """The output in the limit, on no graph in particular. Raises ``NoLimit`` without one."""
+        return self.lower(Signal.input(Program(), features=1))
+
+    @property
+    def has_limit(self) -> bool:
+        try:
+            self.check_limit()
+        except NoLimit:
+            return False
+        return True
+
+    def variances(self) -> dict[Path, float]:
+        """Every weight, bias and attention variance in the tree, in the order of the layers."""
+        return {path: float(value) for path, value in walk(self) if path[-1] in VARIANCES}
+
+    def with_values(self, values: Mapping[Path, Any]) -> LayerSequence:
+        """The same tree with these values at their paths."""
+        return _replaced(self, values)
+
+
+def walk(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each layer, branch and argument inside ``tree`` that is not ``None``, with its path."""
+    for key, child in _children(tree).items():
+        if child is not None:
+            yield (*path, key), child
+            yield from walk(child, (*path, key))
+
+
+def _children(tree: Any) -> dict[Any, Any]:
+    if isinstance(tree, Layer) and is_dataclass(tree):
+        return {field.name: getattr(tree, field.name) for field in fields(tree) if field.init}
+    return dict(enumerate(tree)) if isinstance(tree, tuple | list) else {}
+
+
+def _replaced(tree: Any, values: Mapping[Path, Any]) -> Any:
+    if not values or () in values:
+        return values.get((), tree)
+    children = {
+        key: _replaced(child, {path[1:]: v for path, v in values.items() if path[0] == key})
+        for key, child in _children(tree).items()
+    }
+    return replace(tree, **children) if is_dataclass(tree) else type(tree)(children.values())  # type: ignore[type-var]
+
+
+def _check_own_code(layer: Layer) -> None:
+    """Refuse a finite form or a rule from outside this package.
+
+    Nothing could check that the two agree, or that the rule still holds on a tile of a block.
+    """
+    for cls in type(layer).__mro__:
+        overridden = {"limit", "lower", "module"} & set(vars(cls))
+        if overridden and not cls.__module__.startswith("gnn_limits."):
+            raise NoLimit(
+                f"It defines its own {' and '.join(sorted(overridden))}. Subclass "
+                "layers.Composite, and return the layers that it is made of from expand()."
+            )
