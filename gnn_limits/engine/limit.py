@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,7 +21,6 @@ from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.pooled import PooledTiles
 from gnn_limits.engine.program import Program
-from gnn_limits.engine.signal import Signal
 from gnn_limits.engine.variances import check_finite
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
@@ -29,16 +28,6 @@ from gnn_limits.graph.graph_set import POOLINGS, GraphSet
 from gnn_limits.primitives.sparse import Sparse
 
 KINDS = ("nngp", "ntk")
-
-
-class Layers(Protocol):
-    """All that the engine knows of an architecture."""
-
-    def lower(self, signal: Signal) -> Signal:
-        """The network's output for this input. Raises ``NoLimit`` if no rule gives it."""
-
-    def with_values(self, values: Mapping[Any, Any]) -> Layers:
-        """The same layers with other hyperparameters, by their paths."""
 
 
 class Kernels(NamedTuple):
@@ -56,12 +45,13 @@ class LimitKernel:
     graph's features.
 
     Attributes:
+        layers: An architecture's. The engine calls only their ``write_steps`` and ``with_values``.
         kind: ``"nngp"`` or ``"ntk"``. With ``None``, ``compute`` gives both.
         max_memory: Working memory beside the result. By default, what is free.
         pooling: For a set of graphs, ``"sum"`` or ``"mean"``.
     """
 
-    layers: Layers
+    layers: Any
     graph: Graph | GraphSet
     kind: str | None = None
     max_memory: MaxMemory = None
@@ -112,7 +102,7 @@ class LimitKernel:
         return kernels[-1]
 
     def compute(
-        self, rows: np.ndarray, cols: np.ndarray | None, architectures: Sequence[Layers] = ()
+        self, rows: np.ndarray, cols: np.ndarray | None, architectures: Sequence[Any] = ()
     ) -> list[Kernels]:
         """The kernels of ``kind`` on ``rows × cols`` or, without ``cols``, on the diagonal.
 
@@ -153,12 +143,11 @@ class LimitKernel:
             evaluator.field(nodes).nodes(evaluator.schedule(*evaluator.program.outputs).depth)
         )
 
-    def computation(self, architectures: Sequence[Layers] = ()) -> Computation:
+    def computation(self, architectures: Sequence[Any] = ()) -> Computation:
         """The layers, or else ``architectures``, lowered to a program that is ready to run."""
         program = Program()
-        features = Signal.input(program, self.node_graph.features.width)
         for layers in architectures or [self.layers]:
-            program.add_output(layers.lower(features).kernels())
+            program.add_output(layers.write_steps(program, self.node_graph.features.width))
         program.fuse()
         evaluator = Evaluator(program, self.node_graph, with_ntk=self.kind != "nngp")
         return Computation(evaluator, Budget.of(evaluator, self.max_memory))

@@ -1,4 +1,4 @@
-"""The layers that architectures are made of. Each holds its finite form and its limit rule."""
+"""The layers that architectures are made of. Each has a finite form, and lowers its limit."""
 
 from gnn_limits.layers.activation import Activation
 from gnn_limits.layers.attention import Attention, SoftmaxAttention

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_number
-from gnn_limits.engine.signal import NoLimit, Signal
 from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.layers.activation import Activation, ActivationLike
 from gnn_limits.layers.attention_limit import AttentionRule
 from gnn_limits.layers.base import Build, Hidden, Layer
 from gnn_limits.layers.dropout import Dropout
 from gnn_limits.layers.linear import Linear
+from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.primitives.edges import edge_sum
 from gnn_limits.primitives.sparse import Sparse
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.engine import steps
-from gnn_limits.engine.signal import NoLimit, Signal
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import Operator
+from gnn_limits.layers.signal import NoLimit, Signal
 
 Hidden = Tensor | Features
 

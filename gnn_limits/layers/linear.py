@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_number
-from gnn_limits.engine.signal import Signal
 from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import AdjacencyPolynomial
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
+from gnn_limits.layers.signal import Signal
 from gnn_limits.primitives.sparse import Sparse
 
 

@@ -7,8 +7,8 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from gnn_limits.engine.program import Program
-from gnn_limits.engine.signal import NoLimit, Signal
 from gnn_limits.layers.base import Layer
+from gnn_limits.layers.signal import NoLimit, Signal
 
 VARIANCES = ("weight_var", "bias_var", "attention_var")
 
@@ -50,6 +50,10 @@ class LayerSequence(tuple[Layer, ...]):
         except NoLimit as error:
             error.place = "Readout"
             raise
+
+    def write_steps(self, program: Program, features: int) -> int:
+        """Add the steps for so many input features to ``program``, and return the output's."""
+        return self.lower(Signal.input(program, features)).kernels()
 
     def check_limit(self) -> Signal:
         """The output in the limit, on no graph in particular. Raises ``NoLimit`` without one."""
