@@ -206,3 +206,11 @@ class Sum(Architecture):
     def __post_init__(self) -> None:
         object.__setattr__(self, "summands", tuple(self.summands))
         self._freeze([Parallel([summand.layers for summand in self.summands])])
+
+
+def summand_names(architecture: Architecture, count: int) -> list[str]:
+    """The recipe of each of ``count`` summands, with its place where that does not tell it."""
+    names = ["branch"] * count
+    if isinstance(architecture, Sum) and len(architecture.summands) == count:
+        names = [type(summand).__name__ for summand in architecture.summands]
+    return [name if names.count(name) == 1 else f"{name} {k}" for k, name in enumerate(names, 1)]

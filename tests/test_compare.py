@@ -6,7 +6,7 @@ import gnn_limits as gl
 from gnn_limits.experiments.compare.nodes import NodeComparison
 from gnn_limits.experiments.compare.protocol import Protocol
 from gnn_limits.gp import selection
-from gnn_limits.gp.targets import Targets
+from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.task import Task
 from tests.helpers import run_cli
 
@@ -36,9 +36,9 @@ def test_ridge_selection_equals_solving_each_ridge(regression, centre):
     ]
     truth = task.y[task.val]
     best = min(predictions, key=lambda p: ((p - truth).square().mean(0) / truth.var(0)).sum())
-    targets = Targets(y, 0, centre)
+    targets = Labels(task, standardize=centre)
     candidates = selection.kernel_candidates(torch.cat([train, val]), None, unit=False)
-    weights = selection.choose(candidates, targets, task, selection.SCORE).weights
+    weights = selection.choose(candidates, targets, selection.SCORE).weights
     torch.testing.assert_close(targets.restored(val @ weights), best)
 
 

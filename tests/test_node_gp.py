@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.gp.posterior import cholesky
+from gnn_limits.gp.fitted import cholesky
 from gnn_limits.gp.prediction import Prediction
 from tests.helpers import random_graph, run_cli
 
@@ -120,7 +120,7 @@ def test_a_singular_kernel_a_missing_class_and_constant_targets_work():
 
 def test_jitter_is_reported():
     with pytest.warns(UserWarning, match="jitter of 1.0e-12"):
-        assert cholesky(torch.ones(3, 3).double())[1] == 1e-12
+        assert cholesky(torch.ones(3, 3).double(), 0)[1] == 1e-12
 
 
 def test_scores_of_honest_and_of_overconfident_predictions():

@@ -1,7 +1,5 @@
 """Any block or diagonal of a program's steps, with the variances that it needs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ One entry of it reads all pairs of its node's neighbours. Either those small squ
 or the square block of a whole batch is computed and its diagonal kept.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

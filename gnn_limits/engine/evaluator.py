@@ -1,7 +1,5 @@
 """The one place where steps are applied, to pairs of nodes that are all held in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

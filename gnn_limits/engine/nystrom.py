@@ -5,8 +5,6 @@ they are affordable. In a deep network on a large graph they read every pair of 
 hidden layer's kernels are replaced by their own such factors on the way.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -3,8 +3,6 @@
 Each set grows with ``hops``, since a step that is aggregated later is needed further out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Kernels between whole graphs: node blocks between groups of graphs, pooled as they come."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The steps of one or more architectures, with equal steps stored once and linear ones fused."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 

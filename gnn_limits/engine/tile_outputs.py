@@ -1,7 +1,5 @@
 """Plans that cut the result itself into tiles: by its nodes, or for attention by their edges."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from collections.abc import Iterator

@@ -1,11 +1,9 @@
 """A kernel's entries as a differentiable function of its variances."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,17 +11,9 @@ from torch import Tensor
 
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.graph.field import positions
-from gnn_limits.layers.sequence import VARIANCES, Path
+from gnn_limits.layers.sums import shared_variances
 
 _KEPT_BLOCKS = 6  # one prediction by GPyTorch asks for the same few blocks again and again
-
-
-class SharedVariance(NamedTuple):
-    """One parameter: the variances of this name that start at the same value above 0."""
-
-    name: str
-    start: float
-    paths: list[Path]
 
 
 class _KeptBlock(NamedTuple):
@@ -52,41 +42,31 @@ class Entries:
     Copies share one instance: GPyTorch copies a kernel to index its batch, and the graph is large.
 
     Attributes:
-        parameters: What the ``values`` of each call stand for.
+        shared: What the ``values`` of each call stand for.
         by_differences: If set, the gradient is by forward differences, and only in the variances
             of these names. With so few, that is several times faster than autograd, and it is
             good enough to steer a search.
     """
 
-    def __init__(self, kernel: LimitKernel, variances: dict[Path, float]) -> None:
+    def __init__(self, kernel: LimitKernel) -> None:
         self.kernel = kernel
+        self.shared = shared_variances(kernel.layers)
         self.by_differences: Collection[str] | None = None
         self._blocks: list[_KeptBlock] = []
-        starts = dict.fromkeys(
-            (n, v) for n in VARIANCES for p, v in variances.items() if p[-1] == n
-        )
-        self.parameters = [
-            SharedVariance(
-                name, start, [p for p, v in variances.items() if (p[-1], v) == (name, start)]
-            )
-            for name, start in starts
-            if start > 0
-        ]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Entries:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
     def __call__(self, values: Tensor, rows: np.ndarray, cols: np.ndarray | None) -> Tensor:
-        """The block, or without ``cols`` the diagonal, at one value for each of ``parameters``."""
+        """The block, or without ``cols`` the diagonal, at one value for each shared variance."""
         if values.device.type != "cpu":  # the graph follows the model to a GPU
             self.kernel = replace(self.kernel, graph=self.kernel.graph.to(values.device))
         return _Differentiable.apply(values, self, rows, cols)
 
-    def by_path(self, values: Sequence[Any]) -> dict[Path, Any]:
-        """Each variance that is a parameter, at these values."""
-        return {
-            p: v for shared, v in zip(self.parameters, values, strict=True) for p in shared.paths
-        }
+    def at(self, values: Sequence[Any]) -> LimitKernel:
+        """The kernel at one value for each shared variance."""
+        pairs = zip(self.shared, values, strict=True)
+        return self.kernel.with_values({path: v for shared, v in pairs for path in shared.paths})
 
     def keep_only(self, values: Tensor) -> None:
         """Forget the blocks at any values but the rows of ``values``."""
@@ -94,16 +74,13 @@ class Entries:
         blocks = [block for block in self._blocks if block.values in current]
         self._blocks = blocks[-_KEPT_BLOCKS * len(current) :]
 
-    def _compute(self, values: Sequence[Any], rows: np.ndarray, cols: np.ndarray | None) -> Tensor:
-        return self.kernel.with_values(self.by_path(values)).block(rows, cols)
-
     def block(self, values: Tensor, rows: np.ndarray, cols: np.ndarray | None) -> Tensor:
         """The entries without a gradient, from a kept block if one has them."""
         key = tuple(values.tolist())
         for block in self._blocks:
             if block.values == key and (part := block.part(rows, cols)) is not None:
                 return part.to(values)
-        self._blocks.append(_KeptBlock(key, rows, cols, self._compute(key, rows, cols)))
+        self._blocks.append(_KeptBlock(key, rows, cols, self.at(key).block(rows, cols)))
         return self._blocks[-1].entries.to(values, copy=True)
 
     def gradient(
@@ -114,11 +91,11 @@ class Entries:
             return self._by_autograd(values, rows, cols, weights)
         here, gradient = self.block(values, rows, cols), torch.zeros_like(values)
         step = torch.finfo(self.kernel.like.dtype).eps ** 0.25  # in the variance's logarithm
-        for i, parameter in enumerate(self.parameters):
-            if parameter.name in self.by_differences:
+        for i, shared in enumerate(self.shared):
+            if shared.name in self.by_differences:
                 moved = values.tolist()
                 moved[i] *= math.exp(step)
-                change = self._compute(moved, rows, cols).to(here) - here
+                change = self.at(moved).block(rows, cols).to(here) - here
                 gradient[i] = (weights * change).sum() / (step * values[i])
         return gradient
 
@@ -129,9 +106,8 @@ class Entries:
         try:
             with torch.enable_grad():
                 leaf = values.detach().double().requires_grad_()
-                entries = self._compute(leaf.unbind(), rows, cols)
-                total = (entries * weights.to(entries)).sum().to(leaf)
-                return torch.autograd.grad(total, leaf)[0].to(values)
+                entries = self.at(leaf.unbind()).block(rows, cols)
+                return torch.autograd.grad(entries, leaf, weights.to(entries))[0].to(values)
         except MemoryError:
             if max(weights.shape) == 1:
                 raise

@@ -1,17 +1,15 @@
 """An exact GP. Predictions stream, so that no block of all nodes × all labels is held."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gnn_limits import memory, progress
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.correlation import inverse_root, unit_diagonal
-from gnn_limits.gp.fitted import Fitted
-from gnn_limits.gp.posterior import Posterior
+from gnn_limits.gp.correlation import inverse_root
+from gnn_limits.gp.fitted import Fitted, Solution, cholesky
 from gnn_limits.primitives.row_tiles import even_slices
 
 _TILE_BYTES = 2**29  # larger tiles of predicted × training nodes share more of their fields
@@ -19,69 +17,68 @@ _SOLVED_ENTRIES = 2**22  # of a tile, that are copied to float64 and solved at o
 
 
 class Exact(Fitted):
-    def _scaled(self, block: Tensor, row_var: Tensor, col_var: Tensor) -> Tensor:
-        """The prior covariance, from a block of ``K`` and the diagonal of ``K`` on its sides."""
-        block, unit = block.double().cpu(), self.values.unit_diagonal
-        return self.values.scale * (unit_diagonal(block, row_var, col_var) if unit else block)
+    """Its formulas are those of Rasmussen and Williams 2006: 2.23, 2.24 and 5.12."""
 
-    def _prior(self, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The prior covariance of ``nodes``, and the diagonal of ``K`` on them."""
-        block = self.kernel.block(nodes, nodes).double().cpu()
-        return self._scaled(block, block.diag(), block.diag()), block.diag()
+    def _gains(self, diagonal: Tensor) -> Tensor:
+        """The factor by which the normalisation multiplies each node's row and column."""
+        diagonal = diagonal.double().cpu()
+        return inverse_root(diagonal) if self.values.unit_diagonal else torch.ones_like(diagonal)
+
+    def _square(self, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The normalised ``K`` between ``nodes``, and their gains."""
+        gains = self._gains((block := self.kernel.block(nodes, nodes)).diag())
+        return gains[:, None] * block.cpu() * gains, gains
 
     @cached_property
-    def _training(self) -> tuple[Posterior, Tensor]:
-        prior, diagonal = self._prior(self.train)
-        return Posterior(prior, self.values.noise, self.targets.standard), diagonal
+    def _training(self) -> tuple[Solution, Tensor]:
+        (gram, gains), y = self._square(self.train), self.targets.standard
+        factor, jitter = cholesky(gram, self.values.noise / self.values.scale)
+        weights = torch.cholesky_solve(y, factor)
+        return Solution(factor, weights, (y * weights).sum(), jitter), gains
 
     @property
-    def jitter(self) -> float:
-        return self._training[0].jitter
-
-    def log_likelihood(self) -> float:
-        return self._training[0].log_likelihood()
+    def solution(self) -> Solution:
+        return self._training[0]
 
     def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
-        mean, variance = self._training[0].leave_one_out()
-        return mean[which], variance[which]
+        variance = 1 / torch.cholesky_inverse(self.solution.factor).diagonal()
+        mean = self.targets.standard - self.solution.weights * variance[:, None]
+        return mean[which], (self.values.scale * variance[which] - self.noise).clamp_min(0)
 
     def mean(self, kernel: LimitKernel, nodes: np.ndarray) -> Tensor:
-        posterior, train_diagonal = self._training
-        weights = self.values.scale * posterior.weights
-        if not self.values.unit_diagonal:
-            return kernel.matmul(nodes, self.train, weights).double().cpu()
-        mean = kernel.matmul(nodes, self.train, weights * inverse_root(train_diagonal)[:, None])
-        return mean.double().cpu() * inverse_root(kernel.diag(nodes).double().cpu())[:, None]
+        solution, train_gains = self._training
+        mean = (
+            kernel.matmul(nodes, self.train, solution.weights * train_gains[:, None]).double().cpu()
+        )
+        return (
+            self._gains(kernel.diag(nodes))[:, None] * mean if self.values.unit_diagonal else mean
+        )
 
     def latent(self, kernel: LimitKernel, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        (posterior, train_diagonal), count = self._training, len(self.train)
-        diagonal = kernel.diag(nodes).double().cpu()
-        prior = self.values.scale * (
-            (diagonal > 0).double() if self.values.unit_diagonal else diagonal
-        )
+        (solution, train_gains), count = self._training, len(self.train)
+        gains = self._gains(diagonal := kernel.diag(nodes))
         size = min(_TILE_BYTES, memory.parse_size(kernel.max_memory or _TILE_BYTES))
-        tiles, operations = (
-            even_slices(len(nodes), size // (count * kernel.like.element_size())),
-            0.0,
-        )
+        tiles = even_slices(len(nodes), size // (count * kernel.like.element_size()))
+        operations = 2.0 * len(nodes) * count**2
         if len(tiles) > 1:  # a single tile announces itself
-            solves = 2 * len(nodes) * count**2
-            operations = len(tiles) * kernel.cost(nodes[tiles[0]], self.train) + solves
+            operations += len(tiles) * kernel.cost(nodes[tiles[0]], self.train)
 
-        means, variances = prior.new_empty(len(nodes), posterior.weights.shape[1]), prior.clone()
+        means = gains.new_empty(len(nodes), solution.weights.shape[1])
+        variances = gains.square() * diagonal.cpu()
         with progress.job(f"predicting {len(nodes):,} nodes", operations, 3 * size) as track:
             for tile in track(tiles, len(tiles)):
                 block = kernel.block(nodes[tile], self.train)
                 for rows in even_slices(len(block), _SOLVED_ENTRIES // count):
-                    cross = self._scaled(block[rows], diagonal[tile][rows], train_diagonal)
-                    moments = posterior.condition(cross, prior[tile][rows])
-                    means[tile][rows], variances[tile][rows] = moments
+                    cross = gains[tile][rows, None] * block[rows].cpu() * train_gains
+                    means[tile][rows] = cross @ solution.weights
+                    variances[tile][rows] -= solution.whitened(cross).square().sum(1)
                 del block
-        return means, variances
+        return means, self.values.scale * variances.clamp_min(0)
 
     def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
-        (covariance, diagonal), (posterior, train_diagonal) = self._prior(nodes), self._training
+        (square, gains), (solution, train_gains) = self._square(nodes), self._training
         if prior:
-            return diagonal.new_zeros(len(nodes), 1), covariance
-        cross = self._scaled(self.kernel.block(nodes, self.train), diagonal, train_diagonal)
-        return posterior.condition(cross, covariance)
+            return gains.new_zeros(len(nodes), 1), self.values.scale * square
+        cross = gains[:, None] * self.kernel.block(nodes, self.train).cpu() * train_gains
+        half = solution.whitened(cross)
+        return cross @ solution.weights, self.values.scale * (square - half @ half.T)

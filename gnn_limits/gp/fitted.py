@@ -1,9 +1,11 @@
 """A GP whose hyperparameters are settled: from nodes to moments, and back to the targets' units."""
 
-from __future__ import annotations
-
+import math
+import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +13,63 @@ from torch import Tensor
 
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.calibration import Calibration
-from gnn_limits.gp.hyperparameters import Hyperparameters
 from gnn_limits.gp.prediction import Prediction
 from gnn_limits.gp.targets import Targets
 from gnn_limits.graph.splits import sample
 from gnn_limits.graph.task import Task
+from gnn_limits.layers.sequence import LayerSequence
+from gnn_limits.layers.sums import weighted
 
 _CALIBRATION = 10_000  # nodes of each part, which are plenty for two values
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """The covariance of the standardised targets is ``scale · K + noise · I``.
+
+    Attributes:
+        layers: The architecture's, with the variances that were learnt.
+        weights: For a sum, the ``w`` of ``K = Σ w_k K_k``. Without any, each is 1.
+        unit_diagonal: Whether ``K`` is then scaled to variance 1 at every node.
+    """
+
+    layers: LayerSequence
+    weights: Sequence[float]
+    unit_diagonal: bool
+    scale: float
+    noise: float
+
+
+def cholesky(matrix: Tensor, ridge: float) -> tuple[Tensor, float]:
+    """The lower factor of ``matrix + ridge · I``, and the jitter that had to be added to that."""
+    size = float(matrix.diagonal().mean()) + ridge
+    for jitter in (0.0, *(size * 10.0**power for power in range(-12, -3))):
+        shifted = matrix.diagonal_scatter(matrix.diagonal() + (ridge + jitter))
+        if not (result := torch.linalg.cholesky_ex(shifted)).info:
+            if jitter:
+                warnings.warn(f"Added a jitter of {jitter:.1e} to a singular kernel.", stacklevel=2)
+            return result.L, jitter
+    raise FloatingPointError("The kernel is not positive semidefinite. Check the activation.")
+
+
+class Solution(NamedTuple):
+    """A ridge regression, solved for all outputs by one Cholesky factor.
+
+    Attributes:
+        factor: That of ``gram + ridge · I``, for ``gram`` as in ``selection.Candidate``.
+        weights: A node's mean is its row of ``K``, or of ``Φ``, times these.
+        misfit: ``yᵀ (K + ridge · I)⁻¹ y``, summed over the outputs.
+        jitter: What had to be added to the ridge.
+    """
+
+    factor: Tensor
+    weights: Tensor
+    misfit: Tensor
+    jitter: float
+
+    def whitened(self, rows: Tensor) -> Tensor:
+        """``rows L⁻ᵀ``, for the factor ``L``."""
+        return torch.linalg.solve_triangular(self.factor.mT.to(rows), rows, upper=True, left=False)
 
 
 @dataclass
@@ -28,7 +80,7 @@ class Fitted(ABC):
     with further nodes.
 
     Attributes:
-        kernel: ``K``, at the variances and weights in ``values``.
+        kernel: ``K``. It is given as the architecture's, and then takes on ``values``.
         train: The ids of the training nodes.
     """
 
@@ -38,18 +90,28 @@ class Fitted(ABC):
     targets: Targets
     calibration: Calibration | None = field(default=None, kw_only=True)
 
+    def __post_init__(self) -> None:
+        self.kernel = replace(self.kernel, layers=weighted(self.values.layers, self.values.weights))
+
     @property
     @abstractmethod
+    def solution(self) -> Solution:
+        """The regression on the training nodes, with ``ridge = noise / scale``."""
+
+    @property
     def jitter(self) -> float:
-        """What had to be added to the noise for a Cholesky factor."""
+        return self.values.scale * self.solution.jitter
 
     @property
     def noise(self) -> float:
         return self.values.noise + self.jitter
 
-    @abstractmethod
     def log_likelihood(self) -> float:
         """The log density of the standardised targets."""
+        (count, outputs), factor = self.targets.standard.shape, self.solution.factor
+        log_det = 2 * factor.diagonal().log().sum() + len(factor) * math.log(self.values.scale)
+        log_det += (count - len(factor)) * math.log(self.noise) + count * math.log(math.tau)
+        return -float(self.solution.misfit / self.values.scale + outputs * log_det) / 2
 
     @abstractmethod
     def mean(self, kernel: LimitKernel, nodes: np.ndarray) -> Tensor:

@@ -1,8 +1,5 @@
 """A GP on Nyström's features. Its cost is linear in the number of labels."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,8 +11,7 @@ from torch import Tensor
 from gnn_limits import progress
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.fitted import Fitted
-from gnn_limits.gp.posterior import cholesky
+from gnn_limits.gp.fitted import Fitted, Solution, cholesky
 from gnn_limits.gp.selection import Candidate
 from gnn_limits.primitives.row_tiles import even_slices
 
@@ -79,42 +75,24 @@ class LowRank(Fitted):
         return Candidate(None, unit, *self._normal_equations(unit), outputs)
 
     @cached_property
-    def _solved(self) -> tuple[Tensor, Tensor, float]:
-        """The factor of ``Φᵀ Φ + ridge``, the posterior mean of the weights, and the jitter."""
+    def solution(self) -> Solution:
         gram, moment = self._normal_equations(self.values.unit_diagonal)
-        ridge = self.values.noise / self.values.scale
-        factor, jitter = cholesky(gram + ridge * torch.eye(len(gram), dtype=gram.dtype))
-        return factor, torch.cholesky_solve(moment, factor), jitter * self.values.scale
-
-    @property
-    def jitter(self) -> float:
-        return self._solved[2]
-
-    def log_likelihood(self) -> float:
-        (factor, weights, _), targets = self._solved, self.targets.standard
-        (count, outputs), moment = (
-            targets.shape,
-            self._normal_equations(self.values.unit_diagonal)[1],
-        )
-        misfit = (targets.square().sum() - (weights * moment).sum()) / self.noise
-        log_det = 2 * factor.diagonal().log().sum() + len(factor) * math.log(
-            self.values.scale / self.noise
-        )
-        return float(-(misfit + outputs * (log_det + count * math.log(math.tau * self.noise))) / 2)
-
-    def _whitened(self, rows: Tensor) -> Tensor:
-        upper = self._solved[0].mT.to(rows)
-        return torch.linalg.solve_triangular(upper, rows, upper=True, left=False)
+        factor, jitter = cholesky(gram, ridge := self.values.noise / self.values.scale)
+        weights = torch.cholesky_solve(moment, factor)
+        residual = self.targets.standard.square().sum() - (weights * moment).sum()
+        return Solution(factor, weights, residual / (ridge + jitter), jitter)
 
     def mean(self, kernel: LimitKernel, nodes: np.ndarray) -> Tensor:
         batches = self._rows(kernel, nodes, self.values.unit_diagonal)
-        return torch.cat([rows.double().cpu() @ self._solved[1] for _, rows in batches])
+        return torch.cat([rows.double().cpu() @ self.solution.weights for _, rows in batches])
 
     def latent(self, kernel: LimitKernel, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
         means, variances = [], []
         for _, rows in self._rows(kernel, nodes, self.values.unit_diagonal, "the variances"):
-            means.append(rows.double().cpu() @ self._solved[1])
-            variances.append(self.noise * self._whitened(rows).square().sum(1).double().cpu())
+            means.append(rows.double().cpu() @ self.solution.weights)
+            variances.append(
+                self.noise * self.solution.whitened(rows).square().sum(1).double().cpu()
+            )
         return torch.cat(means), torch.cat(variances)
 
     def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
@@ -127,5 +105,5 @@ class LowRank(Fitted):
         rows = torch.cat([rows for _, rows in batches]).double().cpu()
         if prior:
             return rows.new_zeros(len(nodes), 1), self.values.scale * rows @ rows.T
-        half = self._whitened(rows)
-        return rows @ self._solved[1], self.noise * half @ half.T
+        half = self.solution.whitened(rows)
+        return rows @ self.solution.weights, self.noise * half @ half.T

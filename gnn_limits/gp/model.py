@@ -1,37 +1,35 @@
 """A Gaussian process on the nodes of a graph, with an architecture's limit as its prior."""
 
-from __future__ import annotations
-
+import itertools
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from gnn_limits import memory, progress
-from gnn_limits.architecture import Architecture, Sum
+from gnn_limits.architecture import Architecture, summand_names
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import KINDS, LimitKernel
-from gnn_limits.gp import model_file, selection
+from gnn_limits.gp import model_file, search, selection
 from gnn_limits.gp.fitted import Fitted
-from gnn_limits.gp.fitting import Fitting
-from gnn_limits.gp.hyperparameters import summands
+from gnn_limits.gp.fitting import fit_exact, fit_low_rank
 from gnn_limits.gp.low_rank import LowRank
 from gnn_limits.gp.prediction import Prediction
-from gnn_limits.gp.search import Search
-from gnn_limits.gp.targets import Targets
+from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.graph import Graph, Nodes, checked_device, node_ids
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.task import Task
 from gnn_limits.layers.sequence import VARIANCES
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
+from gnn_limits.layers.sums import summands
 
 EXACT_UP_TO = 8000  # training nodes, under inducing="auto"
 _STORED_OPTIONS = (
@@ -94,12 +92,11 @@ class NodeGP:
         dtype: torch.dtype = torch.float64,
         device: torch.device | str = "cpu",
     ) -> None:
-        self._search: Search | None = None
-        if isinstance(architecture, Architecture):
-            architecture.layers.check_limit()
-        else:
-            offered, architecture = _checked_offer(architecture), None
-            self._search = Search(offered, kind, unit_features, unit_diagonal, max_memory)
+        self._search: Callable[..., search.Model] | None = None
+        offered = _checked_offer(architecture)
+        if not isinstance(architecture, Architecture):
+            fixed = kind, unit_features, unit_diagonal, max_memory
+            self._search, architecture = partial(search.best_model, offered, *fixed), None
         self.architecture, self.kind = architecture, "nngp" if kind is None else kind
         check_choice("kind", self.kind, KINDS)
         check_choice("method", method, (selection.LIKELIHOOD, selection.SCORE))
@@ -114,7 +111,7 @@ class NodeGP:
         self._state: Fitted | None = None
         self.class_names: list[str] = []
 
-    def fit(self, data: Data) -> NodeGP:
+    def fit(self, data: Data) -> Self:
         """Fit to ``data.y`` on ``data.train_mask``, and return this GP.
 
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
@@ -122,22 +119,20 @@ class NodeGP:
         """
         graph, criterion = Graph.read(data, self.dtype, self.device), self.method
         needs = ("train",) if criterion == selection.LIKELIHOOD else ("train", "val")
-        task, unit_diagonal = Task.read(data, needs).without_test(), self.unit_diagonal
-        y = task.y[task.train]
-        targets = Targets(y[:, 0] if y.ndim > data.y.ndim else y, task.classes)
+        labels = Labels(Task.read(data, needs), is_vector=data.y.ndim == 1)
+        unit = self.unit_diagonal
         if self._search:
             criterion = selection.LOSS if criterion == selection.SCORE else criterion
-            model = self._search.best(graph, task, criterion)
-            self.architecture, self.kind, self.unit_features, unit_diagonal = model
+            model = self._search(graph, labels, criterion)
+            self.architecture, self.kind, self.unit_features, unit = model
 
-        kernel = self._kernel(graph)
-        fitting = Fitting(self.architecture.layers, kernel, task, targets, criterion, unit_diagonal)
-        count = self._inducing_count(kernel, len(task.train))
-        state = fitting.low_rank(count) if count else fitting.exact(self.learn)
-        if task.classes:
-            state.calibrate(task)
+        problem = (kernel := self._kernel(graph)), labels, criterion, unit
+        count = self._inducing_count(kernel, len(labels.y))
+        state = fit_low_rank(*problem, count) if count else fit_exact(*problem, self.learn)
+        if labels.classes:
+            state.calibrate(labels.task)
         self._state, self._graph = state, graph
-        self.class_names = Names.of(data).class_names(task.classes)
+        self.class_names = Names.of(data).class_names(labels.classes)
         return self
 
     def _kernel(self, graph: Graph) -> LimitKernel:
@@ -188,21 +183,18 @@ class NodeGP:
 
     def _prior_values(self) -> dict[str, Any]:
         """The variances and the weights, as ``fitted_values`` has them."""
-        fitted, report = self._fitted.values, dict[str, Any]()
-        parts = summands(self.architecture.layers.with_values(fitted.variances)).values()
-        names = _summand_names(self.architecture, len(parts))
-        for variance in VARIANCES:
-            lists = (
-                [v for path, v in part.variances().items() if path[-1] == variance]
-                for part in parts
-            )
-            if by_name := {
-                n: _one_or_all(some) for n, some in zip(names, lists, strict=True) if some
-            }:
-                report[variance] = by_name if len(parts) > 1 else by_name[names[0]]
-        if len(parts) > 1:
-            report["weights"] = dict(zip(names, fitted.weights or [1.0] * len(parts), strict=True))
-        return report
+        fitted, report = self._fitted.values, defaultdict[str, Any](dict)
+        parts = summands(fitted.layers).values()
+        names = summand_names(self.architecture, len(parts))
+        for variance, (name, part) in itertools.product(VARIANCES, zip(names, parts, strict=True)):
+            if values := [v for path, v in part.variances().items() if path[-1] == variance]:
+                report[variance][name] = _one_or_all(values)
+        if len(parts) == 1:
+            return {variance: by_name[names[0]] for variance, by_name in report.items()}
+        return {
+            **report,
+            "weights": dict(zip(names, fitted.weights or [1.0] * len(parts), strict=True)),
+        }
 
     @property
     def training_nodes(self) -> Tensor:
@@ -272,7 +264,7 @@ class NodeGP:
         architecture: Architecture | None = None,
         max_memory: float | str | None = None,
         device: torch.device | str = "cpu",
-    ) -> NodeGP:
+    ) -> Self:
         """Open a saved model on the graph that it was fitted on, which needs no labels.
 
         ``architecture`` is needed only if it holds code of your own, which is never stored.
@@ -288,32 +280,23 @@ class NodeGP:
             )
         architecture = architecture or rebuild_architecture(described)
         gp = cls(architecture, max_memory=max_memory, dtype=stored.dtype, device=device, **options)
-        gp._state, gp._graph = stored.fitted(architecture.layers, gp._kernel(graph)), graph
+        gp._state, gp._graph = stored.fitted(gp._kernel(graph)), graph
         gp.class_names = stored.header["class_names"]
         return gp
 
 
-def _checked_offer(offered: Sequence[Architecture] | None) -> list[Architecture] | None:
-    if offered is None:
-        return None
-    if not (
-        isinstance(offered, Sequence)
-        and offered
-        and all(isinstance(a, Architecture) for a in offered)
-    ):
-        raise TypeError(
-            f"Expected an architecture such as GCN(), or a list of them, not {offered!r}."
-        )
+def _checked_offer(given: Any) -> list[Architecture]:
+    """The architectures that were given, if each has a limit."""
+    offered = (
+        list(given) if isinstance(given, list | tuple) and given else [given] * (given is not None)
+    )
     for architecture in offered:
+        if not isinstance(architecture, Architecture):
+            raise TypeError(
+                f"Expected an architecture such as GCN(), or a list of them, not {given!r}."
+            )
         architecture.layers.check_limit()
-    return list(offered)
-
-
-def _summand_names(architecture: Architecture, count: int) -> list[str]:
-    """Each summand's recipe, with its place in the sum where that alone does not tell it."""
-    is_named = isinstance(architecture, Sum) and len(architecture.summands) == count
-    names = [type(a).__name__ for a in architecture.summands] if is_named else ["branch"] * count  # type: ignore[attr-defined]
-    return [name if names.count(name) == 1 else f"{name} {k}" for k, name in enumerate(names, 1)]
+    return offered
 
 
 def _one_or_all(values: list[float]) -> float | list[float]:

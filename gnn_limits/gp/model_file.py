@@ -4,13 +4,12 @@ Format 3 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``
 ``hyperparameters``, ``classes``, ``class_names``, ``calibration``, ``dtype``, ``layerwise`` and the
 ``graph``'s fingerprint. ``train`` and ``y`` are the training nodes and their targets, and
 ``inducing`` is empty for an exact model. The graph itself is not stored. ``hyperparameters`` has
-the fields of ``Hyperparameters``, with the variances as pairs of a path and a value.
+the fields of ``Hyperparameters``, where ``layers`` pairs the path of each variance with its value.
 
-Format 2 has no weights, and its variances are ``layers``: a mapping for each layer in turn. Format
-1 is also always exact and in float64, with numbers for class names.
+Format 2 has no weights, and its ``layers`` is a mapping of variances for each layer in turn.
+Format 1 is also always exact and in float64, with numbers for class names.
 """
 
-import hashlib
 import json
 import zipfile
 import zlib
@@ -18,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 
 from gnn_limits.checks import check_format
@@ -26,33 +24,12 @@ from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.files import atomic
 from gnn_limits.gp.calibration import Calibration
 from gnn_limits.gp.exact import Exact
-from gnn_limits.gp.fitted import Fitted
-from gnn_limits.gp.fitting import at_values
-from gnn_limits.gp.hyperparameters import Hyperparameters
+from gnn_limits.gp.fitted import Fitted, Hyperparameters
 from gnn_limits.gp.low_rank import LowRank
 from gnn_limits.gp.targets import Targets
 from gnn_limits.graph.graph import Graph
-from gnn_limits.layers.sequence import LayerSequence
-from gnn_limits.primitives.sparse import Sparse
 
 FORMAT = 3
-
-
-def fingerprint(graph: Graph) -> str:
-    """A hash of features and edges that does not depend on how they are stored or ordered."""
-    x, digest = graph.features.x, hashlib.sha256()
-    for matrix in (
-        x.csr if isinstance(x, Sparse) else x.detach().cpu().numpy(),
-        graph.topology.weights,
-    ):
-        digest.update(repr(tuple(map(int, matrix.shape))).encode())
-        for start in range(0, matrix.shape[0], 2**16):
-            rows = sp.csr_array(matrix[start : start + 2**16], dtype=np.float32, copy=True)
-            rows.eliminate_zeros()
-            rows.sort_indices()
-            for part, dtype in ((rows.indptr, "<i8"), (rows.indices, "<i8"), (rows.data, "<f4")):
-                digest.update(part.astype(dtype).tobytes())
-    return digest.hexdigest()
 
 
 def write_model(
@@ -62,13 +39,14 @@ def write_model(
     header = {
         "format": FORMAT,
         "options": options,
-        "hyperparameters": vars(state.values) | {"variances": list(state.values.variances.items())},
+        "hyperparameters": vars(state.values)
+        | {"layers": list(state.values.layers.variances().items())},
         "classes": state.targets.classes,
         "class_names": class_names,
         "calibration": state.calibration,
         "dtype": str(state.kernel.like.dtype).removeprefix("torch."),
         "layerwise": getattr(state, "layerwise", False),
-        "graph": fingerprint(graph),
+        "graph": graph.fingerprint(),
     }
     text, inducing = (
         json.dumps(header, allow_nan=False),
@@ -101,26 +79,26 @@ class StoredModel:
         header.setdefault("class_names", list(map(str, range(header["classes"]))))
         if header["format"] < 3:
             values = header["hyperparameters"]
-            layers = enumerate(values.pop("layers"))
+            layers = enumerate(values["layers"])
             variances = [((i, name), value) for i, own in layers for name, value in own.items()]
-            values |= {"variances": variances, "weights": []}
+            values |= {"layers": variances, "weights": []}
         self.path, self.header = path, header
         self.dtype = torch.float32 if header.get("dtype") == "float32" else torch.float64
 
     def check(self, graph: Graph) -> None:
-        if fingerprint(graph) != self.header["graph"]:
+        if graph.fingerprint() != self.header["graph"]:
             raise ValueError(
                 f"{self.path} was fitted on another graph: the features or the edges differ. Load "
                 "it with that graph, or fit again. In Python, predict(data=new) then takes another."
             )
 
-    def fitted(self, layers: LayerSequence, kernel: LimitKernel) -> Fitted:
-        """The stored GP, given its architecture's layers and their kernel."""
+    def fitted(self, kernel: LimitKernel) -> Fitted:
+        """The stored GP, given its architecture's kernel."""
         header, stored = self.header, self.header["hyperparameters"]
-        variances = {tuple(path): value for path, value in stored["variances"]}
-        values = Hyperparameters(**stored | {"variances": variances})
+        variances = {tuple(path): value for path, value in stored["layers"]}
+        values = Hyperparameters(**stored | {"layers": kernel.layers.with_values(variances)})
         targets = Targets(torch.from_numpy(self.y), header["classes"])
-        common = at_values(layers, kernel, values), values, self.train, targets
+        common = kernel, values, self.train, targets
         calibration = header["calibration"] and Calibration(*header["calibration"])
         if len(self.inducing):
             return LowRank(*common, self.inducing, header["layerwise"], calibration=calibration)

@@ -1,10 +1,8 @@
 """``auto``: choosing an architecture, its kernel and the scaling of its features."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +11,8 @@ from gnn_limits import progress
 from gnn_limits.architecture import Architecture
 from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp import selection
-from gnn_limits.gp.targets import Targets
+from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.splits import sample
-from gnn_limits.graph.task import Task
 from gnn_limits.recipes import APPNP, FCN, GCN, GIN, GATStar, GraphSAGE, SkipGNN, from_options
 
 # recipe, options, depths
@@ -74,54 +70,50 @@ def architectures(
     return list(dict.fromkeys(every))
 
 
-@dataclass(frozen=True)
-class Search:
-    """The models to choose among. Each ``None`` stands for all values that the search knows."""
+def best_model(
+    offered: Sequence[Architecture] | None,
+    kind: str | None,
+    unit_features: bool | None,
+    unit_diagonal: bool | None,
+    max_memory: float | str | None,
+    graph: Graph,
+    labels: Labels,
+    criterion: str,
+) -> Model:
+    """The best model under one of ``selection``'s criteria, on a sample of the nodes.
 
-    architectures: Sequence[Architecture] | None
-    kind: str | None
-    unit_features: bool | None
-    unit_diagonal: bool | None
-    max_memory: float | str | None
+    Each part of the model that is ``None`` is chosen among all values that the search knows.
+    """
+    labels = labels.sampled(_MOST_NODES, 0 if criterion == selection.LIKELIHOOD else _MOST_NODES)
+    graph, ids = graph.single(), np.concatenate([labels.task.train, labels.task.val])
+    offered = _affordable(offered or architectures(labels.classes, {}), graph, ids, max_memory)
+    families = [list(family) for _, family in itertools.groupby(offered, type)]
+    graphs = {
+        u: graph.unit_features() if u else graph for u in selection.alternatives(unit_features)
+    }
 
-    def best(self, graph: Graph, task: Task, criterion: str) -> Model:
-        """The best model under one of ``selection``'s criteria, on a sample of the nodes."""
-        held_out = 0 if criterion == selection.LIKELIHOOD else _MOST_NODES
-        task = replace(task, train=sample(task.train, _MOST_NODES), val=sample(task.val, held_out))
-        targets = Targets(task.y[task.train], task.classes)
-        best = selection.choose(self._candidates(graph.single(), task), targets, task, criterion)
-        return Model._make((*best.candidate.label, best.candidate.unit_diagonal))
+    def candidates(family: list[Architecture], unit: bool) -> Iterator[selection.Candidate]:
+        """The depths of a recipe share their steps."""
+        kernel = LimitKernel(family[0].layers, graphs[unit], kind, max_memory)
+        results = kernel.compute(ids, ids, [architecture.layers for architecture in family])
+        for architecture, kernels in zip(family, results, strict=True):
+            for name in [kind] if kind else KINDS:
+                square, label = getattr(kernels, name), (architecture, name, unit)
+                entries = square[:, : len(labels.y)], square.diagonal()
+                yield from selection.kernel_candidates(*entries, unit_diagonal, label)
 
-    def _candidates(self, graph: Graph, task: Task) -> Iterator[selection.Candidate]:
-        ids = np.concatenate([task.train, task.val])
-        affordable = self._affordable(
-            self.architectures or architectures(task.classes, {}), graph, ids
-        )
-        families = [list(family) for _, family in itertools.groupby(affordable, type)]
-        graphs = {
-            unit: graph.unit_features() if unit else graph
-            for unit in selection.normalisations(self.unit_features)
-        }
-        work = list(itertools.product(families, graphs))
-        for family, unit_features in progress.track(work, len(work), "auto"):
-            kernel = LimitKernel(
-                family[0].layers, graphs[unit_features], self.kind, self.max_memory
-            )
-            results = kernel.compute(ids, ids, [architecture.layers for architecture in family])
-            for architecture, kernels in zip(family, results, strict=True):
-                for kind in [self.kind] if self.kind else KINDS:
-                    square, label = getattr(kernels, kind), (architecture, kind, unit_features)
-                    entries = square[:, : len(task.train)], square.diagonal()
-                    yield from selection.kernel_candidates(*entries, self.unit_diagonal, label)
+    work = progress.track(itertools.product(families, graphs), len(families) * len(graphs), "auto")
+    best = selection.choose((c for job in work for c in candidates(*job)), labels, criterion)
+    return Model._make((*best.candidate.label, best.candidate.unit_diagonal))
 
-    def _affordable(
-        self, offered: Sequence[Architecture], graph: Graph, ids: np.ndarray
-    ) -> list[Architecture]:
-        costs = {
-            a: LimitKernel(a.layers, graph, "ntk", self.max_memory).cost(ids, ids) for a in offered
-        }
-        if slow := [_brief(a) for a in offered if costs[a] >= _MOST_OPERATIONS]:
-            progress.say(f"auto leaves out {', '.join(slow)}: the graph is too large.")
-        if len(slow) == len(offered):
-            raise ValueError("auto has no kernel to try. Name a model, or offer a shallower one.")
-        return [a for a in offered if costs[a] < _MOST_OPERATIONS]
+
+def _affordable(
+    offered: Sequence[Architecture], graph: Graph, ids: np.ndarray, max_memory: float | str | None
+) -> list[Architecture]:
+    """Those whose kernels on these nodes take minutes at most. It names the others."""
+    costs = {a: LimitKernel(a.layers, graph, "ntk", max_memory).cost(ids, ids) for a in offered}
+    if slow := [_brief(a) for a in offered if costs[a] >= _MOST_OPERATIONS]:
+        progress.say(f"auto leaves out {', '.join(slow)}: the graph is too large.")
+    if len(slow) == len(offered):
+        raise ValueError("auto has no kernel to try. Name a model, or offer a shallower one.")
+    return [a for a in offered if costs[a] < _MOST_OPERATIONS]

@@ -5,13 +5,15 @@ each candidate ``K`` gives the predictions and the likelihood at every ridge.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from gnn_limits import memory, progress
 from gnn_limits.gp.correlation import unit_diagonal
-from gnn_limits.gp.targets import Targets
+from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.task import Task
 
 LIKELIHOOD = "marginal_likelihood"
@@ -22,6 +24,8 @@ LOSS = "validation_loss"  # log loss or squared error, which is steadier among m
 VALIDATED_RIDGES = torch.logspace(-3, 1, 101, dtype=torch.float64)
 LIKELY_RIDGES = torch.logspace(-6, 3, 91, dtype=torch.float64)
 LEAST_SCALE = 1e-6
+_PAIR_BYTES = 80  # per pair of training nodes: ten float64 matrices
+_EIGH_OPERATIONS = 30  # times the cube of the nodes, for both normalisations
 _INVERSE_TEMPERATURES = [0.25 * 1.25**step for step in range(14)]
 
 
@@ -53,9 +57,19 @@ class Choice(NamedTuple):
     merit: tuple[float, ...]
 
 
-def normalisations(unit: bool | None) -> tuple[bool, ...]:
-    """The values of ``unit_diagonal`` to try: the given one, or else both."""
-    return (False, True) if unit is None else (unit,)
+def alternatives(switch: bool | None) -> tuple[bool, ...]:
+    """The values to try for a switch such as ``unit_diagonal``: the given one, or else both."""
+    return (False, True) if switch is None else (switch,)
+
+
+def exact_job(
+    nodes: int, further_operations: float = 0
+) -> AbstractContextManager[progress.Tracker]:
+    """Announce an exact fit to so many training nodes, or refuse it if it cannot fit."""
+    what, size = f"an exact GP on {nodes:,} training nodes", _PAIR_BYTES * nodes**2
+    remedy = "Use fewer of them (--train-size), or approximate the kernel (--inducing)."
+    memory.require(size, f"Fitting {what}", remedy)
+    return progress.job(what, _EIGH_OPERATIONS * nodes**3 + further_operations, size)
 
 
 def kernel_candidates(
@@ -68,7 +82,7 @@ def kernel_candidates(
         variances: The diagonal of the kernel on the rows of ``block``, unless it stays raw.
     """
     block, count = block.double().cpu(), block.shape[1]
-    for is_unit in normalisations(unit):
+    for is_unit in alternatives(unit):
         kernel = block
         if is_unit and variances is not None:
             kernel = unit_diagonal(block, variances.to(block), variances[:count].to(block))
@@ -76,12 +90,12 @@ def kernel_candidates(
         yield Candidate(label, is_unit, gram, None, lambda w, rows, k=cross: k[rows] @ w)  # type: ignore[misc]
 
 
-def choose(candidates: Iterable[Candidate], targets: Targets, task: Task, criterion: str) -> Choice:
+def choose(candidates: Iterable[Candidate], labels: Labels, criterion: str) -> Choice:
     """The best candidate and ridge under ``criterion``, with the most likely scale for them.
 
-    Of the labels in ``task`` it reads the validation nodes', and none under ``LIKELIHOOD``.
+    ``LIKELIHOOD`` reads no validation label.
     """
-    choices = (_best_ridge(c, targets, task, criterion) for c in candidates if c.gram.trace() > 0)
+    choices = (_best_ridge(c, labels, criterion) for c in candidates if c.gram.trace() > 0)
     if (best := max(choices, key=lambda choice: choice.merit, default=None)) is None:
         raise ValueError(
             "The kernel is 0 on every training node. Check that they have features and edges, "
@@ -90,8 +104,8 @@ def choose(candidates: Iterable[Candidate], targets: Targets, task: Task, criter
     return best
 
 
-def _best_ridge(candidate: Candidate, targets: Targets, task: Task, criterion: str) -> Choice:
-    y, (count, outputs) = targets.standard, targets.standard.shape
+def _best_ridge(candidate: Candidate, labels: Labels, criterion: str) -> Choice:
+    y, (count, outputs) = labels.standard, labels.standard.shape
     mean_variance = float(candidate.gram.trace()) / count
     ridges = mean_variance * (LIKELY_RIDGES if criterion == LIKELIHOOD else VALIDATED_RIDGES)
     spectrum, basis = torch.linalg.eigh(candidate.gram)
@@ -108,8 +122,10 @@ def _best_ridge(candidate: Candidate, targets: Targets, task: Task, criterion: s
         merits = [-(count * scales.log() + log_det)]
     else:
         weights = basis @ (along[:, None] / shifted.T[:, :, None]).flatten(1)
-        means = candidate.outputs(weights, slice(len(task.val))).unflatten(1, (len(ridges), -1))
-        merits = _validation_merits(targets.restored(means.transpose(0, 1)), task, criterion)
+        means = candidate.outputs(weights, slice(len(labels.task.val))).unflatten(
+            1, (len(ridges), -1)
+        )
+        merits = _validation_merits(labels.restored(means.transpose(0, 1)), labels.task, criterion)
     ranked = list(zip(*(merit.tolist() for merit in merits), strict=True))
     best = ranked.index(max(ranked))
     scale, weights = float(scales[best]), basis @ (along / shifted[best, :, None])

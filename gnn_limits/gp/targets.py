@@ -1,7 +1,12 @@
 """Labels as a GP sees them: a table of standardised real numbers."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
+
+from gnn_limits.graph.splits import sample
+from gnn_limits.graph.task import Task
 
 
 class Targets:
@@ -28,3 +33,20 @@ class Targets:
     def shaped(self, values: Tensor) -> Tensor:
         """``values`` without the axis of the outputs, if ``y`` is a vector of real numbers."""
         return values[..., 0] if self.y.ndim == 1 and not self.classes else values
+
+
+class Labels(Targets):
+    """The targets of a task's training nodes, and as ``task`` all that a fit may read of it.
+
+    With ``is_vector``, a single real target has no axis of its own.
+    """
+
+    def __init__(self, task: Task, is_vector: bool = False, standardize: bool = True) -> None:
+        self.task, y = task.without_test(), task.y[task.train]
+        super().__init__(y.flatten() if is_vector else y, self.task.classes, standardize)
+
+    def sampled(self, train: int, val: int) -> "Labels":
+        """The same on a seeded sample of at most so many training and validation nodes."""
+        return Labels(
+            replace(self.task, train=sample(self.task.train, train), val=sample(self.task.val, val))
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -75,6 +76,26 @@ class Graph:
         scale = power.where(power > 0, torch.inf).rsqrt()[:, None]
         x = Sparse(x.csr * scale.cpu().numpy()) if isinstance(x, Sparse) else x * scale
         return Graph(Features(x, features.like), self.topology)
+
+    def fingerprint(self) -> str:
+        """A hash of features and edges that does not depend on how they are stored or ordered."""
+        x, digest = self.features.x, hashlib.sha256()
+        for matrix in (
+            x.csr if isinstance(x, Sparse) else x.detach().cpu().numpy(),
+            self.topology.weights,
+        ):
+            digest.update(repr(tuple(map(int, matrix.shape))).encode())
+            for start in range(0, matrix.shape[0], 2**16):
+                rows = sp.csr_array(matrix[start : start + 2**16], dtype=np.float32, copy=True)
+                rows.eliminate_zeros()
+                rows.sort_indices()
+                for part, dtype in (
+                    (rows.indptr, "<i8"),
+                    (rows.indices, "<i8"),
+                    (rows.data, "<f4"),
+                ):
+                    digest.update(part.astype(dtype).tobytes())
+        return digest.hexdigest()
 
     def beside(self, other: Graph) -> Graph:
         """The disjoint union, in which the nodes of ``other`` follow those of this graph."""

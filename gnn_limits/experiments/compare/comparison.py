@@ -1,10 +1,9 @@
 """Scoring several models on the same data: what nodes and whole graphs have in common."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+
+from torch_geometric.data import Data
 
 from gnn_limits import cluster
 from gnn_limits.engine.limit import LimitKernel
@@ -13,9 +12,6 @@ from gnn_limits.experiments.models import AUTO, KERNELS, MODELS, NETWORKS
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.task import Task
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
 
 
 class Comparison(ABC):

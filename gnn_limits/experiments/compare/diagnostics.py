@@ -1,27 +1,22 @@
 """What the kernels of a comparison look like on a sample of the labelled nodes or graphs."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
+from torch_geometric.data import Data
 
 from gnn_limits import analysis
 from gnn_limits.architecture import Architecture
 from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.experiments.compare.comparison import Comparison
 from gnn_limits.experiments.models import KERNELS
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.splits import shuffled
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
-
-    from gnn_limits.experiments.compare.comparison import Comparison
 
 _NODES, _GRAPHS = 400, 100
 _FIELD, _PROFILE_FIELD = 20_000, 6000  # nodes that the sample may reach
@@ -41,7 +36,7 @@ class Diagnostics:
     profiles: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, comparison: Comparison) -> Diagnostics:
+    def of(cls, comparison: Comparison) -> Self:
         task, graph = comparison.task, comparison.graph
         models = {m: a for m, a in comparison.architectures.items() if m in KERNELS}
         ids = task.train[shuffled(task.y[task.train], 0)]

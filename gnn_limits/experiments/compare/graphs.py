@@ -1,15 +1,13 @@
 """Scoring models on a set of labelled graphs, under nested cross-validation."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 import time
 from collections import Counter
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch_geometric.data import Data
 
 from gnn_limits import memory, progress
 from gnn_limits.architecture import Architecture
@@ -22,9 +20,6 @@ from gnn_limits.gp.correlation import unit_diagonal
 from gnn_limits.gp.nested import Fold, cross_validated
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.splits import shuffled
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
 
 
 class GraphComparison(Comparison):

@@ -1,13 +1,11 @@
 """Scoring several models on the same split of a graph's nodes."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from torch_geometric.data import Data
 
 from gnn_limits import memory
 from gnn_limits.experiments.compare.comparison import Comparison
@@ -22,11 +20,8 @@ from gnn_limits.experiments.models import (
 )
 from gnn_limits.gp import selection
 from gnn_limits.gp.prediction import Prediction
-from gnn_limits.gp.targets import Targets
+from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.graph import Graph
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
 
 
 class NodeComparison(Comparison):
@@ -105,12 +100,8 @@ class NodeComparison(Comparison):
 
     def _ridge_regressions(self, models: list[str]) -> Iterator[Result]:
         """What ``NodeGP(method="validation")`` predicts, from one pass for both kernels."""
-        task, start, paper = (
-            self.task.without_test(),
-            time.perf_counter(),
-            self.protocol.preset == "paper",
-        )
-        kernel, targets = self.kernel(models), Targets(task.y[task.train], task.classes, not paper)
+        task, start, paper = self.task, time.perf_counter(), self.protocol.preset == "paper"
+        kernel, labels = self.kernel(models), Labels(task, standardize=not paper)
         (blocks,) = kernel.compute(self.rows, task.train)
         diagonals = None if paper else kernel.compute(self.rows, None)[0]
         shared = time.perf_counter() - start
@@ -118,8 +109,8 @@ class NodeComparison(Comparison):
             start, kind = time.perf_counter() - shared, KERNELS[model].kind
             entries = getattr(blocks, kind), diagonals and getattr(diagonals, kind)
             candidates = selection.kernel_candidates(*entries, False if paper else None)
-            best = selection.choose(candidates, targets, task, selection.SCORE)
-            outputs = targets.restored(best.candidate.outputs(best.weights, slice(None)))
-            test = float(task.score(outputs[len(task.val) :], self.task.test))
+            best = selection.choose(candidates, labels, selection.SCORE)
+            outputs = labels.restored(best.candidate.outputs(best.weights, slice(None)))
+            test = float(task.score(outputs[len(task.val) :], task.test))
             seconds = time.perf_counter() - start
             yield Result(self.name, model, task.metric, best.merit[0], test, 0.0, seconds, {})

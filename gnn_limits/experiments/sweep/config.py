@@ -1,7 +1,5 @@
 """What a width sweep consists of."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Training at many widths, and measuring how the drift falls with the width."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +14,6 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.description import describe
 from gnn_limits.experiments.sweep.config import Series, SweepConfig
 from gnn_limits.experiments.sweep.folder import Run, SweepFolder
-from gnn_limits.gp.model_file import fingerprint
 from gnn_limits.graph.graph import Graph, checked_device
 from gnn_limits.graph.task import Task
 from gnn_limits.network import seeded
@@ -57,7 +54,7 @@ class Sweep:
         if "edges" in where:  # files may change, or move
             where = {key: where[key] for key in where.keys() - {"nodes", "edges", "features"}}
             labels = (np.asarray(part).tobytes() for part in (self.task.y, self.task.train))
-            graph = fingerprint(Graph.read(self.served.data)).encode()
+            graph = Graph.read(self.served.data).fingerprint().encode()
             where["files"] = hashlib.sha256(b"".join([graph, *labels])).hexdigest()[:16]
         self.folder = SweepFolder(out, describe(vars(config) | where))
         self._limits: dict[Architecture, torch.Tensor] = {}
