@@ -1,5 +1,6 @@
 """Graphs, architectures and slow oracles that several test files use."""
 
+import random
 from dataclasses import dataclass
 
 import torch
@@ -38,6 +39,40 @@ class GatedResidual(Composite):
     def expand(self):
         update = [Activation(), Aggregate("row"), Dense(self.weight_var, 0.2), Scale(self.gate)]
         return [Parallel([[Scale(1 - self.gate)], update])]
+
+
+def random_layers(rng, depth):
+    """Any layers in any order, with branches nested up to ``depth``. Most have no limit."""
+
+    def layer():
+        adjacency = rng.choice(["sym", "row", "mean", "identity"])
+        variances = round(rng.uniform(0.5, 2), 2), rng.choice([0.0, 0.3])
+        if depth and rng.random() < 0.35:
+            branches = [random_layers(rng, depth - 1) for _ in range(rng.choice([2, 2, 3]))]
+            return Parallel(branches, rng.choice(["sum", "sum", "concat"]))
+        common = [Dense(*variances), Activation(rng.choice(["relu", "relu", "gelu", "erf"]))]
+        rare = [
+            Scale(rng.choice([-0.8, 1.3])),
+            LayerNorm(0.1),
+            Polynomial([0.4, -0.7, 0.5], adjacency),
+            Sage(*variances, adjacency),
+            SkipConcat(),
+            Attention(*variances, 0.8, "row"),
+        ]
+        return rng.choice([*common * 5, *[Aggregate(adjacency)] * 3, *rare])
+
+    return [layer() for _ in range(rng.randrange(4))]
+
+
+def random_tree(seed):
+    """The first seeded tree that has a limit, an activation, and branches within branches."""
+    rng = random.Random(seed)
+    while True:
+        layers = [Dense(1.3, 0.2), *random_layers(rng, 2), Dense(0.8, 0.1)]
+        text, tree = repr(layers), gl.Architecture(layers)
+        is_nested = any(repr(layer).count("Parallel") > 1 for layer in layers)
+        if is_nested and "Activation" in text and tree.layers.has_limit:
+            return tree
 
 
 ARCHITECTURES = {
@@ -100,7 +135,7 @@ ARCHITECTURES = {
             Dense(0.9, 0.3),
         ]
     ),
-}
+} | {f"tree-{seed}": random_tree(seed) for seed in range(4)}
 
 
 def random_graph(nodes, edges, features=4, seed=0, density=1.0):

@@ -17,7 +17,9 @@ every = pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCH
 @every
 def test_streams_products_and_stacked_diagonals_equal_the_whole(architecture, monkeypatch):
     data, rows, cols = random_graph(70, 160), np.arange(0, 70, 3), np.array([5, 9, 60, 9])
-    whole, weights = architecture.kernels(data), torch.randn(4, 2).double()
+    whole, weights = architecture.kernels(data), torch.randn(4, 5).double()
+    product = limit_kernel(architecture, data, "nngp").matmul(cols, cols, weights)
+    assert_same([product], [whole.nngp[cols][:, cols] @ weights])
     monkeypatch.setattr(tiling, "STREAM_ABOVE", 0)
     monkeypatch.setattr(diagonal_batches, "STACKED_ABOVE", 0)
     assert_same(architecture.kernels(data, rows, cols), [k[rows][:, cols] for k in whole])

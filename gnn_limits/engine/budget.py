@@ -1,7 +1,5 @@
 """The memory and the time that a block takes when it is held whole."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -37,7 +35,7 @@ class Budget:
     in_place: bool
 
     @classmethod
-    def of(cls, evaluator: Evaluator, max_memory: MaxMemory) -> Budget:
+    def of(cls, evaluator: Evaluator, max_memory: MaxMemory) -> "Budget":
         """The budget within ``max_memory`` and within what the device has free."""
         features, like = evaluator.graph.features, evaluator.graph.features.like
         free = memory.available(like.device)

@@ -16,8 +16,8 @@ from gnn_limits.engine.pairs import Block, Diagonal
 from gnn_limits.engine.plan import Plan, Request, Whole
 from gnn_limits.engine.planner import plan
 from gnn_limits.engine.schedule import Schedule
-from gnn_limits.engine.steps import KernelPair
-from gnn_limits.graph.field import positions
+from gnn_limits.graph.field import joined, positions
+from gnn_limits.primitives.kernel_pair import KernelPair
 
 _TOO_SLOW = "Raise max_memory, use fewer layers, or approximate it with inducing nodes."
 
@@ -32,28 +32,27 @@ class Computation:
     def blocks(
         self, steps: Sequence[int], block: Block, ntk_only: bool = False
     ) -> list[list[Tensor]]:
-        """For each step, its NNGP unless ``ntk_only``, and its NTK if the evaluator has that.
-
-        Several steps share one pass if that fits.
-        """
+        """For each step, its NNGP unless ``ntk_only``, and its NTK if the evaluator has that."""
         schedule, budget = self.evaluator.schedule(*steps), self.budget
-        if len(steps) == 1 or self._workers():
-            return [self._block(step, block, ntk_only) for step in steps]
         results = budget.entry_bytes * len(steps) * len(block.rows) * len(block.cols)
-        if (size := budget.needed(schedule, block) + results) > budget.limit:
+        if (
+            len(steps) == 1
+            or self._workers()
+            or budget.needed(schedule, block) + results > budget.limit
+        ):
             return [self._block(step, block, ntk_only) for step in steps]
-        with progress.job(_in_words(block), budget.operations(schedule, block), size):
+        with progress.job(_in_words(block), budget.operations(schedule, block), results):
             if not block.is_symmetric:
                 self._collect_variances(schedule, block)
-            return [list(k.present[ntk_only:]) for k in self.evaluator.evaluate(schedule, block)]
+            shared_pass = self.evaluator.evaluate(schedule, block)
+        return [list(kernels.present[ntk_only:]) for kernels in shared_pass]
 
     def plan(self, step: int, block: Block, ntk_only: bool = False) -> Plan:
         """The plan for one step. If it streams, its result is no part of its budget."""
         budget = self.budget
         if not budget.fits(self.evaluator.schedule(step), block):
-            like = self.evaluator.graph.features.like
             result = budget.entry_bytes * len(block.rows) * len(block.cols) // (1 + ntk_only)
-            free = memory.available(like.device) - result
+            free = memory.available(self.evaluator.graph.features.like.device) - result
             budget = replace(budget, limit=max(min(budget.limit, free), 1))
         return plan(Request(self.evaluator, budget, step, block, plan, ntk_only, self._workers()))
 
@@ -62,14 +61,13 @@ class Computation:
         return 0 if self.evaluator.learning or self.evaluator.factors else cluster.workers()
 
     def _block(self, step: int, block: Block, ntk_only: bool) -> list[Tensor]:
+        """Plan one step, collect the variances that it reads, and run the plan."""
         schedule, rows, cols = self.evaluator.schedule(step), block.rows, block.cols
-        is_pooled = cols.pool is not None
-        if len(cols) > len(rows) and not is_pooled and not self.budget.fits(schedule, block):
+        if len(cols) > len(rows) and not cols.pool and not self.budget.fits(schedule, block):
             # A stream holds sums as wide as the result, so the longer side goes down.
             return [kernel.T for kernel in self._block(step, Block(cols, rows), ntk_only)]
-        chosen = self.plan(step, block, ntk_only)
-        is_whole = isinstance(chosen, Whole)
-        if is_whole and not is_pooled and (square := self._cheap_square(schedule, block)):
+        is_whole = isinstance(chosen := self.plan(step, block, ntk_only), Whole)
+        if is_whole and not cols.pool and (square := self._cheap_square(schedule, block)):
             columns = positions(cols.outputs, square.rows.outputs)
             return [kernel[: len(rows), columns] for kernel in self._block(step, square, ntk_only)]
         size = chosen.size + (0 if is_whole else self.budget.entry_bytes * len(rows) * len(cols))
@@ -82,8 +80,7 @@ class Computation:
         """The symmetric block of all the nodes, if their variances alone would cost as much."""
         if block.is_symmetric or schedule.rounds < 2:
             return None
-        rows, cols = block.rows.outputs, block.cols.outputs
-        field = self.evaluator.field(np.concatenate([rows, cols[~np.isin(cols, rows)]]))
+        field = self.evaluator.field(joined(block.rows.outputs, block.cols.outputs))
         square, depth = Block(field, field), schedule.depth
         is_cheap = math.prod(square.shape(depth)) < 2 * math.prod(block.shape(depth))
         return square if is_cheap and self.budget.fits(schedule, square) else None
@@ -91,11 +88,10 @@ class Computation:
     def _collect_variances(self, schedule: Schedule, block: Block) -> None:
         """Compute those that the schedule reads on the block. The last step's bring most others."""
         for step, hops in sorted(schedule.variances.items(), reverse=True):
-            rows, cols = (
-                self.evaluator.variances.missing(step, side.nodes(hops))
-                for side in (block.rows, block.cols)
-            )
-            if len(nodes := np.concatenate([rows, cols[~np.isin(cols, rows)]])):
+            sides = (side.nodes(hops) for side in (block.rows, block.cols))
+            if len(
+                nodes := joined(*(self.evaluator.variances.missing(step, ids) for ids in sides))
+            ):
                 self.evaluator.variances.record(step, nodes, self.diagonal(step, nodes).nngp)
 
     def diagonal(self, step: int, nodes: np.ndarray) -> KernelPair:

@@ -1,22 +1,25 @@
 """The one place where steps are applied, to pairs of nodes that are all held in memory."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gnn_limits.engine.pairs import Block, Pairs
 from gnn_limits.engine.program import FEATURES, ONES, Program
-from gnn_limits.engine.schedule import Reader, Schedule
-from gnn_limits.engine.steps import EdgePairs, Factor, KernelPair, Pointwise, Side, Term, Vector
+from gnn_limits.engine.schedule import Schedule
+from gnn_limits.engine.steps import EdgePairs, Factor, Mean, Pointwise, Side, Term, Vector
 from gnn_limits.engine.variances import Variances
-from gnn_limits.engine.weighted_sum import WeightedSum, owned
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.operators import count_hops
 from gnn_limits.primitives.dispatch import needs_grad
+from gnn_limits.primitives.kernel_pair import KernelPair, WeightedSum
 from gnn_limits.primitives.row_tiles import map_rows
 from gnn_limits.primitives.sparse import Sparse
 
@@ -71,105 +74,83 @@ class Evaluator:
             pairs: A block or a diagonal.
             given: Returns the kernels of each step in ``schedule.given``.
         """
-        sums: dict[int, WeightedSum] = {}
+        sums: dict[int, WeightedSum] = defaultdict(partial(WeightedSum, self.with_ntk))
         results = {}
         for index, hops in schedule.hops.items():
             if given and index in schedule.given:
-                sums[index] = WeightedSum(given(index), self.with_ntk)
+                total = WeightedSum(self.with_ntk, given(index))
             else:
-                self._add_low_rank_terms(sums, index, pairs, hops)
-            total, readers = sums.pop(index), schedule.readers[index]
+                self._add_low_rank_terms(sums[index], index, pairs, hops)
+                total = sums.pop(index)
+            readers = schedule.readers[index]
             if index in schedule.targets:
                 own = total.part(partial(pairs.corner, hops=0), keep=True) if readers else total
                 results[index] = own.value()
             for reader in readers:
-                keep = self.learning or reader is not readers[-1]
-                self._hand_on(total, reader, sums, pairs, schedule.hops[reader.step], keep)
+                keep, reader_hops = (
+                    self.learning or reader is not readers[-1],
+                    schedule.hops[reader.step],
+                )
+                if reader.term:
+                    _add_term(sums[reader.step], reader.term, total, pairs, reader_hops, keep)
+                else:
+                    sums[reader.step] = self._apply(reader.step, total, pairs, reader_hops, keep)
             del total
         return [results[index] for index in schedule.targets]
 
-    def _hand_on(
-        self,
-        total: WeightedSum,
-        reader: Reader,
-        sums: dict[int, WeightedSum],
-        pairs: Pairs,
-        hops: int,
-        keep: bool,
-    ) -> None:
-        """Work a finished step into ``sums[reader.step]``. With ``keep``, ``total`` survives."""
-        step = self.program[reader.step]
-        if isinstance(step, Pointwise):
-            own = total.part(partial(pairs.corner, hops=hops), keep)
-            sums[reader.step] = self._pointwise(step, own, pairs, hops)
-        elif isinstance(step, EdgePairs):
-            assert isinstance(pairs, Block)
-            own = total.part(partial(pairs.corner, hops=hops + 1), keep)
-            left, right = (side.matrix(step.adjacency, hops) for side in (pairs.rows, pairs.cols))
-            kernels = self.edge_pairs(step, own, pairs, hops + 1, left, right, self._square)
-            sums[reader.step] = WeightedSum(kernels, self.with_ntk)
-        elif term := reader.term:
-            reach = hops + count_hops(*term.operators)
-            kernels = total.value().map(partial(pairs.corner, hops=reach))
-            if term.operators:
-                kernels = kernels.map(lambda k: pairs.aggregated(k, term.operators, hops, keep))
-            self._add(sums, reader.step, kernels, term, keep and not term.operators)
-
-    def _add(
-        self, sums: dict[int, WeightedSum], index: int, kernels: KernelPair, term: Term, keep: bool
-    ) -> None:
-        if index in sums:
-            sums[index].add(kernels, term)
-        else:
-            weights = term.scale, term.tangent, 0.0, 0.0
-            sums[index] = WeightedSum(
-                kernels.map(partial(owned, keep=keep)), self.with_ntk, weights
+    def _apply(
+        self, index: int, total: WeightedSum, pairs: Pairs, hops: int, keep: bool
+    ) -> WeightedSum:
+        """A step that has a rule, from its input ``total``. With ``keep``, that survives."""
+        if isinstance(step := self.program[index], Pointwise):
+            return self._pointwise(
+                step, total.part(partial(pairs.corner, hops=hops), keep), pairs, hops
             )
+        block, own = cast(Block, pairs), total.part(partial(pairs.corner, hops=hops + 1), keep)
+        left, right = (side.matrix(step.adjacency, hops) for side in (block.rows, block.cols))
+        return WeightedSum(self.with_ntk, self.edge_pairs(step, own, block, hops + 1, left, right))
 
-    def _add_low_rank_terms(
-        self, sums: dict[int, WeightedSum], index: int, pairs: Pairs, hops: int
-    ) -> None:
+    def _add_low_rank_terms(self, total: WeightedSum, index: int, pairs: Pairs, hops: int) -> None:
         """These are aggregated as features and vectors, so they need no wider block."""
         for term in self.program.terms(index, Factor):
             factors = self.factors.get(term.input, [self.graph.features])
             grams = KernelPair(*(pairs.inner_products(f, term.operators, hops) for f in factors))
-            self._add(sums, index, grams, term, keep=False)
+            total.add(grams, term.scale, term.tangent, keep=False)
         for term in self.program.terms(index, Vector):
             if term.input == ONES and not term.operators:
-                sums[index].add_constant(term)
+                total.add_constant(term.scale, term.tangent)
             else:
-                sums[index].add_outer(*pairs.ends(partial(self.vector, term), hops), term)
+                total.add_outer(
+                    *pairs.ends(partial(self.vector, term), hops), term.scale, term.tangent
+                )
 
     def vector(self, term: Term, field: ReceptiveField, hops: int) -> Tensor:
         """``P v`` on ``field.nodes(hops)``, for a term whose input is a ``Vector``."""
-        step, parts = self.program[term.input], []
-        assert isinstance(step, Vector)
-        for mean in step.means or [None]:
+
+        def aggregated(mean: Mean | None) -> Tensor:
             operators = (mean.operators if mean else ()) + term.operators
             nodes = field.nodes(hops + count_hops(*operators))
             if mean:
                 values = mean.gain * mean.function(self.variances.lookup(mean.input, nodes))
             else:
                 values = self.graph.features.like.new_ones(len(nodes))
-            for matrix in field.matrices(operators, hops):
-                values = (matrix @ values[:, None])[:, 0]
-            parts.append(values)
-        return sum(parts[1:], parts[0])
+            return Features(values[:, None], values, tuple(field.matrices(operators, hops))).dense()
+
+        return torch.cat(list(map(aggregated, self.program[term.input].means or [None])), 1).sum(1)
 
     def _pointwise(self, step: Pointwise, own: WeightedSum, pairs: Pairs, hops: int) -> WeightedSum:
         row_var, col_var = self._variances(step.input, own, pairs, hops)
         if step.rule.rectifier and own.can_compile and isinstance(pairs, Block):
-            same, (rows, cols) = np.full(len(row_var), -1), pairs.rows.shared(pairs.cols, hops)
-            same[rows] = cols
-            own.rectify(step.rule.rectifier, row_var, col_var, same)
+            own.rectify(step.rule.rectifier, row_var, col_var, pairs.rows.shared(pairs.cols, hops))
             return own
 
         def rule(*tiles: Tensor) -> tuple[Tensor, ...]:
             return step.rule(KernelPair(*tiles[:-1]), tiles[-1], col_var).present
 
         kernels = _with_exact_diagonal(own.value(), row_var, pairs, hops).present
-        kernels = tuple(map_rows(rule, *kernels, row_var, overwrite=True))
-        return WeightedSum(KernelPair(*kernels), self.with_ntk)
+        return WeightedSum(
+            self.with_ntk, KernelPair(*map_rows(rule, *kernels, row_var, overwrite=True))
+        )
 
     def edge_pairs(
         self,
@@ -179,7 +160,7 @@ class Evaluator:
         hops: int,
         left: Sparse,
         right: Sparse,
-        square: Callable[[int, np.ndarray], Tensor],
+        square: Callable[[int, Block], Sequence[Tensor]] | None = None,
     ) -> KernelPair:
         """The sum of the step's rule over the edges in ``left`` times those in ``right``.
 
@@ -187,23 +168,28 @@ class Evaluator:
             step: The step.
             own: Its input on the block ``inputs`` at ``hops``, which is overwritten.
             left: Some edges into the rows, as a matrix on the block's rows. Likewise ``right``.
-            square: Returns a step's NNGP on all pairs of some nodes.
+            square: Returns a step's kernels on a symmetric block. By default it is held whole.
         """
-        variances: tuple[Tensor | None, ...] = None, None
-        squares: tuple[Tensor | None, ...] = None, None
-        kernels = own.value()
+        kernels, sides = own.value(), [Side(left), Side(right)]
         if step.rule.reads_variances:
-            variances = row_var, _ = self._variances(step.input, own, inputs, hops)
+            row_var, col_var = self._variances(step.input, own, inputs, hops)
             kernels = _with_exact_diagonal(kernels, row_var, inputs, hops)
-        if step.rule.needs_square and inputs.is_symmetric:
-            squares = kernels.nngp, kernels.nngp
-        elif step.rule.needs_square:
-            squares = inputs.ends(lambda field, _: square(step.input, field.nodes(hops)), hops)
-        return step.rule(kernels, *map(Side, (left, right), variances, squares))
+            sides = [Side(left, row_var), Side(right, col_var)]
 
-    def _square(self, index: int, nodes: np.ndarray) -> Tensor:
-        field = self.field(nodes)
-        return self.evaluate(self.schedule(index), Block(field, field))[0].nngp
+        def square_of(side: ReceptiveField, _: int) -> Tensor:
+            if inputs.is_symmetric:
+                return kernels.nngp
+            block = Block(field := self.field(side.nodes(hops)), field)
+            if square:
+                return square(step.input, block)[0]
+            return self.evaluate(self.schedule(step.input), block)[0].nngp
+
+        if step.rule.needs_square:
+            sides = [
+                s._replace(square=k)
+                for s, k in zip(sides, inputs.ends(square_of, hops), strict=True)
+            ]
+        return step.rule(kernels, *sides)
 
     def _variances(
         self, index: int, own: WeightedSum, pairs: Pairs, hops: int
@@ -216,6 +202,16 @@ class Evaluator:
         nodes, variances, ends = pairs.own_variances(own.nngp_at, hops)
         self.variances.record(index, nodes, variances)
         return ends
+
+
+def _add_term(
+    target: WeightedSum, term: Term, total: WeightedSum, pairs: Pairs, hops: int, keep: bool
+) -> None:
+    """Add ``term`` of the finished step ``total`` to ``target``. With ``keep``, that survives."""
+    kernels = total.value().map(partial(pairs.corner, hops=hops + count_hops(*term.operators)))
+    if term.operators:
+        kernels = kernels.map(lambda kernel: pairs.aggregated(kernel, term.operators, hops, keep))
+    target.add(kernels, term.scale, term.tangent, keep and not term.operators)
 
 
 def _with_exact_diagonal(

@@ -1,12 +1,10 @@
 """One architecture's kernels on one graph: the object through which everything asks the engine."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -72,7 +70,7 @@ class LimitKernel:
         """The graph, or the disjoint union of the set."""
         return self.graph.union if isinstance(self.graph, GraphSet) else self.graph
 
-    def with_values(self, values: Mapping[Any, Any]) -> LimitKernel:
+    def with_values(self, values: Mapping[Any, Any]) -> Self:
         """The kernel at other hyperparameters. Gradients reach those that are tensors."""
         return replace(self, layers=self.layers.with_values(values))
 

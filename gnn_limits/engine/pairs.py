@@ -5,6 +5,7 @@ Each set grows with ``hops``, since a step that is aggregated later is needed fu
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -73,14 +74,14 @@ class Diagonal:
     """
 
     field: ReceptiveField
-    neighbours: np.ndarray | None = None
+    neighbours: Any = None
     is_symmetric = True
 
     def corner(self, kernel: Tensor, hops: int) -> Tensor:
         return kernel if hops else kernel.view(len(self.field), -1)[:, 0]
 
     def aggregated(self, kernel: Tensor, operators: Operators, hops: int, keep: bool) -> Tensor:
-        ((adjacency,), ids) = operators, self._ids
+        ((adjacency,), ids) = operators, self.neighbours
         matrix = self.field.graph.topology.operator(str(adjacency)).csr
         weights = matrix[ids[:, :1], ids].toarray()
         weights[:, 1:][ids[:, 1:] == ids[:, :1]] = 0  # a self-loop lists the output again
@@ -105,18 +106,13 @@ class Diagonal:
     def own_variances(
         self, nngp_at: Callable[..., Tensor], hops: int
     ) -> tuple[np.ndarray, Tensor, tuple[Tensor, Tensor]]:
-        ids = self._ids if hops else self.field.outputs[:, None]
+        ids = self.neighbours if hops else self.field.outputs[:, None]
         variance = nngp_at(lambda k: k.view(*ids.shape, -1).diagonal(dim1=1, dim2=2))
         return ids.ravel(), variance.flatten(), _all_pairs(variance)
 
-    @property
-    def _ids(self) -> np.ndarray:
-        assert self.neighbours is not None
-        return self.neighbours
-
     def _per_neighbour(self, values: PerNode) -> Tensor:
-        distinct, inverse = np.unique(self._ids, return_inverse=True)
-        index = torch.from_numpy(inverse.reshape(self._ids.shape))
+        distinct, inverse = np.unique(self.neighbours, return_inverse=True)
+        index = torch.from_numpy(inverse.reshape(self.neighbours.shape))
         return values(ReceptiveField(self.field.graph, distinct), 0)[index]
 
 

@@ -14,8 +14,8 @@ from gnn_limits.engine.budget import Budget
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.schedule import Schedule
-from gnn_limits.engine.steps import KernelPair
 from gnn_limits.primitives.dispatch import empty
+from gnn_limits.primitives.kernel_pair import KernelPair
 from gnn_limits.progress import Tracker, untracked
 
 

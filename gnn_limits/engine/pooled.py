@@ -1,8 +1,6 @@
 """Kernels between whole graphs: node blocks between groups of graphs, pooled as they come."""
 
-import itertools
 import math
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,21 +9,12 @@ from torch import Tensor
 from gnn_limits import cluster, progress
 from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.pairs import Block
-from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.primitives.row_tiles import GPU_FACTOR
-from gnn_limits.primitives.sparse import Sparse
 
 TILE_BYTES = 28 * 2**20  # of the node block between two groups: about a CPU's last cache
 _TILE_COPIES = 16  # that the budget must hold, which leaves room for attention's workspace
 _DIAGONAL_SHRINK = 3  # where most of a tile is thrown away, groups are this much smaller
-
-
-class _Group(NamedTuple):
-    """Consecutive requested graphs: where they stand in the result, and their pooled nodes."""
-
-    place: slice
-    field: ReceptiveField
 
 
 class PooledTiles:
@@ -50,9 +39,9 @@ class PooledTiles:
         tile = TILE_BYTES * (1 if graphs.union.features.like.is_cpu else GPU_FACTOR)
         side = math.isqrt(min(tile, budget.limit // _TILE_COPIES) // budget.entry_bytes)
         side //= _DIAGONAL_SHRINK if cols is None else 1
-        self.rows = self.cols = _groups(graphs, rows, pooling, side)
+        self.rows = self.cols = graphs.groups(rows, pooling, side)
         if cols is not None and not np.array_equal(rows, cols):
-            self.cols = _groups(graphs, cols, pooling, side)
+            self.cols = graphs.groups(cols, pooling, side)
 
     def _blocks(self, index: int) -> list[Block]:
         """Of a symmetric kernel, only those up to the diagonal."""
@@ -102,17 +91,3 @@ class PooledTiles:
             raise budget.refusal("Gradients of this block need", size, "Ask for fewer at a time.")
         tiles = entries / math.prod(sample.shape(0)) if schedule.rounds else 0
         return tiles * budget.operations(schedule, sample), budget.needed(schedule, sample)
-
-
-def _groups(graphs: GraphSet, ids: np.ndarray, pooling: str, most_nodes: int) -> list[_Group]:
-    """Each has at most so many nodes, unless it is a single graph."""
-    cuts, nodes = [0], 0
-    for i, count in enumerate(np.diff(graphs.starts)[ids].tolist()):
-        if nodes and nodes + count > most_nodes:
-            cuts.append(i)
-            nodes = 0
-        nodes += count
-    places = list(itertools.starmap(slice, itertools.pairwise([*cuts, len(ids)])))
-    pools = (graphs.pool(ids[place], pooling) for place in places)
-    fields = (ReceptiveField(graphs.union, nodes, Sparse(pool)) for nodes, pool in pools)
-    return list(map(_Group, places, fields))

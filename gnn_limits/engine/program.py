@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from gnn_limits.engine.steps import EdgePairs, Factor, Mix, Pointwise, Step, Term, Vector
 from gnn_limits.graph.operators import POOL
@@ -21,7 +22,7 @@ class Program:
         self.outputs: list[int] = []
         self._indices: dict[Step, int] = {}
 
-    def __getitem__(self, index: int) -> Step:
+    def __getitem__(self, index: int) -> Any:
         return self.steps[index]
 
     def add(self, step: Step) -> int:

@@ -5,33 +5,15 @@
 step names its inputs by their indices in a ``Program``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
 from gnn_limits.graph.operators import Operators
+from gnn_limits.primitives.kernel_pair import KernelPair, Scalar
 from gnn_limits.primitives.sparse import Sparse
-
-Scalar = Any  # a float, or a 0-d tensor whose gradient is wanted
-
-
-@dataclass(frozen=True)
-class KernelPair:
-    """``K`` and ``Θ`` on the same pairs of nodes. ``ntk`` is ``None`` if it is not needed."""
-
-    nngp: Tensor
-    ntk: Tensor | None = None
-
-    @property
-    def present(self) -> tuple[Tensor, ...]:
-        return (self.nngp,) if self.ntk is None else (self.nngp, self.ntk)
-
-    def map(self, function: Callable[[Tensor], Tensor]) -> KernelPair:
-        return KernelPair(*map(function, self.present))
 
 
 class Side(NamedTuple):
@@ -93,7 +75,7 @@ class Term(NamedTuple):
     scale: Scalar = 1.0
     tangent: Scalar = 0.0
 
-    def then(self, outer: Term) -> Term:
+    def then(self, outer: "Term") -> "Term":
         """The one term that stands for ``outer`` applied to this one."""
         tangent = outer.tangent * self.scale + outer.scale * self.tangent
         return Term(self.input, self.operators + outer.operators, outer.scale * self.scale, tangent)

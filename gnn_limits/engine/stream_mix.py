@@ -13,9 +13,10 @@ from torch import Tensor
 from gnn_limits.engine import tiling
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.plan import Plan, Request, estimate
-from gnn_limits.engine.steps import Factor, KernelPair, Term, Vector
+from gnn_limits.engine.steps import Factor, Term, Vector
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.operators import POOL, count_hops
+from gnn_limits.primitives.kernel_pair import KernelPair
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.progress import Tracker, untracked
@@ -33,11 +34,10 @@ class StreamMix(Plan):
             self.terms[term.input].append(term)
         # The terms of factors are aggregated as features. Their sum is streamed like one input.
         if factored := program.terms(request.step, Factor):
-            pooling = (POOL,) if POOL in factored[0].operators else ()
-            unpooled = (
-                t._replace(operators=t.operators[: -1 if pooling else None]) for t in factored
+            pooling = (POOL,) if request.block.cols.pool else ()
+            step = program.mix(
+                t._replace(operators=t.operators[: -len(pooling) or None]) for t in factored
             )
-            step = program.mix(unpooled)
             self.terms[step].append(Term(step, pooling))
         depths = {
             step: request.evaluator.schedule(step).depth + _reach(terms)
@@ -95,43 +95,40 @@ class StreamInput:
         """Each term's ``P``, from the nodes of ``M`` to the outputs of ``field``."""
         return [field.product(term.operators, self.hops).tocsc() for term in self.terms]
 
-    @cached_property
-    def _column_operators(self) -> list[list[tuple[Tensor | None, Sparse]]]:
-        """For each tile's columns and each term: the outputs that they reach, and ``P`` on those.
+    def _part(
+        self, operator: sp.csc_array, nodes: slice, generous: bool = False
+    ) -> tuple[Tensor, Sparse]:
+        """The outputs that these nodes of ``M`` reach, and ``P`` between those and these.
 
-        ``None`` stands for all outputs, which is faster to add to where most are reached.
+        If it is ``generous``, most of the outputs count as all.
         """
+        matrix, like = operator[:, nodes].tocsr(), self.request.evaluator.graph.features.like
+        has_edges = np.diff(matrix.indptr) > 0
+        reached = np.flatnonzero(has_edges | (generous and has_edges.mean() > 0.5))
+        return torch.from_numpy(reached).to(like.device), Sparse(matrix[reached])
+
+    @cached_property
+    def _column_parts(self) -> list[list[tuple[Tensor, Sparse]]]:
+        """``_part`` for each tile's columns and each term."""
         operators = self._operators(self.request.block.cols)
-
-        def restricted(matrix: sp.csr_array) -> tuple[Tensor | None, Sparse]:
-            reached = np.flatnonzero(np.diff(matrix.indptr))
-            if 2 * len(reached) > matrix.shape[0]:
-                return None, Sparse(matrix)
-            return self._on_device(reached), Sparse(matrix[reached])
-
-        return [[restricted(p[:, columns].tocsr()) for p in operators] for columns in self.columns]
-
-    def _on_device(self, ids: np.ndarray) -> Tensor:
-        return torch.from_numpy(ids).to(self.request.evaluator.graph.features.like.device)
+        return [
+            [self._part(operator, nodes, True) for operator in operators] for nodes in self.columns
+        ]
 
     def task(self, index: int) -> list[list[Tensor]]:
         """For each term and each wanted kernel, the task's rows of ``M P_colsᵀ``, weighted."""
         request, rows = self.request, self.rows[self.tasks[index]]
         sums = [request.zeros((len(rows), len(request.block.cols))) for _ in self.terms]
         # The columns change least often, because their field keeps its features.
-        for columns, operators in zip(self.columns, self._column_operators, strict=True):
+        for columns, parts in zip(self.columns, self._column_parts, strict=True):
             cols = request.evaluator.field(self.cols[columns])
             for some in even_slices(len(rows), self.height):
                 tile = self._tile(rows[some], cols).kernels()
-                for term, (reached, operator), totals in zip(
-                    self.terms, operators, sums, strict=True
-                ):
+                for term, (reached, operator), totals in zip(self.terms, parts, sums, strict=True):
                     for kernel, total in zip(self._combined(tile, term), totals, strict=True):
-                        product, scale = operator.mix(kernel, axis=1), float(term.scale)
-                        if reached is None:
-                            total[some].add_(product, alpha=scale)
-                        else:
-                            total[some].index_add_(1, reached, product, alpha=scale)
+                        _add_columns(
+                            total[some], reached, operator.mix(kernel, 1), float(term.scale)
+                        )
         return sums
 
     def _combined(self, tile: KernelPair, term: Term) -> list[Tensor]:
@@ -147,13 +144,19 @@ class StreamInput:
         results = self.request.spread(self.task, len(self.tasks), track)
         for sums, rows in zip(results, self.tasks, strict=True):
             for operator, totals in zip(operators, sums, strict=True):
-                matrix = operator[:, rows].tocsr()
-                reached = np.flatnonzero(np.diff(matrix.indptr))
+                reached, part = self._part(operator, rows)
                 # In batches, so that a product is no larger than the sums.
-                for batch in even_slices(len(reached), matrix.shape[1]):
-                    part, outputs = Sparse(matrix[reached[batch]]), self._on_device(reached[batch])
+                for batch in even_slices(len(reached), part.shape[1]):
                     for kernel, total in zip(result, totals, strict=True):
-                        kernel.index_add_(0, outputs, part.mix(total, axis=0))
+                        kernel.index_add_(0, reached[batch], Sparse(part.csr[batch]).mix(total, 0))
+
+
+def _add_columns(total: Tensor, columns: Tensor, values: Tensor, weight: float) -> None:
+    """``total[:, columns] += weight · values``, without slow indexing if that is all of them."""
+    if len(columns) == total.shape[1]:
+        total.add_(values, alpha=weight)
+    else:
+        total.index_add_(1, columns, values, alpha=weight)
 
 
 def _reach(terms: list[Term]) -> int:

@@ -1,8 +1,10 @@
 """Plans that cut the result itself into tiles: by its nodes, or for attention by their edges."""
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +15,8 @@ from gnn_limits.engine import tiling
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.plan import Plan, Request
 from gnn_limits.engine.steps import EdgePairs
-from gnn_limits.engine.weighted_sum import WeightedSum
 from gnn_limits.graph.field import ReceptiveField, renumbered, with_senders
+from gnn_limits.primitives.kernel_pair import WeightedSum
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.progress import Tracker, untracked
 
@@ -38,35 +40,27 @@ class _Tiles(Plan):
         self, request: Request, step: int, held: int, rows: list[_Segment], cols: list[_Segment]
     ) -> None:
         """Each tile starts from the block of ``step`` on its nodes, beside ``held`` bytes."""
-        self.request, self.step, self.held, self.rows, self.cols = request, step, held, rows, cols
-        self.operations = self.size = 0
+        self.request, self.step, self.rows, self.cols = request, step, rows, cols
+        self._plan, self.operations, self.size = partial(request.plan_for, held=held), 0, 0
         if rows and cols:
-            sample = self._plan(self._block(rows[len(rows) // 2], cols[len(cols) // 2]))
+            sample = self._plan(self.step, self._block(rows[len(rows) // 2], cols[len(cols) // 2]))
             self.operations = len(rows) * len(cols) * sample.operations
             self.size = sample.size + held
 
     def _block(self, rows: _Segment, cols: _Segment) -> Block:
         return Block(*map(self.request.evaluator.field, (rows.nodes, cols.nodes)))
 
-    def _plan(self, block: Block) -> Plan:
-        return self.request.plan_for(self.step, block, self.held)
-
     @abstractmethod
     def _tile(self, rows: _Segment, cols: _Segment) -> tuple[Tensor, ...]:
         """What these segments add to both kernels."""
 
-    def _segments(self, index: int) -> tuple[_Segment, _Segment]:
-        return self.rows[index // len(self.cols)], self.cols[index % len(self.cols)]
-
-    def task(self, index: int) -> list[Tensor]:
-        return self.request.wanted(self._tile(*self._segments(index)))
-
     def run(self, track: Tracker = untracked) -> list[Tensor]:
-        result, count = self.request.zeros(), len(self.rows) * len(self.cols)
-        for index, tiles in enumerate(self.request.spread(self.task, count, track)):
-            rows, cols = self._segments(index)
-            for kernel, tile in zip(result, tiles, strict=True):
-                kernel[rows.outputs, cols.outputs] += tile
+        request, result = self.request, self.request.zeros()
+        pairs = list(itertools.product(self.rows, self.cols))
+        tiles = request.spread(lambda i: request.wanted(self._tile(*pairs[i])), len(pairs), track)
+        for parts, (rows, cols) in zip(tiles, pairs, strict=True):
+            for kernel, part in zip(result, parts, strict=True):
+                kernel[rows.outputs, cols.outputs] += part
         return result
 
 
@@ -86,7 +80,7 @@ class TileNodes(_Tiles):
         super().__init__(request, request.step, held, rows, cols)
 
     def _tile(self, rows: _Segment, cols: _Segment) -> tuple[Tensor, ...]:
-        return self._plan(self._block(rows, cols)).kernels().present
+        return self._plan(self.step, self._block(rows, cols)).kernels().present
 
 
 class TileEdges(_Tiles):
@@ -124,11 +118,14 @@ class TileEdges(_Tiles):
 
     def _tile(self, rows: _Segment, cols: _Segment) -> tuple[Tensor, ...]:
         evaluator, block = self.request.evaluator, self._block(rows, cols)
-        inputs = WeightedSum(self._plan(block).kernels(), evaluator.with_ntk)
+        inputs = WeightedSum(evaluator.with_ntk, self._plan(self.step, block).kernels())
         left, right = (renumbered(side.edges, side.nodes) for side in (rows, cols))
-        kernels = evaluator.edge_pairs(self.edge_pairs, inputs, block, 0, left, right, self._square)
-        return kernels.present
-
-    def _square(self, step: int, nodes: np.ndarray) -> Tensor:
-        field = self.request.evaluator.field(nodes)
-        return self.request.plan_for(step, Block(field, field), self.held).run()[0]
+        return evaluator.edge_pairs(
+            self.edge_pairs,
+            inputs,
+            block,
+            0,
+            left,
+            right,
+            lambda *square: self._plan(*square).run(),
+        ).present

@@ -131,6 +131,11 @@ def renumbered(rows: sp.csr_array, columns: np.ndarray) -> Sparse:
     return Sparse(sp.csr_array(entries, shape=(rows.shape[0], len(columns))))
 
 
+def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """``first``, followed by those of ``second`` that are new."""
+    return np.concatenate([first, second[~np.isin(second, first)]])
+
+
 def positions(nodes: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Where each of ``nodes`` first stands in ``among``, which holds them all."""
     order = np.argsort(among, kind="stable")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +15,9 @@ from torch import Tensor
 from gnn_limits.checks import check_choice
 from gnn_limits.graph.adjacency import checked_edges, edge_matrix
 from gnn_limits.graph.features import Features, checked_features, feature_tensor
+from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
+from gnn_limits.primitives.sparse import Sparse
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -39,6 +42,13 @@ def listed(graphs: Graphs, what: str) -> list[Data]:
         if not isinstance(graph, Data):
             raise TypeError(f"{what} holds a {type(graph).__name__}. Pass PyG Data objects.")
     return found
+
+
+class Group(NamedTuple):
+    """Consecutive graphs of a list: their place in it, and their nodes with the pooling."""
+
+    place: slice
+    field: ReceptiveField
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,13 +98,25 @@ class GraphSet:
         union = self.union.to(device)
         return self if union is self.union else GraphSet(union, self.starts)
 
-    def pool(self, ids: np.ndarray, pooling: str) -> tuple[np.ndarray, sp.csr_array]:
-        """The nodes of these graphs, and the matrix that pools them."""
+    def groups(self, ids: np.ndarray, pooling: str, most_nodes: int) -> list[Group]:
+        """These graphs in groups that have at most so many nodes, or else a single graph."""
+        cuts, nodes = [0], 0
+        for i, count in enumerate(np.diff(self.starts)[ids].tolist()):
+            if nodes and nodes + count > most_nodes:
+                cuts.append(i)
+                nodes = 0
+            nodes += count
+        places = itertools.starmap(slice, itertools.pairwise([*cuts, len(ids)]))
+        return [Group(place, self._field(ids[place], pooling)) for place in places]
+
+    def _field(self, ids: np.ndarray, pooling: str) -> ReceptiveField:
+        """The nodes of these graphs, with the matrix that pools them."""
         sizes = np.diff(self.starts)[ids]
         ends = np.concatenate([[0], sizes.cumsum()])
         nodes = np.arange(ends[-1]) + np.repeat(self.starts[ids] - ends[:-1], sizes)
         weights = np.repeat(1 / sizes if pooling == "mean" else np.ones(len(ids)), sizes)
-        return nodes, sp.csr_array((weights, np.arange(len(nodes)), ends))
+        pool = sp.csr_array((weights, np.arange(len(nodes)), ends))
+        return ReceptiveField(self.union, nodes, Sparse(pool))
 
 
 def _parts(graph: Data, first: Data) -> tuple[Any, Tensor, Tensor, int]:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from gnn_limits.checks import check_choice, check_number
-from gnn_limits.engine.steps import KernelPair
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.primitives.duals import Erf, Gelu, Identity, Nonlinearity, Rectifier, Sine
+from gnn_limits.primitives.kernel_pair import KernelPair
 from gnn_limits.primitives.quadrature import Quadrature
 
 ACTIVATIONS: dict[str, Nonlinearity | Callable[[Tensor], Tensor]] = {

@@ -20,10 +20,11 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from gnn_limits.engine.steps import KernelPair, Scalar, Side
+from gnn_limits.engine.steps import Side
 from gnn_limits.layers.linear import affine
 from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.duals import Nonlinearity
+from gnn_limits.primitives.kernel_pair import KernelPair, Scalar
 from gnn_limits.primitives.row_tiles import map_rows
 from gnn_limits.primitives.sparse import Sparse, corner, sandwich
 

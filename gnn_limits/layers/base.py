@@ -13,11 +13,12 @@ from gnn_limits.engine import steps
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import Operator
 from gnn_limits.layers.signal import NoLimit, Signal
+from gnn_limits.primitives.kernel_pair import KernelPair
 
 Hidden = Tensor | Features
 
 # A layer with a ``limit`` method imports these. Its finite form works, and its limit is refused.
-State, Side = steps.KernelPair, steps.Side
+State, Side = KernelPair, steps.Side
 
 
 @dataclass(frozen=True)

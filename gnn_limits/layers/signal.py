@@ -17,15 +17,14 @@ from gnn_limits.engine.program import FEATURES, ONES, Program
 from gnn_limits.engine.steps import (
     EdgePairs,
     EdgeRule,
-    KernelPair,
     Mean,
     Pointwise,
     PointwiseRule,
-    Scalar,
     Term,
     Vector,
 )
 from gnn_limits.graph.operators import AdjacencyPolynomial
+from gnn_limits.primitives.kernel_pair import KernelPair, Scalar
 
 _IDENTITY = AdjacencyPolynomial.constant(1.0)
 _INPUT = frozenset({"the node features"})
@@ -141,7 +140,8 @@ class Signal:
         """The signals side by side."""
         _check_finite_or_wide(signals)
         groups = tuple(group for signal in signals for group in signal.groups)
-        return replace(signals[0], groups=groups)._with_fused_skip()
+        joined = replace(signals[0], groups=groups)
+        return joined._with_fused_skip() if len(groups) == 2 else joined
 
     def _with_fused_skip(self) -> Signal:
         """For ``[σ(H), H]``, give both groups the average of their kernels, in one pointwise step.
@@ -149,7 +149,7 @@ class Signal:
         That halves the work. It changes no result: no activation may follow, and every other
         operation treats both groups alike and is linear in their kernels.
         """
-        for activated, plain in itertools.permutations(self.groups * (len(self.groups) == 2)):
+        for activated, plain in itertools.permutations(self.groups):
             step = self.program[self.program.terms(activated.step)[0].input]
             is_activation = activated.means and not activated.summands
             if is_activation and isinstance(step, Pointwise) and step.input == plain.step:

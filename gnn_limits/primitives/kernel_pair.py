@@ -1,4 +1,4 @@
-"""A sum of blocks that takes as few passes over memory as it can."""
+"""An NNGP and an NTK side by side, and sums of such pairs in few passes over memory."""
 
 from __future__ import annotations
 
@@ -10,58 +10,83 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.engine.steps import KernelPair, Scalar, Term
 from gnn_limits.primitives import compiled, entrywise
 from gnn_limits.primitives.dispatch import can_compile, empty, needs_grad
 from gnn_limits.primitives.duals import snap_distance
 from gnn_limits.primitives.row_tiles import map_rows
 
+Scalar = Any  # a float, or a 0-d tensor whose gradient is wanted
 _NO_WEIGHTS = 1.0, 0.0, 0.0, 0.0
+
+
+@dataclass(frozen=True)
+class KernelPair:
+    """``K`` and ``Θ`` on the same pairs of nodes. ``ntk`` is ``None`` if it is not needed, or 0."""
+
+    nngp: Tensor
+    ntk: Tensor | None = None
+
+    @property
+    def present(self) -> tuple[Tensor, ...]:
+        return (self.nngp,) if self.ntk is None else (self.nngp, self.ntk)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> KernelPair:
+        return KernelPair(*map(function, self.present))
 
 
 @dataclass
 class WeightedSum:
-    """The terms of a ``Mix`` so far, in memory that it owns.
+    """A sum of kernel pairs, in memory that it owns.
 
     It stands for ``K = scale · K₀ + shift`` and ``Θ = scale · Θ₀ + tangent · K₀ + tangent_shift``,
     where ``kernels`` holds ``K₀`` and ``Θ₀``. These four ``weights`` wait until the entries are
     needed, so a dense layer shares its pass with the rectifier after it.
 
     Attributes:
-        with_ntk: Whether ``Θ`` is wanted. ``Θ₀`` may still be absent, and is then 0.
+        with_ntk: Whether ``Θ`` is wanted.
+        kernels: ``None`` until the first pair is added.
     """
 
-    kernels: KernelPair
     with_ntk: bool
+    kernels: Any = None
     weights: tuple[Scalar, ...] = _NO_WEIGHTS
 
-    def add(self, kernels: KernelPair, term: Term) -> None:
-        """Add ``term``, given ``P K Pᵀ`` and ``P Θ Pᵀ``."""
-        self._add(term, kernels.nngp)
-        if kernels.ntk is not None and self.kernels.ntk is not None:
-            ntk = _added(self.kernels.ntk, term.scale, kernels.ntk)
-            self.kernels = KernelPair(self.kernels.nngp, ntk)
+    def add(self, pair: KernelPair, scale: Scalar, tangent: Scalar, keep: bool) -> None:
+        """Add ``scale · K`` and ``scale · Θ + tangent · K``.
 
-    def add_outer(self, left: Tensor, right: Tensor, term: Term) -> None:
-        """Add ``term`` of a ``Vector``, given ``P v`` on the rows and on the columns."""
-        self._add(term, left[:, None] if self.kernels.nngp.ndim == 2 else left, right)
+        Without ``keep``, the memory of ``pair`` may be taken over.
+        """
+        if self.kernels is None:
+            self.kernels = pair.map(lambda kernel: _owned(kernel, keep))
+            self.weights = scale, tangent, 0.0, 0.0
+            return
+        self._add_product(scale, tangent, pair.nngp)
+        if pair.ntk is not None:
+            self.kernels = replace(self.kernels, ntk=_added(self.kernels.ntk, scale, pair.ntk))
 
-    def _add(self, term: Term, *factors: Tensor) -> None:
-        pairs = zip(self.value().present, (term.scale, term.tangent), strict=False)
+    def add_outer(self, left: Tensor, right: Tensor, scale: Scalar, tangent: Scalar) -> None:
+        """``add`` for ``K = left rightᵀ`` and ``Θ = 0``."""
+        self._add_product(
+            scale, tangent, left[:, None] if self.kernels.nngp.ndim == 2 else left, right
+        )
+
+    def _add_product(self, scale: Scalar, tangent: Scalar, *factors: Tensor) -> None:
+        pairs = zip(self.value().present, (scale, tangent), strict=False)
         self.kernels = KernelPair(*(_added(kernel, weight, *factors) for kernel, weight in pairs))
 
-    def add_constant(self, term: Term) -> None:
-        """Add ``term`` of a kernel that is 1 everywhere: a bias."""
-        scale, tangent, shift, tangent_shift = self.weights
-        self.weights = scale, tangent, shift + term.scale, tangent_shift + term.tangent
+    def add_constant(self, scale: Scalar, tangent: Scalar) -> None:
+        """``add`` for ``K = 1`` and ``Θ = 0``: a bias."""
+        *factors, shift, tangent_shift = self.weights
+        self.weights = *factors, shift + scale, tangent_shift + tangent
 
     def part(self, select: Callable[[Tensor], Tensor], keep: bool) -> WeightedSum:
-        """The sum on the entries that ``select`` picks. Without ``keep``, it takes this memory."""
-        return replace(self, kernels=self.kernels.map(lambda k: owned(select(k), keep)))
+        """The sum on the entries that ``select`` picks. Without ``keep``, this one is spent."""
+        return replace(self, kernels=self.kernels.map(lambda k: _owned(select(k), keep)))
 
     def nngp_at(self, select: Callable[[Tensor], Tensor]) -> Tensor:
         """A copy of the entries of ``K`` that ``select`` picks."""
-        return select(self.kernels.nngp) * self.weights[0] + self.weights[2]
+        scale, _, shift, _ = self.weights
+        return scale * select(self.kernels.nngp) + shift
 
     def value(self) -> KernelPair:
         """``K`` and ``Θ``, with the weights applied."""
@@ -70,19 +95,16 @@ class WeightedSum:
             return self.kernels
         if self.can_compile:
             self._in_compiled_pass(entrywise.affine)
-        else:
-            self.kernels = KernelPair(*map_rows(self._formula(), *self.kernels.present))
-            self.weights = _NO_WEIGHTS
-        return self.kernels
-
-    def _formula(self) -> Callable[..., list[Tensor]]:
+            return self.kernels
         (scale, tangent, shift, tangent_shift), with_ntk = self.weights, self.with_ntk
 
         def weighted(nngp: Tensor, ntk: Tensor | float = 0.0) -> list[Tensor]:
             ntks = [tangent * nngp + (scale * ntk + tangent_shift)] if with_ntk else []
             return [scale * nngp + shift, *ntks]
 
-        return weighted
+        self.kernels = KernelPair(*map_rows(weighted, *self.kernels.present))
+        self.weights = _NO_WEIGHTS
+        return self.kernels
 
     @property
     def can_compile(self) -> bool:
@@ -90,12 +112,18 @@ class WeightedSum:
         return blocks and can_compile(*self.kernels.present) and not needs_grad(*self.weights)
 
     def rectify(
-        self, rectifier: tuple[float, float], row_var: Tensor, col_var: Tensor, same: np.ndarray
+        self,
+        rectifier: tuple[float, float],
+        row_var: Tensor,
+        col_var: Tensor,
+        shared: tuple[np.ndarray, np.ndarray],
     ) -> None:
         """Apply the weights and then a rectifier's rule, in one compiled pass.
 
-        Column ``same[i]``, unless that is -1, is the node of row ``i``.
+        ``shared`` has the row and the column of each node that is on both sides.
         """
+        same = np.full(len(row_var), -1)
+        same[shared[0]] = shared[1]
         stds = [variance.clamp_min(0).sqrt().numpy() for variance in (row_var, col_var)]
         snap, series = snap_distance(row_var.dtype), entrywise.arccos_series(stds[0].dtype)
         self._in_compiled_pass(entrywise.rectify, *stds, same, rectifier, snap, series)
@@ -111,7 +139,7 @@ class WeightedSum:
         self.kernels, self.weights = KernelPair(nngp, ntk), _NO_WEIGHTS
 
 
-def owned(kernel: Tensor, keep: bool) -> Tensor:
+def _owned(kernel: Tensor, keep: bool) -> Tensor:
     """``kernel`` in contiguous memory that may be overwritten: a copy, if it must be kept."""
     return empty(kernel.shape, kernel).copy_(kernel) if keep else kernel.contiguous()
 
