@@ -1,9 +1,13 @@
+import doctest
+import importlib
 import re
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
+import gnn_limits as gl
 from gnn_limits.training.quiet import without_advice
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +25,26 @@ def test_examples_run(name, tmp_path, monkeypatch):
     with without_advice():
         exec("\n".join(EXAMPLE.findall(PAGES[name].read_text("utf-8"))), namespace)
     assert "data" in namespace
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        ".".join(file.relative_to(ROOT).with_suffix("").parts)
+        for file in sorted(ROOT.glob("gnn_limits/**/*.py"))
+        if ">>>" in file.read_text("utf-8")
+    ],
+)
+def test_docstring_examples_run(module, tmp_path, monkeypatch):
+    """They may use ``gl``, ``torch``, the layers, and the karate club as ``data``."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "docs/example", "docs/example")
+    names = {"gl": gl, "torch": torch, "data": gl.load_dataset("KarateClub")}
+    names |= {name: getattr(gl.layers, name) for name in gl.layers.__all__}
+    with without_advice():
+        failed, attempted = doctest.testmod(importlib.import_module(module), extraglobs=names)
+    assert attempted
+    assert not failed
 
 
 @pytest.mark.parametrize("name", PAGES)

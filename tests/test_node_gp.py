@@ -162,11 +162,13 @@ def test_saving_and_loading(tmp_path):
             gl.NodeGP.load(path, data)
 
 
-def test_model_format_1_opens():
-    folder = Path(__file__).parent / "fixtures" / "gp-1"
+@pytest.mark.parametrize(("number", "inducing"), [(1, None), (2, 12), (3, None)])
+def test_each_model_format_opens(number, inducing):
+    folder = Path(__file__).parent / "fixtures" / f"gp-{number}"
     gp = gl.NodeGP.load(folder / "model.npz", gl.load_dataset("KarateClub"))
     stored = pd.read_csv(folder / "predictions.csv").filter(like="probability")
     torch.testing.assert_close(gp.predict().probabilities, torch.tensor(stored.to_numpy()))
+    assert gp.fitted_values.get("inducing") == inducing
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -90,11 +89,3 @@ def test_the_command_announces_it_and_stores_it(tmp_path, monkeypatch, capsys):
         pd.read_csv(path / "predictions.csv") for path in (tmp_path, tmp_path / "again")
     )
     pd.testing.assert_frame_equal(first, again)
-
-
-def test_model_format_2_opens():
-    folder = Path(__file__).parent / "fixtures" / "gp-2"
-    gp = gl.NodeGP.load(folder / "model.npz", gl.load_dataset("KarateClub"))
-    stored = pd.read_csv(folder / "predictions.csv").filter(like="probability")
-    torch.testing.assert_close(gp.predict().probabilities, torch.tensor(stored.to_numpy()))
-    assert gp.fitted_values["inducing"] == 12
