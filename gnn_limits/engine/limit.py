@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -54,6 +54,8 @@ class LimitKernel:
     kind: str | None = None
     max_memory: MaxMemory = None
     pooling: str = "sum"
+    # The field of the last symmetric block. A fit asks for that block at many hyperparameters.
+    _last: list[ReceptiveField] = field(default_factory=list, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_choice("pooling", self.pooling, POOLINGS)
@@ -151,9 +153,13 @@ class LimitKernel:
         return Computation(evaluator, Budget.of(evaluator, self.max_memory))
 
     def _block(self, rows: np.ndarray, cols: np.ndarray) -> Block:
-        field = ReceptiveField(self.node_graph, rows)
-        same = np.array_equal(rows, cols)
-        return Block(field, field if same else ReceptiveField(self.node_graph, cols))
+        if not np.array_equal(rows, cols):
+            return Block(
+                ReceptiveField(self.node_graph, rows), ReceptiveField(self.node_graph, cols)
+            )
+        if not any(f.graph is self.graph and np.array_equal(f.outputs, rows) for f in self._last):
+            self._last[:] = [ReceptiveField(self.node_graph, rows.copy())]
+        return Block(self._last[0], self._last[0])
 
     def _named(self, kernels: Sequence[Tensor]) -> Kernels:
         nngp, ntk = kernels[0], kernels[-1]

@@ -44,7 +44,7 @@ class Entries:
     Attributes:
         shared: What the ``values`` of each call stand for.
         by_differences: If set, the gradient is by forward differences, and only in the variances
-            of these names. With so few, that is several times faster than autograd, and it is
+            of these names. With so few, that is faster than autograd, and it is
             good enough to steer a search.
     """
 

@@ -150,11 +150,11 @@ def maximise_likelihood(
         model.optimise([*learn, "weights"] if len(model.parts) > 1 else learn, ticks)
         scale = model.raw_scale.exp() / model.covariance(*model.train_inputs).diagonal().mean()
 
-    variances = {
-        prefix + path: value
-        for prefix, kernel in zip(model.parts, model.kernels, strict=True)
-        for path, value in kernel._entries.at(kernel._values().tolist()).layers.variances().items()
-    }
+    variances: dict[Any, float] = {}
+    for prefix, kernel in zip(model.parts, model.kernels, strict=True):
+        own = kernel._entries.at(kernel._values().tolist()).layers.variances()
+        variances |= {prefix + path: value for path, value in own.items()}
+        del kernel._entries  # GPyTorch's reference cycles would keep its graph and blocks alive
     return Hyperparameters(
         limit.layers.with_values({path: variances[path] for path in learnt}),
         model.raw_weights.softmax(0).tolist() if len(model.parts) > 1 else [],

@@ -92,7 +92,9 @@ class Features:
     def squared_norms(self) -> Tensor:
         """The diagonal of ``F Fᵀ``."""
         if isinstance(self.x, Sparse):
-            return torch.from_numpy(self._sparse().power(2).sum(axis=1)).to(self.like)
+            rows = self._sparse()
+            rows.data **= 2  # ``power`` would sort the entries first
+            return torch.from_numpy(rows.sum(axis=1)).to(self.like)
         return torch.cat([rows.square().sum(1) for rows in self.dense().split(self.batch_rows)])
 
     @property
