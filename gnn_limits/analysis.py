@@ -23,7 +23,17 @@ __all__ = ["alignment", "condition_number", "depth_profile", "spectrum", "target
 
 
 def alignment(first: Tensor, second: Tensor) -> float:
-    """The cosine between two centred kernels on the same nodes. It is 0 for a constant one."""
+    """The cosine between two centred kernels on the same nodes. It is 0 for a constant one.
+
+    Args:
+        first: Shape ``(nodes, nodes)``.
+        second: Likewise.
+
+    Example:
+        >>> ntk = gl.GCN().kernels(data).ntk
+        >>> round(alignment(ntk, 3 * ntk + 1), 6)
+        1.0
+    """
     first, second = _checked(first), _checked(second)
     if first.shape != second.shape:
         raise ValueError(
@@ -35,7 +45,16 @@ def alignment(first: Tensor, second: Tensor) -> float:
 
 
 def target_alignment(kernel: Tensor, y: Tensor) -> float:
-    """``alignment`` with the Gram matrix of the targets. Integers are classes, taken one-hot."""
+    """``alignment`` with the Gram matrix of the targets. Integers are classes, taken one-hot.
+
+    Args:
+        kernel: Shape ``(nodes, nodes)``.
+        y: Shape ``(nodes,)`` or ``(nodes, targets)``.
+
+    Example:
+        >>> round(target_alignment((data.y[:, None] == data.y).double(), data.y), 6)
+        1.0
+    """
     if len(y) != len(kernel) or not (y.isfinite() if y.is_floating_point() else y >= 0).all():
         raise ValueError(f"y must hold a label for each of the kernel's {len(kernel)} nodes.")
     table = y.reshape(len(y), -1) if y.is_floating_point() else y.flatten()[:, None] == y.unique()
@@ -44,13 +63,29 @@ def target_alignment(kernel: Tensor, y: Tensor) -> float:
 
 
 def spectrum(kernel: Tensor) -> Tensor:
-    """The eigenvalues, largest first. One within rounding of 0 is 0."""
+    """The eigenvalues, largest first. One within rounding of 0 is 0.
+
+    Args:
+        kernel: Shape ``(nodes, nodes)``.
+
+    Example:
+        >>> spectrum(torch.tensor([[2.0, 1.0], [1.0, 2.0]]))
+        tensor([3., 1.], dtype=torch.float64)
+    """
     values = torch.linalg.eigvalsh(_checked(kernel)).flip(0)
     return values.where(values.abs() > 8 * torch.finfo(kernel.dtype).eps * values.abs().max(), 0)
 
 
 def condition_number(kernel: Tensor) -> float:
-    """The largest eigenvalue over the smallest, or infinity for a singular kernel."""
+    """The largest eigenvalue over the smallest, or infinity for a singular kernel.
+
+    Args:
+        kernel: Shape ``(nodes, nodes)``.
+
+    Example:
+        >>> condition_number(torch.tensor([[4.0, 0.0], [0.0, 0.5]]))
+        8.0
+    """
     values = spectrum(kernel)
     return float(values[0] / values[-1]) if values[-1] > 0 else math.inf
 
@@ -66,10 +101,22 @@ def depth_profile(
 ) -> pd.DataFrame:
     """How depth smooths a recipe's kernel on ``nodes``. The depths share their layers' work.
 
+    Args:
+        recipe: One that has a ``depth``, such as ``GCN()``.
+        data: The graph.
+        nodes: Ids or a mask. All nodes by default.
+        depths: Those to compare.
+        kind: ``"nngp"`` or ``"ntk"``.
+        y: The labels of ``nodes``.
+
     Returns:
         A row per depth. ``mean_correlation`` between different nodes tends to 1 as the kernel
         forgets them, and its ``effective_rank``, the exponential of the spectrum's entropy, to 1.
-        Given the labels ``y`` of ``nodes``, there is also ``target_alignment``.
+        Given ``y``, there is also ``target_alignment``.
+
+    Example:
+        >>> list(depth_profile(gl.GCN(), data, depths=[1, 2, 4]))
+        ['mean_correlation', 'effective_rank']
     """
     if not is_dataclass(recipe) or not hasattr(recipe, "depth"):
         raise ValueError("A depth profile needs a recipe that has a depth, such as GCN().")

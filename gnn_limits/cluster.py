@@ -78,6 +78,11 @@ def scheduler(address: str | None) -> Iterator[None]:
 
     Args:
         address: That of a running Dask scheduler. With ``None`` everything runs in process.
+
+    Example:
+        >>> with gl.scheduler(None):  # or an address such as "tcp://127.0.0.1:8786"
+        ...     gl.GCN().kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
     if address is None:
         yield

@@ -44,6 +44,10 @@ class FCN(Architecture):
         activation: A name, a ``layers.Activation`` or an elementwise function.
         weight_var: Variance of the weights.
         bias_var: Variance of the biases.
+
+    Example:
+        >>> gl.FCN(depth=3, activation="erf").kernels(data).nngp.shape
+        torch.Size([34, 34])
     """
 
     depth: int = 2
@@ -58,7 +62,7 @@ class FCN(Architecture):
 
 @dataclass(frozen=True)
 class GCN(Architecture):
-    """A graph convolutional network.
+    """A graph convolutional network (Kipf and Welling 2017): ``A σ(H) W + β`` in each layer.
 
     Args:
         depth: Number of layers with weights.
@@ -67,6 +71,10 @@ class GCN(Architecture):
         bias_var: Variance of the biases.
         adjacency: sym, row, col, mean, self_loops, raw, laplacian, normalized_laplacian, identity.
         bias_position: ``"after"`` the aggregation as in PyG, ``A H W + b``, or ``"before"`` it.
+
+    Example:
+        >>> gl.GCN(adjacency="row", bias_var=0.1).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     depth: int = 2
@@ -89,7 +97,14 @@ class GCN(Architecture):
 
 @dataclass(frozen=True)
 class SkipGNN(GCN):
-    """A GCN whose hidden layers pass on ``[σ(H), H]``. It takes the arguments of ``GCN``."""
+    """A GCN whose hidden layers pass on ``[σ(H), H]`` (Cobanoglu 2023).
+
+    It takes the arguments of ``GCN``.
+
+    Example:
+        >>> gl.SkipGNN(depth=4).kernels(data).ntk.shape
+        torch.Size([34, 34])
+    """
 
     depth: int = 3
 
@@ -134,6 +149,8 @@ class ResGCN(GCN):
 class GATStar(Architecture):
     """Graph attention with an elementwise function in place of the softmax, so that it has a limit.
 
+    It is Definition 3.3 of Cobanoglu 2023.
+
     Args:
         depth: Number of layers with weights.
         activation: The activation between layers.
@@ -144,6 +161,10 @@ class GATStar(Architecture):
         tied_attention: Score both ends of an edge with the same vector.
         first_layer: ``"dense"`` or ``"attention"``. All later layers are attention.
         adjacency: The adjacency that multiplies the scores.
+
+    Example:
+        >>> gl.GATStar(attention_activation="erf").kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     depth: int = 2
@@ -168,7 +189,7 @@ class GATStar(Architecture):
 
 @dataclass(frozen=True)
 class GAT(Architecture):
-    """Graph attention with a softmax. It has a finite network, and no closed-form kernels.
+    """Graph attention with a softmax (Veličković et al. 2018). It has no closed-form kernels.
 
     Args:
         depth: Number of attention layers.
@@ -179,6 +200,10 @@ class GAT(Architecture):
         attention_var: Variance of the scoring vectors.
         untied_weights: Score each layer's input, not each head's dense map of it.
         adjacency: The adjacency that multiplies the softmax.
+
+    Example:
+        >>> gl.GAT().network(34, 4, width=8, heads=2)(data.x, data.edge_index).shape
+        torch.Size([34, 4])
     """
 
     depth: int = 2
@@ -213,6 +238,10 @@ class GIN(Architecture):
         mlp_depth: Dense layers in each block, each followed by the activation.
         jumping_knowledge: Add a readout of the input and of every block, not only of the last.
         adjacency: By default the sum over a node and its neighbours.
+
+    Example:
+        >>> gl.GIN(depth=3).graph_kernels([data, data]).ntk.shape
+        torch.Size([2, 2])
     """
 
     depth: int = 2
@@ -236,12 +265,18 @@ class GIN(Architecture):
 class GraphSAGE(Architecture):
     """Layers that add a dense map of each node to another of its neighbours' mean.
 
+    This is the network of Hamilton et al. 2017, without its sampling.
+
     Args:
         depth: Number of such layers.
         activation: A name, a ``layers.Activation`` or an elementwise function.
         weight_var: Variance of the weights.
         bias_var: Variance of the biases.
         adjacency: How the neighbours are aggregated.
+
+    Example:
+        >>> gl.GraphSAGE(depth=3).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     depth: int = 2
@@ -259,6 +294,8 @@ class GraphSAGE(Architecture):
 class APPNP(Architecture):
     """An FCN whose outputs ``H`` spread by personalised PageRank: ``Z ← (1 - α) A Z + α H``.
 
+    This is the network of Gasteiger et al. 2019.
+
     Args:
         depth: Number of dense layers.
         activation: A name, a ``layers.Activation`` or an elementwise function.
@@ -267,6 +304,10 @@ class APPNP(Architecture):
         hops: Number of steps of the spreading.
         alpha: The teleport probability α.
         adjacency: ``A``.
+
+    Example:
+        >>> gl.APPNP(hops=5, alpha=0.2).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     depth: int = 2

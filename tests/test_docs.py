@@ -35,6 +35,7 @@ def test_examples_run(name, tmp_path, monkeypatch):
         if ">>>" in file.read_text("utf-8")
     ],
 )
+@pytest.mark.filterwarnings("ignore:You are trying to `self.log")
 def test_docstring_examples_run(module, tmp_path, monkeypatch):
     """They may use ``gl``, ``torch``, the layers, and the karate club as ``data``."""
     monkeypatch.chdir(tmp_path)
@@ -45,6 +46,13 @@ def test_docstring_examples_run(module, tmp_path, monkeypatch):
         failed, attempted = doctest.testmod(importlib.import_module(module), extraglobs=names)
     assert attempted
     assert not failed
+
+
+def test_every_public_name_has_an_example():
+    homes = gl, gl.layers, gl.callbacks, gl.analysis
+    public = [getattr(home, name) for home in homes for name in home.__all__]
+    lacking = [item for item in public if callable(item) and ">>>" not in item.__doc__]
+    assert lacking == [gl.layers.Layer]  # it points to Composite
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -206,8 +206,14 @@ class NodeGP:
     ) -> Prediction:
         """Predict ids or a mask, by default all nodes, of the fitted graph or of ``data``.
 
-        Without ``variance``, a large graph takes a fraction of the time. Classes still get their
-        probabilities.
+        Args:
+            nodes: Ids or a mask.
+            data: Another graph with the same features.
+            variance: Without it, a large graph takes a fraction of the time. Classes still get
+                their probabilities.
+
+        Returns:
+            Means and variances with a row for each node, and for classes their probabilities.
         """
         state = self._fitted
         kernel, own = state.kernel, state.kernel.node_graph

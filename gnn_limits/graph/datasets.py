@@ -114,6 +114,11 @@ def load_dataset(
             that has none of its own.
         directed: Keep edges as the files have them, instead of adding their reverses.
         train_size: The number of training nodes. A split that is drawn here can also grow.
+
+    Example:
+        >>> graph = gl.load_dataset("BlockModel:200", train_size=20)
+        >>> graph.x.shape, int(graph.train_mask.sum())
+        (torch.Size([200, 128]), 20)
     """
     check_count("seed", seed, minimum=0)
     key, _, detail = name.lower().replace("-", "").replace("_", "").partition(":")

@@ -33,6 +33,10 @@ class EffectiveResistance(BaseTransform):
         connected: Always keep a spanning tree of each component.
         exact: Whether resistances are exact, or from a random projection. By default they are
             exact up to 3,500 nodes.
+
+    Example:
+        >>> data.num_edges, gl.EffectiveResistance(keep=0.5)(data).num_edges
+        (156, 78)
     """
 
     def __init__(

@@ -40,6 +40,10 @@ class Activation(Layer):
         function: A name, or any elementwise torch function, which is integrated numerically.
         slope: The negative slope of ``"leaky_relu"``, 0.2 unless set.
         tolerance: The relative error allowed to numerical integration.
+
+    Example:
+        >>> gl.Architecture([Dense(), Activation(torch.atan), Dense()]).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     function: str | Callable[[Tensor], Tensor] = "relu"

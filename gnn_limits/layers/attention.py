@@ -62,6 +62,10 @@ class Attention(_Heads):
         adjacency: The name of ``A``.
         activation: σ. The identity costs a few aggregations, any other a visit to each edge pair.
         tied: Score by ``σ(√(c / d) c₁ᵀ (H_i + H_s))`` instead.
+
+    Example:
+        >>> gl.Architecture([Dense(), Activation(), Attention(tied=True)]).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     tied: bool = False
@@ -85,6 +89,11 @@ class SoftmaxAttention(_Heads):
 
     Args:
         untied_weights: Score the layer's input, where GAT scores each head's dense map of it.
+
+    Example:
+        >>> net = gl.Architecture([SoftmaxAttention()]).network(34, 4)
+        >>> net(data.x, data.edge_index).shape
+        torch.Size([34, 4])
     """
 
     activation: ActivationLike = "leaky_relu"

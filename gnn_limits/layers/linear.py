@@ -26,6 +26,11 @@ class Dense(Layer):
     Args:
         weight_var: The variance ``w``.
         bias_var: The variance ``b``.
+
+    Example:
+        >>> nngp = gl.Architecture([Dense(2.0, 0.5)]).kernels(data).nngp
+        >>> torch.allclose(nngp.float(), 2.0 * data.x @ data.x.T / 34 + 0.5)
+        True
     """
 
     weight_var: float = 1.0
@@ -52,6 +57,10 @@ class Aggregate(Layer):
 
     Args:
         adjacency: The name of ``A``, whose row ``i`` weights the nodes that send to node ``i``.
+
+    Example:
+        >>> gl.Architecture([Aggregate("row"), Dense()]).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     adjacency: str = "sym"
@@ -77,6 +86,10 @@ class Polynomial(Layer):
     Args:
         coefficients: ``c₀``, ``c₁`` and so on.
         adjacency: The name of ``A``.
+
+    Example:
+        >>> gl.Architecture([Dense(), Polynomial([0.5, 0.3, 0.2])]).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     coefficients: Sequence[float] = (0.5, 0.5)

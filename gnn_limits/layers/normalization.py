@@ -18,6 +18,10 @@ class LayerNorm(Layer):
 
     Args:
         eps: What is added to each variance.
+
+    Example:
+        >>> gl.Architecture([Dense(), LayerNorm()]).kernels(data, [0], diag=True).nngp
+        tensor([1.0000], dtype=torch.float64)
     """
 
     eps: float = 1e-12

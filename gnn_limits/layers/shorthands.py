@@ -20,6 +20,10 @@ class SkipConcat(Layer):
 
     Args:
         activation: σ, as a name, an ``Activation`` or an elementwise function.
+
+    Example:
+        >>> gl.Architecture([Dense(), SkipConcat("erf"), Dense()]).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     activation: ActivationLike = "relu"
@@ -51,6 +55,10 @@ class Sage(Dense):
         weight_var: As for ``Dense``.
         bias_var: Likewise.
         adjacency: The name of ``A``.
+
+    Example:
+        >>> gl.Architecture([Sage(), Activation(), Sage(adjacency="sym")]).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     adjacency: str = "mean"
@@ -85,6 +93,10 @@ class Readout(Dense):
     """Adds a dense map of ``H`` to the output of its architecture or branch, and passes ``H`` on.
 
     So ``[Readout(), *rest]`` is ``Parallel([[Dense()], rest])``. Its arguments are ``Dense``'s.
+
+    Example:
+        >>> gl.Architecture([Readout(), Aggregate(), Dense()]).kernels(data).ntk.shape
+        torch.Size([34, 34])
     """
 
     is_side_output = True

@@ -76,6 +76,10 @@ def read_graph(
         directed: Do not add reverse edges.
         train_size: The number of training nodes.
         seed: For the drawn split and for train_size.
+
+    Example:
+        >>> gl.read_graph("docs/example/nodes.csv", "docs/example/edges.csv", "team").num_nodes
+        60
     """
     check_count("seed", seed, minimum=0)
     for what, value, choices in (("task", task, TASKS), ("decimal mark", decimal, (".", ","))):

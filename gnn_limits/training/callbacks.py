@@ -81,6 +81,13 @@ class WeightDrift(_Drift):
 
     Args:
         every_n_steps: Optimiser steps between measurements.
+
+    Example:
+        >>> callback = gl.callbacks.WeightDrift()
+        >>> trainer = Trainer(max_epochs=2, callbacks=[callback], barebones=True)
+        >>> trainer.fit(gl.GNNModule(gl.GCN(), 34, 4, width=8), gl.GraphDataModule())
+        >>> "weight_drift" in callback.history[-1]
+        True
     """
 
     def __init__(self, every_n_steps: int = 1) -> None:
@@ -114,6 +121,13 @@ class NTKDrift(_Drift):
         architecture: Gives ``Θ∞``. By default a ``GNNModule``'s own, if that has a limit and the
             NTK parameterisation. Without one, ``ntk_error`` is not logged.
         max_memory: As for ``empirical_ntk``.
+
+    Example:
+        >>> callback = gl.callbacks.NTKDrift()
+        >>> trainer = Trainer(max_epochs=2, callbacks=[callback], barebones=True)
+        >>> trainer.fit(gl.GNNModule(gl.GCN(), 34, 4, width=8), gl.GraphDataModule())
+        >>> "ntk_drift" in callback.history[-1]
+        True
     """
 
     def __init__(
@@ -152,6 +166,13 @@ class WidthLogger(_Recorder):
     Args:
         every_n_steps: Optimiser steps between rows.
         width: By default the ``width`` of the module's network or of its hyperparameters.
+
+    Example:
+        >>> callback = gl.callbacks.WidthLogger()
+        >>> trainer = Trainer(max_epochs=2, callbacks=[callback], barebones=True)
+        >>> trainer.fit(gl.GNNModule(gl.GCN(), 34, 4, width=8), gl.GraphDataModule())
+        >>> "loss" in callback.history[-1]
+        True
     """
 
     def __init__(self, every_n_steps: int = 1, width: int | None = None) -> None:

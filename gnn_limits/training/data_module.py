@@ -36,6 +36,11 @@ class GraphDataModule(LightningDataModule):
         num_features: The network's ``in_channels``.
         num_outputs: Its ``out_channels``.
         task: ``"classification"`` or ``"regression"``.
+
+    Example:
+        >>> served = gl.GraphDataModule("KarateClub")
+        >>> served.num_features, served.num_outputs, served.task
+        (34, 4, 'classification')
     """
 
     def __init__(

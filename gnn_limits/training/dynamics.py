@@ -58,7 +58,8 @@ class TrainingDynamics:
     """Full-batch gradient descent on half the summed squared error, at infinite width.
 
     Classes are fitted as one-hot targets. ``GNNModule`` trains a finite network the same way with
-    ``parameterization="ntk", loss="half_sse", optimizer="SGD"``.
+    ``parameterization="ntk", loss="half_sse", optimizer="SGD"``. The closed form is that of the
+    linearised network in Lee et al. 2019.
 
     Args:
         architecture: An architecture that has a limit.
@@ -70,6 +71,10 @@ class TrainingDynamics:
     Attributes:
         lr: The step size.
         max_stable_lr: ``2 / λ_max`` of the training nodes' NTK. Above it, training diverges.
+
+    Example:
+        >>> gl.TrainingDynamics(gl.GCN(), data).predict([10, 1000], nodes=[0, 1, 33]).shape
+        torch.Size([2, 3, 4])
     """
 
     def __init__(

@@ -51,6 +51,10 @@ def empirical_ntk(
 
     Returns:
         Shape ``(nodes, nodes)``, in the dtype of the parameters.
+
+    Example:
+        >>> gl.empirical_ntk(gl.GCN().network(34, 4, width=16), data, nodes=[0, 33]).shape
+        torch.Size([2, 2])
     """
     return _ntk(net, data, nodes, max_memory, slice(None))
 
@@ -78,6 +82,13 @@ def monte_carlo_kernels(
         heads: Heads of the attention layers.
         samples: Number of networks.
         seed: Seeds the draws. The global random state is left alone.
+
+    Returns:
+        ``nngp``, ``ntk``, ``nngp_stderr`` and ``ntk_stderr``, each of shape ``(nodes, nodes)``.
+
+    Example:
+        >>> gl.monte_carlo_kernels(gl.GAT(), data, [0, 33], width=8, heads=2, samples=2).ntk.shape
+        torch.Size([2, 2])
     """
     check_count("samples", samples, minimum=2)
     ids, outputs = node_ids(nodes, data.num_nodes), min(width, 32)

@@ -52,6 +52,11 @@ class GNNModule(LightningModule):
         weight_decay: The optimiser's weight decay, likewise.
         optimizer_args: Its further arguments, such as ``momentum``.
         pooling: ``"sum"`` or ``"mean"``, where whole graphs have the labels.
+
+    Example:
+        >>> module = gl.GNNModule(gl.GCN(), in_channels=34, out_channels=4, width=16)
+        >>> module(data.x, data.edge_index).shape
+        torch.Size([34, 4])
     """
 
     def __init__(
