@@ -36,7 +36,7 @@ def whole(data: Data) -> list[Pass]:
 
 
 def streamed(data: Data, rows: torch.Tensor) -> list[Pass]:
-    """The strips stay in cache, so that only their operations count."""
+    """The tiles stay in cache, so that only their operations count."""
     source, target = data.edge_index
     down, across = (
         len(torch.cat([source[m[target]], m.nonzero()[:, 0]]).unique())
