@@ -1,6 +1,7 @@
 """Branches, sums and users' layers, beyond the contract that all architectures keep."""
 
 import ast
+import math
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -245,6 +246,26 @@ def test_a_model_with_a_layer_of_ones_own_learns_it_and_loads_only_with_it(tmp_p
     for architecture, message in ((None, "GatedResidual"), (other, "another architecture")):
         with pytest.raises(ValueError, match=message):
             gl.NodeGP.load(path, data, architecture=architecture)
+
+
+@dataclass
+class Careless(Composite):
+    """It cannot be hashed, and takes its variance through code that autograd does not follow."""
+
+    body: list
+    weight_var: float = 2.0
+
+    def expand(self):
+        return [*self.body, Scale(math.sqrt(self.weight_var))]
+
+
+def test_whatever_a_layer_does_with_its_variance_the_gradient_is_right(tiny):
+    architecture = gl.Architecture([FIRST, Careless([RELU]), Dense(0.8)])
+    kernel = gl.NodeKernel(architecture, tiny, "nngp").double()
+    (total := kernel(torch.arange(6)).to_dense().sum()).backward()
+    slope = (kernel.raw_weight_var.grad / kernel.raw_weight_var.sigmoid())[1]
+    assert slope.item() == pytest.approx(total.item() / 2.0, rel=1e-3)  # the kernel is linear in it
+    assert gl.NodeGP([architecture]).fit(gl.load_dataset("KarateClub")).architecture == architecture
 
 
 def test_branches_train_from_a_config_and_their_checkpoint_loads(tmp_path):

@@ -88,6 +88,15 @@ def test_each_summand_has_its_own_variances_and_the_reported_values_are_the_mode
     assert_same([prediction.mean, prediction.latent_variance], [mean, covariance.diag()], 1e-6)
 
 
+@pytest.mark.parametrize("name", ["Texas", "Wisconsin"])
+def test_a_sum_is_at_least_as_likely_as_each_summand(name, data_root):
+    data, offered = gl.load_dataset(name, data_root), (gl.GIN(), gl.FCN(), gl.GIN() + gl.FCN())
+    *alone, both = (
+        gl.NodeGP(a, "ntk").fit(data).fitted_values["log_marginal_likelihood"] for a in offered
+    )
+    assert both > max(alone) - 0.5
+
+
 def test_a_node_kernel_does_not_tie_the_equal_variances_of_two_summands(tiny):
     kernel = gl.NodeKernel(gl.GCN() + gl.FCN(), tiny).double()
     kernel.weight_var = torch.tensor([0.5, 3.0])

@@ -67,9 +67,7 @@ def run(command: str, arguments: list[str]) -> None:
         with status(f"Predicting {graph.num_nodes:,} nodes"):
             scores = write_report(out, title, gp, graph)
 
-    values = (
-        [k, f"{v:.4g}" if isinstance(v, float) else str(v)] for k, v in gp.fitted_values.items()
-    )
+    values = ([name, _shown(value)] for name, value in gp.fitted_values.items())
     inference = "Nyström" if "inducing" in gp.fitted_values else "Exact"
     name = f"{inference} GP with the {type(gp.architecture).__name__}"
     print_table(
@@ -80,6 +78,12 @@ def run(command: str, arguments: list[str]) -> None:
         print_table(title, ["nodes", *next(iter(scores.values()))], rows)
     plot = ", calibration.png" * bool(scores)
     print(f"Wrote predictions.csv, metrics.json{plot} and model.npz to {out}")
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_shown(each)}" for name, each in value.items())
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _model(graph: Data, options: Namespace) -> NodeGP:

@@ -27,7 +27,7 @@ def plan(request: Request) -> Plan:
     if rest.given and (2 * beside_result <= budget.limit or entries == 1):
         return FinishEntrywise(request, beside_result)
     if entries == 1:
-        raise budget.refusal("A single entry needs", needed, "Raise max_memory.")
+        raise MemoryError("The budget leaves no room for a single entry. Raise max_memory.")
     return TileNodes(request)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.graph.field import positions
-from gnn_limits.layers.sums import shared_variances
+from gnn_limits.layers.sums import beyond_autograd, shared_variances
 
 _KEPT_BLOCKS = 6  # one prediction by GPyTorch asks for the same few blocks again and again
 
@@ -51,7 +51,7 @@ class Entries:
     def __init__(self, kernel: LimitKernel) -> None:
         self.kernel = kernel
         self.shared = shared_variances(kernel.layers)
-        self.by_differences: Collection[str] | None = None
+        self.by_differences: Collection[str] | None = beyond_autograd(kernel.layers)
         self._blocks: list[_KeptBlock] = []
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -84,11 +84,11 @@ class Entries:
         return self._blocks[-1].entries.to(values, copy=True)
 
     def gradient(
-        self, values: Tensor, rows: np.ndarray, cols: np.ndarray | None, weights: Tensor
+        self, values: Tensor, rows: np.ndarray, cols: np.ndarray | None, grad_output: Tensor
     ) -> Tensor:
-        """The gradient of ``Σ weights ⊙ block`` in ``values``."""
+        """The gradient of ``Σ grad_output ⊙ block`` in ``values``."""
         if self.by_differences is None:
-            return self._by_autograd(values, rows, cols, weights)
+            return self._by_autograd(values, rows, cols, grad_output)
         here, gradient = self.block(values, rows, cols), torch.zeros_like(values)
         step = torch.finfo(self.kernel.like.dtype).eps ** 0.25  # in the variance's logarithm
         for i, shared in enumerate(self.shared):
@@ -96,26 +96,26 @@ class Entries:
                 moved = values.tolist()
                 moved[i] *= math.exp(step)
                 change = self.at(moved).block(rows, cols).to(here) - here
-                gradient[i] = (weights * change).sum() / (step * values[i])
+                gradient[i] = (grad_output * change).sum() / (step * values[i])
         return gradient
 
     def _by_autograd(
-        self, values: Tensor, rows: np.ndarray, cols: np.ndarray | None, weights: Tensor
+        self, values: Tensor, rows: np.ndarray, cols: np.ndarray | None, grad_output: Tensor
     ) -> Tensor:
         """Exact, and in as many halves of the block as memory demands."""
         try:
             with torch.enable_grad():
                 leaf = values.detach().double().requires_grad_()
                 entries = self.at(leaf.unbind()).block(rows, cols)
-                return torch.autograd.grad(entries, leaf, weights.to(entries))[0].to(values)
+                return torch.autograd.grad(entries, leaf, grad_output.to(entries))[0].to(values)
         except MemoryError:
-            if max(weights.shape) == 1:
+            if max(grad_output.shape) == 1:
                 raise
         if cols is not None and len(cols) > len(rows):
-            rows, cols, weights = cols, rows, weights.T
+            rows, cols, grad_output = cols, rows, grad_output.T
         first, second = slice(len(rows) // 2), slice(len(rows) // 2, None)
-        gradient = self._by_autograd(values, rows[first], cols, weights[first])
-        return gradient + self._by_autograd(values, rows[second], cols, weights[second])
+        gradient = self._by_autograd(values, rows[first], cols, grad_output[first])
+        return gradient + self._by_autograd(values, rows[second], cols, grad_output[second])
 
 
 class _Differentiable(torch.autograd.Function):
@@ -127,11 +127,11 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         (values,) = ctx.saved_tensors
-        is_empty = not (weights.numel() and values.numel())
+        is_empty = not (grad_output.numel() and values.numel())
         return (
-            None if is_empty else ctx.entries.gradient(values, *ctx.nodes, weights),
+            None if is_empty else ctx.entries.gradient(values, *ctx.nodes, grad_output),
             None,
             None,
             None,

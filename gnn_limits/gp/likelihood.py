@@ -32,13 +32,18 @@ _FACTORS = {
     "weight_var": (1 / 30, 30),
     "bias_var": (1e-4, 100),
     "attention_var": (1 / 30, 30),
-    "weights": (1e-4, 100),
 }
+_WEIGHT_FACTORS = 1e-4, 1e4
+_LEAD = 1000  # times the share of each other summand, for one that starts in the lead
 _SMALL_START = 0.1  # of a variance that is 0; for a bias, times the mean squared feature
 _USUAL_EVALUATIONS, _MOST_EVALUATIONS = 12, 100
 _MOST_STARTS, _FLAT_NATS = 3, 2.0  # a steeper slope at the end calls for another start
 _NEGLIGIBLE_NATS = 0.003  # a step that gains less log likelihood is the last
 _EVALUATION_OPERATIONS = 8  # times the cube of the nodes: a Cholesky factor and its gradient
+
+
+def _logarithmic() -> gpytorch.constraints.Positive:
+    return gpytorch.constraints.Positive(transform=torch.exp, inv_transform=torch.log)
 
 
 class NormalisedGP(gpytorch.models.ExactGP):
@@ -49,23 +54,12 @@ class NormalisedGP(gpytorch.models.ExactGP):
     negligible. Each raw parameter is a logarithm.
     """
 
-    def __init__(self, limit: LimitKernel, labels: Labels, learn: Collection[str]) -> None:
-        logarithmic = gpytorch.constraints.Positive(transform=torch.exp, inv_transform=torch.log)
-        noise = gpytorch.likelihoods.GaussianLikelihood(noise_constraint=logarithmic)
+    def __init__(self, kernels: list[NodeKernel], labels: Labels) -> None:
+        noise = gpytorch.likelihoods.GaussianLikelihood(noise_constraint=_logarithmic())
         super().__init__(torch.from_numpy(labels.task.train), labels.standard.T, noise)
-        self.parts = summands(limit.layers)
-        self.kernels: Any = torch.nn.ModuleList()
-        for layers in self.parts.values():
-            options = {
-                f"{p[-1]}_constraint": logarithmic for p, v in layers.variances().items() if v
-            }
-            arguments = Architecture(layers), limit.graph, str(limit.kind)
-            self.kernels.append(
-                kernel := NodeKernel(*arguments, max_memory=limit.max_memory, **options)
-            )
-            kernel._entries.by_differences = learn
+        self.kernels: Any = torch.nn.ModuleList(kernels)
         self.raw_scale, self.unit_diagonal = torch.nn.Parameter(torch.zeros(1)), False
-        self.raw_weights = torch.nn.Parameter(torch.zeros(len(self.kernels)))
+        self.raw_weights = torch.nn.Parameter(torch.zeros(len(kernels)))
         self.double()
 
     def covariance(self, ids: Tensor) -> Tensor:
@@ -82,24 +76,37 @@ class NormalisedGP(gpytorch.models.ExactGP):
         return gpytorch.distributions.MultivariateNormal(kernel.new_zeros(len(ids)), scaled)
 
     def start(self, labels: Labels, unit: bool | None) -> None:
-        """Give each summand an equal share. ``selection.choose`` sets the rest but variances."""
-        (ids,) = self.train_inputs
+        """Choose all but the variances, with equal shares for the summands or one in the lead."""
+        (ids,), count = self.train_inputs, len(self.kernels)
         sizes = torch.stack([kernel(ids).to_dense().trace() for kernel in self.kernels])
-        self.raw_weights.copy_(-sizes.where(sizes > 0, 1).log())
-        candidates = selection.kernel_candidates(block := self.covariance(ids), block.diag(), unit)
-        best = selection.choose(candidates, labels, selection.LIKELIHOOD)
+
+        def candidates(lead: Tensor) -> Iterator[selection.Candidate]:
+            self.raw_weights.copy_(logs := lead * math.log(_LEAD) - sizes.where(sizes > 0, 1).log())
+            return selection.kernel_candidates(
+                block := self.covariance(ids), block.diag(), unit, logs
+            )
+
+        leads = torch.eye(count + (count > 1), count)  # the last row gives none the lead
+        every = itertools.chain.from_iterable(map(candidates, leads))
+        best = selection.choose(every, labels, selection.LIKELIHOOD)
         self.unit_diagonal = best.candidate.unit_diagonal
+        self.raw_weights.copy_(best.candidate.label)
         self.raw_scale.fill_(math.log(best.scale * best.candidate.gram.diagonal().mean()))
         self.likelihood.raw_noise.fill_(math.log(best.noise))
 
-    def optimise(self, names: Collection[str], ticks: Iterator[int]) -> None:
-        """L-BFGS-B on the scale, the noise and the parameters of these names. Each step ticks."""
-        parameters = [self.raw_scale, self.likelihood.raw_noise]
-        ranges = [np.log(_SCALE_RANGE), np.log(_NOISE_RANGE)]
-        for path, raw in self.named_parameters():
-            if (name := path.rpartition("raw_")[2]) in names:
-                parameters.append(raw)
-                ranges += [start + np.log(_FACTORS[name]) for start in raw.tolist()]
+    def optimise(self, learn: Collection[str], ticks: Iterator[int]) -> None:
+        """L-BFGS-B on the scale, the noise, the weights and the variances in ``learn``."""
+        parameters = [self.raw_scale, self.likelihood.raw_noise, self.raw_weights]
+        ranges = [_SCALE_RANGE, _NOISE_RANGE, *np.outer(self.raw_weights.exp(), _WEIGHT_FACTORS)]
+        for kernel in self.kernels:
+            parameters += [
+                p for name, p in kernel.named_parameters() if name.removeprefix("raw_") in learn
+            ]
+            ranges += [
+                s.value * np.array(_FACTORS[s.name])
+                for s in kernel._entries.shared
+                if s.name in learn
+            ]
         likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(self.likelihood, self)
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -113,7 +120,7 @@ class NormalisedGP(gpytorch.models.ExactGP):
                     torch.autograd.grad(loss, parameters)
                 ).numpy()
 
-        bounds, count = np.array(ranges), self.train_targets.numel()
+        bounds, count = np.log(ranges), self.train_targets.numel()
         point, negligible = parameters_to_vector(parameters).numpy(), _NEGLIGIBLE_NATS / count
         options = {"maxfun": _MOST_EVALUATIONS, "ftol": negligible, "gtol": negligible}
         for _ in range(_MOST_STARTS):  # in a curved valley, one short step can end a run too early
@@ -140,28 +147,42 @@ def maximise_likelihood(
     learnt = [path for path in limit.layers.variances() if path[-1] in learn]
     blocks = (1 + len({path[-1] for path in learnt})) * limit.cost(train, train) if learnt else 0
     operations = _USUAL_EVALUATIONS * (_EVALUATION_OPERATIONS * len(train) ** 3 + blocks)
-    model = NormalisedGP(limit, labels, learn)
+    kernels = {
+        path: _node_kernel(limit, part, learn) for path, part in summands(limit.layers).items()
+    }
+    # A sum goes on from each summand's own fit. From the start, it often ends below one of them.
+    alone = [[kernel] for kernel in kernels.values()] if learnt and len(kernels) > 1 else []
     with (
-        selection.exact_job(len(train), operations) as track,
+        selection.exact_job(len(train), operations * (1 + bool(alone))) as track,
         contextlib.closing(tick for tick in track(itertools.count(), 0)) as ticks,
         torch.no_grad(),
     ):
-        model.start(labels, unit)
-        model.optimise([*learn, "weights"] if len(model.parts) > 1 else learn, ticks)
+        for some in [*alone, list(kernels.values())]:
+            (model := NormalisedGP(some, labels)).start(labels, unit)
+            model.optimise(learn, ticks)
         scale = model.raw_scale.exp() / model.covariance(*model.train_inputs).diagonal().mean()
 
     variances: dict[Any, float] = {}
-    for prefix, kernel in zip(model.parts, model.kernels, strict=True):
+    for prefix, kernel in kernels.items():
         own = kernel._entries.at(kernel._values().tolist()).layers.variances()
         variances |= {prefix + path: value for path, value in own.items()}
         del kernel._entries  # GPyTorch's reference cycles would keep its graph and blocks alive
     return Hyperparameters(
         limit.layers.with_values({path: variances[path] for path in learnt}),
-        model.raw_weights.softmax(0).tolist() if len(model.parts) > 1 else [],
+        model.raw_weights.softmax(0).tolist() if len(kernels) > 1 else [],
         model.unit_diagonal,
         scale.item(),
         model.likelihood.noise.item(),
     )
+
+
+def _node_kernel(limit: LimitKernel, layers: Any, learn: Collection[str]) -> NodeKernel:
+    """That of one summand, whose gradient in the variances of ``learn`` is by differences."""
+    options = {f"{p[-1]}_constraint": _logarithmic() for p, v in layers.variances().items() if v}
+    arguments = Architecture(layers), limit.graph, str(limit.kind)
+    kernel = NodeKernel(*arguments, max_memory=limit.max_memory, **options)
+    kernel._entries.by_differences = learn
+    return kernel
 
 
 def _with_small_starts(limit: LimitKernel, learn: Collection[str]) -> LimitKernel:

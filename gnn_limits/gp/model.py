@@ -101,7 +101,7 @@ class NodeGP:
         check_choice("kind", self.kind, KINDS)
         check_choice("method", method, (selection.LIKELIHOOD, selection.SCORE))
         if inducing not in (None, "auto"):
-            check_count("inducing", inducing)
+            check_count("inducing, unless it is 'auto',", inducing)
         self.learn = (learn,) if isinstance(learn, str) else tuple(learn)
         for name in self.learn:
             check_choice("variance", name, VARIANCES)
@@ -247,7 +247,8 @@ class NodeGP:
         check_count("count", count)
         state = self._fitted
         ids = node_ids(nodes, len(state.kernel.graph))
-        memory.require(40 * len(ids) ** 2, f"A joint draw on {len(ids):,} nodes", "Pass fewer.")
+        size = 5 * torch.float64.itemsize * len(ids) ** 2  # the covariance, and its eigenvectors
+        memory.require(size, f"A joint draw on {len(ids):,} nodes", "Pass fewer.")
         mean, covariance = state.joint(ids, prior)
         spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
         generator = None if seed is None else torch.Generator().manual_seed(seed)

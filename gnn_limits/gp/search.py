@@ -111,9 +111,10 @@ def _affordable(
     offered: Sequence[Architecture], graph: Graph, ids: np.ndarray, max_memory: float | str | None
 ) -> list[Architecture]:
     """Those whose kernels on these nodes take minutes at most. It names the others."""
-    costs = {a: LimitKernel(a.layers, graph, "ntk", max_memory).cost(ids, ids) for a in offered}
-    if slow := [_brief(a) for a in offered if costs[a] >= _MOST_OPERATIONS]:
-        progress.say(f"auto leaves out {', '.join(slow)}: the graph is too large.")
-    if len(slow) == len(offered):
+    costs = [LimitKernel(a.layers, graph, "ntk", max_memory).cost(ids, ids) for a in offered]
+    cheap = [a for a, cost in zip(offered, costs, strict=True) if cost < _MOST_OPERATIONS]
+    if slow := ", ".join(_brief(a) for a in offered if a not in cheap):
+        progress.say(f"auto leaves out {slow}: the graph is too large.")
+    if not cheap:
         raise ValueError("auto has no kernel to try. Name a model, or offer a shallower one.")
-    return [a for a in offered if costs[a] < _MOST_OPERATIONS]
+    return cheap

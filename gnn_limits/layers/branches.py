@@ -58,8 +58,8 @@ class Parallel(Layer):
         channels = [stack.channels for stack in stacks]
         if self.merge == "sum" and len(set(channels)) > 1:
             raise ValueError(
-                f"Parallel cannot add branches of {' and '.join(map(str, channels))} channels. A "
-                "residual connection needs a Dense layer before it and one after it."
+                f"Parallel cannot add branches of {' and '.join(map(str, channels))} channels. Put "
+                "a Dense layer before and after a residual connection, and leave out concat=True."
             )
         return Branches(stacks, self.merge), sum(channels) if self.merge == "concat" else channels[
             0
@@ -91,8 +91,8 @@ class Composite(Layer):
     """The base of a layer of your own, which ``expand`` states in terms of other layers.
 
     Its finite form and its limit both follow from that, so they agree, and hold under every plan.
-    Make it a frozen dataclass. Fields called ``weight_var``, ``bias_var`` or ``attention_var`` are
-    learnt by a GP, and are then 0-d tensors.
+    Make it a frozen dataclass. A number in a field called ``weight_var``, ``bias_var`` or
+    ``attention_var`` is learnt by a GP, whose gradients are then finite differences.
 
     Example:
         >>> @dataclass(frozen=True)

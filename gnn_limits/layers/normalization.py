@@ -14,14 +14,15 @@ from gnn_limits.primitives.kernel_pair import KernelPair
 class LayerNorm(Layer):
     """Each node's channels get mean 0 and variance 1, with no learnt scale or shift.
 
-    In the limit both kernels are divided by ``√((K_ii + eps) (K_jj + eps))``.
+    In the limit both kernels are divided by ``√((K_ii + eps) (K_jj + eps))``. After the last
+    layer with weights it normalises the outputs, and its limit then needs many of those.
 
     Args:
         eps: What is added to each variance.
 
     Example:
-        >>> gl.Architecture([Dense(), LayerNorm()]).kernels(data, [0], diag=True).nngp
-        tensor([1.0000], dtype=torch.float64)
+        >>> gl.Architecture([Dense(), LayerNorm(), Dense(2.0)]).kernels(data, [0], diag=True).nngp
+        tensor([2.0000], dtype=torch.float64)
     """
 
     eps: float = 1e-12

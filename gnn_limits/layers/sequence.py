@@ -69,7 +69,8 @@ class LayerSequence(tuple[Layer, ...]):
 
     def variances(self) -> dict[Path, float]:
         """Every weight, bias and attention variance in the tree, in the order of the layers."""
-        return {path: float(value) for path, value in walk(self) if path[-1] in VARIANCES}
+        named = ((path, value) for path, value in walk(self) if path[-1] in VARIANCES)
+        return {path: float(value) for path, value in named if not isinstance(value, tuple | list)}
 
     def with_values(self, values: Mapping[Path, Any]) -> LayerSequence:
         """The same tree with these values at their paths."""

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gnn_limits.layers.branches import Parallel
+from gnn_limits.layers.branches import Composite, Parallel
 from gnn_limits.layers.linear import Scale
-from gnn_limits.layers.sequence import VARIANCES, LayerSequence, Path
+from gnn_limits.layers.sequence import VARIANCES, LayerSequence, Path, walk
 
 
 class SharedVariance(NamedTuple):
@@ -42,6 +42,12 @@ def shared_variances(layers: LayerSequence) -> list[SharedVariance]:
         SharedVariance(name, value, some) for (name, value, _), some in paths.items() if value
     )
     return sorted(shared, key=lambda variance: VARIANCES.index(variance.name))
+
+
+def beyond_autograd(layers: LayerSequence) -> tuple[str, ...] | None:
+    """``VARIANCES`` if a user's own code reads any, which might drop a gradient. Else ``None``."""
+    own = LayerSequence(part for _, part in walk(layers) if isinstance(part, Composite))
+    return VARIANCES if own.variances() else None
 
 
 def weighted(layers: LayerSequence, weights: Sequence[float]) -> LayerSequence:
