@@ -30,7 +30,7 @@ def held(monkeypatch):
 
     def recording(self, schedule, pairs, *given):
         if isinstance(pairs, Block) and not schedule.given:
-            sizes.append(math.prod(pairs.shape(schedule.depth)))
+            sizes.append(math.prod(pairs.shape(schedule.max_hops)))
         return evaluate(self, schedule, pairs, *given)
 
     monkeypatch.setattr(Evaluator, "evaluate", recording)

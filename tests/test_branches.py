@@ -231,7 +231,7 @@ def test_dropout_and_batch_norm_reach_the_activations_in_branches():
 def test_a_deep_residual_network_is_linear_in_steps_and_refused_quickly_if_endless():
     data, deep = random_graph(200, 600), gl.ResGCN(depth=40, residual="after")
     evaluator = limit_kernel(deep, data).computation().evaluator
-    assert len(evaluator.schedule(*evaluator.program.outputs).hops) <= 3 * 40
+    assert len(evaluator.schedule().hops) <= 3 * 40
     with pytest.raises(MemoryError):
         deep.kernels(data, max_memory="200kB")
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import torch
+
 from gnn_limits import memory
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block
@@ -42,7 +44,7 @@ class Budget:
         limit = free if max_memory is None else min(memory.parse_size(max_memory), free)
         copies = 1 + evaluator.with_ntk
         if evaluator.learning:  # autograd keeps what each step read, and what it made
-            copies *= 2 * len(evaluator.schedule(*evaluator.program.outputs).hops)
+            copies *= 2 * len(evaluator.schedule().hops)
         widths = [sum(factor.width for factor in both) for both in evaluator.factors.values()]
         width = max([0 if isinstance(features.x, Sparse) else features.width, *widths])
         in_place = can_compile(like) and not evaluator.learning
@@ -78,7 +80,7 @@ class Budget:
 
     def operations(self, schedule: Schedule, block: Block) -> float:
         """A rough measure of the block's time, as ``progress.job`` takes it."""
-        per_gram = self.node_bytes / 4 + _GRAM_PASSES * _PASS_OPERATIONS
+        per_gram = self.node_bytes / torch.float32.itemsize + _GRAM_PASSES * _PASS_OPERATIONS
         grams = sum(math.prod(block.shape(hops)) for _, _, hops in schedule.factors)
         passes = 0
         for index, hops in schedule.hops.items():
@@ -87,7 +89,9 @@ class Budget:
                 if isinstance(step := schedule.program[reader.step], EdgePairs):
                     count = 2 * (1 + step.rule.workspace)  # the rows and the columns of each copy
                 passes += count * math.prod(block.shape(hops))
-        return (grams + CALL_ENTRIES) * per_gram + passes * _PASS_OPERATIONS * self.entry_bytes / 4
+        return (
+            grams + CALL_ENTRIES
+        ) * per_gram + passes * _PASS_OPERATIONS * self.entry_bytes / torch.float32.itemsize
 
     def refusal(self, what: str, needed: float, remedy: str) -> MemoryError:
         sizes = map(memory.format_size, (needed, self.limit))

@@ -29,10 +29,13 @@ class Computation:
     evaluator: Evaluator
     budget: Budget
 
-    def blocks(
+    def compute_blocks(
         self, steps: Sequence[int], block: Block, ntk_only: bool = False
     ) -> list[list[Tensor]]:
-        """For each step, its NNGP unless ``ntk_only``, and its NTK if the evaluator has that."""
+        """For each step, its NNGP unless ``ntk_only``, and its NTK if the evaluator has that.
+
+        Several steps share one pass if that fits. Otherwise each gets a plan of its own.
+        """
         schedule, budget = self.evaluator.schedule(*steps), self.budget
         results = budget.entry_bytes * len(steps) * len(block.rows) * len(block.cols)
         if (
@@ -40,18 +43,20 @@ class Computation:
             or self._workers()
             or budget.needed(schedule, block) + results > budget.limit
         ):
-            return [self._block(step, block, ntk_only) for step in steps]
+            return [self._compute_block(step, block, ntk_only) for step in steps]
         with progress.job(_in_words(block), budget.operations(schedule, block), results):
             if not block.is_symmetric:
                 self._collect_variances(schedule, block)
             shared_pass = self.evaluator.evaluate(schedule, block)
-        return [list(kernels.present[ntk_only:]) for kernels in shared_pass]
+        return [kernels.wanted(ntk_only) for kernels in shared_pass]
 
-    def plan(self, step: int, block: Block, ntk_only: bool = False) -> Plan:
+    def plan_within_memory(self, step: int, block: Block, ntk_only: bool = False) -> Plan:
         """The plan for one step. If it streams, its result is no part of its budget."""
         budget = self.budget
         if not budget.fits(self.evaluator.schedule(step), block):
-            result = budget.entry_bytes * len(block.rows) * len(block.cols) // (1 + ntk_only)
+            result = (
+                budget.entry_bytes * len(block.rows) * len(block.cols) // (2 if ntk_only else 1)
+            )
             free = memory.available(self.evaluator.graph.features.like.device) - result
             budget = replace(budget, limit=max(min(budget.limit, free), 1))
         return plan(Request(self.evaluator, budget, step, block, plan, ntk_only, self._workers()))
@@ -60,16 +65,19 @@ class Computation:
         """Gradients, and the factors of an approximation, stay in this process."""
         return 0 if self.evaluator.learning or self.evaluator.factors else cluster.workers()
 
-    def _block(self, step: int, block: Block, ntk_only: bool) -> list[Tensor]:
+    def _compute_block(self, step: int, block: Block, ntk_only: bool) -> list[Tensor]:
         """Plan one step, collect the variances that it reads, and run the plan."""
         schedule, rows, cols = self.evaluator.schedule(step), block.rows, block.cols
         if len(cols) > len(rows) and not cols.pool and not self.budget.fits(schedule, block):
             # A stream holds sums as wide as the result, so the longer side goes down.
-            return [kernel.T for kernel in self._block(step, Block(cols, rows), ntk_only)]
-        is_whole = isinstance(chosen := self.plan(step, block, ntk_only), Whole)
+            return [kernel.T for kernel in self._compute_block(step, Block(cols, rows), ntk_only)]
+        is_whole = isinstance(chosen := self.plan_within_memory(step, block, ntk_only), Whole)
         if is_whole and not cols.pool and (square := self._cheap_square(schedule, block)):
             columns = positions(cols.outputs, square.rows.outputs)
-            return [kernel[: len(rows), columns] for kernel in self._block(step, square, ntk_only)]
+            return [
+                kernel[: len(rows), columns]
+                for kernel in self._compute_block(step, square, ntk_only)
+            ]
         size = chosen.size + (0 if is_whole else self.budget.entry_bytes * len(rows) * len(cols))
         with progress.job(_in_words(block), chosen.operations, size, _TOO_SLOW) as track:
             if not (is_whole and block.is_symmetric):
@@ -81,8 +89,8 @@ class Computation:
         if block.is_symmetric or schedule.rounds < 2:
             return None
         field = self.evaluator.field(joined(block.rows.outputs, block.cols.outputs))
-        square, depth = Block(field, field), schedule.depth
-        is_cheap = math.prod(square.shape(depth)) < 2 * math.prod(block.shape(depth))
+        square, hops = Block(field, field), schedule.max_hops
+        is_cheap = math.prod(square.shape(hops)) < 2 * math.prod(block.shape(hops))
         return square if is_cheap and self.budget.fits(schedule, square) else None
 
     def _collect_variances(self, schedule: Schedule, block: Block) -> None:
@@ -112,7 +120,7 @@ class Computation:
             batches.append(others)
             for block in square_blocks(*context, others):
                 parts.append(
-                    [[k.diagonal().clone() for k in ks] for ks in self.blocks(steps, block)]
+                    [[k.diagonal().clone() for k in ks] for ks in self.compute_blocks(steps, block)]
                 )
         order = positions(nodes, np.concatenate(batches))
         return {

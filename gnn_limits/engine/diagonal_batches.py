@@ -46,7 +46,7 @@ def _can_stack(evaluator: Evaluator, budget: Budget, schedule: Schedule) -> bool
     steps = [program[index] for index in schedule.hops]
     terms = [term for index in schedule.hops for term in program.block_terms(index)]
     return (
-        bool(few_dense_features and schedule.depth == 1)
+        bool(few_dense_features and schedule.max_hops == 1)
         and not (evaluator.learning or schedule.edge_rules)
         and all(step.rule.rectifier for step in steps if isinstance(step, Pointwise))
         and all(isinstance(operator, str) for term in terms for operator in term.operators)
@@ -66,7 +66,7 @@ def square_blocks(
         return Block(field := evaluator.field(batch), field)
 
     def cost(block: Block) -> int:
-        return math.prod(block.shape(schedule.depth)) + CALL_ENTRIES
+        return math.prod(block.shape(schedule.max_hops)) + CALL_ENTRIES
 
     whole, count = square(nodes), _BRANCHING
     best, least = 1, cost(whole) if budget.fits(schedule, whole) else math.inf

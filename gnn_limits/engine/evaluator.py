@@ -49,8 +49,11 @@ class Evaluator:
         return ReceptiveField(self.graph, nodes)
 
     def schedule(self, *targets: int, entrywise: bool = False) -> Schedule:
+        """The schedule of these steps, by default of the program's outputs."""
         if (key := (targets, entrywise)) not in self._schedules:
-            self._schedules[key] = Schedule(self.program, targets, entrywise)
+            self._schedules[key] = Schedule(
+                self.program, targets or self.program.outputs, entrywise
+            )
         return self._schedules[key]
 
     def approximate(self, index: int, factors: list[Features]) -> None:
@@ -58,7 +61,7 @@ class Evaluator:
         self.program.steps[index], self.factors[index] = Factor(), factors
         self.program.fuse()
         self._schedules.clear()
-        needed = {index for index, _, _ in self.schedule(*self.program.outputs).factors}
+        needed = {index for index, _, _ in self.schedule().factors}
         self.factors = {index: self.factors[index] for index in needed - {FEATURES}}
 
     def evaluate(

@@ -97,7 +97,7 @@ class LimitKernel:
         block = Block(row_field, ReceptiveField(self.graph, col_ids, Sparse(col_pool)))
         computation = self.computation()
         step = (program := computation.evaluator.program).pooled(program.outputs[0])
-        (kernels,) = computation.blocks([step], block, self.kind == "ntk")
+        (kernels,) = computation.compute_blocks([step], block, self.kind == "ntk")
         _check_range(kernels, computation, symmetric=False)
         return kernels[-1]
 
@@ -121,9 +121,9 @@ class LimitKernel:
             tiles = PooledTiles(computation, self.graph, row_ids, col_ids, self.pooling, ntk_only)
             results = tiles.run()
         elif col_ids is None:
-            results = [computation.diagonal(step, row_ids).present[ntk_only:] for step in outputs]
+            results = [computation.diagonal(step, row_ids).wanted(ntk_only) for step in outputs]
         else:
-            results = computation.blocks(outputs, self._block(row_ids, col_ids), ntk_only)
+            results = computation.compute_blocks(outputs, self._fields(row_ids, col_ids), ntk_only)
         for kernels in results:
             _check_range(kernels, computation, cols is not None and np.array_equal(rows, cols))
         return [
@@ -133,15 +133,14 @@ class LimitKernel:
 
     def cost(self, rows: np.ndarray, cols: np.ndarray) -> float:
         """The time of a block of nodes, in the operations that ``progress.job`` takes."""
-        computation, block = self.computation(), self._block(np.unique(rows), np.unique(cols))
-        return computation.plan(computation.evaluator.program.outputs[0], block).operations
+        computation, block = self.computation(), self._fields(np.unique(rows), np.unique(cols))
+        (output,) = computation.evaluator.program.outputs
+        return computation.plan_within_memory(output, block).operations
 
     def reach(self, nodes: np.ndarray) -> int:
         """The side of the largest block that the kernel on these distinct nodes needs."""
         evaluator = self.computation().evaluator
-        return len(
-            evaluator.field(nodes).nodes(evaluator.schedule(*evaluator.program.outputs).depth)
-        )
+        return len(evaluator.field(nodes).nodes(evaluator.schedule().max_hops))
 
     def computation(self, architectures: Sequence[Any] = ()) -> Computation:
         """The layers, or else ``architectures``, lowered to a program that is ready to run."""
@@ -152,7 +151,8 @@ class LimitKernel:
         evaluator = Evaluator(program, self.node_graph, with_ntk=self.kind != "nngp")
         return Computation(evaluator, Budget.of(evaluator, self.max_memory))
 
-    def _block(self, rows: np.ndarray, cols: np.ndarray) -> Block:
+    def _fields(self, rows: np.ndarray, cols: np.ndarray) -> Block:
+        """The block of these distinct ids. Equal sides get one field, which makes it symmetric."""
         if not np.array_equal(rows, cols):
             return Block(
                 ReceptiveField(self.node_graph, rows), ReceptiveField(self.node_graph, cols)

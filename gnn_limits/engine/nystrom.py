@@ -25,14 +25,14 @@ LAYERWISE_ABOVE = 40_000  # nodes
 BATCH_ROWS = 8192  # rows of the features that are worked on at once
 _EXACT_COPIES = 1.2  # of the features: they are factored in place
 _LAYERWISE_COPIES = 8  # both kernels of two layers, and each aggregated
+_ROUNDING = 8  # how many rounding errors of the whole square its diagonal is raised by
 _SAMPLE = 128  # nodes on which the error is measured
 _SAMPLE_REACH, _MOST_REACH = 15_000, 60_000  # the nodes that they should reach, and may reach
 
 
 def is_layerwise(kernel: LimitKernel) -> bool:
     """Whether the graph is large, and blocks are aggregated more than once."""
-    evaluator = kernel.computation().evaluator
-    rounds = evaluator.schedule(*evaluator.program.outputs).rounds
+    rounds = kernel.computation().evaluator.schedule().rounds
     return len(kernel.graph) > LAYERWISE_ABOVE and rounds > 1
 
 
@@ -64,7 +64,7 @@ def _layerwise_columns(kernel: LimitKernel, nodes: np.ndarray, inducing: np.ndar
     def columns(step: int, ntk_only: bool) -> list[Tensor]:
         computation = Computation(evaluator, Budget.of(evaluator, kernel.max_memory))
         block = Block(evaluator.field(nodes), evaluator.field(inducing))
-        return computation.blocks([step], block, ntk_only)[0]
+        return computation.compute_blocks([step], block, ntk_only)[0]
 
     (output,) = evaluator.program.outputs
     for step in evaluator.schedule(output).hops:
@@ -78,12 +78,12 @@ def _factor(columns: Tensor, inducing: np.ndarray) -> Tensor:
     """``K[:, a] L⁻ᵀ`` in place, where ``L Lᵀ`` is ``K[a, a]`` with its rounding errors drowned."""
     check_finite(columns)
     square = columns[inducing].double()
-    rounding = 8 * torch.finfo(columns.dtype).eps * float(square.norm()) or 1.0
+    rounding = _ROUNDING * torch.finfo(columns.dtype).eps * float(square.norm()) or 1.0
     square.diagonal().add_(rounding)
     while (result := torch.linalg.cholesky_ex(square)).info:
         square.diagonal().add_(rounding := 10 * rounding)
     upper, batches = result.L.mT.to(columns), even_slices(len(columns), BATCH_ROWS)
-    operations = columns.numel() * len(inducing) * columns.element_size() / 3
+    operations = columns.numel() * len(inducing) * columns.element_size() / 3  # a slow product
     with progress.job("Nyström's factor", operations, columns.nbytes) as track:
         for batch in track(batches, len(batches)):
             columns[batch] = torch.linalg.solve_triangular(

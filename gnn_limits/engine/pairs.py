@@ -29,7 +29,7 @@ class Block:
 
     @property
     def is_symmetric(self) -> bool:
-        """Whether it holds each of its nodes with itself, and so their variances."""
+        """Whether both sides are one field, so that its diagonal holds its nodes' variances."""
         return self.rows is self.cols
 
     def shape(self, hops: int) -> tuple[int, int]:

@@ -42,9 +42,10 @@ class Request:
         return self.evaluator.schedule(self.step)
 
     def share(self, copies: int) -> tuple[int, int]:
-        """The bytes that a plan may hold itself, and the entries of which they take ``copies``.
+        """The bytes that a plan may hold, and the most entries of a tile that it has ``copies`` of.
 
-        The rest of the budget is left to the plans of its tiles, one level per aggregation.
+        The budget is split evenly between this plan, one for each round of aggregation inside its
+        tiles, and the evaluation at the end.
         """
         held = self.budget.limit // (2 + self.schedule.rounds)
         return held, max(held // (copies * self.budget.entry_bytes), 1)
@@ -56,14 +57,18 @@ class Request:
             Request(self.evaluator, budget, step, block, self.planner, False, workers)
         )
 
-    def wanted(self, items: Iterable[Any]) -> list[Any]:
-        """Of one item for the NNGP and one for the NTK, those that belong in the result."""
-        return list(items)[int(self.ntk_only) : 1 + self.evaluator.with_ntk]
+    @property
+    def kernel_count(self) -> int:
+        """How many kernels the result has."""
+        return 2 if self.evaluator.with_ntk and not self.ntk_only else 1
 
     def zeros(self, shape: tuple[int, int] | None = None) -> list[Tensor]:
         """A matrix for each wanted kernel, by default in the shape of the result."""
         shape = shape or (len(self.block.rows), len(self.block.cols))
-        return [empty(shape, self.evaluator.graph.features.like).zero_() for _ in self.wanted("KΘ")]
+        return [
+            empty(shape, self.evaluator.graph.features.like).zero_()
+            for _ in range(self.kernel_count)
+        ]
 
     def spread(self, task: Callable[[int], Any], count: int, track: Tracker) -> Iterable[Any]:
         """``task(i)`` for each ``i`` below ``count``, in order, on the workers if there are any."""
@@ -100,10 +105,8 @@ class Whole(Plan):
         self.operations = request.budget.operations(request.schedule, request.block)
 
     def run(self, track: Tracker = untracked) -> list[Tensor]:
-        request = self.request
-        return request.wanted(
-            request.evaluator.evaluate(request.schedule, request.block)[0].present
-        )
+        (kernels,) = self.request.evaluator.evaluate(self.request.schedule, self.request.block)
+        return kernels.wanted(self.request.ntk_only)
 
 
 class FinishEntrywise(Plan):
@@ -116,8 +119,8 @@ class FinishEntrywise(Plan):
     def __init__(self, request: Request, held: int) -> None:
         self.request, self.held = request, held
         self.rest = request.evaluator.schedule(request.step, entrywise=True)
-        depths = {step: request.evaluator.schedule(step).depth for step in self.rest.given}
-        self.operations, self.size = estimate(depths, self._plan)
+        max_hops = {step: request.evaluator.schedule(step).max_hops for step in self.rest.given}
+        self.operations, self.size = estimate(max_hops, self._plan)
 
     def _plan(self, step: int) -> Plan:
         return self.request.plan_for(step, self.request.block, self.held, self.request.workers)
@@ -126,15 +129,15 @@ class FinishEntrywise(Plan):
         (kernels,) = self.request.evaluator.evaluate(
             self.rest, self.request.block, lambda step: self._plan(step).kernels(track)
         )
-        return self.request.wanted(kernels.present)
+        return kernels.wanted(self.request.ntk_only)
 
 
-def estimate(depths: dict[int, int], plan: Callable[[int], Any]) -> tuple[float, float]:
+def estimate(max_hops: dict[int, int], plan: Callable[[int], Any]) -> tuple[float, float]:
     """The operations and the size of a ``plan`` for each of several steps, run one after another.
 
     Those that reach the most hops dominate, and one is planned to stand for them. To plan them
     all would take time exponential in the depth of a residual network.
     """
-    deepest = [step for step, depth in depths.items() if depth == max(depths.values())]
+    deepest = [step for step, hops in max_hops.items() if hops == max(max_hops.values())]
     sample = plan(deepest[0])
     return len(deepest) * sample.operations, sample.size

@@ -34,7 +34,7 @@ def plan(request: Request) -> Plan:
 def _is_faster_in_tiles(request: Request) -> bool:
     """Whether a block that fits should be streamed all the same."""
     schedule, block = request.schedule, request.block
-    widest = math.prod(block.shape(schedule.depth))
+    widest = math.prod(block.shape(schedule.max_hops))
     if widest <= tiling.STREAM_ABOVE or request.evaluator.learning:
         return False
     if request.workers:

@@ -52,7 +52,7 @@ class PooledTiles:
     def task(self, index: int) -> tuple[Tensor, bool]:
         """Its tiles side by side, as ``(outputs, kernels, rows, cols)``, and ``near_underflow``."""
         # The tile on the diagonal goes first, since it yields the variances of the rows.
-        blocks, compute = self._blocks(index)[::-1], self.computation.blocks
+        blocks, compute = self._blocks(index)[::-1], self.computation.compute_blocks
         tiles = [compute(self.steps, block, self.ntk_only) for block in blocks][::-1]
         stacked = [torch.stack(list(map(torch.stack, tile))) for tile in tiles]
         return torch.cat(stacked, dim=3), self.computation.evaluator.variances.near_underflow
@@ -60,7 +60,7 @@ class PooledTiles:
     def run(self) -> Tensor:
         """Shape ``(outputs, kernels, rows, cols)``, or ``(outputs, kernels, rows)``."""
         evaluator, count = self.computation.evaluator, len(self.rows)
-        kernels = 1 + evaluator.with_ntk - self.ntk_only
+        kernels = 2 if evaluator.with_ntk and not self.ntk_only else 1
         result = evaluator.graph.features.like.new_zeros(len(self.steps), kernels, *self.shape)
         what = f"the kernel on {' × '.join(f'{n:,}' for n in self.shape)} graphs"
         operations, size = self._cost()

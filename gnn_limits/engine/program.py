@@ -32,7 +32,7 @@ class Program:
             self.steps.append(step)
         return self._indices[step]
 
-    def mix(self, terms: Iterable[Term]) -> int:
+    def add_mix(self, terms: Iterable[Term]) -> int:
         """The index of the sum of ``terms``."""
         return self.add(Mix(_collected(terms)))
 
@@ -51,7 +51,17 @@ class Program:
 
     def pooled(self, index: int) -> int:
         """The index of a ``Mix`` that is this one between the pooled outputs of two fields."""
-        return self.mix(term.then(Term(index, (POOL,))) for term in self.terms(index))
+        return self.add_mix(term.then(Term(index, (POOL,))) for term in self.terms(index))
+
+    def factors_as_block(self, index: int) -> list[Term]:
+        """The terms of a ``Mix`` that read factors, as one term of a new step that can be tiled.
+
+        The factors are aggregated inside that step, and any pooling stays outside it.
+        """
+        terms = self.terms(index, Factor)
+        pooling = (POOL,) if any(POOL in term.operators for term in terms) else ()
+        inside = (t._replace(operators=tuple(o for o in t.operators if o != POOL)) for t in terms)
+        return [Term(self.add_mix(inside), pooling)] if terms else []
 
     def is_entrywise(self, index: int) -> bool:
         """Whether each entry of the step needs no entry of an earlier block but the same one."""
@@ -63,6 +73,7 @@ class Program:
         """Write each ``Mix`` into the ones that read it, wherever that saves a pass over a block.
 
         A GCN layer, which is lowered to an aggregation and then a dense map, becomes one step.
+        Steps that nothing reads any more stay in the list, and no schedule includes them.
         """
         readers = Counter(self.outputs)
         for index in reversed(range(len(self.steps))):
@@ -79,9 +90,11 @@ class Program:
         if not isinstance(self[term.input], Mix):
             return [term]
         blocks = self.block_terms(term.input)
+        # A dense layer costs no pass of its own, so any number of readers may take it over.
         only_scales = len(blocks) <= 1 and not any(inner.operators for inner in blocks)
-        aggregates_once = readers == 1 and (len(blocks) == 1 or not term.operators)
-        if only_scales or aggregates_once:
+        # A sole reader takes over more, but for A (M₁ + M₂) Aᵀ, which would be aggregated twice.
+        repeats_nothing = readers == 1 and (len(blocks) == 1 or not term.operators)
+        if only_scales or repeats_nothing:
             return [inner.then(term) for inner in self.terms(term.input)]
         return [term]
 

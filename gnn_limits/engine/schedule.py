@@ -27,7 +27,7 @@ class Schedule:
         given: The steps at which an ``entrywise`` search stopped. They are computed elsewhere.
         variances: Each step whose variances are read, and how far out.
         factors: Each ``Factor`` that is read, with its operators and how far out.
-        depth: The largest of ``hops``.
+        max_hops: The largest of ``hops``.
         rounds: The most aggregations of blocks that follow one another.
         edge_rules: The rules of the ``EdgePairs`` steps.
     """
@@ -46,7 +46,7 @@ class Schedule:
             elif index in self.hops:
                 self._add_inputs(index, self.hops[index])
         self.hops = dict(sorted(self.hops.items()))
-        self.depth, self.rounds = max(self.hops.values()), max(self._rounds.values())
+        self.max_hops, self.rounds = max(self.hops.values()), max(self._rounds.values())
 
     def _add_inputs(self, index: int, hops: int) -> None:
         program, step = self.program, self.program[index]

@@ -111,7 +111,7 @@ class Factor:
 
 
 class Mean(NamedTuple):
-    """``gain · P m``, where ``m`` is ``function`` of the variances of step ``input``."""
+    """``gain · P m``, where ``m = E[σ(u)]`` is ``function`` of the variances of step ``input``."""
 
     input: int
     function: Callable[[Tensor], Tensor]
@@ -121,7 +121,11 @@ class Mean(NamedTuple):
 
 @dataclass(frozen=True)
 class Vector:
-    """``K = v vᵀ`` and ``Θ = 0``, where ``v`` is the sum of ``means``, or all ones without any."""
+    """``K = v vᵀ`` and ``Θ = 0``, where ``v`` is the sum of ``means``, or all ones without any.
+
+    The ones carry a bias. The means carry what two added branches have in common if both end in
+    activations, whose outputs are not centred.
+    """
 
     means: tuple[Mean, ...] = ()
 

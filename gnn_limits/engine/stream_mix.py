@@ -1,7 +1,5 @@
 """A ``Mix`` that aggregates, computed without ever holding the blocks that it reads."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from functools import cached_property, partial
 
@@ -13,51 +11,15 @@ from torch import Tensor
 from gnn_limits.engine import tiling
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.plan import Plan, Request, estimate
-from gnn_limits.engine.steps import Factor, Term, Vector
+from gnn_limits.engine.steps import Term, Vector
 from gnn_limits.graph.field import ReceptiveField
-from gnn_limits.graph.operators import POOL, count_hops
+from gnn_limits.graph.operators import count_hops
 from gnn_limits.primitives.kernel_pair import KernelPair
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.progress import Tracker, untracked
 
 _OVERHEAD = 1.2  # the sparse products, relative to computing the tiles
-
-
-class StreamMix(Plan):
-    """Add up the terms in the result: each input's by a ``StreamInput``, and then the vectors."""
-
-    def __init__(self, request: Request) -> None:
-        self.request, program = request, request.evaluator.program
-        self.terms: dict[int, list[Term]] = defaultdict(list)
-        for term in program.block_terms(request.step):
-            self.terms[term.input].append(term)
-        # The terms of factors are aggregated as features. Their sum is streamed like one input.
-        if factored := program.terms(request.step, Factor):
-            pooling = (POOL,) if request.block.cols.pool else ()
-            step = program.mix(
-                t._replace(operators=t.operators[: -len(pooling) or None]) for t in factored
-            )
-            self.terms[step].append(Term(step, pooling))
-        depths = {
-            step: request.evaluator.schedule(step).depth + _reach(terms)
-            for step, terms in self.terms.items()
-        }
-        self.operations, self.size = estimate(depths, self._stream)
-
-    def _stream(self, step: int) -> StreamInput:
-        return StreamInput(self.request, step, self.terms[step])
-
-    def run(self, track: Tracker = untracked) -> list[Tensor]:
-        request, result = self.request, self.request.zeros()
-        for step in self.terms:
-            self._stream(step).add_to(result, track)
-        for term in request.evaluator.program.terms(request.step, Vector):
-            ends = request.block.ends(partial(request.evaluator.vector, term), 0)
-            weights = request.wanted([term.scale, term.tangent])
-            for kernel, weight in zip(result, weights, strict=True):
-                kernel.addr_(*ends, alpha=float(weight))
-        return result
 
 
 class StreamInput:
@@ -73,7 +35,7 @@ class StreamInput:
         block, budget, field = request.block, request.budget, request.evaluator.field
         self.rows, self.cols = block.rows.nodes(self.hops), block.cols.nodes(self.hops)
         self.held, entries = request.share(tiling.TILE_COPIES)
-        sums_width = len(block.cols) * len(request.wanted("KΘ")) * len(terms)
+        sums_width = len(block.cols) * request.kernel_count * len(terms)
         cached = budget.in_place and not request.evaluator.schedule(step).rounds
         shape = tiling.stream_shape(
             block.shape(self.hops), sums_width, entries, cached, request.workers
@@ -100,7 +62,7 @@ class StreamInput:
     ) -> tuple[Tensor, Sparse]:
         """The outputs that these nodes of ``M`` reach, and ``P`` between those and these.
 
-        If it is ``generous``, most of the outputs count as all.
+        With ``generous``, all outputs are returned if over half are reached: a plain sum is faster.
         """
         matrix, like = operator[:, nodes].tocsr(), self.request.evaluator.graph.features.like
         has_edges = np.diff(matrix.indptr) > 0
@@ -136,7 +98,9 @@ class StreamInput:
         if tile.ntk is None:
             return [tile.nngp]
         ratio = float(term.tangent / term.scale) if term.scale else 0.0
-        return self.request.wanted([tile.nngp, tile.ntk.add(tile.nngp, alpha=ratio)])
+        return KernelPair(tile.nngp, tile.ntk.add(tile.nngp, alpha=ratio)).wanted(
+            self.request.ntk_only
+        )
 
     def add_to(self, result: list[Tensor], track: Tracker) -> None:
         """Run the tasks, and add ``P_rows`` times their sums to the wanted kernels."""
@@ -149,6 +113,35 @@ class StreamInput:
                 for batch in even_slices(len(reached), part.shape[1]):
                     for kernel, total in zip(result, totals, strict=True):
                         kernel.index_add_(0, reached[batch], Sparse(part.csr[batch]).mix(total, 0))
+
+
+class StreamMix(Plan):
+    """Add up the terms in the result: each input's by a ``StreamInput``, and then the vectors."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, program = request, request.evaluator.program
+        self.terms: dict[int, list[Term]] = defaultdict(list)
+        for term in program.block_terms(request.step) + program.factors_as_block(request.step):
+            self.terms[term.input].append(term)
+        max_hops = {
+            step: request.evaluator.schedule(step).max_hops + _reach(terms)
+            for step, terms in self.terms.items()
+        }
+        self.operations, self.size = estimate(max_hops, self._stream)
+
+    def _stream(self, step: int) -> StreamInput:
+        return StreamInput(self.request, step, self.terms[step])
+
+    def run(self, track: Tracker = untracked) -> list[Tensor]:
+        request, result = self.request, self.request.zeros()
+        for step in self.terms:
+            self._stream(step).add_to(result, track)
+        for term in request.evaluator.program.terms(request.step, Vector):
+            ends = request.block.ends(partial(request.evaluator.vector, term), 0)
+            weights = [term.tangent] if request.ntk_only else [term.scale, term.tangent]
+            for kernel, weight in zip(result, weights, strict=False):
+                kernel.addr_(*ends, alpha=float(weight))
+        return result
 
 
 def _add_columns(total: Tensor, columns: Tensor, values: Tensor, weight: float) -> None:

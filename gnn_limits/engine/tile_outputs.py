@@ -16,7 +16,7 @@ from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.plan import Plan, Request
 from gnn_limits.engine.steps import EdgePairs
 from gnn_limits.graph.field import ReceptiveField, renumbered, with_senders
-from gnn_limits.primitives.kernel_pair import WeightedSum
+from gnn_limits.primitives.kernel_pair import KernelPair, WeightedSum
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.progress import Tracker, untracked
 
@@ -51,13 +51,15 @@ class _Tiles(Plan):
         return Block(*map(self.request.evaluator.field, (rows.nodes, cols.nodes)))
 
     @abstractmethod
-    def _tile(self, rows: _Segment, cols: _Segment) -> tuple[Tensor, ...]:
+    def _tile(self, rows: _Segment, cols: _Segment) -> KernelPair:
         """What these segments add to both kernels."""
 
     def run(self, track: Tracker = untracked) -> list[Tensor]:
         request, result = self.request, self.request.zeros()
         pairs = list(itertools.product(self.rows, self.cols))
-        tiles = request.spread(lambda i: request.wanted(self._tile(*pairs[i])), len(pairs), track)
+        tiles = request.spread(
+            lambda i: self._tile(*pairs[i]).wanted(request.ntk_only), len(pairs), track
+        )
         for parts, (rows, cols) in zip(tiles, pairs, strict=True):
             for kernel, part in zip(result, parts, strict=True):
                 kernel[rows.outputs, cols.outputs] += part
@@ -79,8 +81,8 @@ class TileNodes(_Tiles):
         )
         super().__init__(request, request.step, held, rows, cols)
 
-    def _tile(self, rows: _Segment, cols: _Segment) -> tuple[Tensor, ...]:
-        return self._plan(self.step, self._block(rows, cols)).kernels().present
+    def _tile(self, rows: _Segment, cols: _Segment) -> KernelPair:
+        return self._plan(self.step, self._block(rows, cols)).kernels()
 
 
 class TileEdges(_Tiles):
@@ -116,7 +118,7 @@ class TileEdges(_Tiles):
             else:
                 spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
 
-    def _tile(self, rows: _Segment, cols: _Segment) -> tuple[Tensor, ...]:
+    def _tile(self, rows: _Segment, cols: _Segment) -> KernelPair:
         evaluator, block = self.request.evaluator, self._block(rows, cols)
         inputs = WeightedSum(evaluator.with_ntk, self._plan(self.step, block).kernels())
         left, right = (renumbered(side.edges, side.nodes) for side in (rows, cols))
@@ -128,4 +130,4 @@ class TileEdges(_Tiles):
             left,
             right,
             lambda *square: self._plan(*square).run(),
-        ).present
+        )

@@ -116,9 +116,8 @@ class NormalisedGP(gpytorch.models.ExactGP):
             # Left alone, GPyTorch turns from Cholesky to conjugate gradients above 800 rows.
             with torch.enable_grad(), gpytorch.settings.fast_computations(False, False, False):
                 loss = -likelihood(self(*self.train_inputs), self.train_targets).mean()
-                return loss.item(), parameters_to_vector(
-                    torch.autograd.grad(loss, parameters)
-                ).numpy()
+                gradients = torch.autograd.grad(loss, parameters)
+            return loss.item(), parameters_to_vector(gradients).numpy()
 
         bounds, count = np.log(ranges), self.train_targets.numel()
         point, negligible = parameters_to_vector(parameters).numpy(), _NEGLIGIBLE_NATS / count

@@ -39,13 +39,9 @@ class Model(NamedTuple):
     unit_diagonal: bool
 
     def __str__(self) -> str:
-        features, diagonal = (
-            "unit features, " * self.unit_features,
-            ("raw", "unit")[self.unit_diagonal],
-        )
-        return (
-            f"the {self.kind.upper()} of {_brief(self.architecture)}, {features}{diagonal} diagonal"
-        )
+        features = "unit features, " if self.unit_features else ""
+        diagonal = "unit diagonal" if self.unit_diagonal else "raw diagonal"
+        return f"the {self.kind.upper()} of {_brief(self.architecture)}, {features}{diagonal}"
 
 
 def _brief(architecture: Any) -> str:
@@ -85,7 +81,7 @@ def best_model(
     Each part of the model that is ``None`` is chosen among all values that the search knows.
     """
     labels = labels.sampled(_MOST_NODES, 0 if criterion == selection.LIKELIHOOD else _MOST_NODES)
-    graph, ids = graph.single(), np.concatenate([labels.task.train, labels.task.val])
+    graph, ids = graph.as_float32(), np.concatenate([labels.task.train, labels.task.val])
     offered = _affordable(offered or architectures(labels.classes, {}), graph, ids, max_memory)
     families = [list(family) for _, family in itertools.groupby(offered, type)]
     graphs = {

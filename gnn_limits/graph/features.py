@@ -25,13 +25,13 @@ class Features:
     Attributes:
         x: ``X``, shape ``(n, d)``.
         like: A tensor with the dtype and device of the results.
-        hops: ``A_1`` to ``A_k``.
+        matrices: ``A_1`` to ``A_k``.
         lazy: Whether a dense layer multiplies ``X`` by its weights first, and then aggregates.
     """
 
     x: Tensor | Sparse
     like: Tensor
-    hops: tuple[Sparse, ...] = ()
+    matrices: tuple[Sparse, ...] = ()
     lazy: bool = True
 
     @classmethod
@@ -60,13 +60,13 @@ class Features:
         return replace(self, x=x, like=self.like.to(device))
 
     def aggregated(self, adjacency: Sparse) -> Features:
-        return replace(self, hops=(*self.hops, adjacency))
+        return replace(self, matrices=(*self.matrices, adjacency))
 
     def __matmul__(self, weight: Tensor) -> Tensor:
         """``F @ weight``, aggregating after the product, when there are fewer columns."""
         out = self.x @ weight
-        for hop in self.hops:
-            out = hop @ out
+        for matrix in self.matrices:
+            out = matrix @ out
         return out
 
     def dense(self) -> Tensor:
@@ -74,8 +74,8 @@ class Features:
         if isinstance(self.x, Sparse):
             return torch.from_numpy(self._sparse().toarray()).to(self.like)
         out = self.x
-        for hop in self.hops:
-            out = hop @ out
+        for matrix in self.matrices:
+            out = matrix @ out
         return out
 
     @cached_property
@@ -85,8 +85,8 @@ class Features:
     def _sparse(self) -> sp.csr_array:
         assert isinstance(self.x, Sparse)
         out = self.x.csr.astype(np.float64 if self.like.dtype == torch.float64 else np.float32)
-        for hop in self.hops:
-            out = hop.times(out)
+        for matrix in self.matrices:
+            out = matrix.times(out)
         return out
 
     def squared_norms(self) -> Tensor:
@@ -103,7 +103,7 @@ class Features:
         return max(_BATCH_ENTRIES // self.width, 1024)
 
     def __len__(self) -> int:
-        return (self.hops[-1] if self.hops else self.x).shape[0]
+        return (self.matrices[-1] if self.matrices else self.x).shape[0]
 
     def gram(self, other: Features) -> Tensor:
         """``F Gᵀ``. Both keep what they multiplied out, for the next block that they are in."""
@@ -123,7 +123,7 @@ class Features:
         for start in range(0, len(short), step):
             rows, axis = short._multiplied[start : start + step], int(tall is not self)
             part = torch.from_numpy((rows if axis else rows.T).toarray(order="C")).to(self.like)
-            for factor in (tall.x, *tall.hops):
+            for factor in (tall.x, *tall.matrices):
                 part = factor.mix(part, axis, overwrite=True)
             if step >= len(short):
                 return part.contiguous()

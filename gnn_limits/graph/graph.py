@@ -64,7 +64,7 @@ class Graph:
         moved = self.features.like.device != device
         return Graph(self.features.to(device), self.topology) if moved else self
 
-    def single(self) -> Graph:
+    def as_float32(self) -> Graph:
         """The same graph in float32."""
         x, like = self.features.x, self.features.like.float()
         return Graph(Features(x if isinstance(x, Sparse) else x.float(), like), self.topology)

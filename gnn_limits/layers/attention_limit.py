@@ -3,13 +3,16 @@
 With ``V = w K + b``, the covariance ``Γ(M)`` of the scores of two edges, the duals ``Ψ`` and ``Ψ'``
 of the score function under ``Γ(K)``, and
 
-    pool(V, P)[i, j] = Σ over s ∈ N(i), t ∈ N(j) of A[i, s] A[j, t] V[s, t] P[(i, s), (j, t)]
+    pair_sum(V, P)[i, j] = Σ over s ∈ N(i), t ∈ N(j) of A[i, s] A[j, t] V[s, t] P[(i, s), (j, t)]
 
-the limit is ``K' = pool(V, Ψ)`` and ``Θ' = K' + pool(V, Γ(K + Θ) ⊙ Ψ') + pool(w Θ, Ψ)``.
+the limit is
+
+    K' = pair_sum(V, Ψ)        Θ' = K' + pair_sum(V, Γ(K + Θ) ⊙ Ψ') + pair_sum(w Θ, Ψ)
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,7 +28,7 @@ from gnn_limits.layers.linear import affine
 from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.duals import Nonlinearity
 from gnn_limits.primitives.kernel_pair import KernelPair, Scalar
-from gnn_limits.primitives.row_tiles import map_rows
+from gnn_limits.primitives.row_tiles import GPU_FACTOR, map_rows
 from gnn_limits.primitives.sparse import Sparse, corner, sandwich
 
 _TILE = 1024, 256  # edges of the rows × edges of the columns, sized for a CPU's cache
@@ -38,7 +41,7 @@ class _Edges(NamedTuple):
     source: Tensor
     variance: Tensor
     nodes: slice
-    pool: Sparse
+    to_targets: Sparse
 
 
 @dataclass(frozen=True)
@@ -71,16 +74,17 @@ class AttentionRule:
     def factorised(self, inputs: KernelPair, rows: Side, cols: Side) -> KernelPair:
         """The rule for the identity as score function, where ``Ψ = Γ(K)`` and ``Ψ' = 1``.
 
-        Then ``K' = pool(V, Γ(K))`` and ``Θ' = pool(V, Γ(2K + Θ)) + pool(w Θ, Γ(K))``, with
+        Then
 
-            pool(V, Γ(M)) = c/2 · [M ⊙ (A V Aᵀ) + A (V ⊙ M) Aᵀ]
+            K' = pair_sum(V, Γ(K))        Θ' = pair_sum(V, Γ(2K + Θ)) + pair_sum(w Θ, Γ(K))
+            pair_sum(V, Γ(M)) = c/2 · [M ⊙ (A V Aᵀ) + A (V ⊙ M) Aᵀ]
 
         Tied scores have ``c`` for ``c/2`` and two cross terms more.
         """
         left, right = rows.adjacency, cols.adjacency
         r, c = left.shape[0], right.shape[0]
 
-        def sum_of_pools(
+        def by_product_rule(
             product: Callable[[int, int], Tensor], kernels: tuple[Tensor, ...]
         ) -> list[Tensor]:
             """Each kernel's sum of ``product(value, score)``, where 0 is K's part and 1 is Θ's."""
@@ -92,7 +96,7 @@ class AttentionRule:
 
         def weigh(*kernels: Tensor) -> list[Tensor]:
             v = values(*kernels)
-            return v + sum_of_pools(lambda i, j: v[i] * kernels[j], kernels)
+            return v + by_product_rule(lambda i, j: v[i] * kernels[j], kernels)
 
         count = len(inputs.present)
         weighed = map_rows(weigh, *inputs.present)
@@ -104,27 +108,27 @@ class AttentionRule:
                 one = right.mix(left.mix(v[i], 0) * m[j][:r], 1, overwrite=True)
                 return one + left.mix(right.mix(v[i], 1) * m[j][:, :c], 0, overwrite=True)
 
-            cross = sum_of_pools(both_ways, m)
+            cross = by_product_rule(both_ways, m)
         # A constant 1 or 0 leaves a value the very kernel it came from, which must survive.
-        pooled = [
+        aggregated = [
             sandwich(block, left, right, overwrite=all(block is not m for m in inputs.present))
             for block in weighed
         ]
 
         def combine(*parts: Tensor) -> list[Tensor]:
             m, v, rest = parts[:count], parts[count : 2 * count], parts[2 * count :]
-            own = sum_of_pools(lambda i, j: v[i] * m[j], m)
+            own = by_product_rule(lambda i, j: v[i] * m[j], m)
             scale = self.c if self.tied else self.c / 2
             return [scale * sum(rest[i::count], own[i]) for i in range(count)]
 
         corners = [corner(m, left, right).contiguous() for m in inputs.present]
-        return KernelPair(*map_rows(combine, *corners, *pooled, *cross, overwrite=True))
+        return KernelPair(*map_rows(combine, *corners, *aggregated, *cross, overwrite=True))
 
     def by_edge_pairs(
         self, inputs: KernelPair, rows: Side, cols: Side, score: Nonlinearity
     ) -> KernelPair:
         """The rule for any score function. Edge pairs are visited in tiles and never stored."""
-        larger = 1 if inputs.nngp.is_cpu else 8
+        larger = 1 if inputs.nngp.is_cpu else math.isqrt(GPU_FACTOR)  # on each side
         row_batches = self._batches(inputs.nngp, rows, _TILE[0] * larger)
         height, width = rows.adjacency.shape[0], cols.adjacency.shape[0]
 
@@ -135,8 +139,8 @@ class AttentionRule:
                 for total, tile in zip(
                     sums, self._tile(row_batch, batch, ends, score), strict=True
                 ):
-                    total[row_batch.nodes] += row_batch.pool.mix(tile, 0)
-            return [batch.pool.mix(total, 1) for total in sums]
+                    total[row_batch.nodes] += row_batch.to_targets.mix(tile, 0)
+            return [batch.to_targets.mix(total, 1) for total in sums]
 
         recompute = needs_grad(*inputs.present, self.w, self.b, self.c)
         out = inputs.map(lambda kernel: kernel.new_zeros(height, width))
@@ -161,10 +165,12 @@ class AttentionRule:
         for start in range(0, len(target), length):
             batch = slice(start, start + length)
             owners = edges.row[batch]
-            pool = sp.csr_array((edges.data[batch], (owners - owners[0], np.arange(len(owners)))))
+            to_targets = sp.csr_array(
+                (edges.data[batch], (owners - owners[0], np.arange(len(owners))))
+            )
             nodes = slice(int(owners[0]), int(owners[-1]) + 1)
             batches.append(
-                _Edges(target[batch], source[batch], variance[batch], nodes, Sparse(pool))
+                _Edges(target[batch], source[batch], variance[batch], nodes, Sparse(to_targets))
             )
         return batches
 

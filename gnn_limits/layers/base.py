@@ -17,7 +17,8 @@ from gnn_limits.primitives.kernel_pair import KernelPair
 
 Hidden = Tensor | Features
 
-# A layer with a ``limit`` method imports these. Its finite form works, and its limit is refused.
+# Users' layers that have a ``limit`` method import these. That keeps their finite forms working,
+# and lets them reach the refusal of their limit, which says what to write instead.
 State, Side = KernelPair, steps.Side
 
 

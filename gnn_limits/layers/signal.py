@@ -74,7 +74,7 @@ class Signal:
     @classmethod
     def input(cls, program: Program, features: int) -> Signal:
         """The node features ``X``, with ``K = X Xᵀ / features`` and ``Θ = 0``."""
-        step = program.mix([Term(FEATURES, scale=1 / features)])
+        step = program.add_mix([Term(FEATURES, scale=1 / features)])
         return cls(program, (_Channels(step, _INPUT, is_gaussian=False),))
 
     @property
@@ -87,7 +87,7 @@ class Signal:
 
     def kernels(self) -> int:
         """The step that gives the kernels of ``H``: the average of those of its groups."""
-        return self.program.mix(Term(g.step, scale=1 / len(self.groups)) for g in self.groups)
+        return self.program.add_mix(Term(g.step, scale=1 / len(self.groups)) for g in self.groups)
 
     def dense(self, weight_var: Scalar, bias_var: Scalar) -> Signal:
         """A dense map with new weights: ``K' = w K + b`` and ``Θ' = K' + w Θ``."""
@@ -102,7 +102,7 @@ class Signal:
         return self._independent([Term(step)])
 
     def _independent(self, terms: list[Term]) -> Signal:
-        channels = _Channels(self.program.mix(terms), frozenset({object()}), is_gaussian=True)
+        channels = _Channels(self.program.add_mix(terms), frozenset({object()}), is_gaussian=True)
         return replace(self, groups=(channels,))
 
     def pointwise(self, rule: PointwiseRule, mean: Callable[[Tensor], Tensor] | None) -> Signal:
@@ -113,7 +113,7 @@ class Signal:
         """
         groups = []
         for group in self.groups:
-            step = self.program.mix([Term(self.program.add(Pointwise(group.step, rule)))])
+            step = self.program.add_mix([Term(self.program.add(Pointwise(group.step, rule)))])
             means = () if mean is None else (Mean(group.step, mean),)
             groups.append(_Channels(step, group.origins, mean is None, means))
         return replace(self, groups=tuple(groups))
@@ -154,7 +154,7 @@ class Signal:
             is_activation = activated.means and not activated.summands
             if is_activation and isinstance(step, Pointwise) and step.input == plain.step:
                 both = self.program.add(Pointwise(step.input, _AveragedWithInput(step.rule)))
-                average = self.program.mix([Term(both)])
+                average = self.program.add_mix([Term(both)])
                 groups = (_Channels(average, g.origins, False, g.means) for g in self.groups)
                 return replace(self, groups=tuple(groups))
         return self
@@ -181,7 +181,7 @@ class Signal:
             terms.append(Term(self.program.add(Vector(total))))
         origins = frozenset().union(*(channels.origins for channels in independent))
         is_gaussian = all(channels.is_gaussian for channels in independent)
-        return _Channels(self.program.mix(terms), origins, is_gaussian, total, independent)
+        return _Channels(self.program.add_mix(terms), origins, is_gaussian, total, independent)
 
 
 def _independent_summands(

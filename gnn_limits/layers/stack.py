@@ -25,7 +25,7 @@ class FieldModule(nn.Module, ABC):
 
     @abstractmethod
     def run(self, hidden: Hidden, field: ReceptiveField, hops: int) -> Hidden:
-        """From features on ``field.nodes(hops)`` to those on ``field.nodes(hops - self.hops)``."""
+        """The output, given the input on ``field.nodes(hops)``. It is ``self.hops`` further in."""
 
     def forward(self, hidden: Hidden, field: ReceptiveField, hops: int) -> Hidden:
         return self.run(hidden, field, hops)

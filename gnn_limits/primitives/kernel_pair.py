@@ -16,7 +16,7 @@ from gnn_limits.primitives.duals import snap_distance
 from gnn_limits.primitives.row_tiles import map_rows
 
 Scalar = Any  # a float, or a 0-d tensor whose gradient is wanted
-_NO_WEIGHTS = 1.0, 0.0, 0.0, 0.0
+_NOTHING_PENDING = 1.0, 0.0, 0.0, 0.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class KernelPair:
     def present(self) -> tuple[Tensor, ...]:
         return (self.nngp,) if self.ntk is None else (self.nngp, self.ntk)
 
+    def wanted(self, ntk_only: bool) -> list[Tensor]:
+        """The kernels that are present, without the NNGP if ``ntk_only``."""
+        return list(self.present[1:] if ntk_only else self.present)
+
     def map(self, function: Callable[[Tensor], Tensor]) -> KernelPair:
         return KernelPair(*map(function, self.present))
 
@@ -39,8 +43,8 @@ class WeightedSum:
     """A sum of kernel pairs, in memory that it owns.
 
     It stands for ``K = scale · K₀ + shift`` and ``Θ = scale · Θ₀ + tangent · K₀ + tangent_shift``,
-    where ``kernels`` holds ``K₀`` and ``Θ₀``. These four ``weights`` wait until the entries are
-    needed, so a dense layer shares its pass with the rectifier after it.
+    where ``kernels`` holds ``K₀`` and ``Θ₀``. The four numbers are ``pending`` until the entries
+    are needed, so a dense layer shares its pass with the rectifier after it.
 
     Attributes:
         with_ntk: Whether ``Θ`` is wanted.
@@ -49,7 +53,7 @@ class WeightedSum:
 
     with_ntk: bool
     kernels: Any = None
-    weights: tuple[Scalar, ...] = _NO_WEIGHTS
+    pending: tuple[Scalar, ...] = _NOTHING_PENDING
 
     def add(self, pair: KernelPair, scale: Scalar, tangent: Scalar, keep: bool) -> None:
         """Add ``scale · K`` and ``scale · Θ + tangent · K``.
@@ -58,7 +62,7 @@ class WeightedSum:
         """
         if self.kernels is None:
             self.kernels = pair.map(lambda kernel: _owned(kernel, keep))
-            self.weights = scale, tangent, 0.0, 0.0
+            self.pending = scale, tangent, 0.0, 0.0
             return
         self._add_product(scale, tangent, pair.nngp)
         if pair.ntk is not None:
@@ -76,8 +80,8 @@ class WeightedSum:
 
     def add_constant(self, scale: Scalar, tangent: Scalar) -> None:
         """``add`` for ``K = 1`` and ``Θ = 0``: a bias."""
-        *factors, shift, tangent_shift = self.weights
-        self.weights = *factors, shift + scale, tangent_shift + tangent
+        *factors, shift, tangent_shift = self.pending
+        self.pending = *factors, shift + scale, tangent_shift + tangent
 
     def part(self, select: Callable[[Tensor], Tensor], keep: bool) -> WeightedSum:
         """The sum on the entries that ``select`` picks. Without ``keep``, this one is spent."""
@@ -85,31 +89,31 @@ class WeightedSum:
 
     def nngp_at(self, select: Callable[[Tensor], Tensor]) -> Tensor:
         """A copy of the entries of ``K`` that ``select`` picks."""
-        scale, _, shift, _ = self.weights
+        scale, _, shift, _ = self.pending
         return scale * select(self.kernels.nngp) + shift
 
     def value(self) -> KernelPair:
-        """``K`` and ``Θ``, with the weights applied."""
-        is_plain = not any(map(torch.is_tensor, self.weights)) and self.weights == _NO_WEIGHTS
+        """``K`` and ``Θ``, with what was pending applied."""
+        is_plain = not any(map(torch.is_tensor, self.pending)) and self.pending == _NOTHING_PENDING
         if is_plain and len(self.kernels.present) == 1 + self.with_ntk:
             return self.kernels
         if self.can_compile:
             self._in_compiled_pass(entrywise.affine)
             return self.kernels
-        (scale, tangent, shift, tangent_shift), with_ntk = self.weights, self.with_ntk
+        (scale, tangent, shift, tangent_shift), with_ntk = self.pending, self.with_ntk
 
         def weighted(nngp: Tensor, ntk: Tensor | float = 0.0) -> list[Tensor]:
             ntks = [tangent * nngp + (scale * ntk + tangent_shift)] if with_ntk else []
             return [scale * nngp + shift, *ntks]
 
         self.kernels = KernelPair(*map_rows(weighted, *self.kernels.present))
-        self.weights = _NO_WEIGHTS
+        self.pending = _NOTHING_PENDING
         return self.kernels
 
     @property
     def can_compile(self) -> bool:
         blocks = all(k.ndim == 2 and k.is_contiguous() for k in self.kernels.present)
-        return blocks and can_compile(*self.kernels.present) and not needs_grad(*self.weights)
+        return blocks and can_compile(*self.kernels.present) and not needs_grad(*self.pending)
 
     def rectify(
         self,
@@ -118,7 +122,7 @@ class WeightedSum:
         col_var: Tensor,
         shared: tuple[np.ndarray, np.ndarray],
     ) -> None:
-        """Apply the weights and then a rectifier's rule, in one compiled pass.
+        """Apply what is pending and then a rectifier's rule, in one compiled pass.
 
         ``shared`` has the row and the column of each node that is on both sides.
         """
@@ -130,13 +134,13 @@ class WeightedSum:
 
     def _in_compiled_pass(self, loop: Callable[..., None], *arguments: Any) -> None:
         nngp, ntk = self.kernels.nngp, self.kernels.ntk
-        scale, tangent, shift, tangent_shift = map(float, self.weights)
+        scale, tangent, shift, tangent_shift = map(float, self.pending)
         coefficients = scale, shift, tangent, 0.0 if ntk is None else scale, tangent_shift
         ntk = empty(nngp.shape, nngp) if ntk is None and self.with_ntk else ntk
         compiled.threads()
         arrays = (None if kernel is None else kernel.detach().numpy() for kernel in (nngp, ntk))
         loop(*arrays, coefficients, *arguments)
-        self.kernels, self.weights = KernelPair(nngp, ntk), _NO_WEIGHTS
+        self.kernels, self.pending = KernelPair(nngp, ntk), _NOTHING_PENDING
 
 
 def _owned(kernel: Tensor, keep: bool) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from torch_geometric.data import Data
 
 from gnn_limits import cluster
+from gnn_limits.architecture import Architecture
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.experiments.compare.protocol import Protocol, Result
 from gnn_limits.experiments.models import AUTO, KERNELS, MODELS, NETWORKS
@@ -38,11 +39,11 @@ class Comparison(ABC):
     def cell(self, models: list[str]) -> list[Result]:
         """The results of one model, or of an architecture's two kernels, which share their time."""
 
-    def kernel(self, models: list[str]) -> LimitKernel:
-        """The kernels that these names stand for, which are one or both of one architecture's."""
-        kind = KERNELS[models[0]].kind if len(models) == 1 else None
+    def kernel(self, architecture: Architecture, models: list[str]) -> LimitKernel:
+        """Its kernels of the kinds that these names stand for. ``auto`` stands for the NTK."""
+        kind = None if len(models) > 1 else "ntk" if models == [AUTO] else KERNELS[models[0]].kind
         options = kind, self.protocol.max_memory, self.protocol.pooling
-        return LimitKernel(self.architectures[models[0]].layers, self.graph, *options)
+        return LimitKernel(architecture.layers, self.graph, *options)
 
     def __iter__(self) -> Iterator[Result]:
         cells: dict[object, list[str]] = {}

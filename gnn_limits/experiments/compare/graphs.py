@@ -11,7 +11,6 @@ from torch_geometric.data import Data
 
 from gnn_limits import memory, progress
 from gnn_limits.architecture import Architecture
-from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.experiments.compare.comparison import Comparison
 from gnn_limits.experiments.compare.protocol import Protocol, Result
 from gnn_limits.experiments.models import AUTO, GRAPH_EPOCHS, KERNELS, NETWORKS
@@ -52,20 +51,17 @@ class GraphComparison(Comparison):
         start = time.perf_counter()
         if models[0] in NETWORKS:
             return [self._result(models[0], self._network(models[0]), start)]
-        kinds = ["ntk"] if models[0] == AUTO else [KERNELS[model].kind for model in models]
-        if models[0] == AUTO:
+        if models == [AUTO]:
             offered = search.architectures(self.task.classes, self.protocol.options, graphs=True)
-            options = "ntk", self.protocol.max_memory, self.protocol.pooling
-            kernel = LimitKernel(offered[0].layers, self.graph, *options)
         else:
-            offered, kernel = [self.architectures[models[0]]], self.kernel(models)
-        ids = np.arange(len(self.graph))
+            offered = [self.architectures[models[0]]]
+        kernel, ids = self.kernel(offered[0], models), np.arange(len(self.graph))
         both = dict(
             zip(offered, kernel.compute(ids, ids, [a.layers for a in offered]), strict=True)
         )
         shared, results = time.perf_counter() - start, []
-        for model, kind in zip(models, kinds, strict=True):
-            start = time.perf_counter() - shared
+        for model in models:
+            start, kind = time.perf_counter() - shared, kernel.kind or KERNELS[model].kind
             folds = self._nested({a: getattr(k, kind).cpu() for a, k in both.items()}, kind)
             results.append(self._result(model, folds, start))
         return results
@@ -77,9 +73,8 @@ class GraphComparison(Comparison):
         operations = 5e4 * len(choices) * sum(map(len, self.partitions)) * count**2
         with progress.job("the cross-validation", operations, 48 * count**2) as track:
             for choice in track(choices, len(choices)):
-                kernel = kernels[choice.architecture]
-                if choice.unit_diagonal:
-                    kernel = unit_diagonal(kernel)
+                raw = kernels[choice.architecture]
+                kernel = unit_diagonal(raw) if choice.unit_diagonal else raw
                 repeats = (
                     cross_validated(kernel, self.task, p, str(choice)) for p in self.partitions
                 )

@@ -101,7 +101,10 @@ class NodeComparison(Comparison):
     def _ridge_regressions(self, models: list[str]) -> Iterator[Result]:
         """What ``NodeGP(method="validation")`` predicts, from one pass for both kernels."""
         task, start, paper = self.task, time.perf_counter(), self.protocol.preset == "paper"
-        kernel, labels = self.kernel(models), Labels(task, standardize=not paper)
+        kernel, labels = (
+            self.kernel(self.architectures[models[0]], models),
+            Labels(task, standardize=not paper),
+        )
         (blocks,) = kernel.compute(self.rows, task.train)
         diagonals = None if paper else kernel.compute(self.rows, None)[0]
         shared = time.perf_counter() - start

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -28,15 +27,23 @@ def score_against_time(results: list[Result]) -> Figure:
     )
     markers = itertools.cycle("s^DPX*h<")
     for result in results:
-        style: dict[str, Any] = (
-            {"color": colours[result.model], "fmt": "o"} if result.model in colours else {}
+        marker, colour = (
+            "o" if result.model in colours else next(markers),
+            colours.get(result.model, "0.25"),
         )
-        style = style or {"color": "0.25", "fmt": next(markers)}
         label = result.model
         if result.test < _LOWEST_R2:
-            label, style["fmt"] = f"{label} ({result.test:.1f}, off the scale)", "v"
+            label, marker = f"{label} ({result.test:.1f}, off the scale)", "v"
         score = max(result.test, _LOWEST_R2)
-        axes.errorbar(result.seconds, score, result.std or None, label=label, markersize=8, **style)
+        axes.errorbar(
+            result.seconds,
+            score,
+            result.std or None,
+            fmt=marker,
+            color=colour,
+            label=label,
+            markersize=8,
+        )
     metric = "R²" if results[0].metric == "r2" else "accuracy"
     axes.set(xscale="log", xlabel="seconds", ylabel=f"test {metric}")
     axes.grid(alpha=0.25)
