@@ -38,12 +38,13 @@ def load_graph(
 
     if files.get("nodes") is not None or files.get("edges") is not None:
         data = read_graph(directed=directed, train_size=train_size, seed=seed, **files)
-    elif given := [name for name, value in files.items() if value]:
+    elif given := [name for name, value in files.items() if value and name != "split"]:
         raise ValueError(f"The option {given[0]} is for your own files. Pass --nodes and --edges.")
     elif isinstance(dataset, str):
-        data = load_dataset(dataset, root, seed=seed, directed=directed, train_size=train_size)
-    elif train_size is not None:
-        raise ValueError("train_size applies to data that is read here. Thin data.train_mask.")
+        common: dict[str, Any] = {"seed": seed, "directed": directed, "train_size": train_size}
+        data = load_dataset(dataset, root, split=files.get("split"), **common)
+    elif train_size is not None or files.get("split") is not None:
+        raise ValueError("train_size and split apply to data that is read here. Set data's masks.")
     else:
         data = dataset
     return data if transform is None else sparsified(data, transform)

@@ -135,3 +135,13 @@ def test_networks_report_a_mean_and_a_spread_over_seeds(tmp_path):
     assert table.test["gcn"] > table.test["fcn"]
     assert (table["std"] > 0).all()
     assert scores(tmp_path, *options).test.tolist() == table.test.tolist()
+
+
+def test_splits_are_averaged(data_root, tmp_path, capsys):
+    arguments = "--data", "Texas", "--root", data_root, "--models", "ntk"
+    each = pd.Series(scores(tmp_path, *arguments, "--split", k).test["ntk"] for k in range(3))
+    mean = scores(tmp_path, *arguments, "--splits", 3).loc["ntk"]
+    assert (mean["test"], mean["std"]) == pytest.approx((each.mean(), each.std()))
+    assert each.std() > 0
+    assert run_cli("compare", *arguments, "--splits", 11, "--out", tmp_path) != 0
+    assert "give only 10" in capsys.readouterr().err

@@ -8,6 +8,7 @@ import threading
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch_geometric import datasets as pyg
@@ -112,6 +113,24 @@ def test_loaders_equal_pygs(family, name, data_root, tmp_path):
         assert torch.equal(ours[key], theirs[key].view(len(ours.y), -1)[:, 0])
 
 
+def test_the_seed_or_a_number_picks_each_of_the_ten_standard_splits(data_root, tmp_path):
+    shutil.copytree(Path(data_root, "WebKB/texas/raw"), tmp_path / "texas/raw")
+    theirs = pyg.WebKB(tmp_path, "texas")[0].test_mask
+    for number in range(10):
+        for choice in ({"seed": number}, {"seed": 10 + number}, {"seed": 7, "split": number}):
+            assert gl.load_dataset("Texas", data_root, **choice).test_mask.equal(theirs[:, number])
+    stored = np.load(Path(data_root, "Heterophilous/minesweeper.npz"))["val_masks"][3]
+    assert (gl.load_dataset("Minesweeper", data_root, seed=3).val_mask.numpy() == stored).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("Texas", "Choose from: 0, 1, .* 9"), ("KarateClub", "no standard split")]
+)
+def test_a_split_that_does_not_exist_is_refused(name, message, data_root):
+    with pytest.raises(ValueError, match=message):
+        gl.load_dataset(name, data_root, split=10)
+
+
 @pytest.mark.parametrize(
     ("name", "sizes"),
     [
@@ -121,6 +140,11 @@ def test_loaders_equal_pygs(family, name, data_root, tmp_path):
         ("Wisconsin", (251, 1703, 900)),
         ("Facebook", (22470, 4714, 341646)),
         ("Physics", (34493, 8415, 495924)),
+        ("Photo", (7650, 745, 238162)),
+        ("Minesweeper", (10000, 7, 78804)),
+        ("Tolokers", (11758, 10, 1038000)),
+        ("Chameleon-filtered", (890, 2325, 17708)),
+        ("squirrel_filtered", (2223, 2089, 93996)),
     ],
 )
 def test_sizes(name, sizes, data_root):

@@ -1,14 +1,23 @@
 """``gnn-limits compare``"""
 
+from __future__ import annotations
+
 from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from jsonargparse import Namespace
+
+from gnn_limits.checks import check_count
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
 from gnn_limits.cluster import scheduler
 from gnn_limits.files import prepare_folder
 from gnn_limits.progress import track
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 
 def _parser(command: str) -> shared.Parser:
@@ -33,6 +42,7 @@ def _parser(command: str) -> shared.Parser:
     shared.add_kernel_options(parser, "validation")
     add("--uncertainty", action="store_true", help="add test NLL, calibration error and coverage")
     add("--seeds", type=int, default=5, help="trainings of each network")
+    add("--splits", type=int, default=1, metavar="N", help="average over so many splits of nodes")
     add("--epochs", type=int, help="of each training (300, and 50 on graph sets)")
     add("--training", type=dict, default={}, help="changes to the networks, such as '{lr: 0.001}'")
     add("--pooling", choices=["sum", "mean"], default="sum", help="for graph sets")
@@ -53,7 +63,7 @@ def run(command: str, arguments: list[str]) -> None:
     from gnn_limits.experiments.compare.diagnostics import Diagnostics
     from gnn_limits.experiments.compare.graphs import GraphComparison
     from gnn_limits.experiments.compare.nodes import NodeComparison
-    from gnn_limits.experiments.compare.protocol import Protocol
+    from gnn_limits.experiments.compare.protocol import Protocol, Result
     from gnn_limits.experiments.compare.report import Section, write_results
     from gnn_limits.experiments.models import model_names
     from gnn_limits.graph.task import labels_graphs
@@ -61,29 +71,50 @@ def run(command: str, arguments: list[str]) -> None:
     asked = None if options.models is None else model_names(shared.listed(options.models))
     given = {field.name: options.get(field.name) for field in fields(Protocol)}
     given |= {"options": shared.recipe_options(options), "dtype": getattr(torch, options.dtype)}
-    protocol, comparisons = Protocol(**given), []
+    protocol, data_sets = Protocol(**given), []
     for name in shared.listed(options.data):
         title, graph = data.load(name, options)
         whole = labels_graphs(graph)
         models = asked or model_names(["gin", "gin-gp", "gin-ntk"] if whole else ["all"])
-        comparisons.append(
-            (GraphComparison if whole else NodeComparison)(title, graph, models, protocol)
-        )
+        kind = GraphComparison if whole else NodeComparison
+        splits = [graph, *_further_splits(name, graph, options)]
+        data_sets.append([kind(title, split, models, protocol) for split in splits])
 
     sections = []
     with scheduler(options.scheduler):
         prepare_folder(out := Path(options.out))
-        for comparison in comparisons:
-            rows = track(comparison, len(comparison.models), comparison.name)
-            by_model = {row.model: row for row in rows}
-            results = [by_model[model] for model in comparison.models]
-            diagnostics = None if options.no_report else Diagnostics.of(comparison)
-            sections.append(
-                section := Section(comparison.name, comparison.setting, results, diagnostics)
-            )
+        for comparisons in data_sets:
+            first, count = comparisons[0], len(comparisons)
+            every = (row for comparison in comparisons for row in comparison)
+            rows = list(track(every, count * len(first.models), first.name))
+            results = [Result.mean([r for r in rows if r.model == model]) for model in first.models]
+            diagnostics = None if options.no_report else Diagnostics.of(first)
+            setting = first.setting + f", mean of {count} splits" * (count > 1)
+            sections.append(section := Section(first.name, setting, results, diagnostics))
             for table in section.tables():
                 print_table(*table)
             for choice in section.choices():
                 print(choice)
     write_results(out, sections, not options.no_report)
     print(f"Wrote {out / 'results.csv'}" + f" and {out / 'report.html'}" * (not options.no_report))
+
+
+def _further_splits(name: str, first: Data, options: Namespace) -> list[Data]:
+    """The graph under each of the seeds after ``--seed`` that ``--splits`` asks for."""
+    from gnn_limits.graph.task import labels_graphs
+    from gnn_limits.loading import load_graph
+
+    check_count("splits", options.splits)
+    if options.splits > 1 and labels_graphs(first):
+        raise ValueError("A set of graphs is cross-validated. Use --repeats in place of --splits.")
+    graphs: list[Data] = []
+    given = data.arguments(options)
+    for _ in range(options.splits - 1):
+        given["seed"] += 1
+        graphs.append(load_graph(name, **given))
+        if graphs[-1].train_mask.equal(first.train_mask):
+            raise ValueError(
+                f"--splits asks for {options.splits}, but these data and options give only "
+                f"{len(graphs)}. Lower it."
+            )
+    return graphs

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 NO_TARGET = "Name the column to predict with --target."
 _NAMES = (
     "KarateClub, Cora, CiteSeer, PubMed, Wiki, Chameleon, Squirrel, Crocodile, Cornell, Texas, "
-    "Wisconsin, Facebook, Physics or BlockModel[:NODES]"
+    "Wisconsin, Facebook, Physics, Photo, Minesweeper, Tolokers, Chameleon-filtered, "
+    "Squirrel-filtered or BlockModel[:NODES]"
 )
 _COLUMNS = str | list[str]
 # name: (type, placeholder, help)
@@ -23,7 +24,7 @@ _COMMON: dict[str, tuple[Any, str, str]] = {
     "root": (str, "DIR", "the folder of the named data sets, if not GNN_LIMITS_DATA"),
     "directed": (bool, "", "do not add reverse edges"),
     "train_size": (int, "N", "the number of training nodes"),
-    "seed": (int, "N", "for drawn splits, graphs and samples"),
+    "seed": (int, "N", "for drawn splits, graphs and samples; it picks among standard splits"),
 }
 _FILES: dict[str, tuple[Any, str, str]] = {
     "nodes": (str, "FILE", "a row per node: CSV, TSV, Parquet or xlsx, perhaps gzipped"),
@@ -36,7 +37,7 @@ _FILES: dict[str, tuple[Any, str, str]] = {
     "raw_features": (bool, "", "do not standardise numeric columns"),
     "task": (str, "TASK", "classification or regression, instead of the inferred one"),
     "missing": (str, "TEXT", "what stands for a missing label, such as NA"),
-    "split": (str, "COLUMN", "says train, val or test, instead of a drawn split"),
+    "split": (str, "COLUMN", "says train, val or test; for --data, a standard split's number"),
     "weight": (str, "COLUMN", "the edges' weights, or none"),
     "decimal": (str, "MARK", ". or , where the file does not show it"),
     "encoding": (str, "NAME", "of text that is neither Unicode nor Windows-1252"),

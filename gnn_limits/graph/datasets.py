@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -22,12 +23,14 @@ from gnn_limits.graph import formats, tu
 from gnn_limits.graph.adjacency import simple_edges
 from gnn_limits.graph.download import ensure_files
 from gnn_limits.graph.features import feature_tensor
-from gnn_limits.graph.formats import Raw
-from gnn_limits.graph.splits import drawn_masks
+from gnn_limits.graph.formats import Raw, Splits
+from gnn_limits.graph.splits import Masks, drawn_masks
 from gnn_limits.graph.synthetic import block_model
+from gnn_limits.progress import say
 
 _GITHUB = "https://raw.githubusercontent.com"
 _GEOM_GCN = f"{_GITHUB}/graphdml-uiuc-jlu/geom-gcn/master"
+_SHCHUR = f"{_GITHUB}/shchur/gnn-benchmark/master/data/npz"
 _WIKI = (
     "https://drive.usercontent.google.com/download?id=1EPhlbziZTQv19OsTrKrAJwsElbVPEbiV&confirm=t"
 )
@@ -63,6 +66,15 @@ def _webkb(name: str) -> _Source:
     return _Source(f"WebKB/{name}/raw", urls, formats.read_webkb, True)
 
 
+def _heterophilous(name: str) -> _Source:
+    url = f"{_GITHUB}/yandex-research/heterophilous-graphs/main/data/{name}.npz"
+    return _Source(
+        "Heterophilous",
+        {f"{name}.npz": url},
+        lambda folder, _: formats.read_heterophilous(folder, name),
+    )
+
+
 _SOURCES = {
     "cora": _planetoid("Cora"),
     "citeseer": _planetoid("CiteSeer"),
@@ -81,13 +93,24 @@ _SOURCES = {
     "facebook": _musae("facebook", "Tables/facebook", False),
     "physics": _Source(
         "Coauthor/Physics/raw",
-        {
-            "ms_academic_phy.npz": f"{_GITHUB}/shchur/gnn-benchmark/master/data/npz/"
-            "ms_academic_phy.npz"
-        },
+        {"ms_academic_phy.npz": f"{_SHCHUR}/ms_academic_phy.npz"},
         formats.read_coauthor,
     ),
+    "photo": _Source(
+        "Amazon/Photo",
+        {
+            "raw/amazon_electronics_photo.npz": f"{_SHCHUR}/amazon_electronics_photo.npz",
+            "amazon-photo_split.npz": f"{_GITHUB}/LUOyk1999/tunedGNN/main/medium_graph/data/"
+            "amazon-photo_split.npz",
+        },
+        formats.read_photo,
+    ),
+    "minesweeper": _heterophilous("minesweeper"),
+    "tolokers": _heterophilous("tolokers"),
+    "chameleonfiltered": _heterophilous("chameleon_filtered"),
+    "squirrelfiltered": _heterophilous("squirrel_filtered"),
 }
+_ALIASES = {"karate": "karateclub", "amazonphoto": "photo"}
 _TU = {name.lower().replace("-", "").replace("_", ""): name for name in tu.NAMES}
 NAMES = ("karateclub", *_SOURCES, "blockmodel", *_TU)
 
@@ -99,21 +122,24 @@ def load_dataset(
     seed: int = 0,
     directed: bool = False,
     train_size: int | None = None,
+    split: int | None = None,
 ) -> Data:
     """A benchmark graph with ``x``, ``edge_index``, ``y`` and the three masks.
 
     Args:
         name: KarateClub, Cora, CiteSeer, PubMed, Wiki, Chameleon, Squirrel, Crocodile, Cornell,
-            Texas, Wisconsin, Facebook, Physics or BlockModel, in any letter case.
+            Texas, Wisconsin, Facebook, Physics, Photo, Minesweeper, Tolokers, Chameleon-filtered,
+            Squirrel-filtered or BlockModel, in any letter case.
             ``"BlockModel:50000"`` sets the number of nodes. MUTAG, PTC_MR, PROTEINS, IMDB-BINARY,
             NCI1 and any other ``"TU:NAME"`` come as a ``Batch``, whose ``y`` and masks have an
             entry for each graph.
         root: The data folder: by default ``GNN_LIMITS_DATA``, or else ``~/.cache/gnn_limits``.
             Nothing is written there unless a file is missing and has to be downloaded.
         seed: For the block model, for ``train_size``, and for the 60/20/20 split of a data set
-            that has none of its own.
+            that has none of its own. Of ten standard splits, its last digit picks one.
         directed: Keep edges as the files have them, instead of adding their reverses.
         train_size: The number of training nodes. A split that is drawn here can also grow.
+        split: The number of a standard split, from 0, whatever the seed.
 
     Example:
         >>> graph = gl.load_dataset("BlockModel:200", train_size=20)
@@ -125,15 +151,28 @@ def load_dataset(
     folder = Path(root or os.environ.get("GNN_LIMITS_DATA") or "~/.cache/gnn_limits").expanduser()
     if key in _TU or (key == "tu" and re.fullmatch(r"tu:[\w-]+", name, re.IGNORECASE)):
         graphs = _read_graphs(_TU.get(detail or key, name[3:]), folder, directed)
-        masks = drawn_masks(torch.cat([graph.y for graph in graphs]), None, train_size, seed)
+        y = torch.cat([graph.y for graph in graphs])
+        masks = drawn_masks(y, _standard_split(name, [], split, seed), train_size, seed)
         for i, graph in enumerate(graphs):
             graph.update({part: mask[i, None] for part, mask in masks.items()})
         return Batch.from_data_list(graphs)
-    raw = _read(name, "karateclub" if key == "karate" else key, detail, folder, seed)
+    raw = _read(name, _ALIASES.get(key, key), detail, folder, seed)
     edge_index, _ = simple_edges(raw.edges, None, len(raw.y), both_ways=not directed)
     y = torch.tensor(raw.y, dtype=torch.float32 if raw.y.dtype.kind == "f" else torch.int64)
-    masks = drawn_masks(y, raw.masks, train_size, seed)
+    masks = drawn_masks(y, _standard_split(name, raw.splits, split, seed), train_size, seed)
     return Data(x=feature_tensor(raw.x), edge_index=edge_index, y=y, **masks)
+
+
+def _standard_split(name: str, splits: Splits, split: int | None, seed: int) -> Masks | None:
+    """The one that is asked for, or ``None`` if the data set has none and one must be drawn."""
+    if split is None:
+        if number := seed % (len(splits) or 1):
+            say(f"Seed {seed} picks standard split {number} of {name}.")
+        return splits[number]() if splits else None
+    if not splits:
+        raise ValueError(f"{name} has no standard split. Leave out split: the seed draws one.")
+    check_choice(f"split of {name}", str(split), [str(number) for number in range(len(splits))])
+    return splits[int(split)]()
 
 
 @contextmanager
@@ -166,9 +205,17 @@ def _read(name: str, key: str, size: str, root: Path, seed: int) -> Raw:
 
     source = _SOURCES[key]
     folder = root / source.folder
-    split = f"{key}_split_0.6_0.2_0.npz"
-    split_url = {split: f"{_GEOM_GCN}/splits/{split}"} if source.has_geom_gcn_split else {}
-    ensure_files(folder, source.urls | split_url)
+    ensure_files(folder, source.urls)
     with _reading(folder):
         raw = source.read(folder, key)
-        return replace(raw, masks=formats.read_masks(folder / split)) if split_url else raw
+    if not source.has_geom_gcn_split:
+        return raw
+    return replace(raw, splits=[partial(_geom_gcn_split, folder, key, k) for k in range(10)])
+
+
+def _geom_gcn_split(folder: Path, key: str, number: int) -> Masks:
+    """Each of the ten has a file of its own, which is fetched when it is first asked for."""
+    file = f"{key}_split_0.6_0.2_{number}.npz"
+    ensure_files(folder, {file: f"{_GEOM_GCN}/splits/{file}"})
+    with _reading(folder):
+        return formats.read_masks(folder / file)

@@ -3,7 +3,9 @@
 import collections
 import json
 import pickle
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +13,25 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import torch
-from torch import Tensor
 
-from gnn_limits.graph.splits import PARTS, split_in_order
+from gnn_limits.graph.splits import PARTS, Masks, split_in_order
+
+Splits = Sequence[Callable[[], Masks]]  # each reads the three masks of one split
 
 
 @dataclass(frozen=True)
 class Raw:
-    """A data set as its files have it. ``edges`` has shape ``(2, edges)``."""
+    """A data set as its files have it.
+
+    Attributes:
+        edges: Shape ``(2, edges)``.
+        splits: Its standard splits, if it has any.
+    """
 
     x: sp.sparray | np.ndarray
     edges: np.ndarray
     y: np.ndarray
-    masks: dict[str, Tensor] | None = None
+    splits: Splits = ()
 
 
 class _ArrayUnpickler(pickle.Unpickler):
@@ -61,8 +69,7 @@ def read_planetoid(folder: Path, name: str) -> Raw:
     edges = np.array([(i, j) for i, others in neighbours.items() for j in others]).T
     ids, labelled = np.arange(count), len(load("y"))
     masks = ids < labelled, (labelled <= ids) & (ids < labelled + 500), np.isin(ids, test)
-    names = [f"{part}_mask" for part in PARTS]
-    return Raw(x, edges, y, dict(zip(names, map(torch.from_numpy, masks), strict=True)))
+    return Raw(x, edges, y, [partial(_named, masks)])
 
 
 def read_musae(folder: Path, name: str) -> Raw:
@@ -90,13 +97,25 @@ def read_wiki(folder: Path, name: str) -> Raw:
     """Its split is fixed here, unstratified, as the one that the paper's protocol uses."""
     y = np.loadtxt(folder / "labels.txt", dtype=np.int64)[:, 1] - 1
     edges = np.loadtxt(folder / "edgelist.txt", dtype=np.int64).T
-    masks = split_in_order(np.random.RandomState(0).permutation(len(y)))
-    return Raw(sp.load_npz(folder / "attrs.npz"), edges, y, masks)
+    split = partial(split_in_order, np.random.RandomState(0).permutation(len(y)))
+    return Raw(sp.load_npz(folder / "attrs.npz"), edges, y, [split])
 
 
 def read_coauthor(folder: Path, name: str) -> Raw:
-    """Keyword counts become 0 or 1, as in PyG."""
-    with np.load(folder / "ms_academic_phy.npz") as file:
+    return _read_shchur(folder / "ms_academic_phy.npz")
+
+
+def read_photo(folder: Path, name: str) -> Raw:
+    """Amazon Photo, with the split of Luo et al. 2024."""
+    raw = _read_shchur(folder / "raw/amazon_electronics_photo.npz")
+    with np.load(folder / "amazon-photo_split.npz") as file:
+        masks = [np.isin(np.arange(len(raw.y)), file[part]) for part in ("train", "valid", "test")]
+    return replace(raw, splits=[partial(_named, masks)])
+
+
+def _read_shchur(path: Path) -> Raw:
+    """A file of Shchur et al. 2018. Counts of words become 0 or 1, as in PyG."""
+    with np.load(path) as file:
         x, adjacency = (
             sp.csr_array(
                 (file[f"{key}_data"], file[f"{key}_indices"], file[f"{key}_indptr"]),
@@ -107,7 +126,21 @@ def read_coauthor(folder: Path, name: str) -> Raw:
         return Raw(x > 0, np.array(adjacency.nonzero()), file["labels"].astype(np.int64))
 
 
-def read_masks(path: Path) -> dict[str, Tensor]:
+def read_heterophilous(folder: Path, name: str) -> Raw:
+    """A file of Platonov et al. 2023, which holds ten splits and each undirected edge once."""
+    with np.load(folder / f"{name}.npz") as file:
+        splits = zip(*(file[f"{part}_masks"] for part in PARTS), strict=True)
+        edges, y = file["edges"].T.astype(np.int64), file["node_labels"].astype(np.int64)
+        both_ways = np.hstack([edges, edges[::-1]])
+        return Raw(file["node_features"], both_ways, y, [partial(_named, s) for s in splits])
+
+
+def read_masks(path: Path) -> Masks:
     """One of Geom-GCN's splits."""
     with np.load(path) as file:
-        return {f"{part}_mask": torch.from_numpy(file[f"{part}_mask"] != 0) for part in PARTS}
+        return _named(file[f"{part}_mask"] for part in PARTS)
+
+
+def _named(masks: Iterable[np.ndarray]) -> Masks:
+    pairs = zip(PARTS, masks, strict=True)
+    return {f"{part}_mask": torch.from_numpy(mask != 0) for part, mask in pairs}

@@ -7,9 +7,10 @@ from torch import Tensor
 from gnn_limits.checks import check_count
 
 PARTS = ("train", "val", "test")
+Masks = dict[str, Tensor]  # ``train_mask``, ``val_mask`` and ``test_mask``
 
 
-def split_in_order(order: np.ndarray, least_train: int = 0) -> dict[str, Tensor]:
+def split_in_order(order: np.ndarray, least_train: int = 0) -> Masks:
     """Masks for the first 60% of ``order``, the next 20% and the rest.
 
     If ``least_train`` asks for more training nodes, validation and test share what remains.
@@ -44,9 +45,7 @@ def thinned(mask: Tensor, y: Tensor, size: int, seed: int) -> Tensor:
     return torch.zeros_like(mask).index_fill(0, nodes[shuffled(y[nodes], seed)[:size]], True)
 
 
-def drawn_masks(
-    y: Tensor, given: dict[str, Tensor] | None, train_size: int | None, seed: int
-) -> dict[str, Tensor]:
+def drawn_masks(y: Tensor, given: Masks | None, train_size: int | None, seed: int) -> Masks:
     """The ``given`` split or a drawn one, with ``train_size`` training nodes if that is set."""
     masks = given or split_in_order(shuffled(y, seed), train_size or 0)
     if train_size is not None:

@@ -1,8 +1,10 @@
 """How the models of a comparison are fitted, and what comes of each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 
 from gnn_limits import memory
@@ -13,7 +15,7 @@ from gnn_limits.graph.graph_set import POOLINGS
 
 
 class Result(NamedTuple):
-    """A row of ``results.csv``. ``std`` is that of the test score over seeds, or over folds."""
+    """A row of ``results.csv``. ``std`` is that of the test score over seeds, folds or splits."""
 
     dataset: str
     model: str
@@ -23,6 +25,20 @@ class Result(NamedTuple):
     std: float
     seconds: float
     extra: dict[str, Any]  # further columns, if they were asked for
+
+    @classmethod
+    def mean(cls, results: Sequence["Result"]) -> "Result":
+        """One model's mean over several splits. Of words, such as its choice, the first stand."""
+        first, *others = results
+        if not others:
+            return first
+        table = pd.DataFrame(results)
+        extra = pd.DataFrame(list(table["extra"])).mean(numeric_only=True)
+        return first._replace(
+            **table[["val", "test", "seconds"]].mean().to_dict(),
+            std=float(table["test"].std()),
+            extra=first.extra | extra.to_dict(),
+        )
 
 
 @dataclass(frozen=True)
