@@ -208,9 +208,30 @@ class Sum(Architecture):
         self._freeze([Parallel([summand.layers for summand in self.summands])])
 
 
+@dataclass(frozen=True)
+class Part(Architecture):
+    """A summand of the default prior.
+
+    Attributes:
+        name: Its key in ``fitted_values["weights"]``.
+        reads: What it draws on, in plain words. Several parts may draw on the same.
+        steps: Its layers.
+        share: Its share of the learnt sum's variance. ``steps`` is already scaled to that.
+    """
+
+    name: str
+    reads: str
+    steps: Sequence[Layer]
+    share: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", tuple(self.steps))
+        self._freeze(self.steps)
+
+
 def summand_names(architecture: Architecture, count: int) -> list[str]:
     """The recipe of each of ``count`` summands, with its place where that does not tell it."""
     names = ["branch"] * count
     if isinstance(architecture, Sum) and len(architecture.summands) == count:
-        names = [type(summand).__name__ for summand in architecture.summands]
+        names = [s.name if isinstance(s, Part) else type(s).__name__ for s in architecture.summands]
     return [name if names.count(name) == 1 else f"{name} {k}" for k, name in enumerate(names, 1)]

@@ -6,15 +6,16 @@ from numbers import Integral
 from typing import Any
 
 from gnn_limits import layers, recipes
-from gnn_limits.architecture import Architecture, Sum
+from gnn_limits.architecture import Architecture, Part, Sum
 from gnn_limits.checks import check_choice
+from gnn_limits.layers.inputs import INPUTS
 
 _CLASSES: dict[str, type[Any]] = {
     f"gnn_limits.{name}": value
     for name, value in vars(recipes).items()
     if isinstance(value, type) and issubclass(value, Architecture)
 } | {f"gnn_limits.layers.{name}": getattr(layers, name) for name in layers.__all__}
-_CLASSES["gnn_limits.architecture.Sum"] = Sum
+_CLASSES |= {f"{cls.__module__}.{cls.__name__}": cls for cls in (Sum, Part, *INPUTS)}
 _PATHS = {cls: path for path, cls in _CLASSES.items()}
 
 

@@ -39,14 +39,14 @@ class Budget:
     @classmethod
     def of(cls, evaluator: Evaluator, max_memory: MaxMemory) -> "Budget":
         """The budget within ``max_memory`` and within what the device has free."""
-        features, like = evaluator.graph.features, evaluator.graph.features.like
+        like = evaluator.graph.features.like
         free = memory.available(like.device)
         limit = free if max_memory is None else min(memory.parse_size(max_memory), free)
         copies = 1 + evaluator.with_ntk
         if evaluator.learning:  # autograd keeps what each step read, and what it made
             copies *= 2 * len(evaluator.schedule().hops)
-        widths = [sum(factor.width for factor in both) for both in evaluator.factors.values()]
-        width = max([0 if isinstance(features.x, Sparse) else features.width, *widths])
+        read = (evaluator.factors_of(index) for index, _, _ in evaluator.schedule().factors)
+        width = max(sum(f.width for f in both if not isinstance(f.x, Sparse)) for both in read)
         in_place = can_compile(like) and not evaluator.learning
         return cls(limit, copies * like.element_size(), 2 * width * like.element_size(), in_place)
 

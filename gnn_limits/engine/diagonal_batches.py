@@ -13,6 +13,7 @@ from gnn_limits import progress
 from gnn_limits.engine.budget import CALL_ENTRIES, Budget
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block, Diagonal
+from gnn_limits.engine.program import FEATURES
 from gnn_limits.engine.schedule import Schedule
 from gnn_limits.engine.steps import Pointwise
 from gnn_limits.primitives.row_tiles import even_slices
@@ -42,7 +43,8 @@ def stacks_by_degree(
 
 def _can_stack(evaluator: Evaluator, budget: Budget, schedule: Schedule) -> bool:
     """Whether the steps read one hop along plain adjacencies, and work on any list of pairs."""
-    program, few_dense_features = evaluator.program, budget.node_bytes and not evaluator.factors
+    program, read = evaluator.program, {index for index, _, _ in schedule.factors}
+    few_dense_features = budget.node_bytes and read == {FEATURES} and not evaluator.factors
     steps = [program[index] for index in schedule.hops]
     terms = [term for index in schedule.hops for term in program.block_terms(index)]
     return (

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.engine.pairs import Block, Pairs
-from gnn_limits.engine.program import FEATURES, ONES, Program
+from gnn_limits.engine.program import ONES, Program
 from gnn_limits.engine.schedule import Schedule
 from gnn_limits.engine.steps import EdgePairs, Factor, Mean, Pointwise, Side, Term, Vector
 from gnn_limits.engine.variances import Variances
@@ -36,7 +36,7 @@ class Evaluator:
     def __init__(self, program: Program, graph: Graph, with_ntk: bool) -> None:
         self.program, self.graph, self.with_ntk = program, graph, with_ntk
         self.variances = Variances(len(graph))
-        self.factors: dict[int, list[Features]] = {}  # of K and Θ, for all but the graph's own
+        self.factors: dict[int, list[Features]] = {}  # of K and Θ, for approximated steps
         self._schedules: dict[object, Schedule] = {}
         scalars = [
             term.scale for index in range(len(program.steps)) for term in program.terms(index)
@@ -62,7 +62,21 @@ class Evaluator:
         self.program.fuse()
         self._schedules.clear()
         needed = {index for index, _, _ in self.schedule().factors}
-        self.factors = {index: self.factors[index] for index in needed - {FEATURES}}
+        self.factors = {index: self.factors[index] for index in needed & set(self.factors)}
+
+    def factors_of(self, index: int) -> list[Features]:
+        """The ``F`` of a ``Factor`` step: that of ``K``, and then that of ``Θ`` unless it is 0."""
+        return self.factors.get(index) or [self.graph.derived(self.program[index].source)]
+
+    def linear_times(self, term: Term, block: Block, weights: Tensor) -> Tensor:
+        """The last kernel of a term that reads input features or a bias, times ``weights``."""
+        gain, sides = term.tangent if self.with_ntk else term.scale, (block.rows, block.cols)
+        if term.input == ONES:
+            row_ends, col_ends = (self.vector(term, side, 0) for side in sides)
+            return torch.outer(row_ends, gain * col_ends @ weights)
+        (factor,) = self.factors_of(term.input)
+        left, right = (side.features(factor, term.operators, 0) for side in sides)
+        return left @ (gain * right.transposed_times(weights))
 
     def evaluate(
         self, schedule: Schedule, pairs: Pairs, given: Callable[[int], KernelPair] | None = None
@@ -116,7 +130,7 @@ class Evaluator:
     def _add_low_rank_terms(self, total: WeightedSum, index: int, pairs: Pairs, hops: int) -> None:
         """These are aggregated as features and vectors, so they need no wider block."""
         for term in self.program.terms(index, Factor):
-            factors = self.factors.get(term.input, [self.graph.features])
+            factors = self.factors_of(term.input)
             grams = KernelPair(*(pairs.inner_products(f, term.operators, hops) for f in factors))
             total.add(grams, term.scale, term.tangent, keep=False)
         for term in self.program.terms(index, Vector):

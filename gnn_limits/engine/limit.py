@@ -18,7 +18,8 @@ from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.pooled import PooledTiles
-from gnn_limits.engine.program import Program
+from gnn_limits.engine.program import ONES, Program
+from gnn_limits.engine.steps import Factor
 from gnn_limits.engine.variances import check_finite
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
@@ -89,17 +90,24 @@ class LimitKernel:
         if isinstance(self.graph, GraphSet) or not (len(rows) and len(cols)):
             return self.block(rows, cols) @ weights.to(self.like)
         self._require([len(rows), weights.shape[1]], 1)
-        # Both sides are pooled: the rows each on its own, the columns with these weights.
-        row_ids, row_pool = _picking(rows)
-        col_ids, col_pool = _picking(cols)
-        col_pool = sp.csr_array(weights.T.cpu().numpy() @ col_pool)
-        row_field = ReceptiveField(self.graph, row_ids, Sparse(row_pool))
-        block = Block(row_field, ReceptiveField(self.graph, col_ids, Sparse(col_pool)))
+        (row_ids, row_pool), (col_ids, col_pool) = _picking(rows), _picking(cols)
         computation = self.computation()
-        step = (program := computation.evaluator.program).pooled(program.outputs[0])
-        (kernels,) = computation.compute_blocks([step], block, self.kind == "ntk")
-        _check_range(kernels, computation, symmetric=False)
-        return kernels[-1]
+        evaluator, program = computation.evaluator, computation.evaluator.program
+        row_field = ReceptiveField(self.graph, row_ids, Sparse(row_pool))
+        terms = program.terms(program.pooled(program.outputs[0]))
+        linear = [t for t in terms if t.input == ONES or isinstance(program[t.input], Factor)]
+
+        # A term that is linear in the input is a chain of products with the weights.
+        block = Block(row_field, ReceptiveField(self.graph, col_ids, Sparse(col_pool)))
+        products = [evaluator.linear_times(term, block, weights.to(self.like)) for term in linear]
+        # For the others, the columns are pooled with the weights.
+        if others := [term for term in terms if term not in linear]:
+            col_pool = sp.csr_array(weights.T.cpu().numpy() @ col_pool)
+            block = Block(row_field, ReceptiveField(self.graph, col_ids, Sparse(col_pool)))
+            step = program.add_mix(others)
+            products.append(computation.compute_blocks([step], block, self.kind == "ntk")[0][-1])
+        _check_range([total := sum(products[1:], products[0])], computation, symmetric=False)
+        return total
 
     def compute(
         self, rows: np.ndarray, cols: np.ndarray | None, architectures: Sequence[Any] = ()

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from gnn_limits.graph.graph import Source
 from gnn_limits.graph.operators import Operators
 from gnn_limits.primitives.kernel_pair import KernelPair, Scalar
 from gnn_limits.primitives.sparse import Sparse
@@ -107,7 +108,12 @@ class EdgePairs:
 
 @dataclass(frozen=True)
 class Factor:
-    """``K = F Fᵀ`` for a matrix ``F`` that the evaluator holds, such as the node features."""
+    """``K = F Fᵀ``, where ``F`` is the node features or what ``source`` derives from the graph.
+
+    Under an approximation, the evaluator holds ``F``.
+    """
+
+    source: Source | None = None
 
 
 class Mean(NamedTuple):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,11 +13,15 @@ import torch
 from torch import Tensor
 
 from gnn_limits.primitives.dispatch import empty, needs_grad
+from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.primitives.sparse import Sparse, csr_tensor
 
 _SPARSE_BELOW = 0.2  # share of non-zeros under which sparse products beat dense ones
 _BATCH_ENTRIES = 2**22
 _MOST_DENSE_ENTRIES = 2**25
+_SPARSE_HOPS = 3  # the most aggregations under which sparse features are multiplied out as such
+_STAYS_SPARSE_BELOW = 0.02  # share of non-zeros under which a product of two sparse matrices wins
+_FILLED_ENTRIES = 2**23  # of a batch that has filled in
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +65,18 @@ class Features:
         x = self.x if isinstance(self.x, Sparse) else self.x.to(device)
         return replace(self, x=x, like=self.like.to(device))
 
+    def stored_sparse(self) -> sp.csr_array:
+        """``X`` as a SciPy matrix."""
+        x = self.x
+        return x.csr if isinstance(x, Sparse) else sp.csr_array(x.detach().double().cpu().numpy())
+
+    def unit_rows(self) -> Features:
+        """``X`` with each row scaled to a mean square of 1. A row of zeros stays."""
+        power = self.squared_norms() / self.width
+        x, scale = self.x, power.where(power > 0, torch.inf).rsqrt()[:, None]
+        x = Sparse(x.csr * scale.cpu().numpy()) if isinstance(x, Sparse) else x * scale
+        return Features(x, self.like)
+
     def aggregated(self, adjacency: Sparse) -> Features:
         return replace(self, matrices=(*self.matrices, adjacency))
 
@@ -68,6 +86,14 @@ class Features:
         for matrix in self.matrices:
             out = matrix @ out
         return out
+
+    def transposed_times(self, dense: Tensor) -> Tensor:
+        """``Fᵀ @ dense``."""
+        for matrix in reversed((self.x, *self.matrices)):
+            dense = (
+                matrix.transposed_times(dense) if isinstance(matrix, Sparse) else matrix.T @ dense
+            )
+        return dense
 
     def dense(self) -> Tensor:
         """``F`` as a tensor."""
@@ -89,8 +115,38 @@ class Features:
             out = matrix.times(out)
         return out
 
+    @property
+    def _fills_in(self) -> bool:
+        """Whether a sparse ``X`` is aggregated so often that the products would not stay sparse."""
+        plain = sum(type(matrix) is Sparse for matrix in self.matrices)
+        return isinstance(self.x, Sparse) and plain == len(self.matrices) > _SPARSE_HOPS
+
+    def _batches_from_outputs(self) -> Iterator[Tensor]:
+        """``Fᵀ`` in batches of columns, multiplied out from the last aggregation back to ``X``.
+
+        The cost then grows with the rows of ``F``, and not with the nodes that they reach.
+        """
+        assert isinstance(self.x, Sparse)
+        for batch in even_slices(len(self), max(_FILLED_ENTRIES // max(self.x.shape), 1)):
+            rows, earlier = self.matrices[-1].csr[batch], [self.x, *self.matrices[:-1]]
+            while earlier and rows.nnz < _STAYS_SPARSE_BELOW * math.prod(rows.shape):
+                rows = rows @ earlier.pop().csr
+            columns = torch.from_numpy(rows.T.toarray(order="C")).to(self.like)
+            for matrix in reversed(earlier):
+                columns = matrix.T.mix(columns, 0, overwrite=True)
+            yield columns
+
+    def _aggregated_times(self, dense: Tensor, axis: int) -> Tensor:
+        """``F @ dense`` for axis 0, and ``dense @ Fᵀ`` for axis 1. It may overwrite ``dense``."""
+        assert isinstance(self.x, Sparse)
+        for factor in (self.x, *self.matrices):
+            dense = factor.mix(dense, axis, overwrite=True)
+        return dense
+
     def squared_norms(self) -> Tensor:
         """The diagonal of ``F Fᵀ``."""
+        if self._fills_in:
+            return torch.cat([batch.square_().sum(0) for batch in self._batches_from_outputs()])
         if isinstance(self.x, Sparse):
             rows = self._sparse()
             rows.data **= 2  # ``power`` would sort the entries first
@@ -108,6 +164,9 @@ class Features:
     def gram(self, other: Features) -> Tensor:
         """``F Gᵀ``. Both keep what they multiplied out, for the next block that they are in."""
         tall, short = (self, other) if len(self) >= len(other) else (other, self)
+        if short._fills_in:
+            batches = [tall._aggregated_times(b, 0) for b in short._batches_from_outputs()]
+            return torch.cat(batches, 1) if tall is self else torch.cat([b.T for b in batches])
         out = empty((len(self), len(other)), self.like)
         if (
             not isinstance(tall.x, Sparse)
@@ -123,8 +182,7 @@ class Features:
         for start in range(0, len(short), step):
             rows, axis = short._multiplied[start : start + step], int(tall is not self)
             part = torch.from_numpy((rows if axis else rows.T).toarray(order="C")).to(self.like)
-            for factor in (tall.x, *tall.matrices):
-                part = factor.mix(part, axis, overwrite=True)
+            part = tall._aggregated_times(part, axis)
             if step >= len(short):
                 return part.contiguous()
             out.narrow(1 - axis, start, rows.shape[0]).copy_(part)

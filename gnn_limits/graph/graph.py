@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,10 +22,18 @@ if TYPE_CHECKING:
 Nodes = Tensor | np.ndarray | Sequence[int] | slice | int | None
 
 
+class Source(Protocol):
+    """Makes further features from a graph. Equal sources make equal ones."""
+
+    def features(self, graph: Graph) -> Features:
+        """A row for each node."""
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     features: Features
     topology: Topology
+    _derived: dict[Source, Features] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def read(
@@ -60,6 +68,12 @@ class Graph:
     def __len__(self) -> int:
         return self.features.x.shape[0]
 
+    def derived(self, source: Source | None) -> Features:
+        """What ``source`` makes of this graph, which is kept. Without one, the graph's features."""
+        if source is not None and source not in self._derived:
+            self._derived[source] = source.features(self)
+        return self.features if source is None else self._derived[source]
+
     def to(self, device: torch.device) -> Graph:
         moved = self.features.like.device != device
         return Graph(self.features.to(device), self.topology) if moved else self
@@ -71,11 +85,7 @@ class Graph:
 
     def unit_features(self) -> Graph:
         """The same graph, with each node's features scaled to a mean square of 1."""
-        x, features = self.features.x, self.features
-        power = features.squared_norms() / features.width
-        scale = power.where(power > 0, torch.inf).rsqrt()[:, None]
-        x = Sparse(x.csr * scale.cpu().numpy()) if isinstance(x, Sparse) else x * scale
-        return Graph(Features(x, features.like), self.topology)
+        return Graph(self.features.unit_rows(), self.topology)
 
     def fingerprint(self) -> str:
         """A hash of features and edges that does not depend on how they are stored or ordered."""
@@ -97,14 +107,18 @@ class Graph:
                     digest.update(part.astype(dtype).tobytes())
         return digest.hexdigest()
 
-    def beside(self, other: Graph) -> Graph:
-        """The disjoint union, in which the nodes of ``other`` follow those of this graph."""
-        ours, theirs = self.features, other.features
-        if ours.width != theirs.width:
+    def check_same_features(self, other: Graph) -> None:
+        """Refuse a graph whose features cannot stand for these."""
+        if (ours := self.features.width) != (theirs := other.features.width):
             raise ValueError(
-                f"One graph has {ours.width} features and the other {theirs.width}. "
+                f"One graph has {ours} features and the other {theirs}. "
                 "Give both the same features, in the same order."
             )
+
+    def beside(self, other: Graph) -> Graph:
+        """The disjoint union, in which the nodes of ``other`` follow those of this graph."""
+        self.check_same_features(other)
+        ours, theirs = self.features, other.features
         x: Tensor | Sparse
         if isinstance(ours.x, Sparse) and isinstance(theirs.x, Sparse):
             x = Sparse(sp.vstack([ours.x.csr, theirs.x.csr]))

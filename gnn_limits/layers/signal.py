@@ -17,12 +17,14 @@ from gnn_limits.engine.program import FEATURES, ONES, Program
 from gnn_limits.engine.steps import (
     EdgePairs,
     EdgeRule,
+    Factor,
     Mean,
     Pointwise,
     PointwiseRule,
     Term,
     Vector,
 )
+from gnn_limits.graph.graph import Source
 from gnn_limits.graph.operators import AdjacencyPolynomial
 from gnn_limits.primitives.kernel_pair import KernelPair, Scalar
 
@@ -72,9 +74,10 @@ class Signal:
     groups: tuple[_Channels, ...]
 
     @classmethod
-    def input(cls, program: Program, features: int) -> Signal:
-        """The node features ``X``, with ``K = X Xᵀ / features`` and ``Θ = 0``."""
-        step = program.add_mix([Term(FEATURES, scale=1 / features)])
+    def input(cls, program: Program, features: int, source: Source | None = None) -> Signal:
+        """The node features ``X``, or those of ``source``: ``K = X Xᵀ / features``, ``Θ = 0``."""
+        factor = FEATURES if source is None else program.add(Factor(source))
+        step = program.add_mix([Term(factor, scale=1 / features)])
         return cls(program, (_Channels(step, _INPUT, is_gaussian=False),))
 
     @property

@@ -49,13 +49,17 @@ class SparsePolynomial(Sparse):
         rows, columns = self.shape
         fills_in = len(self.sizes) > 3
         if fills_in and rows * columns <= _MOST_DENSE_ENTRIES:
-            total = torch.zeros(columns, rows, dtype=torch.float64)
-            eye = torch.eye(rows, dtype=torch.float64)
-            for coefficient, product in self._products(eye, lambda p, hop: hop.T.mix(p, 0)):
-                total[: len(product)].add_(product, alpha=coefficient)
-            return sp.csr_array(total.numpy().T)
+            return sp.csr_array(
+                self.transposed_times(torch.eye(rows, dtype=torch.float64)).numpy().T
+            )
         products = self._products(sp.eye_array(rows, format="csr"), lambda p, hop: p @ hop.csr)
         return sum((c * widened(p, columns) for c, p in products), sp.csr_array(self.shape))
+
+    def transposed_times(self, dense: Tensor) -> Tensor:
+        total = dense.new_zeros(self.shape[1], dense.shape[1])
+        for coefficient, product in self._products(dense, lambda p, hop: hop.T.mix(p, 0)):
+            total[: len(product)].add_(product, alpha=coefficient)
+        return total
 
     def _products(
         self, identity: Any, extend: Callable[[Any, Sparse], Any]

@@ -68,6 +68,10 @@ class Sparse:
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(self, dense, 0)
 
+    def transposed_times(self, dense: Tensor) -> Tensor:
+        """``self.T @ dense``."""
+        return self.T @ dense
+
     def mix(
         self, dense: Tensor, axis: int, overwrite: bool = False, symmetric: bool = False
     ) -> Tensor:

@@ -1,0 +1,183 @@
+"""Layers that begin a branch with features of its own, which they derive from the graph.
+
+They have no weights, so the finite network and its limit read the very same matrix. The default
+prior is built from them.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import nn
+
+from gnn_limits.graph.features import Features
+from gnn_limits.graph.field import ReceptiveField
+from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.operators import AdjacencyPolynomial
+from gnn_limits.layers.base import Build, Hidden, Layer
+from gnn_limits.layers.signal import Signal
+from gnn_limits.layers.stack import FieldModule
+from gnn_limits.primitives.sparse import Sparse
+
+
+@dataclass(frozen=True)
+class Input(Layer):
+    """Puts a matrix with a row for each node in the place of the node features."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):  # a stored description has lists, which cannot be hashed
+            if isinstance(value := getattr(self, field.name), list):
+                object.__setattr__(self, field.name, tuple(value))
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of its columns."""
+
+    @abstractmethod
+    def features(self, graph: Graph) -> Features:
+        """The matrix on ``graph``. ``Graph.derived`` keeps it."""
+
+    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
+        return _Read(self), self.width
+
+    def lower(self, signal: Signal) -> Signal:
+        return Signal.input(signal.program, self.width, source=self)
+
+
+class _Read(FieldModule):
+    """The finite form of an ``Input``."""
+
+    def __init__(self, source: Input) -> None:
+        super().__init__()
+        self.source, self.hops = source, 0
+
+    def run(self, hidden: Hidden, field: ReceptiveField, hops: int) -> Hidden:
+        rows = field.features(field.graph.derived(self.source), (), hops)
+        return replace(rows, lazy=getattr(hidden, "lazy", True))
+
+    def extra_repr(self) -> str:
+        return type(self.source).__name__
+
+
+@dataclass(frozen=True)
+class Columns(Input):
+    """The columns of ``x`` that have these ``indices``, as a dense table."""
+
+    indices: Sequence[int]
+
+    @property
+    def width(self) -> int:
+        return len(self.indices)
+
+    def features(self, graph: Graph) -> Features:
+        x, chosen = graph.features.x, list(self.indices)
+        table = Sparse(x.csr[:, chosen]) if isinstance(x, Sparse) else x[:, chosen]
+        return Features(Features(table, graph.features.like).dense(), graph.features.like)
+
+
+@dataclass(frozen=True)
+class Words(Input):
+    """``x`` as a sparse matrix of ``count`` columns, of which those in ``without`` are set to 0.
+
+    With ``unit``, each row is then scaled to a mean square of 1.
+    """
+
+    count: int
+    without: Sequence[int] = ()
+    unit: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.count
+
+    def features(self, graph: Graph) -> Features:
+        kept = sp.diags_array(1.0 - np.isin(np.arange(self.count), self.without))
+        words = Features(Sparse(graph.features.stored_sparse() @ kept), graph.features.like)
+        return words.unit_rows() if self.unit else words
+
+
+@dataclass(frozen=True)
+class OneHot(Input):
+    """A column for each of so many ``nodes``, scaled so that ``K = I``.
+
+    The limit holds on a graph of any size, and a finite network on one of this size.
+    """
+
+    nodes: int
+
+    @property
+    def width(self) -> int:
+        return self.nodes
+
+    def features(self, graph: Graph) -> Features:
+        return Features(Sparse(self.nodes**0.5 * sp.eye_array(len(graph))), graph.features.like)
+
+
+@dataclass(frozen=True)
+class LogDegree(Input):
+    """``log(1 + d)``, for the number ``d`` of nodes that send to each one."""
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def features(self, graph: Graph) -> Features:
+        degrees = torch.from_numpy(np.diff(graph.topology.weights.indptr)).to(graph.features.like)
+        return Features(degrees.log1p()[:, None], graph.features.like)
+
+
+@dataclass(frozen=True)
+class Propagated(Input):
+    """``P X`` for the matrix ``X`` of ``source``, and ``P = c₀ I + c₁ A + c₂ A² + …``.
+
+    Unlike a ``Polynomial`` layer, it is multiplied out once for the whole graph, as a dense table.
+    No later request then needs a receptive field.
+    """
+
+    source: Input
+    coefficients: Sequence[float]
+    adjacency: str = "sym"
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+    def features(self, graph: Graph) -> Features:
+        polynomial = AdjacencyPolynomial.powers(self.adjacency, self.coefficients)
+        matrix = ReceptiveField(graph, np.arange(len(graph))).matrix(polynomial, 0)
+        return Features(matrix @ self.source.features(graph).dense(), graph.features.like)
+
+
+@dataclass(frozen=True)
+class Standardised(Input):
+    """The columns of all ``sources`` side by side, each less its centre and times its gain."""
+
+    sources: Sequence[Input]
+    centres: Sequence[float]
+    gains: Sequence[float]
+
+    @classmethod
+    def on(cls, graph: Graph, *sources: Input) -> "Standardised":
+        """The one that gives mean 0 and variance 1 on ``graph``, or 0 for a constant column."""
+        tables = (source.features(graph).dense() for source in sources)
+        moments = [torch.std_mean(table, 0, correction=0) for table in tables]
+        spreads, centres = map(torch.cat, zip(*moments, strict=True))
+        varies = spreads > 100 * torch.finfo(spreads.dtype).eps * centres.abs()
+        gains = spreads.reciprocal().where(varies, 0)
+        return cls(sources, tuple(centres.tolist()), tuple(gains.tolist()))
+
+    @property
+    def width(self) -> int:
+        return len(self.gains)
+
+    def features(self, graph: Graph) -> Features:
+        table = torch.cat([source.features(graph).dense() for source in self.sources], 1)
+        table.sub_(table.new_tensor(self.centres)).mul_(table.new_tensor(self.gains))
+        return Features(table, graph.features.like)
+
+
+INPUTS = Columns, Words, OneHot, LogDegree, Propagated, Standardised
