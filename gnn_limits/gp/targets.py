@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,6 +45,19 @@ class Labels(Targets):
     def __init__(self, task: Task, is_vector: bool = False, standardize: bool = True) -> None:
         self.task, y = task.without_test(), task.y[task.train]
         super().__init__(y.flatten() if is_vector else y, self.task.classes, standardize)
+
+    @property
+    def validation(self) -> np.ndarray:
+        """The validation nodes that have a label and are not trained on."""
+        val, y = self.task.val, self.task.y[self.task.val]
+        has_label = y >= 0 if self.classes else y.isfinite().all(1)
+        return val[has_label.numpy() & ~np.isin(val, self.task.train)]
+
+    def held_apart(self, train: int, val: int) -> "Labels":
+        """As ``sampled``, but training nodes that are left over may stand in for validation."""
+        chosen = sample(self.task.train, train)
+        others = np.concatenate([np.setdiff1d(self.task.train, chosen), self.validation])
+        return Labels(replace(self.task, train=chosen, val=sample(others, val)))
 
     def sampled(self, train: int, val: int) -> "Labels":
         """The same on a seeded sample of at most so many training and validation nodes."""

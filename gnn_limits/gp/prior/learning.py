@@ -1,0 +1,152 @@
+"""Learning the default prior: which parts it keeps, at which weights, and with how much noise."""
+
+import warnings
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from gnn_limits import progress
+from gnn_limits.architecture import Architecture, Part, Sum
+from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.gp import selection
+from gnn_limits.gp.likelihood import maximise_likelihood
+from gnn_limits.gp.prior.held_out import HeldOutLoss, Optimum
+from gnn_limits.gp.prior.parts import WEIGHTED_COLUMNS, Offer
+from gnn_limits.gp.targets import Labels
+from gnn_limits.graph.adjacency import Topology
+from gnn_limits.graph.features import Features
+from gnn_limits.graph.graph import Graph
+from gnn_limits.layers import Scale
+from gnn_limits.layers.inputs import Standardised
+from gnn_limits.layers.sequence import LayerSequence
+
+_SAMPLE, _STEPS = 1200, 20  # training nodes and held-out nodes each, and evaluations of the loss
+_COLUMN_SAMPLE, _COLUMN_STEPS = 600, 15  # likewise, for the weights of the columns
+_LEAST_LABELS, _LABELS_PER_COLUMN = 100, 3  # with fewer, all columns keep the same weight
+_SMALL_SHARE, _SMALL_NATS = 0.03, 0.5  # a part below the first is dropped if it gains no more
+_CONSTANT_BELOW = 1e-5  # the part of its variance by which nodes must differ under a kernel
+_AT_BOUND = {
+    "lower": "The noise ended at its lower bound: the labels look exact. Check that no feature "
+    "gives the target away.",
+    "upper": "The noise ended at its upper bound: neither features nor edges predict the labels.",
+}
+
+
+def learn_prior(
+    kernel: LimitKernel, labels: Labels, criterion: str, walks: int
+) -> tuple[Sum, float]:
+    """The sum of parts, whose variance between nodes is about 1, and the ridge that suits it.
+
+    Args:
+        kernel: Gives the graph, the kind of kernel and the memory. Its layers are not read.
+        labels: A sample of them decides.
+        criterion: ``selection.LIKELIHOOD``, or else the held-out loss decides.
+        walks: As for ``Offer``.
+    """
+    loss = HeldOutLoss(labels.held_apart(_SAMPLE, _SAMPLE), kernel.like.dtype)
+    parts, blocks = [], []
+    for part in (offer := Offer(kernel.node_graph, walks)):
+        if part.name == WEIGHTED_COLUMNS:
+            part = _with_weighted_columns(part, kernel, labels)
+        graph = replace(kernel.node_graph)  # what this part derives is freed with the copy
+        block = replace(kernel, layers=part.layers, graph=graph).block(loss.rows, loss.train)
+        if variance := float(_variance_between_nodes(block := block.double().cpu())):
+            parts.append(_scaled(part, 1 / variance))
+            blocks.append(block.div_(variance))
+    if offer.too_large:
+        names = ", ".join(f'"{name}"' for name in offer.too_large)
+        progress.say(f"On a graph this large, the default prior leaves out {names}.")
+    if not parts:
+        raise ValueError(
+            "Neither features nor edges tell the training nodes apart. Label more nodes, or give "
+            "the graph features or edges."
+        )
+
+    if criterion == selection.LIKELIHOOD:
+        values = maximise_likelihood(
+            replace(kernel, layers=Sum(parts).layers), loss.labels, False, ()
+        )
+        shares, ridge = values.weights or [1.0], values.noise / values.scale
+    else:
+        shares, ridge = _held_out_weights(blocks, loss)
+    if bound := loss.bound(ridge):
+        warnings.warn(_AT_BOUND[bound], stacklevel=5)
+    kept = (replace(_scaled(p, s), share=s) for p, s in zip(parts, shares, strict=True) if s)
+    return Sum(sorted(kept, key=lambda part: -part.share)), ridge
+
+
+def learnt_parts(architecture: Architecture) -> list[Part]:
+    """Those of a default prior, and none for any other architecture."""
+    given = architecture.summands if isinstance(architecture, Sum) else []
+    parts = [summand for summand in given if isinstance(summand, Part)]
+    return parts if len(parts) == len(given) else []
+
+
+def in_words(parts: list[Part]) -> str:
+    """What they draw on, by their shares: "the graph alone 60%, own features 40%"."""
+    totals = defaultdict[str, float](float)
+    for part in parts:
+        totals[part.reads] += part.share
+    ranked = sorted(totals.items(), key=lambda total: -total[1])
+    return ", ".join(f"{reads} {percent(share)}" for reads, share in ranked)
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share > 0.005 else "under 1%"
+
+
+def _scaled(part: Part, factor: float) -> Part:
+    """The part whose kernels are ``factor`` times as large."""
+    return replace(part, steps=[*part.steps, Scale(factor**0.5)])
+
+
+def _variance_between_nodes(block: Tensor) -> Tensor:
+    """The mean variance on the training nodes less what all of them share, or 0 if that is all."""
+    total = (gram := block[: block.shape[1]]).diagonal().mean()
+    between = total - gram.mean()
+    return between * (between > _CONSTANT_BELOW * total)
+
+
+def _held_out_weights(blocks: list[Tensor], loss: HeldOutLoss) -> tuple[list[float], float]:
+    """The share of each block, 0 for those that are not worth their time, and the ridge."""
+    stack = torch.stack(blocks)
+    blocks.clear()
+    best = loss.minimise(lambda shares: torch.tensordot(shares, stack, 1), len(stack), _STEPS)
+    shares = _without_idle_parts(stack, loss, best)
+    shares /= shares.sum()
+    return shares.tolist(), loss.settled_ridge(torch.tensordot(shares, stack, 1), best.ridge)
+
+
+def _without_idle_parts(stack: Tensor, loss: HeldOutLoss, best: Optimum) -> Tensor:
+    """The shares, with 0 for each small one whose removal hardly raises the loss."""
+    shares, total = best.shares.clone(), torch.tensordot(best.shares, stack, 1)
+    nats = loss(total, best.ridge, best.sharpness)
+    for part in shares.argsort()[: int((shares < _SMALL_SHARE).sum())]:
+        rest = total.sub(stack[part], alpha=float(shares[part]))
+        if (without := loss(rest, best.ridge, best.sharpness)) < nats + _SMALL_NATS:
+            shares[part], total, nats = 0, rest, without
+    return shares
+
+
+def _with_weighted_columns(part: Part, kernel: LimitKernel, labels: Labels) -> Part:
+    """The part with a learnt gain on each column of its table, which is known as ARD."""
+    table, *network = part.steps
+    assert isinstance(table, Standardised)
+    loss = HeldOutLoss(labels.held_apart(_COLUMN_SAMPLE, 0), torch.float64)
+    if table.width == 1 or len(loss.train) < max(_LEAST_LABELS, _LABELS_PER_COLUMN * table.width):
+        return part
+    rows = table.features(kernel.node_graph).dense()[loss.train].double().cpu()
+    ids, no_edges = np.arange(len(rows)), Topology(sp.csr_array((len(rows), len(rows))))
+
+    def block(shares: Tensor) -> Tensor:
+        graph = Graph(Features(rows * (table.width * shares).sqrt(), rows), no_edges)
+        gram = LimitKernel(LayerSequence(network), graph, kernel.kind).block(ids, ids)
+        return gram / gram.diagonal().mean()
+
+    shares = loss.minimise(block, table.width, _COLUMN_STEPS).shares
+    gains = rows.new_tensor(table.gains) * (table.width * shares).sqrt()
+    return replace(part, steps=[replace(table, gains=tuple(gains.tolist())), *network])
