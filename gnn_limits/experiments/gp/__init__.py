@@ -1,0 +1,1 @@
+"""``gnn-limits gp``: scoring a fitted GP beside baselines, and the files about it."""
