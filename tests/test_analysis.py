@@ -74,8 +74,8 @@ def test_auto_finds_the_graph_and_reads_no_test_label(method):
 
 def test_a_model_chosen_by_auto_loads_again(tmp_path, capsys):
     files = "gp", "--nodes", FILES["nodes"], "--edges", FILES["edges"], "--target=team"
-    assert run_cli(*files, "--model=auto", "--fixed-variances", "--out", tmp_path) == 0
-    assert "auto chose the " in capsys.readouterr().out
+    assert run_cli(*files, "--model=auto", "--out", tmp_path) == 0
+    assert "It draws on " in capsys.readouterr().out
     assert run_cli(*files, "--load", tmp_path / "model.npz", "--out", tmp_path / "again") == 0
     first, again = (
         pd.read_csv(path / "predictions.csv") for path in (tmp_path, tmp_path / "again")

@@ -7,7 +7,6 @@ import torch
 
 import gnn_limits as gl
 from gnn_limits.gp import model
-from gnn_limits.gp.search import architectures
 from tests.helpers import ARCHITECTURES, assert_same, random_graph, run_cli
 from tests.test_node_gp import dense_posterior, regression
 
@@ -116,10 +115,9 @@ def test_it_chooses_among_architectures_anew_at_each_fit():
 
 
 def test_python_decides_as_the_command_does(tmp_path, capsys, monkeypatch):
-    assert run_cli("gp", "--data=KarateClub", "--model=auto", "--out", tmp_path) == 0
-    data = gl.load_dataset("KarateClub")
+    assert run_cli("gp", "--data=KarateClub", "--train-size=20", "--out", tmp_path) == 0
+    data = gl.load_dataset("KarateClub", train_size=20)
     gp, stored = gl.NodeGP().fit(data), gl.NodeGP.load(tmp_path / "model.npz", data)
-    assert gp.architecture in architectures(4, {})
     assert (gp.architecture, gp.kind, gp.fitted_values) == (
         stored.architecture,
         stored.kind,

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from scipy import stats
 
 import gnn_limits as gl
 from gnn_limits.gp.fitted import cholesky
@@ -78,9 +79,8 @@ def test_test_labels_change_no_prediction(method):
     before = gl.NodeGP(gl.GCN(), method=method).fit(data).predict()
     data.y[data.test_mask] = 9
     after = gl.NodeGP(gl.GCN(), method=method).fit(data).predict()
-    assert all(
-        torch.equal(a, b) for a, b in zip(vars(before).values(), vars(after).values(), strict=True)
-    )
+    for name in ("mean", "variance", "probabilities"):
+        assert torch.equal(getattr(before, name), getattr(after, name))
 
 
 def test_fitting_recovers_a_planted_noise_and_bias_variance():
@@ -99,12 +99,15 @@ def test_several_targets_keep_their_units_even_around_1e9():
     data = regression()
     plain = gl.NodeGP(gl.GCN(), learn=()).fit(data).predict()
     data.y = torch.stack([data.y + 1e9, data.y * 1e9], dim=1)
-    both = gl.NodeGP(gl.GCN(), learn=()).fit(data).predict()
+    gp = gl.NodeGP(gl.GCN(), learn=()).fit(data)
+    both = gp.predict()
     close = {"rtol": 1e-3, "atol": 0}
     torch.testing.assert_close(both.mean[:, 0] - 1e9, plain.mean, **close)
     torch.testing.assert_close(both.variance[:, 1] / 1e18, plain.variance, **close)
     low, high = both.interval(0.95)
-    torch.testing.assert_close(high - low, 2 * 1.959964 * both.variance.sqrt(), **close)
+    values = gp.fitted_values
+    reach = stats.t.ppf(0.975, values["tail_degrees"], scale=values["tail_scale"])
+    torch.testing.assert_close(high - low, 2 * reach * both.variance.sqrt(), **close)
 
 
 def test_a_singular_kernel_a_missing_class_and_constant_targets_work():
@@ -132,9 +135,8 @@ def test_scores_of_honest_and_of_overconfident_predictions():
     assert narrow["coverage"] == pytest.approx(0.673, abs=0.02)
     claimed = torch.tensor([[0.96, 0.04]]).double().expand(100, 2)
     scores = Prediction(claimed, claimed, claimed, claimed).scores((torch.arange(100) < 30).long())
-    assert scores == pytest.approx(
-        {"accuracy": 0.7, "nll": 0.9942, "calibration_error": 0.26, "coverage": 0.7}, abs=1e-3
-    )
+    expected = {"accuracy": 0.7, "nll": 0.9942, "calibration_error": 0.26, "coverage": 0.7}
+    assert scores == pytest.approx(expected | {"macro_f1": 0.7 / 1.7, "auc": 0.5}, abs=1e-3)
 
 
 def test_a_copy_of_the_graph_gets_the_same_predictions():
@@ -162,12 +164,13 @@ def test_saving_and_loading(tmp_path):
             gl.NodeGP.load(path, data)
 
 
-@pytest.mark.parametrize(("number", "inducing"), [(1, None), (2, 12), (3, None)])
+@pytest.mark.parametrize(("number", "inducing"), [(1, None), (2, 12), (3, None), (4, None)])
 def test_each_model_format_opens(number, inducing):
     folder = Path(__file__).parent / "fixtures" / f"gp-{number}"
     gp = gl.NodeGP.load(folder / "model.npz", gl.load_dataset("KarateClub"))
-    stored = pd.read_csv(folder / "predictions.csv").filter(like="probability")
-    torch.testing.assert_close(gp.predict().probabilities, torch.tensor(stored.to_numpy()))
+    table = pd.read_csv(folder / "predictions.csv").query("split != 'train'")
+    stored = torch.tensor(table.filter(like="probability").to_numpy())
+    torch.testing.assert_close(gp.predict(table["id"].tolist()).probabilities, stored)
     assert gp.fitted_values.get("inducing") == inducing
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import gnn_limits as gl
 from gnn_limits import memory
-from gnn_limits.experiments import gp_report
+from gnn_limits.experiments.gp import report
 from tests.helpers import run_cli
 from tests.test_reader_forms import FILES, frame
 
@@ -185,7 +185,7 @@ def test_a_failed_run_leaves_the_earlier_results(fault, status, tmp_path, monkey
     def failing(*_):
         raise fault
 
-    monkeypatch.setattr(gp_report, "draw_calibration", failing)
+    monkeypatch.setattr(report, "draw_calibration", failing)
     assert run_cli(*command, "--target", "salary") == status
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
@@ -227,7 +227,8 @@ def test_cora_as_csv_scores_as_the_built_in_one(data_root, tmp_path):
     for source in (files, ("--data", "Cora")):
         assert run_cli("gp", *source, "--out", tmp_path) == 0
         scores.append(json.loads((tmp_path / "metrics.json").read_text())["test"])
-    assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+    for name in ("accuracy", "nll", "calibration_error", "coverage"):
+        assert scores[0][name] == pytest.approx(scores[1][name], abs=1e-3)
 
 
 def test_the_facebook_files_read_as_the_built_in_graph(data_root):

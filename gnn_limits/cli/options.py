@@ -41,7 +41,7 @@ def command_parser(command: str, description: str) -> Parser:
     return parser
 
 
-def add_kernel_options(parser: Parser, method: str) -> None:
+def add_kernel_options(parser: Parser, method: str | None) -> None:
     add = parser.add_argument
     add(
         "--method",

@@ -126,15 +126,8 @@ def model_names(names: list[str]) -> list[str]:
 def gp_arguments(model: str, classes: int, options: dict[str, Any]) -> dict[str, Any]:
     """The ``architecture`` and ``kind`` of the ``NodeGP`` for a kernel's name, or for ``auto``."""
     if model == AUTO:
-        return {"architecture": search.architectures(classes, options)}
+        return {"architecture": search.architectures(classes, options) if options else None}
     return {
         "architecture": KERNELS[model].architecture(classes, options),
         "kind": KERNELS[model].kind,
     }
-
-
-def chosen_model(gp: Any) -> str:
-    """What a fitted ``NodeGP`` has chosen, in words."""
-    return str(
-        search.Model(gp.architecture, gp.kind, gp.unit_features, gp.fitted_values["unit_diagonal"])
-    )

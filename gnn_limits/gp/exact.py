@@ -40,8 +40,13 @@ class Exact(Fitted):
     def solution(self) -> Solution:
         return self._training[0]
 
+    @cached_property
+    def _precisions(self) -> Tensor:
+        """The diagonal of ``(K + ridge · I)⁻¹``."""
+        return torch.cholesky_inverse(self.solution.factor).diagonal().clone()
+
     def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
-        variance = 1 / torch.cholesky_inverse(self.solution.factor).diagonal()
+        variance = 1 / self._precisions
         mean = self.targets.standard - self.solution.weights * variance[:, None]
         return mean[which], (self.values.scale * variance[which] - self.noise).clamp_min(0)
 

@@ -14,13 +14,13 @@ from torch import Tensor
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.calibration import Calibration
 from gnn_limits.gp.prediction import Prediction
-from gnn_limits.gp.targets import Targets
+from gnn_limits.gp.tails import Tails
+from gnn_limits.gp.targets import Labels, Targets
 from gnn_limits.graph.splits import sample
-from gnn_limits.graph.task import Task
 from gnn_limits.layers.sequence import LayerSequence
-from gnn_limits.layers.sums import weighted
+from gnn_limits.layers.sums import summands, weighted
 
-_CALIBRATION = 10_000  # nodes of each part, which are plenty for two values
+_CALIBRATION = 10_000  # nodes of each part, which are plenty for three values
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,7 @@ class Fitted(ABC):
     train: np.ndarray
     targets: Targets
     calibration: Calibration | None = field(default=None, kw_only=True)
+    tails: Tails = field(default=Tails(), kw_only=True)
 
     def __post_init__(self) -> None:
         self.kernel = replace(self.kernel, layers=weighted(self.values.layers, self.values.weights))
@@ -129,13 +130,26 @@ class Fitted(ABC):
     def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
         """The means and the covariance, under the prior or the posterior."""
 
-    def calibrate(self, task: Task) -> None:
-        """Fit ``calibration`` to the validation nodes, and the training nodes left out in turn."""
-        val = task.val[(task.y[task.val] >= 0).numpy() & ~np.isin(task.val, self.train)]
-        val, which = sample(val, _CALIBRATION), sample(np.arange(len(self.train)), _CALIBRATION)
+    def left_out_errors(self, which: np.ndarray | slice) -> Tensor:
+        """The errors of ``leave_one_out``, in its standard deviations with the noise."""
+        mean, variance = self.leave_one_out(which)
+        return (self.targets.standard[which] - mean) / (variance + self.noise).sqrt()[:, None]
+
+    def calibrate(self, labels: Labels, variances: int) -> None:
+        """Fit ``calibration`` for classes, or ``tails`` for real targets.
+
+        Both read the training nodes, left out in turn, and classes also the validation nodes.
+        ``variances`` is how many were learnt from these labels.
+        """
+        which = sample(np.arange(len(self.train)), _CALIBRATION)
+        if not labels.classes:
+            tuned = 2 + len(summands(self.values.layers)) + variances  # with the mean and the noise
+            self.tails = Tails.fit(self.left_out_errors(which), tuned)
+            return
+        val = sample(labels.validation, _CALIBRATION)
         means = torch.cat([self.leave_one_out(which)[0], self.mean(self.kernel, val)])
-        y = torch.cat([self.targets.y[which], task.y[val]])
-        self.calibration = Calibration.fit(self.targets.restored(means), y)
+        y = torch.cat([labels.y[which], labels.task.y[val]])
+        self.calibration = Calibration.fit(labels.restored(means), y)
 
     def prediction(self, mean: Tensor, variance: Tensor | None = None) -> Prediction:
         """These moments in the targets' units, with the noise and any class probabilities."""
@@ -147,4 +161,4 @@ class Fitted(ABC):
             targets.shaped((variance + noise)[:, None] * targets.spread.square())
             for noise in (self.noise, 0)
         )
-        return Prediction(mean, noisy, latent, probabilities)
+        return Prediction(mean, noisy, latent, probabilities, tails=self.tails)

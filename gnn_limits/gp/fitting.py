@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from gnn_limits.architecture import Architecture
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp import selection
 from gnn_limits.gp.exact import Exact
-from gnn_limits.gp.fitted import Hyperparameters
+from gnn_limits.gp.fitted import Fitted, Hyperparameters
 from gnn_limits.gp.likelihood import maximise_likelihood
 from gnn_limits.gp.low_rank import LowRank
+from gnn_limits.gp.prior.learning import learn_prior
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.splits import sample
 from gnn_limits.layers.sums import summands
@@ -40,11 +42,58 @@ def fit_low_rank(
     kernel: LimitKernel, labels: Labels, criterion: str, unit: bool | None, count: int
 ) -> LowRank:
     """The GP on Nyström's features from ``count`` training nodes. It keeps the variances."""
-    task, values = labels.task, Hyperparameters(kernel.layers, [], False, 1.0, 1.0)
+    values = Hyperparameters(kernel.layers, [], False, 1.0, 1.0)
     if criterion == selection.LIKELIHOOD and len(summands(kernel.layers)) > 1:
         values = maximise_likelihood(kernel, labels.sampled(_WEIGHT_SAMPLE, 0), unit, learn=())
-    approximation = sample(np.unique(task.train), count), nystrom.is_layerwise(kernel)
-    gp = LowRank(kernel, values, task.train, labels, *approximation)
+    return _approximated(kernel, values, labels, criterion, unit, count)
+
+
+def fit_default_prior(
+    kernel: LimitKernel, labels: Labels, criterion: str, count: int | None
+) -> tuple[Architecture, Fitted]:
+    """The learnt sum, and its GP: exact, or from ``count`` inducing nodes.
+
+    ``kernel`` gives the graph, the kind and the memory. Its layers are not read.
+    """
+    # Probabilities need the training nodes' walks only, and a variance needs its own node's.
+    walks = count or len(labels.y if labels.classes else kernel.graph)
+    prior, ridge = learn_prior(kernel, labels, criterion, walks)
+    values = Hyperparameters(prior.layers, [], False, scale=1.0, noise=ridge)
+    gp = conditioned(kernel, values, labels, count)
+    if not count:  # the scale at which errors are as large as their variances say
+        scale = max(float(gp.left_out_errors(slice(None)).square().mean()), selection.LEAST_SCALE)
+        gp.values = replace(values, scale=scale, noise=scale * ridge)
+    return prior, gp
+
+
+def conditioned(
+    kernel: LimitKernel, values: Hyperparameters, labels: Labels, count: int | None
+) -> Fitted:
+    """The GP with these values, given ``labels``: exact, or from ``count`` inducing nodes.
+
+    An approximation gets a scale and a noise of its own, since the noise takes up what it misses.
+    """
+    if count:
+        criterion, unit = selection.LIKELIHOOD, values.unit_diagonal
+        return _approximated(kernel, values, labels, criterion, unit, count)
+    with selection.exact_job(len(labels.y)):
+        (gp := Exact(kernel, values, labels.task.train, labels)).log_likelihood()  # solves it
+    return gp
+
+
+def _approximated(
+    kernel: LimitKernel,
+    values: Hyperparameters,
+    labels: Labels,
+    criterion: str,
+    unit: bool | None,
+    count: int,
+) -> LowRank:
+    """The kernel of ``values`` under Nyström, at the best scale and noise by ``criterion``."""
+    task, layerwise = labels.task, nystrom.is_layerwise(replace(kernel, layers=values.layers))
+    gp = LowRank(
+        kernel, values, task.train, labels, sample(np.unique(task.train), count), layerwise
+    )
     candidates = (gp.candidate(is_unit, task.val) for is_unit in selection.alternatives(unit))
     best = selection.choose(candidates, labels, criterion)
     gp.values = replace(

@@ -1,44 +1,45 @@
 """A Gaussian process on the nodes of a graph, with an architecture's limit as its prior."""
 
-import itertools
 import os
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits import memory, progress
-from gnn_limits.architecture import Architecture, summand_names
+from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import KINDS, LimitKernel
-from gnn_limits.gp import model_file, search, selection
+from gnn_limits.gp import fitting, model_file, search, selection
 from gnn_limits.gp.fitted import Fitted
-from gnn_limits.gp.fitting import fit_exact, fit_low_rank
-from gnn_limits.gp.low_rank import LowRank
-from gnn_limits.gp.prediction import Prediction
+from gnn_limits.gp.fitted_values import fitted_values
+from gnn_limits.gp.logarithms import Logarithm
+from gnn_limits.gp.prediction import LogPrediction, Prediction
+from gnn_limits.gp.prior.learning import in_words, learnt_parts
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.graph import Graph, Nodes, checked_device, node_ids
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.task import Task
 from gnn_limits.layers.sequence import VARIANCES
-from gnn_limits.layers.sums import summands
+from gnn_limits.recipes import FCN
 
 EXACT_UP_TO = 8000  # training nodes, under inducing="auto"
 _STORED_OPTIONS = (
     *("architecture", "kind", "method", "learn", "unit_diagonal", "unit_features", "inducing"),
+    "log_target",
 )
 
 
 class NodeGP:
-    """GP regression or classification, which is exact unless it is given ``inducing``.
+    """GP regression or classification on the nodes of a graph.
 
     Targets are centred and scaled inside, and results come back in their own units. Classes are
     regressed as one-hot targets, and turned into probabilities on held-out nodes. The algebra is
@@ -46,70 +47,85 @@ class NodeGP:
 
     Args:
         architecture: Its limit is the prior, and its variances are where fitting starts. Each
-            summand of ``a + b`` gets a weight and variances of its own. Given a list, ``fit``
-            chooses one, and given none it chooses as ``--model auto`` does. It then sets
-            ``architecture``, ``kind`` and ``unit_features`` to its choice.
-        kind: ``"nngp"`` or ``"ntk"``. By default the first, unless ``fit`` chooses the
-            architecture, and so this too. ``TrainingDynamics`` has the NTK's other reading.
+            summand of ``a + b`` gets a weight and variances of its own. Without one, ``fit`` learns
+            the default prior, a sum of shallow networks that suits the graph. Given a list, it
+            chooses one. Either way, it then sets ``architecture``.
+        kind: ``"nngp"`` or ``"ntk"``. By default the first for an architecture, the second for the
+            default prior, and the better one for a list.
         method: ``"marginal_likelihood"`` fits the variances, the scale and the noise to the
             training nodes. ``"validation"`` keeps the variances and picks the ridge from a grid.
+            The first is the default, but for the default prior. There the second learns the
+            weights from validation nodes, if there are any, and from leave-one-out predictions.
         learn: The variances that marginal likelihood may change. A 0 starts at a small value.
         unit_diagonal: Whether to scale the kernel to variance 1 at every node. By default
             ``method`` chooses.
         unit_features: Scale each node's features to a mean square of 1 first. By default not,
-            unless ``fit`` chooses the architecture, and so this too.
+            unless ``fit`` chooses from a list, and so this too.
         inducing: Approximate the kernel by Nyström's method from this many training nodes, a
             seeded sample. The cost is then linear in the labels, and no variance is learnt.
-            ``"auto"`` does so above 8,000 training nodes, as the command does, and says so.
+            ``"auto"`` does so above 8,000 training nodes, and says so. ``"exact"`` never does. By
+            default it is the first for the default prior, and otherwise the second.
+        log_target: Model the logarithm of a skewed target that is never negative. Predictions come
+            back in the target's own units, and ``fitted_values`` in those of the logarithm.
         max_memory: As for ``Architecture.kernels``.
         dtype: That of the kernels. ``torch.float32`` halves their time and memory.
         device: Where the kernels are computed. Results are on the CPU.
 
     Attributes:
         class_names: Those of the columns of the probabilities, once it is fitted.
+        taken_in: Under "val" and "test", the nodes of that mask which are training nodes as well,
+            as when ``update`` takes in labels that were held out for scores.
 
     Example:
-        >>> gp = gl.NodeGP(gl.GCN() + gl.FCN(), "ntk").fit(data)
-        >>> list(gp.fitted_values["weights"])
-        ['GCN', 'FCN']
-        >>> gp.predict([0, 33]).probabilities.shape
+        >>> gl.NodeGP().fit(data).predict([0, 33]).probabilities.shape
         torch.Size([2, 4])
+        >>> list(gl.NodeGP(gl.GCN() + gl.FCN(), "ntk").fit(data).fitted_values["weights"])
+        ['GCN', 'FCN']
     """
 
-    architecture: Any  # an Architecture, but None until a search has chosen one
+    architecture: Any  # an Architecture, but None until fit has learnt or chosen one
 
     def __init__(
         self,
         architecture: Architecture | Sequence[Architecture] | None = None,
         kind: str | None = None,
         *,
-        method: str = "marginal_likelihood",
+        method: str | None = None,
         learn: Sequence[str] = VARIANCES,
         unit_diagonal: bool | None = None,
         unit_features: bool | None = None,
         inducing: int | str | None = None,
+        log_target: bool = False,
         max_memory: float | str | None = None,
         dtype: torch.dtype = torch.float64,
         device: torch.device | str = "cpu",
     ) -> None:
         self._search: Callable[..., search.Model] | None = None
-        offered = _checked_offer(architecture)
-        if not isinstance(architecture, Architecture):
+        offered, self._learns_prior = _checked_offer(architecture), architecture is None
+        if self._learns_prior:
+            if unit_diagonal:
+                raise ValueError("The default prior scales its own parts. Leave out unit_diagonal.")
+            kind, method = kind or "ntk", method or selection.SCORE
+            inducing = "auto" if inducing is None else inducing
+        elif not isinstance(architecture, Architecture):
             fixed = kind, unit_features, unit_diagonal, max_memory
             self._search, architecture = partial(search.best_model, offered, *fixed), None
         self.architecture, self.kind = architecture, "nngp" if kind is None else kind
         check_choice("kind", self.kind, KINDS)
-        check_choice("method", method, (selection.LIKELIHOOD, selection.SCORE))
-        if inducing not in (None, "auto"):
-            check_count("inducing, unless it is 'auto',", inducing)
+        self.method = method or selection.LIKELIHOOD
+        check_choice("method", self.method, (selection.LIKELIHOOD, selection.SCORE))
+        if inducing not in (None, "auto", "exact"):
+            check_count("inducing, unless it is 'auto' or 'exact',", inducing)
         self.learn = (learn,) if isinstance(learn, str) else tuple(learn)
         for name in self.learn:
             check_choice("variance", name, VARIANCES)
-        self.method, self.inducing, self.max_memory = method, inducing, max_memory
+        self.inducing, self.log_target, self.max_memory = inducing, bool(log_target), max_memory
         self.unit_diagonal, self.unit_features = unit_diagonal, bool(unit_features)
         self.dtype, self.device = dtype, checked_device(device)
         self._state: Fitted | None = None
+        self._logarithm: Logarithm | None = None
         self.class_names: list[str] = []
+        self.taken_in: dict[str, list[int]] = {}
 
     def fit(self, data: Data) -> Self:
         """Fit to ``data.y`` on ``data.train_mask``, and return this GP.
@@ -117,33 +133,77 @@ class NodeGP:
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
         label is read.
         """
-        graph, criterion = Graph.read(data, self.dtype, self.device), self.method
-        needs = ("train",) if criterion == selection.LIKELIHOOD else ("train", "val")
-        labels = Labels(Task.read(data, needs), is_vector=data.y.ndim == 1)
-        unit = self.unit_diagonal
+        graph = Graph.read(data, self.dtype, self.device)
+        validates = self.method == selection.SCORE and not self._learns_prior
+        task = Task.read(data, needs=("train", "val") if validates else ("train",))
+        self._state = None
+        self._logarithm = Logarithm.of(task.y[task.train]) if self.log_target else None
+        labels = self._labels(task, data)
+        fit = self._fit_default_prior if self._learns_prior else self._fit_architecture
+        return self._keep(fit(graph, labels), labels, graph, data)
+
+    def _fit_default_prior(self, graph: Graph, labels: Labels) -> Fitted:
+        kernel = self._kernel(graph, FCN())  # it stands in for the parts, which cost about as much
+        count = self._inducing_count(kernel, len(labels.y))
+        self.architecture, state = fitting.fit_default_prior(kernel, labels, self.method, count)
+        return state
+
+    def _fit_architecture(self, graph: Graph, labels: Labels) -> Fitted:
+        criterion, unit = self.method, self.unit_diagonal
         if self._search:
             criterion = selection.LOSS if criterion == selection.SCORE else criterion
             model = self._search(graph, labels, criterion)
             self.architecture, self.kind, self.unit_features, unit = model
-
         problem = (kernel := self._kernel(graph)), labels, criterion, unit
+        if count := self._inducing_count(kernel, len(labels.y)):
+            return fitting.fit_low_rank(*problem, count)
+        return fitting.fit_exact(*problem, self.learn)
+
+    def update(self, data: Data) -> Self:
+        """Take the labels on ``data.train_mask`` in place of the earlier ones, and return this GP.
+
+        The prior keeps its fitted values, so this is faster than ``fit``. ``data`` may also have
+        other nodes and edges, if its features and its classes are numbered as before.
+        """
+        state, graph = self._fitted, Graph.read(data, self.dtype, self.device)
+        self._graph.check_same_features(graph)
+        task = Task.read(data, needs=("train",))
+        if task.y.dtype != state.targets.y.dtype:
+            raise ValueError("Classes and real targets cannot take each other's place. Fit again.")
+        labels, kernel = self._labels(task, data), self._kernel(graph)
         count = self._inducing_count(kernel, len(labels.y))
-        state = fit_low_rank(*problem, count) if count else fit_exact(*problem, self.learn)
-        if labels.classes:
-            state.calibrate(labels.task)
+        return self._keep(
+            fitting.conditioned(kernel, state.values, labels, count), labels, graph, data
+        )
+
+    def _labels(self, task: Task, data: Data) -> Labels:
+        if self._logarithm:
+            seen, y = np.union1d(task.train, task.val), task.y.clone()
+            y[seen] = self._logarithm.forward(y[seen])
+            task = replace(task, y=y)
+        return Labels(task, is_vector=data.y.ndim == 1)
+
+    def _keep(self, state: Fitted, labels: Labels, graph: Graph, data: Data) -> Self:
+        """Calibrate ``state``, and predict with it from now on."""
+        learnt = {path[-1] for path in state.values.layers.variances()} & set(self.learn)
+        state.calibrate(labels, len(learnt) if self.method == selection.LIKELIHOOD else 0)
         self._state, self._graph = state, graph
         self.class_names = Names.of(data).class_names(labels.classes)
+        task = Task.read(data, needs=())
+        held_out = {"val": task.val, "test": task.test}
+        self.taken_in = {p: np.intersect1d(n, task.train).tolist() for p, n in held_out.items()}
         return self
 
-    def _kernel(self, graph: Graph) -> LimitKernel:
-        """The architecture's kernel, before any fitting."""
+    def _kernel(self, graph: Graph, architecture: Architecture | None = None) -> LimitKernel:
+        """The kernel of ``architecture``, by default this GP's, before any fitting."""
         graph = graph.unit_features() if self.unit_features else graph
-        return LimitKernel(self.architecture.layers, graph, self.kind, self.max_memory)
+        layers = (architecture or self.architecture).layers
+        return LimitKernel(layers, graph, self.kind, self.max_memory)
 
     def _inducing_count(self, kernel: LimitKernel, labels: int) -> int | None:
         if not isinstance(self.inducing, str):
             return self.inducing
-        if labels <= EXACT_UP_TO:
+        if labels <= EXACT_UP_TO or self.inducing == "exact":
             return None
         count = nystrom.default_inducing(kernel)
         progress.say(
@@ -162,39 +222,23 @@ class NodeGP:
     def fitted_values(self) -> dict[str, Any]:
         """The variances, and ``scale``, ``noise`` and ``jitter`` in the targets' squared units.
 
-        Also ``unit_diagonal``, ``log_marginal_likelihood`` and, for classes, ``temperature`` and
-        ``exponent``. A value is a list where layers or targets differ. A sum adds ``weights``, and
-        has those and its variances by the name of the summand. An approximation adds ``inducing``,
-        and its ``kernel_error`` and ``missed_variance`` on exact sampled entries.
+        Also ``unit_diagonal``, ``log_marginal_likelihood``, and what calibrates it: for classes
+        ``temperature``, ``exponent`` and ``rate_power``, and else ``tail_degrees`` and
+        ``tail_scale``. A value is a list where layers or targets differ. A sum adds ``weights``,
+        and has those and its variances by the name of the summand. An approximation adds
+        ``inducing``, and its ``kernel_error`` and ``missed_variance`` on exact sampled entries.
         """
-        state, squares = self._fitted, self._fitted.targets.spread.square()
-        sizes = {"scale": state.values.scale, "noise": state.values.noise, "jitter": state.jitter}
-        values = self._prior_values() | {
-            k: _one_or_all((v * squares).tolist()) for k, v in sizes.items()
-        }
-        stretch = len(state.train) * float(squares.log().sum()) / 2
-        values["unit_diagonal"] = state.values.unit_diagonal
-        values["log_marginal_likelihood"] = state.log_likelihood() - stretch
-        if state.calibration:
-            values |= state.calibration._asdict()
-        if isinstance(state, LowRank):
-            values |= {"inducing": len(state.inducing)} | state.errors
-        return values
+        return fitted_values(self._fitted, self.architecture)
 
-    def _prior_values(self) -> dict[str, Any]:
-        """The variances and the weights, as ``fitted_values`` has them."""
-        fitted, report = self._fitted.values, defaultdict[str, Any](dict)
-        parts = summands(fitted.layers).values()
-        names = summand_names(self.architecture, len(parts))
-        for variance, (name, part) in itertools.product(VARIANCES, zip(names, parts, strict=True)):
-            if values := [v for path, v in part.variances().items() if path[-1] == variance]:
-                report[variance][name] = _one_or_all(values)
-        if len(parts) == 1:
-            return {variance: by_name[names[0]] for variance, by_name in report.items()}
-        return {
-            **report,
-            "weights": dict(zip(names, fitted.weights or [1.0] * len(parts), strict=True)),
-        }
+    @property
+    def summary(self) -> str:
+        """The prior in words. For the default prior, that is the shares of what it draws on."""
+        values = self._fitted.values
+        if (parts := learnt_parts(self.architecture)) and not values.weights:
+            return in_words(parts)
+        return str(
+            search.Model(self.architecture, self.kind, self.unit_features, values.unit_diagonal)
+        )
 
     @property
     def training_nodes(self) -> Tensor:
@@ -225,13 +269,17 @@ class NodeGP:
                 replace(kernel, graph=own.beside(other)),
                 len(own) + node_ids(nodes, len(other)),
             )
-        return state.prediction(
-            *(state.latent(kernel, ids) if variance else [state.mean(kernel, ids)])
-        )
+        if variance or self._logarithm:  # a log-normal's mean depends on its variance
+            return self._prediction(*state.latent(kernel, ids))
+        return self._prediction(state.mean(kernel, ids))
+
+    def _prediction(self, mean: Tensor, variance: Tensor | None = None) -> Prediction:
+        prediction = self._fitted.prediction(mean, variance)
+        return LogPrediction.of(prediction, self._logarithm) if self._logarithm else prediction
 
     def leave_one_out(self) -> Prediction:
         """Each training node from all the others, in closed form, at the fitted values."""
-        return self._fitted.prediction(*self._fitted.leave_one_out(slice(None)))
+        return self._prediction(*self._fitted.leave_one_out(slice(None)))
 
     def sample(
         self, nodes: Nodes = None, count: int = 1, *, prior: bool = False, seed: int | None = None
@@ -255,12 +303,15 @@ class NodeGP:
         shape = count, len(ids), len(state.targets.spread)
         white = torch.randn(shape, generator=generator, dtype=torch.float64)
         draws = mean + (basis * spectrum.clamp_min(0).sqrt()) @ white
-        return state.targets.shaped(state.targets.restored(draws))
+        draws = state.targets.shaped(state.targets.restored(draws))
+        return self._logarithm.back(draws) if self._logarithm else draws
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted values and the training labels. The graph is not stored."""
         options = describe({key: getattr(self, key) for key in _STORED_OPTIONS})
-        model_file.write_model(Path(path), self._fitted, self._graph, options, self.class_names)
+        own = {"options": options, "class_names": self.class_names, "logarithm": self._logarithm}
+        own["taken_in"] = self.taken_in
+        model_file.write_model(Path(path), self._fitted, self._graph, own)
 
     @classmethod
     def load(
@@ -288,7 +339,11 @@ class NodeGP:
         architecture = architecture or rebuild_architecture(described)
         gp = cls(architecture, max_memory=max_memory, dtype=stored.dtype, device=device, **options)
         gp._state, gp._graph = stored.fitted(gp._kernel(graph)), graph
-        gp.class_names = stored.header["class_names"]
+        gp.class_names, gp.taken_in = (
+            stored.header["class_names"],
+            stored.header.get("taken_in", {}),
+        )
+        gp._logarithm = Logarithm(*shift) if (shift := stored.header.get("logarithm")) else None
         return gp
 
 
@@ -304,7 +359,3 @@ def _checked_offer(given: Any) -> list[Architecture]:
             )
         architecture.layers.check_limit()
     return offered
-
-
-def _one_or_all(values: list[float]) -> float | list[float]:
-    return values[0] if len(set(values)) == 1 else values

@@ -1,12 +1,14 @@
 """A fitted GP on disk.
 
-Format 3 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
-``hyperparameters``, ``classes``, ``class_names``, ``calibration``, ``dtype``, ``layerwise`` and the
-``graph``'s fingerprint. ``train`` and ``y`` are the training nodes and their targets, and
-``inducing`` is empty for an exact model. The graph itself is not stored. ``hyperparameters`` has
-the fields of ``Hyperparameters``, where ``layers`` pairs the path of each variance with its value.
+Format 4 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
+``hyperparameters``, ``classes``, ``class_names``, ``calibration``, ``tails``, ``logarithm``,
+``taken_in``, ``dtype``, ``layerwise`` and the ``graph``'s fingerprint. ``train`` and ``y`` are the
+training nodes and their targets as they are modelled, and ``inducing`` is empty for an exact model.
+The graph itself is not stored. ``hyperparameters`` has the fields of ``Hyperparameters``, where
+``layers`` pairs the path of each variance with its value.
 
-Format 2 has no weights, and its ``layers`` is a mapping of variances for each layer in turn.
+Format 3 has no ``tails``, ``logarithm`` or ``taken_in``, and no ``rate_power`` in its calibration.
+Format 2 also has no weights, and its ``layers`` is a mapping of variances for each layer in turn.
 Format 1 is also always exact and in float64, with numbers for class names.
 """
 
@@ -26,24 +28,23 @@ from gnn_limits.gp.calibration import Calibration
 from gnn_limits.gp.exact import Exact
 from gnn_limits.gp.fitted import Fitted, Hyperparameters
 from gnn_limits.gp.low_rank import LowRank
+from gnn_limits.gp.tails import Tails
 from gnn_limits.gp.targets import Targets
 from gnn_limits.graph.graph import Graph
 
-FORMAT = 3
+FORMAT = 4
 
 
-def write_model(
-    path: Path, state: Fitted, graph: Graph, options: dict[str, Any], class_names: list[str]
-) -> None:
-    """``graph`` is the one that the user gave, before any scaling of its features."""
+def write_model(path: Path, state: Fitted, graph: Graph, own: dict[str, Any]) -> None:
+    """``graph`` is the user's, unscaled. ``own`` is ``NodeGP``'s part of the header."""
     header = {
         "format": FORMAT,
-        "options": options,
+        **own,
         "hyperparameters": vars(state.values)
         | {"layers": list(state.values.layers.variances().items())},
         "classes": state.targets.classes,
-        "class_names": class_names,
         "calibration": state.calibration,
+        "tails": [] if state.tails.is_gaussian else state.tails,
         "dtype": str(state.kernel.like.dtype).removeprefix("torch."),
         "layerwise": getattr(state, "layerwise", False),
         "graph": graph.fingerprint(),
@@ -99,7 +100,10 @@ class StoredModel:
         values = Hyperparameters(**stored | {"layers": kernel.layers.with_values(variances)})
         targets = Targets(torch.from_numpy(self.y), header["classes"])
         common = kernel, values, self.train, targets
-        calibration = header["calibration"] and Calibration(*header["calibration"])
+        calibrated: dict[str, Any] = {
+            "calibration": header["calibration"] and Calibration(*header["calibration"]),
+            "tails": Tails(*header.get("tails", [])),
+        }
         if len(self.inducing):
-            return LowRank(*common, self.inducing, header["layerwise"], calibration=calibration)
-        return Exact(*common, calibration=calibration)
+            return LowRank(*common, self.inducing, header["layerwise"], **calibrated)
+        return Exact(*common, **calibrated)

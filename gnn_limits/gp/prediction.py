@@ -1,12 +1,15 @@
 """Predictions with their uncertainty."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnn_limits.gp.scores import class_scores, real_scores
+from gnn_limits.gp import scores
+from gnn_limits.gp.logarithms import Logarithm
+from gnn_limits.gp.tails import Tails
 
 
 @dataclass(frozen=True)
@@ -16,20 +19,22 @@ class Prediction:
     Attributes:
         mean: In the target's units, shaped like ``data.y[nodes]``. For classes, the regression on
             one-hot targets, of shape ``(nodes, classes)``.
-        variance: Of a new observation, noise included. Shaped like ``mean``.
+        variance: Of a new observation under the GP, noise included. Shaped like ``mean``.
         latent_variance: Of the noise-free function. Both are ``None`` if they were not asked for.
         probabilities: For classes, shape ``(nodes, classes)``. Otherwise ``None``.
+        tails: The distribution of ``(y - mean) / std``, from which intervals and scores come.
     """
 
     mean: Tensor
     variance: Tensor | None
     latent_variance: Tensor | None
     probabilities: Tensor | None = None
+    tails: Tails = field(default=Tails(), kw_only=True)
 
     def __getitem__(self, index: Any) -> "Prediction":
         """The same for some of the nodes."""
-        parts: dict[str, Any] = {k: None if t is None else t[index] for k, t in vars(self).items()}
-        return Prediction(**parts)
+        per_node = (k for k, v in vars(self).items() if isinstance(v, Tensor | Prediction))
+        return replace(self, **{name: getattr(self, name)[index] for name in per_node})
 
     @property
     def std(self) -> Tensor:
@@ -41,7 +46,7 @@ class Prediction:
         """The central interval that holds a new observation with probability ``level``."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        reach = torch.special.ndtri(self.mean.new_tensor(0.5 + level / 2)) * self.std
+        reach = self.tails.reach(level) * self.std
         return self.mean - reach, self.mean + reach
 
     def scores(self, y: Tensor) -> dict[str, float]:
@@ -50,10 +55,59 @@ class Prediction:
         Coverage is that of 95% intervals, or of the fewest classes that hold 95% of the
         probability. The calibration error is the mean gap between promised and observed rates:
         over ten bins of the top class's probability, or over intervals from 5% to 95%.
+
+        Classes also get ``macro_f1`` and, if two occur, their mean ``auc`` against the rest.
         """
         count = len(self.mean) if self.probabilities is not None else self.mean.numel()
         if y.numel() != count or not count:
             raise ValueError(f"Scores need the {count} targets of these nodes, not {y.numel()}.")
         if self.probabilities is not None:
-            return class_scores(self.probabilities, y.detach().cpu().flatten().long())
-        return real_scores(self.mean, self.std, y.detach().cpu())
+            return scores.class_scores(self.probabilities, y.detach().cpu().flatten().long())
+        y = y.detach().cpu().double().reshape(self.mean.shape)
+        if not y.isfinite().all():
+            raise ValueError("Some targets are not finite. Score the labelled nodes only.")
+        return scores.real_scores(self.mean, y, *self.surprise(y))
+
+    def surprise(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """For each target: the level of the interval that ends there, and its log density."""
+        errors = (y - self.mean) / self.std
+        return self.tails.levels(errors), self.tails.log_density(errors) - self.std.log()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogPrediction(Prediction):
+    """Of a target that is modelled in logarithms. Its moments are a log-normal's.
+
+    Attributes:
+        of_logs: The prediction of the logarithms.
+    """
+
+    of_logs: Prediction
+    logarithm: Logarithm
+
+    @classmethod
+    def of(cls, logs: Prediction, logarithm: Logarithm) -> "LogPrediction":
+        """The prediction of the targets, from one of their logarithms that has variances."""
+        assert logs.latent_variance is not None
+        mean, variance = logarithm.moments(logs.mean, logs.std.square())
+        noise = logs.std.square() - logs.latent_variance
+        _, latent = logarithm.moments(logs.mean + noise / 2, logs.latent_variance)
+        return cls(mean, variance, latent, of_logs=logs, logarithm=logarithm)
+
+    def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
+        low, high = map(self.logarithm.back, self.of_logs.interval(level))
+        return low, high
+
+    def surprise(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        levels, log_densities = self.of_logs.surprise(logs := self.logarithm.forward(y))
+        return levels, log_densities - logs
+
+
+def concatenated(predictions: Sequence[Prediction]) -> Prediction:
+    """One model's predictions for several lists of nodes, one after another."""
+    joined: dict[str, Any] = {}
+    for name, value in vars(predictions[0]).items():
+        if isinstance(value, Tensor | Prediction):
+            join: Any = torch.cat if isinstance(value, Tensor) else concatenated
+            joined[name] = join([getattr(prediction, name) for prediction in predictions])
+    return replace(predictions[0], **joined)

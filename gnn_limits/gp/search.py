@@ -1,4 +1,4 @@
-"""``auto``: choosing an architecture, its kernel and the scaling of its features."""
+"""Choosing one of several architectures, its kernel and the scaling of its features."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -56,7 +56,7 @@ def _brief(architecture: Any) -> str:
 def architectures(
     classes: int, options: dict[str, Any], graphs: bool = False
 ) -> list[Architecture]:
-    """Those that ``auto`` tries, for nodes or for whole graphs. What ``options`` set is fixed."""
+    """Those that ``auto`` tries for whole graphs, or for nodes if ``options`` fix anything."""
     bias = {"bias_var": 0.0 if classes else 0.1}
     every = (
         from_options(recipe, bias | own | {"depth": depth} | options)
@@ -67,7 +67,7 @@ def architectures(
 
 
 def best_model(
-    offered: Sequence[Architecture] | None,
+    offered: Sequence[Architecture],
     kind: str | None,
     unit_features: bool | None,
     unit_diagonal: bool | None,
@@ -82,7 +82,7 @@ def best_model(
     """
     labels = labels.sampled(_MOST_NODES, 0 if criterion == selection.LIKELIHOOD else _MOST_NODES)
     graph, ids = graph.as_float32(), np.concatenate([labels.task.train, labels.task.val])
-    offered = _affordable(offered or architectures(labels.classes, {}), graph, ids, max_memory)
+    offered = _affordable(offered, graph, ids, max_memory)
     families = [list(family) for _, family in itertools.groupby(offered, type)]
     graphs = {
         u: graph.unit_features() if u else graph for u in selection.alternatives(unit_features)

@@ -160,7 +160,9 @@ def load_dataset(
     edge_index, _ = simple_edges(raw.edges, None, len(raw.y), both_ways=not directed)
     y = torch.tensor(raw.y, dtype=torch.float32 if raw.y.dtype.kind == "f" else torch.int64)
     masks = drawn_masks(y, _standard_split(name, raw.splits, split, seed), train_size, seed)
-    return Data(x=feature_tensor(raw.x), edge_index=edge_index, y=y, **masks)
+    data = Data(x=feature_tensor(raw.x), edge_index=edge_index, y=y, **masks)
+    data.split_is_ours = not raw.splits and train_size is None
+    return data
 
 
 def _standard_split(name: str, splits: Splits, split: int | None, seed: int) -> Masks | None:

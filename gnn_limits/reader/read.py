@@ -52,7 +52,8 @@ def read_graph(
     """Your own graph, with ``x``, ``edge_index`` and, given a target, ``y`` and the three masks.
 
     ``data.names`` holds the ``nodes``' ids and the names of the ``classes`` and the ``features``.
-    ``data.summary`` tells in a few lines what was read.
+    ``data.summary`` tells in a few lines what was read. ``data.split_is_ours`` says that neither a
+    column nor ``train_size`` asked for the split.
 
     Args:
         nodes: A table with a row per node: CSV, TSV, Parquet or xlsx, perhaps gzipped, or a
@@ -137,6 +138,7 @@ def read_graph(
         labels = read_labels(numbers, target_column, task, missing, reader.notes)
         masks = _masks(table, split_column, ids, labels, train_size, seed)
         data.update({"y": labels.y} | masks)
+        data.split_is_ours = split_column is None and train_size is None
         lines += _label_lines(table, target_column, split_column, labels, masks)
         classes = labels.classes
     data.names = Names(ids.to_numpy(zero_copy_only=False), classes, encoded.names)

@@ -50,4 +50,5 @@ def calibrated(outputs: Tensor, y: Tensor) -> Prediction:
     held_out, none = outputs[: len(y)], torch.zeros_like(outputs)
     if y.is_floating_point():
         return Prediction(outputs, none + (held_out - y).square().mean(0), none)
-    return Prediction(outputs, none, none, Calibration.fit(held_out, y).logits(outputs).softmax(1))
+    calibration = Calibration.fit(held_out, y, are_rates=False)
+    return Prediction(outputs, none, none, calibration.logits(outputs).softmax(1))

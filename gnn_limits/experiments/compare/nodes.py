@@ -15,13 +15,14 @@ from gnn_limits.experiments.models import (
     EPOCHS,
     KERNELS,
     NETWORKS,
-    chosen_model,
     gp_arguments,
 )
 from gnn_limits.gp import selection
 from gnn_limits.gp.prediction import Prediction
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.graph import Graph
+
+_UNCERTAINTY = ["nll", "calibration_error", "coverage"]
 
 
 class NodeComparison(Comparison):
@@ -80,10 +81,10 @@ class NodeComparison(Comparison):
         gp = NodeGP(**gp_arguments(model, task.classes, protocol.options), **options).fit(self.data)
         prediction = gp.predict(self.rows[len(task.train) :], variance=not task.classes)
         result = self._result(model, [prediction], time.perf_counter() - start)
-        if protocol.inducing and (error := gp.fitted_values["kernel_error"]) is not None:
+        if (error := gp.fitted_values.get("kernel_error")) is not None:
             result.extra["kernel_error"] = error
         if model == AUTO:
-            result.extra["choice"] = chosen_model(gp)
+            result.extra["choice"] = gp.summary
         return result
 
     def _result(self, model: str, predictions: list[Prediction], seconds: float) -> Result:
@@ -93,7 +94,7 @@ class NodeComparison(Comparison):
         scores = pd.DataFrame(p[cut:].scores(task.y[task.test]) for p in predictions)
         test = scores.pop(task.metric)
         std = float(test.std()) if len(test) > 1 else 0.0
-        rest = scores.mean().to_dict() if self.protocol.uncertainty else {}
+        rest = scores[_UNCERTAINTY].mean().to_dict() if self.protocol.uncertainty else {}
         return Result(
             self.name, model, task.metric, float(val.mean()), float(test.mean()), std, seconds, rest
         )

@@ -1,0 +1,95 @@
+"""The scores of a fitted GP on each part of a split, and those of the baselines."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from gnn_limits.experiments.gp.baselines import baseline_outputs
+from gnn_limits.gp.model import NodeGP
+from gnn_limits.gp.prediction import Prediction
+from gnn_limits.gp.scores import point_scores, with_standard_errors
+from gnn_limits.graph.field import positions
+from gnn_limits.graph.names import Names
+from gnn_limits.graph.splits import PARTS
+from gnn_limits.graph.task import Task
+
+LEAVE_ONE_OUT = "leave_one_out"
+Scores = dict[str, float]
+
+
+@dataclass
+class Evaluation:
+    """A fitted GP on the parts of a split.
+
+    Attributes:
+        split: The name of each node's part, or "".
+        y: The labels, with classes numbered as the GP has them.
+        parts: The nodes of each part that can be scored. The last is the most telling.
+        predictions: Those for ``parts``.
+        trained: The GP's training nodes that the table has a label for.
+    """
+
+    split: np.ndarray
+    y: Tensor
+    parts: dict[str, np.ndarray]
+    predictions: dict[str, Prediction]
+    trained: np.ndarray
+
+    @classmethod
+    def of(
+        cls, gp: NodeGP, data: Data, predict: Callable[[np.ndarray], Prediction]
+    ) -> "Evaluation":
+        """``predict`` is ``out_of_sample`` for ``gp``, or looks its results up."""
+        task, split = Task.read(data, needs=()), np.full(data.num_nodes, "", dtype=object)
+        for part in PARTS[1:]:
+            split[getattr(task, part)] = part
+        split[gp.training_nodes.numpy()] = "train"  # a loaded model has its own parts
+        for part, nodes in gp.taken_in.items():
+            split[nodes] = part
+
+        # A loaded model also has its own numbering of the classes, and the table may have more.
+        own = Names.of(data).class_names(task.classes)
+        order = list(dict.fromkeys(gp.class_names + own))
+        y = torch.tensor([*map(order.index, own), -1])[task.y] if task.classes else task.y
+        found = (np.flatnonzero(split == part) for part in PARTS)
+        parts = dict(zip((LEAVE_ONE_OUT, *PARTS[1:]), found, strict=True))
+        parts = {part: nodes for part, nodes in parts.items() if _can_score(y[nodes])}
+        every = predict(scored := np.unique(np.concatenate([[0], *parts.values()])))
+        predictions = {part: every[positions(nodes, scored)] for part, nodes in parts.items()}
+        trained = gp.training_nodes.numpy()
+        return cls(split, y, parts, predictions, trained[_has_label(y[trained]).numpy()])
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        """Those of each part, followed by their standard errors."""
+        return {
+            part: with_standard_errors(Prediction.scores, prediction, self.y[self.parts[part]])
+            for part, prediction in self.predictions.items()
+        }
+
+    def baselines(self, gp: NodeGP, data: Data) -> dict[str, Any]:
+        """The scores of each on the last part, which is named under ``nodes``."""
+        if not self.parts or len(self.trained) < 2:
+            return {}
+        part, nodes = list(self.parts.items())[-1]
+        y, same_labels = self.y[nodes], copy.copy(data)
+        same_labels.y, same_labels.train_mask = self.y, torch.from_numpy(self.trained)
+        outputs = baseline_outputs(gp, same_labels, nodes)
+        scores = {name: with_standard_errors(point_scores, out, y) for name, out in outputs.items()}
+        return {"nodes": part} | scores
+
+
+def _has_label(y: Tensor) -> Tensor:
+    return y.isfinite().all(1) if y.is_floating_point() else y >= 0
+
+
+def _can_score(y: Tensor) -> bool:
+    varies = len(y) > 1 and (not y.is_floating_point() or bool(y.std(0).all()))
+    return varies and bool(_has_label(y).all())
