@@ -40,6 +40,24 @@ def measure(checkout: Path, code: str) -> tuple[float, float]:
     return seconds, gigabytes
 
 
+def print_comparison(cases: dict[str, str], other: Path, rounds: int) -> float:
+    """Measure the code of each case in both checkouts, and return the worst of the ratios."""
+    checkouts = other.resolve(), Path(__file__).resolve().parents[1]
+    rows, worst = [], 0.0
+    for name, code in cases.items():
+        results = [[measure(path, code) for path in checkouts] for _ in range(rounds)]
+        (their_s, their_gb), (our_s, our_gb) = (
+            map(min, zip(*turns, strict=True)) for turns in zip(*results, strict=True)
+        )
+        worst = max(worst, our_s / their_s, our_gb / their_gb)
+        figures = their_s, our_s, our_s / their_s, their_gb, our_gb, our_gb / their_gb
+        rows.append([name, *(f"{figure:.3g}" for figure in figures)])
+        print(*rows[-1], file=sys.stderr)
+    header = ["case", "other s", "s", "ratio", "other GB", "GB", "ratio"]
+    print_table(f"Beside {other}", header, rows)
+    return worst
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checkout", type=Path, help="the folder of the other checkout")
@@ -53,22 +71,8 @@ def main() -> int:
     cases = {f"{c.dataset}, {c.name}": _CASE.format(key=(c.dataset, c.name)) for c in CASES}
     cases["a million nodes, 10,000 predictions"] = _MILLION.format(everything=False)
     cases["a million nodes, all means"] = _MILLION.format(everything=True)
-    checkouts = options.checkout.resolve(), Path(__file__).resolve().parents[1]
-    rows, worst = [], 0.0
-    for name, code in cases.items():
-        if options.only.lower() not in name.lower():
-            continue
-        rounds = [[measure(path, code) for path in checkouts] for _ in range(options.rounds)]
-        (their_s, their_gb), (our_s, our_gb) = (
-            map(min, zip(*turns, strict=True)) for turns in zip(*rounds, strict=True)
-        )
-        worst = max(worst, our_s / their_s, our_gb / their_gb)
-        figures = their_s, our_s, our_s / their_s, their_gb, our_gb, our_gb / their_gb
-        rows.append([name, *(f"{figure:.3g}" for figure in figures)])
-        print(*rows[-1], file=sys.stderr)
-    header = ["case", "other s", "s", "ratio", "other GB", "GB", "ratio"]
-    print_table(f"Beside {options.checkout}", header, rows)
-    return int(worst > _ALLOWED)
+    chosen = {name: code for name, code in cases.items() if options.only.lower() in name.lower()}
+    return int(print_comparison(chosen, options.checkout, options.rounds) > _ALLOWED)
 
 
 if __name__ == "__main__":
