@@ -212,8 +212,8 @@ def test_cora_is_accurate_and_calibrated(data_root):
     assert scores["calibration_error"] <= 0.06
 
 
-def test_chameleon_is_accurate_and_calibrated(data_root, tmp_path):
-    assert run_cli("gp", "--data", "Chameleon", "--model", "gntk", "--out", tmp_path) == 0
-    scores = json.loads((tmp_path / "metrics.json").read_text())["test"]
-    assert scores["r2"] >= 0.68
+def test_chameleon_is_accurate_and_calibrated(data_root):
+    data = gl.load_dataset("Chameleon", data_root)
+    scores = gl.NodeGP().fit(data).predict(data.test_mask).scores(data.y[data.test_mask])
+    assert scores["r2"] >= 0.765
     assert 0.92 <= scores["coverage"] <= 0.98

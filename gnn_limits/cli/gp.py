@@ -77,6 +77,8 @@ def run(command: str, arguments: list[str]) -> None:
             f"The predictions and the saved model use all {len(gp.training_nodes):,} labels. "
             "A labelled node is predicted from the others."
         )
+    elif any(gp.taken_in.values()):
+        print("The model holds the labels that are scored, so each is predicted from the others.")
     plot = ", calibration.png" * bool(evaluation.parts)
     print(f"Wrote predictions.csv, metrics.json{plot} and model.npz to {out}")
 

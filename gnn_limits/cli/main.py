@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -33,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, (_, summary) in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         from gnn_limits.cli.data import merged
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gnn_limits.engine.program import Program
 from gnn_limits.engine.steps import EdgePairs, EdgeRule, Factor, Pointwise, Term, Vector
+from gnn_limits.graph.features import SPARSE_HOPS
 from gnn_limits.graph.operators import Operators, count_hops
 
 
@@ -67,6 +68,11 @@ class Schedule:
                     _raise_to(self.variances, mean.input, reach + count_hops(*mean.operators))
             else:
                 self._read(term.input, Reader(index, term), reach, bool(term.operators))
+
+    @property
+    def walks_far(self) -> bool:
+        """Whether a ``Factor`` is aggregated so often that its sparse rows would fill in."""
+        return any(len(operators) > SPARSE_HOPS for _, operators, _ in self.factors)
 
     def _read(self, index: int, reader: Reader, hops: int, aggregates: bool) -> None:
         self.readers[index].append(reader)

@@ -71,10 +71,13 @@ class TileNodes(_Tiles):
 
     def __init__(self, request: Request) -> None:
         block, (held, most) = request.block, request.share(1)
-        if not request.schedule.rounds:  # tiles share no work, and hold all that they need
-            held, most = 0, min(most, tiling.CACHED_ENTRIES)
+        walks = not request.schedule.rounds and request.schedule.walks_far
+        if not request.schedule.rounds:  # tiles share no block, and hold all that they need
+            held, most = 0, min(most, tiling.WALKING_ENTRIES if walks else tiling.CACHED_ENTRIES)
         entries = tiling.output_tile_entries(math.prod(block.shape(0)), most, request.workers)
         shape = tiling.square_shape(block.shape(0), entries, request.workers)
+        if walks:
+            shape = tiling.strip_shape(block.shape(0), entries)
         rows, cols = (
             [_Segment(some, field.outputs[some]) for some in even_slices(len(field), length)]
             for field, length in zip((block.rows, block.cols), shape, strict=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gnn_limits.cluster import TASKS_PER_WORKER
 
 CACHED_ENTRIES = 2**21  # a tile that stays in a CPU's last cache
+WALKING_ENTRIES = 2**23  # a tile whose time goes into walks over the graph, and not into passes
 STREAM_ABOVE = 2**24  # entries from which cached tiles are faster than a block that fits
 TILE_COPIES = 4  # a streamed tile, its two kernels combined, their product, and the sums so far
 _MOST_SUMS = 2**25  # entries of the sums that a task holds; more gain no speed
@@ -55,6 +56,16 @@ def square_shape(block: tuple[int, int], entries: int, workers: int) -> tuple[in
     """The height and width of a tile of at most ``entries``, as square as the block allows."""
     width = min(block[1], math.isqrt(entries))
     return min(entries // width, block[0] // (workers or 1)), width
+
+
+def strip_shape(block: tuple[int, int], entries: int) -> tuple[int, int]:
+    """The shape of a tile that spans the block's longer side, as far as ``entries`` allow.
+
+    Walks start from a tile's shorter side, so with such tiles each is walked once.
+    """
+    length = min(max(block), max(entries // _LEAST_CACHED_ROWS, 1))
+    shape = length, entries // length
+    return shape if block[0] >= block[1] else (shape[1], shape[0])
 
 
 def output_tile_entries(entries: int, most: int, workers: int) -> int:

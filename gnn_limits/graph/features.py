@@ -19,7 +19,7 @@ from gnn_limits.primitives.sparse import Sparse, csr_tensor
 _SPARSE_BELOW = 0.2  # share of non-zeros under which sparse products beat dense ones
 _BATCH_ENTRIES = 2**22
 _MOST_DENSE_ENTRIES = 2**25
-_SPARSE_HOPS = 3  # the most aggregations under which sparse features are multiplied out as such
+SPARSE_HOPS = 3  # the most aggregations under which sparse features are multiplied out as such
 _STAYS_SPARSE_BELOW = 0.02  # share of non-zeros under which a product of two sparse matrices wins
 _FILLED_ENTRIES = 2**23  # of a batch that has filled in
 
@@ -119,7 +119,7 @@ class Features:
     def _fills_in(self) -> bool:
         """Whether a sparse ``X`` is aggregated so often that the products would not stay sparse."""
         plain = sum(type(matrix) is Sparse for matrix in self.matrices)
-        return isinstance(self.x, Sparse) and plain == len(self.matrices) > _SPARSE_HOPS
+        return isinstance(self.x, Sparse) and plain == len(self.matrices) > SPARSE_HOPS
 
     def _batches_from_outputs(self) -> Iterator[Tensor]:
         """``Fᵀ`` in batches of columns, multiplied out from the last aggregation back to ``X``.

@@ -63,8 +63,10 @@ def propagated_labels(graph: Graph, task: Task, train: np.ndarray) -> Tensor:
 
 def _has_features(graph: Graph, task: Task) -> bool:
     """Whether the features tell any training nodes apart, and are more than their ids."""
+    columns, has_words = table_and_words(graph)
     rows = graph.features.stored_sparse()[task.train]
-    return any(table_and_words(graph)) and bool((rows[1:] != rows[:-1]).nnz)
+    rows = rows if has_words else rows[:, columns]
+    return bool((rows[1:] != rows[:-1]).nnz)
 
 
 def _features_alone(gp: NodeGP, data: Data, task: Task, nodes: np.ndarray) -> Tensor:
