@@ -18,7 +18,9 @@ from gnn_limits.progress import say, status
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
+    from gnn_limits.experiments.gp.evaluation import Evaluation
     from gnn_limits.gp.model import NodeGP
+    from gnn_limits.gp.prediction import Prediction
 
 _FEW = 10  # training nodes
 
@@ -44,10 +46,6 @@ def run(command: str, arguments: list[str]) -> None:
     _check(options)
     title, graph = data.load(options.data, options)
 
-    import numpy as np
-
-    from gnn_limits.experiments.gp.evaluation import Evaluation
-    from gnn_limits.experiments.gp.out_of_sample import out_of_sample
     from gnn_limits.experiments.gp.report import write_report
 
     with scheduler(options.scheduler):
@@ -56,14 +54,8 @@ def run(command: str, arguments: list[str]) -> None:
         if not options.load:
             with status(f"Fitting on {int(graph.train_mask.sum()):,} nodes"):
                 gp.fit(graph)
-        if takes_all := getattr(graph, "split_is_ours", False) and not options.load:
-            with status("Scoring it on the held-out nodes"):
-                evaluation = Evaluation.of(gp, graph, partial(out_of_sample, gp))
-            _take_in_every_label(gp, graph)
-        with status(f"Predicting {graph.num_nodes:,} nodes"):
-            prediction = out_of_sample(gp, np.arange(graph.num_nodes))
-        if not takes_all:
-            evaluation = Evaluation.of(gp, graph, prediction.__getitem__)
+        takes_all = getattr(graph, "split_is_ours", False) and not options.load
+        evaluation, prediction = _score_and_predict(gp, graph, takes_all)
         with status("Scoring the baselines"):
             baselines = evaluation.baselines(gp, graph)
         metrics = {"dataset": title, "fitted": gp.fitted_values, **evaluation.scores}
@@ -131,9 +123,27 @@ def _unfitted(graph: Data, options: Namespace) -> NodeGP:
     return NodeGP(dtype=getattr(torch, options.dtype), **given)
 
 
-def _take_in_every_label(gp: NodeGP, graph: Data) -> None:
-    """Condition ``gp`` on the validation and test nodes too."""
+def _score_and_predict(gp: NodeGP, graph: Data, takes_all: bool) -> tuple[Evaluation, Prediction]:
+    """The scores of ``gp`` as it is, and then a prediction for every node.
+
+    With ``takes_all``, it takes in the validation and test labels between the two.
+    """
+    import numpy as np
+
+    from gnn_limits.experiments.gp.evaluation import Evaluation
+    from gnn_limits.experiments.gp.out_of_sample import out_of_sample
+
+    def predict_all() -> Prediction:
+        with status(f"Predicting {graph.num_nodes:,} nodes"):
+            return out_of_sample(gp, np.arange(graph.num_nodes))
+
+    if not takes_all:
+        prediction = predict_all()
+        return Evaluation.of(gp, graph, prediction.__getitem__), prediction
+    with status("Scoring it on the held-out nodes"):
+        evaluation = Evaluation.of(gp, graph, partial(out_of_sample, gp))
     whole = copy.copy(graph)
     whole.train_mask = graph.train_mask | graph.val_mask | graph.test_mask
     with status(f"Taking in all {int(whole.train_mask.sum()):,} labels"):
         gp.update(whole)
+    return evaluation, predict_all()
