@@ -55,14 +55,14 @@ def fit_default_prior(
 
     ``kernel`` gives the graph, the kind and the memory. Its layers are not read.
     """
-    # Probabilities need the training nodes' walks only, and a variance needs its own node's.
-    walks = count or len(labels.y if labels.classes else kernel.graph)
-    prior, ridge = learn_prior(kernel, labels, criterion, walks)
+    prior, ridge = learn_prior(kernel, labels, criterion, count)
     values = Hyperparameters(prior.layers, [], False, scale=1.0, noise=ridge)
-    gp = conditioned(kernel, values, labels, count)
-    if not count:  # the scale at which errors are as large as their variances say
-        scale = max(float(gp.left_out_errors(slice(None)).square().mean()), selection.LEAST_SCALE)
-        gp.values = replace(values, scale=scale, noise=scale * ridge)
+    if count:
+        return prior, _approximated(kernel, values, labels, selection.LIKELIHOOD, None, count)
+    gp = conditioned(kernel, values, labels, None)
+    # At this scale, the errors are as large as their variances say.
+    scale = max(float(gp.left_out_errors(slice(None)).square().mean()), selection.LEAST_SCALE)
+    gp.values = replace(values, scale=scale, noise=scale * ridge)
     return prior, gp
 
 

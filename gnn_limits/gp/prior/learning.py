@@ -37,7 +37,7 @@ _AT_BOUND = {
 
 
 def learn_prior(
-    kernel: LimitKernel, labels: Labels, criterion: str, walks: int
+    kernel: LimitKernel, labels: Labels, criterion: str, inducing: int | None
 ) -> tuple[Sum, float]:
     """The sum of parts, whose variance between nodes is about 1, and the ridge that suits it.
 
@@ -45,11 +45,13 @@ def learn_prior(
         kernel: Gives the graph, the kind of kernel and the memory. Its layers are not read.
         labels: A sample of them decides.
         criterion: ``selection.LIKELIHOOD``, or else the held-out loss decides.
-        walks: As for ``Offer``.
+        inducing: The number of inducing nodes, if the sum will be approximated.
     """
     loss = HeldOutLoss(labels.held_apart(_SAMPLE, _SAMPLE), kernel.like.dtype)
+    # Probabilities need the training nodes' walks only, and a variance needs its own node's.
+    walks = inducing or len(labels.y if labels.classes else kernel.graph)
     parts, blocks = [], []
-    for part in (offer := Offer(kernel.node_graph, walks)):
+    for part in (offer := Offer(kernel.node_graph, walks, low_rank=bool(inducing))):
         if part.name == WEIGHTED_COLUMNS:
             part = _with_weighted_columns(part, kernel, labels)
         graph = replace(kernel.node_graph)  # what this part derives is freed with the copy

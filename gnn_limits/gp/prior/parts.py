@@ -75,11 +75,14 @@ class Offer:
 
     Attributes:
         walks: From how many nodes a far-reaching part will have to walk the graph.
+        low_rank: Whether the sum will be approximated. Parts that tie a node to a few others then
+            only use up the inducing nodes, and are not offered.
         too_large: The names of the parts that were passed over for their cost.
     """
 
     graph: Graph
     walks: int
+    low_rank: bool = False
     too_large: list[str] = field(default_factory=list, init=False)
 
     def __iter__(self) -> Iterator[Part]:
@@ -139,8 +142,9 @@ class Offer:
     def _graph_parts(self) -> Iterator[Part]:
         nodes, degrees = OneHot(len(self.graph)), _with_means(LogDegree())
         yield Part("degree", GRAPH, [Standardised.on(self.graph, *degrees), *mlp(_TABLE_BIAS)])
-        yield Part("shared neighbours", GRAPH, [nodes, Aggregate("mean"), *_normalised_mlp()])
-        yield Part("short walks", GRAPH, [nodes, Aggregate(), Dense()])
+        if not self.low_rank:
+            yield Part("shared neighbours", GRAPH, [nodes, Aggregate("mean"), *_normalised_mlp()])
+            yield Part("short walks", GRAPH, [nodes, Aggregate(), Dense()])
         if self._can_walk(name := "long walks", hops=6):
             yield Part(name, GRAPH, [nodes, *[Aggregate()] * 6, Dense()])
 
