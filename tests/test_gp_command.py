@@ -1,6 +1,7 @@
 """What ``gnn-limits gp`` does with the labels, and the baselines that it shows."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,15 +66,24 @@ def test_an_architecture_option_still_means_the_gcn(tmp_path):
     assert "NNGP of GCN(depth=3" in metrics["summary"]
 
 
-def test_a_skewed_target_gets_a_hint_and_then_positive_intervals(tmp_path, capsys):
+def test_a_skewed_target_gets_a_hint_and_then_scores_in_logarithms(tmp_path, capsys):
     nodes = pd.read_csv(FILES["nodes"], dtype={"id": str})
     nodes["salary"] = np.exp(2 * nodes["salary"] / nodes["salary"].std())
     nodes.to_csv(path := tmp_path / "n.csv", index=False)
     run(tmp_path, "--target=salary", nodes=path)
     assert "--log-target" in capsys.readouterr().err
-    table, _ = run(tmp_path, "--target=salary", "--log-target", nodes=path)
+    table, metrics = run(tmp_path, "--target=salary", "--log-target", nodes=path)
     assert "--log-target" not in capsys.readouterr().err
     assert (table["low"] >= 0).all()
+    assert metrics["test"]["log_r2"] > 0.3 > metrics["baselines"]["mean"]["log_r2"]
+
+
+def test_an_older_model_writes_the_predictions_that_were_stored_with_it(tmp_path):
+    folder = Path(__file__).parent / "fixtures" / "gp-2"
+    options = "--load", folder / "model.npz", "--out", tmp_path
+    assert run_cli("gp", "--data=KarateClub", *options) == 0
+    stored, written = (pd.read_csv(path / "predictions.csv") for path in (folder, tmp_path))
+    pd.testing.assert_frame_equal(written[list(stored)], stored)
 
 
 def test_label_propagation_nears_the_harmonic_function():

@@ -139,7 +139,10 @@ def _score_and_predict(gp: NodeGP, graph: Data, takes_all: bool) -> tuple[Evalua
 
     if not takes_all:
         prediction = predict_all()
-        return Evaluation.of(gp, graph, prediction.__getitem__), prediction
+        evaluation = Evaluation.of(gp, graph, prediction.__getitem__)
+        if not gp.taken_in:  # an older file gives the predictions that were written with it
+            prediction = gp.predict(variance=not gp.class_names)
+        return evaluation, prediction
     with status("Scoring it on the held-out nodes"):
         evaluation = Evaluation.of(gp, graph, partial(out_of_sample, gp))
     whole = copy.copy(graph)

@@ -74,7 +74,8 @@ class NodeGP:
     Attributes:
         class_names: Those of the columns of the probabilities, once it is fitted.
         taken_in: Under "val" and "test", the nodes of that mask which are training nodes as well,
-            as when ``update`` takes in labels that were held out for scores.
+            as when ``update`` takes in labels that were held out for scores. It is empty for a
+            model that was stored before format 4.
 
     Example:
         >>> gl.NodeGP().fit(data).predict([0, 33]).probabilities.shape

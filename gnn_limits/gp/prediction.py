@@ -98,6 +98,11 @@ class LogPrediction(Prediction):
         low, high = map(self.logarithm.back, self.of_logs.interval(level))
         return low, high
 
+    def scores(self, y: Tensor) -> dict[str, float]:
+        """Also ``log_r2``, that of the logarithms, which the few largest targets do not decide."""
+        own = super().scores(y)
+        return own | {"log_r2": self.of_logs.scores(self.logarithm.forward(y))["r2"]}
+
     def surprise(self, y: Tensor) -> tuple[Tensor, Tensor]:
         levels, log_densities = self.of_logs.surprise(logs := self.logarithm.forward(y))
         return levels, log_densities - logs

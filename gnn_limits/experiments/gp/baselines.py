@@ -25,7 +25,7 @@ def baseline_outputs(gp: NodeGP, data: Data, nodes: np.ndarray) -> dict[str, Ten
     """Each baseline's targets or class probabilities, of shape ``(nodes, outputs)``.
 
     Args:
-        gp: The GP on the features alone takes its machine's options, and any logarithm.
+        gp: The GP on the features alone takes its inducing nodes and its machine's options.
         data: They are fitted to its training nodes.
         nodes: Any training nodes among them are predicted from other training nodes.
     """
@@ -73,7 +73,7 @@ def _features_alone(gp: NodeGP, data: Data, task: Task, nodes: np.ndarray) -> Te
     """The default prior on the same nodes without their edges."""
     apart = copy.copy(data)
     apart.edge_index, apart.edge_weight = data.edge_index[:, :0], None
-    options = {key: getattr(gp, key) for key in ("log_target", "max_memory", "dtype", "device")}
+    options = {key: getattr(gp, key) for key in ("max_memory", "dtype", "device")}
     inducing = gp.inducing if isinstance(gp.inducing, int) else "auto"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The noise ended")  # its score shows that

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.experiments.gp.baselines import baseline_outputs
 from gnn_limits.gp.model import NodeGP
-from gnn_limits.gp.prediction import Prediction
+from gnn_limits.gp.prediction import LogPrediction, Prediction
 from gnn_limits.gp.scores import point_scores, with_standard_errors
 from gnn_limits.graph.field import positions
 from gnn_limits.graph.names import Names
@@ -75,15 +75,25 @@ class Evaluation:
         }
 
     def baselines(self, gp: NodeGP, data: Data) -> dict[str, Any]:
-        """The scores of each on the last part, which is named under ``nodes``."""
+        """The scores of each on the last part, which is named under ``nodes``.
+
+        If the GP models logarithms, so do they.
+        """
         if not self.parts or len(self.trained) < 2:
             return {}
         part, nodes = list(self.parts.items())[-1]
-        y, same_labels = self.y[nodes], copy.copy(data)
-        same_labels.y, same_labels.train_mask = self.y, torch.from_numpy(self.trained)
+        y, score = self.y, point_scores
+        if isinstance(prediction := self.predictions[part], LogPrediction):
+            y, score = prediction.logarithm.forward(y), _log_scores
+        same_labels = copy.copy(data)
+        same_labels.y, same_labels.train_mask = y, torch.from_numpy(self.trained)
         outputs = baseline_outputs(gp, same_labels, nodes)
-        scores = {name: with_standard_errors(point_scores, out, y) for name, out in outputs.items()}
+        scores = {name: with_standard_errors(score, out, y[nodes]) for name, out in outputs.items()}
         return {"nodes": part} | scores
+
+
+def _log_scores(outputs: Tensor, logs: Tensor) -> Scores:
+    return {"log_r2": point_scores(outputs, logs)["r2"]}
 
 
 def _has_label(y: Tensor) -> Tensor:
