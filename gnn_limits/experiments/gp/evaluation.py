@@ -70,8 +70,8 @@ class Evaluation:
     def scores(self) -> dict[str, Scores]:
         """Those of each part, followed by their standard errors."""
         return {
-            part: with_standard_errors(Prediction.scores, prediction, self.y[self.parts[part]])
-            for part, prediction in self.predictions.items()
+            part: with_standard_errors(type(p).scores, p, self.y[self.parts[part]])
+            for part, p in self.predictions.items()
         }
 
     def baselines(self, gp: NodeGP, data: Data) -> dict[str, Any]:
@@ -92,8 +92,8 @@ class Evaluation:
         return {"nodes": part} | scores
 
 
-def _log_scores(outputs: Tensor, logs: Tensor) -> Scores:
-    return {"log_r2": point_scores(outputs, logs)["r2"]}
+def _log_scores(outputs: Tensor, y: Tensor) -> Scores:
+    return {"log_r2": point_scores(outputs, y)["r2"]}
 
 
 def _has_label(y: Tensor) -> Tensor:
