@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
+# pip compiles nothing, so Python has to keep what it compiles on import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint package benchmark
 
 demo: $(READY)

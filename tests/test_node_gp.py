@@ -168,9 +168,11 @@ def test_saving_and_loading(tmp_path):
 def test_each_model_format_opens(number, inducing):
     folder = Path(__file__).parent / "fixtures" / f"gp-{number}"
     gp = gl.NodeGP.load(folder / "model.npz", gl.load_dataset("KarateClub"))
-    table = pd.read_csv(folder / "predictions.csv").query("split != 'train'")
-    stored = torch.tensor(table.filter(like="probability").to_numpy())
-    torch.testing.assert_close(gp.predict(table["id"].tolist()).probabilities, stored)
+    stored = torch.tensor(pd.read_csv(folder / "predictions.csv").filter(like="probability").values)
+    probabilities = gp.predict().probabilities
+    if number >= 4:
+        probabilities[gp.training_nodes] = gp.leave_one_out().probabilities
+    torch.testing.assert_close(probabilities, stored)
     assert gp.fitted_values.get("inducing") == inducing
 
 
