@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.graph.splits import sample
-from gnn_limits.graph.task import Task
+from gnn_limits.graph.task import Task, has_label
 
 
 class Targets:
@@ -49,9 +49,8 @@ class Labels(Targets):
     @property
     def validation(self) -> np.ndarray:
         """The validation nodes that have a label and are not trained on."""
-        val, y = self.task.val, self.task.y[self.task.val]
-        has_label = y >= 0 if self.classes else y.isfinite().all(1)
-        return val[has_label.numpy() & ~np.isin(val, self.task.train)]
+        val = self.task.val
+        return val[has_label(self.task.y[val]).numpy() & ~np.isin(val, self.task.train)]
 
     def held_apart(self, train: int, val: int) -> "Labels":
         """As ``sampled``, but training nodes that are left over may stand in for validation."""

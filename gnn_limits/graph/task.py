@@ -21,6 +21,11 @@ def labels_graphs(data: Data) -> bool:
     return isinstance(data.y, Tensor) and len(data.y) == getattr(data, "num_graphs", None)
 
 
+def has_label(y: Tensor) -> Tensor:
+    """A mask of the rows of a ``Task``'s ``y`` that hold a class, or a value for each target."""
+    return y.isfinite().all(1) if y.is_floating_point() else y >= 0
+
+
 @dataclass(frozen=True)
 class Task:
     """The checked targets and split of a graph. Integer targets are classes.
@@ -55,7 +60,7 @@ class Task:
         if not y.is_floating_point() and y.shape[1] != 1:
             raise ValueError("data.y has several integer columns. Give one class id per node.")
         y = y.double() if y.is_floating_point() else y[:, 0].long()
-        unlabelled = ~y.isfinite().all(1) if y.is_floating_point() else y < 0
+        unlabelled = ~has_label(y)
 
         parts = {}
         for part in PARTS:

@@ -18,7 +18,7 @@ from gnn_limits.gp.scores import point_scores, with_standard_errors
 from gnn_limits.graph.field import positions
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import PARTS
-from gnn_limits.graph.task import Task
+from gnn_limits.graph.task import Task, has_label
 
 LEAVE_ONE_OUT = "leave_one_out"
 Scores = dict[str, float]
@@ -64,7 +64,7 @@ class Evaluation:
         every = predict(scored := np.unique(np.concatenate([[0], *parts.values()])))
         predictions = {part: every[positions(nodes, scored)] for part, nodes in parts.items()}
         trained = gp.training_nodes.numpy()
-        return cls(split, y, parts, predictions, trained[_has_label(y[trained]).numpy()])
+        return cls(split, y, parts, predictions, trained[has_label(y[trained]).numpy()])
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -96,10 +96,6 @@ def _log_scores(outputs: Tensor, y: Tensor) -> Scores:
     return {"log_r2": point_scores(outputs, y)["r2"]}
 
 
-def _has_label(y: Tensor) -> Tensor:
-    return y.isfinite().all(1) if y.is_floating_point() else y >= 0
-
-
 def _can_score(y: Tensor) -> bool:
     varies = len(y) > 1 and (not y.is_floating_point() or bool(y.std(0).all()))
-    return varies and bool(_has_label(y).all())
+    return varies and bool(has_label(y).all())
