@@ -69,7 +69,7 @@ def run(command: str, arguments: list[str]) -> None:
             f"The predictions and the saved model use all {len(gp.training_nodes):,} labels. "
             "A labelled node is predicted from the others."
         )
-    elif any(gp.taken_in.values()):
+    elif any(gp._taken_in.values()):
         print("The model holds the labels that are scored, so each is predicted from the others.")
     plot = ", calibration.png" * bool(evaluation.parts)
     print(f"Wrote predictions.csv, metrics.json{plot} and model.npz to {out}")
@@ -140,7 +140,7 @@ def _score_and_predict(gp: NodeGP, graph: Data, takes_all: bool) -> tuple[Evalua
     if not takes_all:
         prediction = predict_all()
         evaluation = Evaluation.of(gp, graph, prediction.__getitem__)
-        if not gp.taken_in:  # an older file gives the predictions that were written with it
+        if not gp._taken_in:  # an older file gives the predictions that were written with it
             prediction = gp.predict(variance=not gp.class_names)
         return evaluation, prediction
     with status("Scoring it on the held-out nodes"):

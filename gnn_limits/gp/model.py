@@ -73,9 +73,6 @@ class NodeGP:
 
     Attributes:
         class_names: Those of the columns of the probabilities, once it is fitted.
-        taken_in: Under "val" and "test", the nodes of that mask which are training nodes as well,
-            as when ``update`` takes in labels that were held out for scores. It is empty for a
-            model that was stored before format 4.
 
     Example:
         >>> gl.NodeGP().fit(data).predict([0, 33]).probabilities.shape
@@ -126,7 +123,9 @@ class NodeGP:
         self._state: Fitted | None = None
         self._logarithm: Logarithm | None = None
         self.class_names: list[str] = []
-        self.taken_in: dict[str, list[int]] = {}
+        # Under "val" and "test", the nodes of that mask which ``update`` made training nodes too.
+        # It is empty for a model that was stored before format 4.
+        self._taken_in: dict[str, list[int]] = {}
 
     def fit(self, data: Data) -> Self:
         """Fit to ``data.y`` on ``data.train_mask``, and return this GP.
@@ -192,7 +191,7 @@ class NodeGP:
         self.class_names = Names.of(data).class_names(labels.classes)
         task = Task.read(data, needs=())
         held_out = {"val": task.val, "test": task.test}
-        self.taken_in = {p: np.intersect1d(n, task.train).tolist() for p, n in held_out.items()}
+        self._taken_in = {p: np.intersect1d(n, task.train).tolist() for p, n in held_out.items()}
         return self
 
     def _kernel(self, graph: Graph, architecture: Architecture | None = None) -> LimitKernel:
@@ -311,7 +310,7 @@ class NodeGP:
         """Write the fitted values and the training labels. The graph is not stored."""
         options = describe({key: getattr(self, key) for key in _STORED_OPTIONS})
         own = {"options": options, "class_names": self.class_names, "logarithm": self._logarithm}
-        own["taken_in"] = self.taken_in
+        own["taken_in"] = self._taken_in
         model_file.write_model(Path(path), self._fitted, self._graph, own)
 
     @classmethod
@@ -340,7 +339,7 @@ class NodeGP:
         architecture = architecture or rebuild_architecture(described)
         gp = cls(architecture, max_memory=max_memory, dtype=stored.dtype, device=device, **options)
         gp._state, gp._graph = stored.fitted(gp._kernel(graph)), graph
-        gp.class_names, gp.taken_in = (
+        gp.class_names, gp._taken_in = (
             stored.header["class_names"],
             stored.header.get("taken_in", {}),
         )

@@ -66,9 +66,9 @@ class Prediction:
         y = y.detach().cpu().double().reshape(self.mean.shape)
         if not y.isfinite().all():
             raise ValueError("Some targets are not finite. Score the labelled nodes only.")
-        return scores.real_scores(self.mean, y, *self.surprise(y))
+        return scores.real_scores(self.mean, y, *self._surprise(y))
 
-    def surprise(self, y: Tensor) -> tuple[Tensor, Tensor]:
+    def _surprise(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """For each target: the level of the interval that ends there, and its log density."""
         errors = (y - self.mean) / self.std
         return self.tails.levels(errors), self.tails.log_density(errors) - self.std.log()
@@ -103,8 +103,8 @@ class LogPrediction(Prediction):
         own = super().scores(y)
         return own | {"log_r2": self.of_logs.scores(self.logarithm.forward(y))["r2"]}
 
-    def surprise(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        levels, log_densities = self.of_logs.surprise(logs := self.logarithm.forward(y))
+    def _surprise(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        levels, log_densities = self.of_logs._surprise(logs := self.logarithm.forward(y))
         return levels, log_densities - logs
 
 

@@ -51,7 +51,7 @@ class Evaluation:
         for part in PARTS[1:]:
             split[getattr(task, part)] = part
         split[gp.training_nodes.numpy()] = "train"  # a loaded model has its own parts
-        for part, nodes in gp.taken_in.items():
+        for part, nodes in gp._taken_in.items():
             split[nodes] = part
 
         # A loaded model also has its own numbering of the classes, and the table may have more.

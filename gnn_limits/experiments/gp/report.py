@@ -92,7 +92,7 @@ def draw_calibration(path: Path, prediction: Prediction, y: Tensor, title: str) 
         detail.set(xlabel="confidence", ylabel="nodes")
     else:
         y = y.reshape(prediction.mean.shape)
-        observed = coverage(prediction.surprise(y)[0])
+        observed = coverage(prediction._surprise(y)[0])
         rates.plot(LEVELS, observed, "o-", label="observed")
         rates.set(xlabel="level of the interval", ylabel="share of targets inside")
         parts = prediction.mean, *prediction.interval(), y
