@@ -80,8 +80,8 @@ class Architecture:
         """The exact NNGP and NTK between two sets of nodes, from their receptive fields alone.
 
         Args:
-            data: A graph with ``x`` (dense or sparse), ``edge_index`` and perhaps ``edge_weight``.
-                It is taken as it is, directed or not.
+            data: A graph with ``x`` (dense or sparse), ``edge_index`` and perhaps ``edge_weight``,
+                or ``adj_t``. It is taken as it is, directed or not.
             rows: Node ids, which may repeat, or a boolean mask. All nodes by default.
             cols: Likewise, and also all nodes by default.
             dtype: ``torch.float32`` or ``torch.float64``.

@@ -46,7 +46,7 @@ class GraphKernelTransformer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Graphs, y: object = None) -> "GraphKernelTransformer":
         """Keep the graphs ``X``, which become the columns."""
-        self.graphs_ = listed(X, "X")
+        self.graphs_ = [graph.clone() for graph in listed(X, "X")]
         self.variances_ = self._kernel(self.graphs_, diag=True)
         return self
 

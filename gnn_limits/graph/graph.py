@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from gnn_limits.graph.adjacency import Topology, edge_matrix
 from gnn_limits.graph.features import Features
+from gnn_limits.graph.pyg import read_edges, warn_of_category_codes
 from gnn_limits.primitives.sparse import Sparse
 
 if TYPE_CHECKING:
@@ -42,28 +44,27 @@ class Graph:
         dtype: torch.dtype = torch.float64,
         device: torch.device | str | None = None,
     ) -> Graph:
-        """The checked ``x``, ``edge_index`` and ``edge_weight``. A ``Graph`` stays as it is."""
+        """The checked features and edges, which later changes to ``data`` do not reach.
+
+        A ``Graph`` stays as it is.
+        """
         if isinstance(data, Graph):
             return data
-        if not hasattr(data, "x") or not hasattr(data, "edge_index"):
-            raise TypeError(
-                f"Expected a torch_geometric.data.Data, not {type(data).__name__}. "
-                "Pass Data(x=..., edge_index=...), one graph of a data set, or what "
-                "gnn_limits.read_graph makes of files, NetworkX graphs and SciPy matrices."
-            )
+        edges = read_edges(data)
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}.")
-        if data.edge_index is None and ("adj_t" in data or "adj" in data):
-            raise ValueError("The graph has its edges in adj or adj_t. Give them as edge_index.")
+        warn_of_category_codes(data.x)
         device = checked_device(device or getattr(data.x, "device", "cpu"))
         features = Features.read(data.x, torch.empty(0, dtype=dtype, device=device))
+        if isinstance(features.x, Tensor) and features.x is data.x:
+            features = Features(features.x.clone(), features.like)
         nodes = features.x.shape[0]
         if data.num_nodes != nodes:
             raise ValueError(
                 f"The graph has {data.num_nodes} nodes, but x has {nodes} rows. Give every node a "
                 "row of features."
             )
-        return cls(features, Topology(edge_matrix(data.edge_index, data.edge_weight, nodes)))
+        return cls(features, Topology(edge_matrix(*edges, nodes)))
 
     def __len__(self) -> int:
         return self.features.x.shape[0]
@@ -143,13 +144,20 @@ def node_ids(nodes: Nodes, count: int) -> np.ndarray:
     ids = np.atleast_1d(nodes.detach().cpu().numpy() if isinstance(nodes, Tensor) else nodes)
     if ids.ndim != 1:
         raise ValueError(f"Nodes have shape {ids.shape}. Give a flat list of ids, or one mask.")
-    if ids.dtype == bool:
+    may_be_mask = ids.dtype.kind in "iu" and len(ids) == count and ids.max(initial=0) <= 1
+    if ids.dtype == bool or (may_be_mask and ids.dtype == np.uint8):  # as torch reads them
         if len(ids) != count:
             raise ValueError(
                 f"A mask has {len(ids)} entries, but the graph has {count} nodes. "
                 "Give it one entry per node."
             )
         return np.flatnonzero(ids)
+    if may_be_mask and count > 2 and ids.any():
+        warnings.warn(
+            f"These {count} values are read as the node ids 0 and 1. If they are a mask, pass it "
+            "as bool.",
+            stacklevel=1,
+        )
     if ids.dtype.kind not in "iu" and len(ids):
         raise ValueError(
             f"Node ids must be integers, not {ids.dtype} values such as {ids[0]}. "

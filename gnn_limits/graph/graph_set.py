@@ -17,6 +17,7 @@ from gnn_limits.graph.adjacency import checked_edges, edge_matrix
 from gnn_limits.graph.features import Features, checked_features, feature_tensor
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.pyg import read_edges, warn_of_category_codes
 from gnn_limits.primitives.sparse import Sparse
 
 if TYPE_CHECKING:
@@ -30,17 +31,21 @@ Graphs = Iterable[Any]
 def listed(graphs: Graphs, what: str) -> list[Data]:
     """A list from a list, a PyG data set, a ``Batch`` or a single ``Data``."""
     from torch_geometric.data import Batch, Data
+    from torch_geometric.data.data import BaseData
 
     if isinstance(graphs, Batch):
         return graphs.to_data_list()
     found = (
-        list(graphs) if isinstance(graphs, Iterable) and not isinstance(graphs, Data) else [graphs]
+        list(graphs)
+        if isinstance(graphs, Iterable) and not isinstance(graphs, BaseData)
+        else [graphs]
     )
     if not found:
         raise ValueError(f"{what} is empty. Pass at least one graph.")
     for graph in found:
         if not isinstance(graph, Data):
-            raise TypeError(f"{what} holds a {type(graph).__name__}. Pass PyG Data objects.")
+            remedy = "to_homogeneous()" if hasattr(graph, "to_homogeneous") else "PyG Data objects"
+            raise TypeError(f"{what} holds a {type(graph).__name__}. Pass {remedy}.")
     return found
 
 
@@ -130,8 +135,10 @@ def _parts(graph: Data, first: Data) -> tuple[Any, Tensor, Tensor, int]:
             f"it has {graph.num_node_features} features, but the first graph has "
             f"{first.num_node_features}. Give all graphs the same features, in the same order."
         )
-    given = torch.empty(2, 0) if graph.edge_index is None else graph.edge_index
-    pairs, weight = checked_edges(given, graph.edge_weight, count)
+    warn_of_category_codes(x)
+    edge_index, edge_weight = read_edges(graph)
+    edge_index = torch.empty(2, 0) if edge_index is None else edge_index
+    pairs, weight = checked_edges(edge_index, edge_weight, count)
     ones = torch.ones(pairs.shape[1], dtype=torch.float64)
     return x, torch.from_numpy(pairs), ones if weight is None else torch.from_numpy(weight), count
 

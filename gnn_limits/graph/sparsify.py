@@ -13,7 +13,9 @@ from torch_geometric.transforms import BaseTransform
 from gnn_limits.checks import check_count
 from gnn_limits.graph.adjacency import edge_matrix
 from gnn_limits.graph.laplacian import Laplacian
+from gnn_limits.graph.pyg import with_edge_index
 
+_KEPT = "edge_attr", "edge_type", "node_type", "pos"  # they go on with the nodes and edges
 _EXACT_UP_TO = 3500  # nodes
 
 
@@ -66,6 +68,7 @@ class EffectiveResistance(BaseTransform):
 
         It is 0 for a self-loop, and for an edge of weight 0, which counts as absent.
         """
+        data = with_edge_index(data, _KEPT)
         laplacian = Laplacian(_undirected(data))
         values = self._resistances(laplacian) if laplacian.edges.nnz else np.empty(0)
         return _by_column(data, laplacian.edges, values)
@@ -79,6 +82,7 @@ class EffectiveResistance(BaseTransform):
         return (laplacian.weights * self._resistances(laplacian)).clip(1e-12, 1)
 
     def forward(self, data: Data) -> Data:
+        data = with_edge_index(data, _KEPT)
         laplacian = Laplacian(edges := _undirected(data))
         count = min(max(round(self.keep * edges.nnz), 1), edges.nnz)
         if self.connected and count < (least := edges.shape[0] - laplacian.components):
@@ -134,7 +138,7 @@ def sparsified(data: Data, transform: EffectiveResistance) -> Data:
 
 def _undirected(data: Data) -> sp.coo_array:
     """Each edge once, without self-loops."""
-    if getattr(data, "edge_index", None) is None:
+    if data.edge_index is None:
         raise ValueError("There is no edge_index to sparsify. Pass a PyG Data that has one.")
     matrix = edge_matrix(data.edge_index, data.edge_weight, data.num_nodes)
     if data.edge_weight is not None and len(negative := (data.edge_weight < 0).nonzero()):

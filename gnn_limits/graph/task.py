@@ -69,8 +69,6 @@ class Task:
                 raise ValueError(
                     f"data.{part}_mask holds several splits. Choose one: data.{part}_mask[:, 0]."
                 )
-            if getattr(mask, "dtype", None) == torch.uint8:
-                mask = mask.bool()  # type: ignore[union-attr]
             parts[part] = nodes = node_ids([] if mask is None else mask, count)
             if part in needs and not len(nodes):
                 raise ValueError(

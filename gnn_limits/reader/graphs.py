@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.graph.adjacency import edge_matrix
 from gnn_limits.graph.graph import node_ids
+from gnn_limits.graph.pyg import read_edges
 from gnn_limits.graph.splits import PARTS
 from gnn_limits.reader.contents import damage
 from gnn_limits.reader.formats import from_frame
@@ -67,10 +68,9 @@ def pyg_nodes(data: Data) -> Table:
         frame["y"] = (y if data.y.is_floating_point() else y.where(y >= 0, torch.nan)).numpy()
     for part in PARTS:
         if (nodes := data.get(f"{part}_mask")) is not None:
-            nodes = nodes.bool() if nodes.dtype == torch.uint8 else nodes
             frame.loc[node_ids(nodes, data.num_nodes), "split"] = part
     return from_frame("the Data", frame)
 
 
 def pyg_adjacency(data: Data) -> sp.sparray:
-    return edge_matrix(data.edge_index, data.edge_weight, data.num_nodes).T
+    return edge_matrix(*read_edges(data), data.num_nodes).T

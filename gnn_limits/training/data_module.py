@@ -12,6 +12,7 @@ from torch_geometric.data import Batch, Data
 from gnn_limits.checks import check_count, check_number
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.names import Names
+from gnn_limits.graph.pyg import with_edge_index
 from gnn_limits.graph.task import Task, labels_graphs
 from gnn_limits.loading import load_graph
 
@@ -61,7 +62,8 @@ class GraphDataModule(LightningDataModule):
         Graph.read(dataset, torch.float32)
         check_count("batch_size", batch_size)
         task, self.batch_size = Task.read(dataset, needs=("train",), graphs=True), batch_size
-        self.data = copy.copy(dataset)
+        # A Batch is cut up by the attributes that it was made with.
+        self.data = copy.copy(dataset) if labels_graphs(dataset) else with_edge_index(dataset)
         if normalize_features or feature_scale != 1:
             self.data.x = _scaled(dataset.x, normalize_features, feature_scale)
         for part in ("train", "val", "test"):

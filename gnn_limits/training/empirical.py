@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from gnn_limits import memory
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_count
 from gnn_limits.graph.graph import Nodes, node_ids
+from gnn_limits.graph.pyg import read_edges, with_edge_index
 from gnn_limits.network import Network, seeded
 from gnn_limits.training.jacobian import Gradient, Tape, inner_products, size_in_bytes
 
@@ -43,7 +45,7 @@ def empirical_ntk(
 
     Args:
         net: Any module called as ``net(x, edge_index)``. It also gets the graph's ``edge_weight``,
-            ``edge_attr`` and ``batch`` if its ``forward`` has arguments of those names.
+            ``edge_attr``, ``edge_type`` and ``batch`` if its ``forward`` has such arguments.
         data: The graph.
         nodes: Ids or a mask of the output rows to use. All by default.
         max_memory: Room for gradients, in bytes or as text such as ``"2GB"``, beside what one
@@ -91,6 +93,7 @@ def monte_carlo_kernels(
         torch.Size([2, 2])
     """
     check_count("samples", samples, minimum=2)
+    data = with_edge_index(data)
     ids, outputs = node_ids(nodes, data.num_nodes), min(width, 32)
     memory.require(64 * len(ids) ** 2, f"An estimate on {len(ids):,} nodes", "Pass fewer nodes.")
     mean, squares = torch.zeros(2, 2, len(ids), len(ids), dtype=torch.float64, device=data.x.device)
@@ -187,7 +190,7 @@ def _recorded_forward(
         return tensor.to(parameters[0].device, dtype, copy=tensor.is_inference())
 
     if isinstance(net, Network) and net.local:
-        graph = net.read(data.x, data.edge_index, data.edge_weight)
+        graph = net.read(data.x, *read_edges(data))
 
         def on_field(node: int) -> tuple[Tape, Tensor]:
             with Tape(parameters) as tape:
@@ -195,8 +198,25 @@ def _recorded_forward(
 
         return len(graph), on_field
 
-    accepted = inspect.signature(net.forward).parameters
-    names = [n for n in ("edge_weight", "edge_attr", "batch") if n in accepted and n in data]
+    edges, more = _edge_arguments(net, data)
     with Tape(parameters) as whole:
-        out = net(usable(data.x), usable(data.edge_index), **{n: usable(data[n]) for n in names})
+        out = net(usable(data.x), usable(edges), **{k: usable(v) for k, v in more.items()})
     return len(out), lambda node: (whole, out[node].flatten())
+
+
+def _edge_arguments(net: nn.Module, data: Data) -> tuple[Any, dict[str, Tensor]]:
+    """What ``net.forward`` takes after ``x``: the edges, and then what it asks for by name."""
+    accepted = inspect.signature(net.forward).parameters
+    more = {n: data[n] for n in ("edge_attr", "edge_type", "batch") if n in accepted and n in data}
+    edge_index, edge_weight = read_edges(data, used=more)
+    if "adj_t" in accepted and "adj_t" in data:
+        return data.adj_t, more
+    if edge_weight is not None and "edge_weight" in accepted:
+        more["edge_weight"] = edge_weight
+    elif edge_weight is not None and edge_weight is not more.get("edge_attr"):
+        warnings.warn(
+            f"The graph's edge weights are not used: {type(net).__name__}.forward takes no "
+            "edge_weight.",
+            stacklevel=1,
+        )
+    return edge_index, more

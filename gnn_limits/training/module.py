@@ -15,6 +15,8 @@ from torchmetrics.classification import MulticlassAccuracy
 from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice, check_format, check_number
 from gnn_limits.description import describe, rebuild_architecture
+from gnn_limits.graph.graph import node_ids
+from gnn_limits.graph.pyg import read_edges
 
 FORMAT = 1
 _NETWORK_OPTIONS = (
@@ -136,12 +138,12 @@ class GNNModule(LightningModule):
             raise ValueError(f"The optimizer {name} refuses its arguments: {error}.") from error
 
     def _select(self, batch: Data, part: str) -> tuple[Tensor, Tensor]:
-        mask = batch[f"{part}_mask"]
         out = self.predict_step(batch, 0)
         if len(out) != len(batch.y):
             remedy = "Leave out pooling." if self.network.pooling else "Set pooling to sum or mean."
             raise ValueError(f"There are {len(batch.y)} targets for {len(out)} outputs. {remedy}")
-        out, y = out[mask], batch.y[mask]
+        nodes = node_ids(batch[f"{part}_mask"], len(out))
+        out, y = out[nodes], batch.y[nodes]
         if y.is_floating_point() == self.classifies:
             wanted = "regression" if self.classifies else "classification"
             raise ValueError(f"The targets have dtype {y.dtype}. Build with task={wanted!r}.")
@@ -182,7 +184,7 @@ class GNNModule(LightningModule):
         self._evaluate(batch, "test")
 
     def predict_step(self, batch: Data, batch_index: int) -> Tensor:
-        return self(batch.x, batch.edge_index, batch.edge_weight, batch.batch)
+        return self(batch.x, *read_edges(batch), batch.batch)
 
     @classmethod
     def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> "GNNModule":

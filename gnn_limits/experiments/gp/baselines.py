@@ -1,6 +1,5 @@
 """What a user could have had without the graph, without the features, or without either."""
 
-import copy
 import warnings
 from collections.abc import Callable
 
@@ -13,6 +12,7 @@ from gnn_limits.experiments.gp.out_of_sample import out_of_sample
 from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.prior.parts import table_and_words
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.pyg import with_edge_index
 from gnn_limits.graph.task import Task
 
 _FOLDS = 10
@@ -71,7 +71,7 @@ def _has_features(graph: Graph, task: Task) -> bool:
 
 def _features_alone(gp: NodeGP, data: Data, task: Task, nodes: np.ndarray) -> Tensor:
     """The default prior on the same nodes without their edges."""
-    apart = copy.copy(data)
+    apart = with_edge_index(data)
     apart.edge_index, apart.edge_weight = data.edge_index[:, :0], None
     options = {key: getattr(gp, key) for key in ("max_memory", "dtype", "device")}
     inducing = gp.inducing if isinstance(gp.inducing, int) else "auto"

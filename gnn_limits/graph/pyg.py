@@ -1,0 +1,97 @@
+"""PyG's ways of holding edges, read here for every entry point."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+_AS_WEIGHTS = "To weight the edges, set data.edge_weight to one number for each."
+_IF_UNUSED = {
+    "edge_attr": _AS_WEIGHTS,
+    "weight": _AS_WEIGHTS,  # from_networkx keeps NetworkX's name
+    "edge_type": "Edges of all types count alike.",
+    "node_type": "To tell the types apart, add them to x, one-hot.",
+    "pos": "To use the positions, add them to x.",
+}
+
+
+def read_edges(data: Data, used: Collection[str] = ()) -> tuple[Tensor | None, Tensor | None]:
+    """The graph's ``edge_index`` and ``edge_weight``, each ``None`` if it has none.
+
+    The edges may also be in ``adj_t`` or ``adj``, and the weights in a flat, real ``edge_attr``.
+    What else describes the graph gets a warning, unless the caller names it as ``used``.
+    """
+    _check_type(data)
+    edge_index, weight, taken = data.edge_index, data.edge_weight, set(used)
+    if edge_index is None and (key := next((k for k in ("adj_t", "adj") if k in data), None)):
+        pairs, weight = _entries(data[key], key)
+        edge_index = pairs.flip(0) if key == "adj_t" else pairs
+    elif weight is None and _is_weights(data.edge_attr):
+        weight = data.edge_attr
+        taken.add("edge_attr")
+    for name, advice in _IF_UNUSED.items():
+        if name in data and name not in taken:
+            warnings.warn(f"data.{name} is not used. {advice}", stacklevel=1)
+    if isinstance(weight, Tensor) and weight.shape[1:] == (1,):
+        weight = weight[:, 0]
+    return edge_index, weight
+
+
+def with_edge_index(data: Data, used: Collection[str] = ()) -> Data:
+    """A shallow copy that has its edges in ``edge_index`` and ``edge_weight``, and only there."""
+    edges, plain = read_edges(data, used), copy.copy(data)
+    if data.edge_weight is None and _is_weights(data.edge_attr):
+        del plain.edge_attr
+    del plain.adj_t, plain.adj
+    plain.edge_index, plain.edge_weight = edges
+    return plain
+
+
+def warn_of_category_codes(x: Any) -> None:
+    """OGB and MoleculeNet number their categories, which a kernel takes for amounts."""
+    is_long = isinstance(x, Tensor) and x.dtype == torch.int64 and x.layout == torch.strided
+    if is_long and (x > 1).any():
+        warnings.warn(
+            "data.x holds integers, which are read as amounts. If they number categories, "
+            "make them one-hot. If not, pass x.float().",
+            stacklevel=1,
+        )
+
+
+def _check_type(data: Any) -> None:
+    from torch_geometric.data import Data, HeteroData
+
+    if isinstance(data, HeteroData):
+        raise TypeError("A HeteroData is not supported. Pass its to_homogeneous().")
+    if not isinstance(data, Data):
+        raise TypeError(
+            f"Expected a torch_geometric.data.Data, not {type(data).__name__}. "
+            "Pass Data(x=..., edge_index=...), one graph of a data set, or what "
+            "gnn_limits.read_graph makes of files, NetworkX graphs and SciPy matrices."
+        )
+
+
+def _is_weights(edge_attr: Any) -> bool:
+    """Integers might as well be types, and a column is what PyG's layers take as features."""
+    return isinstance(edge_attr, Tensor) and edge_attr.ndim == 1 and edge_attr.is_floating_point()
+
+
+def _entries(matrix: Any, key: str) -> tuple[Tensor, Tensor | None]:
+    """The rows and columns of a matrix's entries, and their values unless all are 1."""
+    if hasattr(matrix, "to_torch_sparse_coo_tensor"):  # torch_sparse's own class
+        matrix = matrix.to_torch_sparse_coo_tensor()
+    if not isinstance(matrix, Tensor) or matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
+        raise ValueError(
+            f"data.{key} is no square tensor of weights. Give the edges as edge_index, with one "
+            "edge_weight for each."
+        )
+    entries = matrix.to_sparse_coo().coalesce()
+    return entries.indices(), None if (entries.values() == 1).all() else entries.values()
