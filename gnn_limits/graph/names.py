@@ -1,11 +1,13 @@
-"""What a user calls the nodes and the classes of a graph."""
+"""What a user calls the nodes, the classes and the features of a graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from gnn_limits.graph.columns import Column, described, places_of, rebuilt
+from gnn_limits.graph.pyg import check_is_data
 from gnn_limits.graph.task import labels_graphs
 
 
@@ -14,24 +16,60 @@ class Names:
     """One object, so that PyG takes none of its lists for an attribute of the edges.
 
     Attributes:
-        nodes: The id of each node.
+        nodes: The id of each node: text from a table, and otherwise its number.
         classes: The name of each class. Empty for regression.
         features: The names of the first columns of ``x``, which came from the node table.
+        columns: How all of ``x`` was made. Empty if that is not known.
+        target: The column of the labels, if a table had one.
+        split: The column or columns of the split, if a table had any.
     """
 
     nodes: np.ndarray
     classes: Sequence[str] = ()
     features: Sequence[str] = ()
+    columns: tuple[Column, ...] = ()
+    target: str = ""
+    split: str = ""
 
     def __repr__(self) -> str:
         return f"Names(nodes={len(self.nodes)}, classes={len(self.classes)})"
 
     @classmethod
     def of(cls, data: Any) -> "Names":
-        """Those of a graph from ``read_graph``. Any other has numbers."""
+        """Those of a graph from ``read_graph``, as far as they still fit. Any other has numbers."""
+        check_is_data(data)
         count = data.num_graphs if labels_graphs(data) else data.num_nodes
-        names = getattr(data, "names", None)
-        return names if isinstance(names, Names) else cls(np.arange(count))
+        if not isinstance(names := getattr(data, "names", None), Names):
+            return cls(np.arange(count))
+        if len(names.nodes) != count:
+            names = replace(names, nodes=np.arange(count))
+        if sum(column.width for column in names.columns) != data.num_features:
+            names = replace(names, features=(), columns=())
+        return names
+
+    @property
+    def has_ids(self) -> bool:
+        return self.nodes.dtype == object
 
     def class_names(self, count: int) -> list[str]:
         return list(self.classes[:count]) or list(map(str, range(count)))
+
+    def places_in(self, other: "Names") -> np.ndarray:
+        """Where each of these nodes is among the other's, or -1. Without ids, it stays put."""
+        if self.has_ids and other.has_ids:
+            return places_of(self.nodes, other.nodes)
+        places = np.arange(len(self.nodes))
+        return np.where(places < len(other.nodes), places, -1)
+
+    def described(self) -> dict[str, Any]:
+        """As plain data, for a file. Nodes without ids are only counted."""
+        nodes = self.nodes.tolist() if self.has_ids else len(self.nodes)
+        return vars(self) | {"nodes": nodes, "columns": list(map(described, self.columns))}
+
+    @classmethod
+    def rebuilt(cls, description: dict[str, Any]) -> "Names":
+        """The inverse of ``described``."""
+        nodes, columns = description["nodes"], tuple(map(rebuilt, description["columns"]))
+        nodes = np.arange(nodes) if isinstance(nodes, int) else np.array(nodes, object)
+        fields: dict[str, Any] = description | {"nodes": nodes, "columns": columns}
+        return cls(**fields)

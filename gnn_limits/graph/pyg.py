@@ -29,7 +29,7 @@ def read_edges(data: Data, used: Collection[str] = ()) -> tuple[Tensor | None, T
     The edges may also be in ``adj_t`` or ``adj``, and the weights in a flat, real ``edge_attr``.
     What else describes the graph gets a warning, unless the caller names it as ``used``.
     """
-    _check_type(data)
+    check_is_data(data)
     edge_index, weight, taken = data.edge_index, data.edge_weight, set(used)
     if edge_index is None and (key := next((k for k in ("adj_t", "adj") if k in data), None)):
         pairs, weight = _entries(data[key], key)
@@ -66,7 +66,7 @@ def warn_of_category_codes(x: Any) -> None:
         )
 
 
-def _check_type(data: Any) -> None:
+def check_is_data(data: Any) -> None:
     from torch_geometric.data import Data, HeteroData
 
     if isinstance(data, HeteroData):

@@ -1,0 +1,133 @@
+"""Giving a graph the features and the class numbers of another, by their names."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.graph.columns import Block, Categorical, Column, NodeIds, side_by_side
+from gnn_limits.graph.features import Features, feature_tensor
+from gnn_limits.graph.names import Names
+from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.text import key, listing
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+_READ_ALIKE = "Read it with read_graph(..., like=), which takes the first graph or the model."
+
+
+def with_features_of(known: Names, data: Data) -> Data:
+    """``data``, with ``x`` encoded by ``known.columns``.
+
+    Where either does not know its columns, features go by their position.
+    """
+    names = Names.of(data)
+    if not known.columns or known.columns == names.columns:
+        return data
+    matched = copy.copy(data)
+    if names.columns:
+        matched.x = _encoded(known.columns, names, data.x)
+    matched.names = replace(names, features=known.features, columns=known.columns)
+    return matched
+
+
+def with_labels_of(known: Names, data: Data) -> Data:
+    """``data``, with its classes numbered as in ``known``. Further classes follow those."""
+    names = Names.of(data)
+    if known.target and names.target and key(known.target) != key(names.target):
+        raise ValueError(
+            f"The model predicts {known.target!r}, but these labels are from {names.target!r}. "
+            "Name the same target, rename the column, or fit again."
+        )
+    classes = list(dict.fromkeys([*known.classes, *names.classes]))
+    if not names.classes or classes == names.classes:
+        return data
+    matched, numbers = copy.copy(data), [*map(classes.index, names.classes), -1]
+    matched.y, matched.names = data.y.new_tensor(numbers)[data.y], replace(names, classes=classes)
+    return matched
+
+
+def as_another_graph(known: Names, data: Data) -> Data:
+    """``with_features_of``, for a graph whose nodes are not those of ``known``."""
+    names = Names.of(data)
+    shared = min(len(known.classes), len(names.classes))
+    if known.classes[:shared] != names.classes[:shared]:
+        warnings.warn(
+            f"This graph's y numbers the classes {listing(names.classes)}, and the predictions "
+            f"number them {listing(known.classes)}. {_READ_ALIKE}",
+            stacklevel=1,
+        )
+    ids = next((column for column in known.columns if isinstance(column, NodeIds)), None)
+    if ids and names.has_ids and set(ids.nodes).isdisjoint(names.nodes):
+        raise ValueError(
+            "The model has no features but its own nodes' ids, which say nothing of another graph. "
+            "Fit it with features that both graphs have."
+        )
+    return with_features_of(known, data)
+
+
+def beside(first: Data, other: Data) -> Data:
+    """``other``, with its features in the order of ``first``'s, for a kernel between the two.
+
+    A kernel belongs to no model, so neither graph's scaling may silently replace the other's.
+    """
+    if not all(hasattr(data, "names") for data in (first, other)):
+        return other
+    known, names = Names.of(first), Names.of(other)
+    ours, theirs = ([c for c in n.columns if c.width] for n in (known, names))
+    for these, those in ((ours, theirs), (theirs, ours)) if ours and theirs else ():
+        for column in these:
+            if not ((twin := _namesake(column, those)) and column.means_the_same(twin)):
+                raise ValueError(
+                    f"{column.name!r} does not give both graphs the same features: each was "
+                    f"scaled and encoded on its own. One graph must follow the other. {_READ_ALIKE}"
+                )
+    return with_features_of(known, other)
+
+
+def _namesake(column: Column, among: Sequence[Column]) -> Column | None:
+    alike = [other for other in among if key(other.name) == key(column.name)]
+    alike = [other for other in alike if other.name == column.name] or alike
+    if len(alike) > 1:
+        raise ValueError(f"Two columns are called {column.name!r}. Rename one, and fit again.")
+    return alike[0] if alike else None
+
+
+def _encoded(columns: Sequence[Column], names: Names, x: Tensor) -> Tensor:
+    """The features that ``columns`` make of the table from which ``names.columns`` made ``x``."""
+    stored = Features.read(x.detach().cpu(), torch.empty(0)).x
+    matrix: Block = stored.csr.tocsc() if isinstance(stored, Sparse) else stored.numpy()
+    ends = np.cumsum([column.width for column in names.columns])
+    unused = {c: slice(end - c.width, end) for c, end in zip(names.columns, ends, strict=True)}
+    blocks: list[Block] = []
+    for column in columns:
+        if isinstance(column, NodeIds):
+            blocks.append(column.encode(names.nodes))
+        elif column.width:
+            twin = _checked_twin(column, names.columns)
+            blocks.append(column.encode(twin.decode(matrix[:, unused.pop(twin)])))
+    if extra := [c.name for c in unused if c.width and not isinstance(c, NodeIds)]:
+        warnings.warn(f"The model does not use the columns {listing(extra)}.", stacklevel=1)
+    return feature_tensor(side_by_side(blocks)).to(x.device)
+
+
+def _checked_twin(column: Column, among: Sequence[Column]) -> Column:
+    if (twin := _namesake(column, among)) is None:
+        raise ValueError(
+            f"The model needs {column.name!r}, which is not among these features. If the table "
+            f"lacks it, add it or fit again. If it was left out: {_READ_ALIKE}"
+        )
+    loses_spellings = isinstance(column, Categorical) and column.exact > getattr(twin, "exact", 0)
+    if type(twin) is not type(column) or (loses_spellings and twin.width):
+        raise ValueError(
+            f"The column {column.name!r} was read in another way than for the model. {_READ_ALIKE}"
+        )
+    return twin
