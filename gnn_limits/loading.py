@@ -38,7 +38,9 @@ def load_graph(
 
     if files.get("nodes") is not None or files.get("edges") is not None:
         data = read_graph(directed=directed, train_size=train_size, seed=seed, **files)
-    elif given := [name for name, value in files.items() if value and name != "split"]:
+    elif given := [
+        name for name, value in files.items() if value and name not in ("split", "like")
+    ]:
         raise ValueError(f"The option {given[0]} is for your own files. Pass --nodes and --edges.")
     elif isinstance(dataset, str):
         common: dict[str, Any] = {"seed": seed, "directed": directed, "train_size": train_size}

@@ -2,18 +2,25 @@
 
 import gzip
 import io
-import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import chardet
+
 from gnn_limits import memory
+from gnn_limits.text import listing
 
 MOST_BYTES = 32 * 10**9  # of one file, unpacked
 _WORKSPACE = 8  # bytes of memory per byte of a file, while it is parsed
 _SMALLER = "Leave out rows or columns, or use a machine with more memory."
+ZIP = b"PK\x03\x04"
+_UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
+_PART_OF_A_FORMAT = re.compile(r"^(\[Content_Types]\.xml|mimetype|[^/]+\.npy|.*/data\.pkl)$")
+_BESIDE_THE_DATA = re.compile(r"(?i)__MACOSX|(^|/)(readme|licen[sc]e)[^/]*$")
 
 
 def check_size(name: str, size: int, known: bool = True) -> None:
@@ -39,46 +46,59 @@ def damage(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
         ) from error
 
 
-def read_bytes(path: Path) -> bytes:
-    """The contents, unpacked if they are gzipped, or zipped alone."""
+def read_bytes(path: Path, member: str | None = None) -> bytes:
+    """The contents, unpacked if they are gzipped, or are the only file or ``member`` of a zip."""
     if path.is_dir() or not path.exists():
-        raise FileNotFoundError(f"There is no file at {path}. Check the path.")
+        what = "a folder" if path.is_dir() else "no file"
+        raise FileNotFoundError(f"There is {what} at {path}. Give the path of a file.")
     check_size(str(path), path.stat().st_size)
-    contents = path.read_bytes()
-    if contents.startswith(b"\x1f\x8b"):
-        size = 0
-        with damage(str(path), "gzip file"), gzip.open(io.BytesIO(contents)) as stream:
-            while chunk := stream.read(2**26):  # its own record of the size ends at 4 GB
-                check_size(str(path), size := size + len(chunk), known=False)
-            contents = gzip.decompress(contents)
-    if contents.startswith(b"PK\x03\x04"):
-        with damage(str(path), "zip archive", RuntimeError):
-            archive = zipfile.ZipFile(io.BytesIO(contents))
-            members = [
-                m for m in archive.infolist() if m.file_size and "__MACOSX" not in m.filename
-            ]
-            check_size(str(path), sum(member.file_size for member in members))
-            contents = archive.read(members[0]) if len(members) == 1 else contents
+    contents = _gunzipped(str(path), path.read_bytes())
+    if contents.startswith(ZIP):
+        contents = _gunzipped(str(path), _unzipped(str(path), contents, member))
     if not contents:
         raise ValueError(f"{path} is empty. Check that it was saved whole.")
     return contents
 
 
+def _gunzipped(name: str, contents: bytes) -> bytes:
+    if not contents.startswith(b"\x1f\x8b"):
+        return contents
+    size = 0
+    with damage(name, "gzip file"), gzip.open(io.BytesIO(contents)) as stream:
+        while chunk := stream.read(2**26):  # its own record of the size ends at 4 GB
+            check_size(name, size := size + len(chunk), known=False)
+        return gzip.decompress(contents)
+
+
+def _unzipped(name: str, contents: bytes, member: str | None) -> bytes:
+    """One file of an archive. A format that is itself a zip, such as xlsx, stays whole."""
+    with damage(name, "zip archive", RuntimeError):
+        archive = zipfile.ZipFile(io.BytesIO(contents))
+        sizes = {m.filename: m.file_size for m in archive.infolist() if m.file_size}
+        check_size(name, sum(sizes.values()))
+        if any(map(_PART_OF_A_FORMAT.search, sizes)):
+            return contents
+        files = [file for file in sizes if not _BESIDE_THE_DATA.search(file)]
+        found = [file for file in files if member in (None, file, file.rpartition("/")[2])]
+        if len(found) == 1:
+            return archive.read(found[0])
+    raise ValueError(
+        f"{name} holds the files: {listing(files) or 'none'}. Name the one to read, as in "
+        f"{name}::FILE."
+    )
+
+
 def decode(name: str, contents: bytes, encoding: str | None, notes: list[str]) -> str:
-    """Unicode in any of its encodings, or else Windows-1252, which ``notes`` then tell."""
+    """The text, with ``\\n`` at the ends of its lines. ``notes`` tell if it is no Unicode."""
+    found = encoding or chardet.detect(
+        contents, max_bytes=len(contents), include_encodings=[*_UNICODE, "cp1252"]
+    ).get("encoding")
+    remedy = "Save it as CSV in UTF-8, as xlsx or as Parquet, or name its encoding with --encoding."
+    if found is None:
+        raise ValueError(f"{name} is not text in Unicode or Windows-1252. {remedy}")
+    if not encoding and found == "Windows-1252":
+        notes.append(f"{name} is not UTF-8, and was read as Windows-1252 (see --encoding).")
     try:
-        try:
-            text = contents.decode(encoding or json.detect_encoding(contents))
-        except UnicodeDecodeError:
-            if encoding:
-                raise
-            text = contents.decode("cp1252")
-            notes.append(f"{name} is not UTF-8, and was read as Windows-1252 (see --encoding).")
+        return io.TextIOWrapper(io.BytesIO(contents), found).read().removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{name} cannot be read as text ({error}). Save it as CSV in UTF-8, as xlsx or as "
-            "Parquet, or name its encoding with --encoding."
-        ) from error
-    if "\0" in text:
-        raise ValueError(f"{name} is not text. Save it as CSV, xlsx or Parquet.")
-    return text.removeprefix("\ufeff")
+        raise ValueError(f"{name} cannot be read as text ({error}). {remedy}") from error

@@ -1,4 +1,4 @@
-"""Tables in text files, whatever separates their cells."""
+"""Tables in text files. CleverCSV finds the separator, and Arrow cuts the cells."""
 
 import csv
 import io
@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -15,84 +16,73 @@ import pyarrow.csv
 from gnn_limits.reader.contents import damage
 from gnn_limits.reader.table import HEAD, Locate, Table, counts_rows, filled
 
-_SEPARATORS = "\t;|,"  # the first wins a tie, because a comma may be a decimal one
+_SEPARATORS = "\t", ";", "|", ",", " "
+_SNIFFED = 2**14  # characters, in whole lines, from which the separator is told
 
 
 def read_delimited(name: str, text: str, locate: Locate, comment: str | None) -> Table:
-    """Lines that begin with the pattern ``comment`` count as empty."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if comment and ("#" in text or "%" in text):
-        text = re.sub(rf"(?m)^[ \t]*(?:{comment}).*", "", text)
-    first_lines = "".join(itertools.islice(_lines(text), HEAD))
-    if comment and re.search(r"(?m) \{('.*)?\}$", first_lines):
-        text, first_lines = (re.sub(r"(?m) \{.*\}$", _weight, t) for t in (text, first_lines))
-    likely = _separators(name, first_lines)
-    heads = (
-        (s, [[c.strip() for c in row] for _, row in _records(name, _regular(first_lines, s), s)])
-        for s in likely
-    )
-    separator = next(
-        (s for s, rows in heads if any(map(filled, rows)) and locate(rows).sure), likely[0]
-    )
-    text = _regular(text, separator)
-
-    head = list(itertools.islice(_records(name, text, separator), HEAD))
-    rows = [[cell.strip() for cell in row] for _, row in head]
+    """The table that ``locate`` finds. The pattern ``comment`` begins lines to skip."""
+    remark = ""
+    if comment:
+        text, remark = _without_comments(text, comment)
+        text = _without_networkx_dicts(text)
+    separator = _separator(name, _first_lines(text), locate)
+    whole = _Rows(name, _regular(text, separator), separator)
+    lines, rows = whole.head()
     if not any(map(filled, rows)):
         raise ValueError(f"{name} holds no rows. Check that it was saved whole.")
     start = locate(rows)
     names = rows[start.row] if start.header else [""] * len(rows[start.row])
-    below = start.row + start.header
-    if below == len(rows):
+    if (below := start.row + start.header) == len(rows):
         return Table(name, names, [pa.array([], pa.large_string())] * len(names))
-    skipped = head[below][0] - 1
-    body = text[sum(map(len, itertools.islice(_lines(text), skipped))) :]
 
-    # A separator at the end of every row, or of the header alone, is no column.
-    width = _usual_width(rows[below:]) or len(names)
-    if separator != "," and len(names) == width - 1 and counts_rows(rows[below:]):
-        names = ["", *names]  # R gives its row numbers no name
-    names = names[names[0] == "#" and len(names) == width + 1 :]
-    if (
-        separator == "\t"
-        and '"' not in body
-        and any(len(row) == len(names) - 1 > 1 for row in rows[below:])
-    ):
-        # An editor has trimmed the tab before an empty last cell.
-        width = len(names)
-        body = re.sub(rf"(?m)^(?:[^\t\n]*\t){{{width - 2}}}[^\t\n]*(?=\n)", "\\g<0>\t", body)
-    if any(names[width:]) or any(any(row[len(names) :]) for row in rows[below:]):
-        width = len(names)
-    names = (names + [""] * width)[:width]
-
-    def place(row: int) -> str:
-        lines = (line for line, cells in _records(name, body, separator) if len(cells) == width)
-        return f"line {skipped + next(itertools.islice(lines, row, None))}"
-
-    def check_rows(strict: bool) -> None:
-        for line, cells in _records(name, body, separator, strict, skipped):
-            if len(cells) != width and not _is_filler(separator.join(cells), separator):
-                raise ValueError(
-                    f"{name}, line {line}: {separator.join(cells)[:80]!r} has {len(cells)} cells, "
-                    f"but the table has {width} columns. Put a cell that holds {separator!r} in "
-                    "quotes, give the row all its cells, or remove it."
-                )
-
-    with damage(name, "table", pa.ArrowInvalid):
-        try:
-            columns = _parse(body, separator, width)
-        except pa.ArrowInvalid:
-            check_rows(strict=False)
-            raise
-    if '"' in body and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
-        check_rows(strict=True)  # an open quote would swallow the rows below it
-    return Table(name, names, columns, place, separator)
+    body = whole.from_line(lines[below])
+    names = _aligned(names, rows[below:], separator)
+    if separator == "\t" and any(len(row) == len(names) - 1 > 1 for row in rows[below:]):
+        body = body.with_last_tabs(len(names))
+    cuts = remark.split(separator), remark.split(), remark.split(",")
+    remarked = next(([c.strip() for c in cells] for cells in cuts if len(cells) == len(names)), [])
+    return replace(body.table(names), remark=remarked)
 
 
-def _weight(attributes: re.Match[str]) -> str:
-    """NetworkX ends each edge with a dict."""
-    weight = re.search(r"'weight': (?:np\.\w+\()?([^,})]+)", attributes[0])
-    return f" {weight[1] if weight else 1}"
+def _without_comments(text: str, comment: str) -> tuple[str, str]:
+    """The text with empty lines in their place, and the words of the last one above the table."""
+    if "#" not in text and "%" not in text:
+        return text, ""
+    line = rf"[ \t]*(?:{comment})[#% \t]*(.*)"
+    above = re.match(rf"(?:{line}\n|[ \t]*\n)*", text)
+    return re.sub(f"(?m)^{line}", "", text), (above and above[1]) or ""
+
+
+def _without_networkx_dicts(text: str) -> str:
+    """NetworkX ends each edge with a dict of its attributes, of which the weight is kept."""
+
+    def weight(attributes: re.Match[str]) -> str:
+        found = re.search(r"'weight': (?:np\.\w+\()?([^,})]+)", attributes[0])
+        return f" {found[1] if found else 1}"
+
+    has_dicts = re.search(r"(?m) \{('.*)?\}$", _first_lines(text))
+    return re.sub(r"(?m) \{.*\}$", weight, text) if has_dicts else text
+
+
+def _separator(name: str, text: str, locate: Locate) -> str:
+    """CleverCSV's, unless only another one brings out the ids or the column that we look for.
+
+    The text alone cannot tell whether ``1 2 0,5`` is cut at its spaces or at its comma.
+    """
+    from clevercsv import Detector
+
+    lines = [line for line in text.split("\n") if line.strip()]
+    count = max(text.count("\n", 0, _SNIFFED), 5)
+    sample = "\n".join(line[:_SNIFFED] for line in lines[:count])
+    dialect = Detector().detect(sample, delimiters=list(_SEPARATORS))
+    likely = (dialect and dialect.delimiter) or ","
+
+    def is_recognised(separator: str) -> bool:
+        _, rows = _Rows(name, _regular(text, separator), separator).head()
+        return any(map(filled, rows)) and locate(rows).sure
+
+    return next(filter(is_recognised, dict.fromkeys([likely, *_SEPARATORS])), likely)
 
 
 def _regular(text: str, separator: str) -> str:
@@ -105,59 +95,107 @@ def _regular(text: str, separator: str) -> str:
     return re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text) if spaced else text
 
 
-def _parse(body: str, separator: str, width: int) -> list[pa.Array]:
-    def ragged(row: Any) -> str:
-        return "skip" if _is_filler(row.text, separator) else "error"
-
-    names = list(map(str, range(width)))
-    return pyarrow.csv.read_csv(
-        io.BytesIO(body.encode() + b"\n"),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=2**24, use_threads=False),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, invalid_row_handler=ragged
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-    ).columns
+def _aligned(names: list[str], rows: list[list[str]], separator: str) -> list[str]:
+    """A name for each column of ``rows``. A separator at the end of each line makes no column."""
+    widths = Counter(len(row) for row in rows if filled(row))
+    width = max(widths, key=lambda width: (widths[width], width), default=len(names))
+    if separator != "," and len(names) == width - 1 and counts_rows(rows):
+        names = ["", *names]  # R gives its row numbers no name
+    if names[0] == "#" and len(names) == width + 1:
+        names = names[1:]
+    if any(names[width:]) or any(any(row[len(names) :]) for row in rows):
+        width = len(names)
+    return (names + [""] * width)[:width]
 
 
-def _is_filler(line: str, separator: str) -> bool:
-    return not line.strip(f' \t"\x1a{separator}') or line.lstrip().startswith("# ")
+def _first_lines(text: str) -> str:
+    """Enough of them to find the table in, however many are empty."""
+    start = len(text) - len(text.lstrip("\n")) if text[:HEAD].isspace() else 0
+    return "".join(itertools.islice(_lines(text), start, start + HEAD))
 
 
 def _lines(text: str) -> Iterator[str]:
     return (match[0] for match in re.finditer(r".*\n|.+", text))
 
 
-def _records(
-    name: str, text: str, separator: str, strict: bool = False, line: int = 0
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row with the number of its first line. Arrow is faster, but does not count lines."""
-    reader, done = csv.reader(_lines(text), delimiter=separator, strict=strict), 0
-    try:
-        for cells in reader:
-            yield line + done + 1, cells
-            done = reader.line_num
-    except csv.Error as error:
-        raise ValueError(
-            f"{name}, line {line + done + 1}: a cell does not end ({error}). Close its quote, and "
-            "double any quote inside it."
-        ) from error
+@dataclass(frozen=True)
+class _Rows:
+    """The text of the file ``name`` below its first ``skipped`` lines."""
 
+    name: str
+    text: str
+    separator: str
+    skipped: int = 0
 
-def _usual_width(rows: list[list[str]]) -> int:
-    widths = Counter(len(row) for row in rows if filled(row))
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+    def records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Each row with the number of its first line. Arrow is faster, but counts no lines."""
+        reader, done = csv.reader(_lines(self.text), delimiter=self.separator, strict=strict), 0
+        try:
+            for cells in reader:
+                yield self.skipped + done + 1, cells
+                done = reader.line_num
+        except csv.Error as error:
+            raise ValueError(
+                f"{self.name}, line {self.skipped + done + 1}: a cell does not end ({error}). "
+                "Close its quote, and double any quote inside it."
+            ) from error
 
+    def head(self) -> tuple[list[int], list[list[str]]]:
+        """The lines and the trimmed cells of the first rows that have any."""
+        records = list(itertools.islice((r for r in self.records() if r[1]), HEAD))
+        return [line for line, _ in records], [[c.strip() for c in row] for _, row in records]
 
-def _separators(name: str, text: str) -> list[str]:
-    """Spaces, and the sign that cuts the most rows into equally many cells: the likelier first."""
+    def from_line(self, line: int) -> "_Rows":
+        start = sum(map(len, itertools.islice(_lines(self.text), line - 1)))
+        return replace(self, text=self.text[start:], skipped=line - 1)
 
-    def regular(separator: str, text: str) -> int:
-        rows = [row for _, row in _records(name, text, separator) if filled(row) and len(row) > 1]
-        width = _usual_width(rows)
-        return sum(len(row) == width for row in rows)
+    def with_last_tabs(self, width: int) -> "_Rows":
+        """Puts back the tab before an empty last cell, which editors trim."""
+        if '"' in self.text:
+            return self
+        short = rf"(?m)^(?:[^\t\n]*\t){{{width - 2}}}[^\t\n]*(?=\n)"
+        return replace(self, text=re.sub(short, "\\g<0>\t", self.text))
 
-    counts = {separator: regular(separator, text) for separator in _SEPARATORS}
-    best = max(counts, key=counts.__getitem__)
-    spaced = regular(" ", "\n".join(" ".join(line.split()) for line in text.split("\n")))
-    return [" ", best] if spaced > 2 * counts[best] else [best, " "]
+    def table(self, names: list[str]) -> Table:
+        """All rows as text, or an error at the first one that does not fit ``names``."""
+        width = len(names)
+
+        def place(row: int) -> str:
+            lines = (line for line, cells in self.records() if len(cells) == width)
+            return f"line {next(itertools.islice(lines, row, None))}"
+
+        with damage(self.name, "table", pa.ArrowInvalid):
+            try:
+                columns = self._columns(width)
+            except pa.ArrowInvalid:
+                self._check(width, strict=False)
+                raise
+        if '"' in self.text and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in columns):
+            self._check(width, strict=True)  # an open quote would swallow the rows below it
+        return Table(self.name, names, columns, place, self.separator)
+
+    def _columns(self, width: int) -> list[pa.Array]:
+        def ragged(row: Any) -> str:
+            return "skip" if self._is_filler(row.text) else "error"
+
+        names = list(map(str, range(width)))
+        return pyarrow.csv.read_csv(
+            io.BytesIO(self.text.encode() + b"\n" * (not self.text.endswith("\n"))),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**24, use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=ragged
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        ).columns
+
+    def _check(self, width: int, strict: bool) -> None:
+        for line, cells in self.records(strict):
+            if len(cells) != width and not self._is_filler(text := self.separator.join(cells)):
+                raise ValueError(
+                    f"{self.name}, line {line}: {text[:80]!r} has {len(cells)} cells, but the "
+                    f"table has {width} columns. Put a cell that holds {self.separator!r} in "
+                    "quotes, give the row all its cells, or remove it."
+                )
+
+    def _is_filler(self, line: str) -> bool:
+        return not line.strip(f' \t"\x1a{self.separator}') or line.lstrip().startswith("# ")

@@ -1,8 +1,8 @@
-"""Graphs that bring their own node table: NetworkX, GraphML and PyG."""
+"""Graphs that bring their own node table: NetworkX's and PyG's."""
 
-import io
-import warnings
-from xml.etree.ElementTree import ParseError
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -15,43 +15,36 @@ from gnn_limits.graph.adjacency import edge_matrix
 from gnn_limits.graph.graph import node_ids
 from gnn_limits.graph.pyg import read_edges
 from gnn_limits.graph.splits import PARTS
-from gnn_limits.reader.contents import damage
 from gnn_limits.reader.formats import from_frame
 from gnn_limits.reader.table import Table
 
-
-def is_graphml(contents: bytes) -> bool:
-    start = contents[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return start.startswith((b"<?xml", b"<graphml", b"<gexf", b"<!"))
+DRAWING = "gnn_limits.drawing"  # under this key, a graph names the attributes that only draw it
 
 
-def read_graphml(name: str, contents: bytes) -> nx.Graph:
-    if b"<!ENTITY" in contents.replace(b"\0", b""):
-        raise ValueError(f"{name} declares XML entities, which are not read. Export it without.")
-    errors = ParseError, nx.NetworkXError, LookupError, ValueError
-    with damage(name, "GraphML or GEXF", *errors), warnings.catch_warnings(action="ignore"):
-        if b"<gexf" in contents[:4096]:
-            return nx.read_gexf(io.BytesIO(contents))
-        graph = nx.read_graphml(io.BytesIO(contents), force_multigraph=True)
-    for _, values in graph.nodes(data=True):
-        values.update(graph.graph["node_default"] | values)
-    for *_, values in graph.edges(data=True):
-        values.update(graph.graph["edge_default"] | values)
-    return graph
+@contextmanager
+def unsupported(name: str, kind: str) -> Iterator[None]:
+    """Turn NetworkX's errors into one that names the file, which may well be valid."""
+    try:
+        yield
+    except (nx.NetworkXError, LookupError, ValueError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"{name} is {kind} with something that is not supported ({str(error)[:200]}). Export "
+            "it without, or as a node table and an edge list."
+        ) from error
 
 
 def networkx_nodes(name: str, graph: nx.Graph) -> Table:
     frame = pd.DataFrame([values for _, values in graph.nodes(data=True)], index=range(len(graph)))
     frame.insert(0, "node", list(map(str, graph)), allow_duplicates=True)
-    return from_frame(name, frame)
+    return replace(from_frame(name, frame), drawing={"viz", *graph.graph.get(DRAWING, ())})
 
 
 def networkx_edges(name: str, graph: nx.Graph) -> Table:
     edges = list(graph.edges(data=True))
     frame = pd.DataFrame([values for *_, values in edges], index=range(len(edges)))
     frame = frame.drop(columns=["source", "target"], errors="ignore")
-    if "weight" in frame:
-        frame["weight"] = frame["weight"].fillna(1)  # NetworkX's own rule
+    for weight in {"weight", "Weight"} & set(frame):
+        frame[weight] = frame[weight].fillna(1)  # NetworkX's own rule
     for i, end in enumerate(("source", "target")):
         frame.insert(i, end, [str(edge[i]) for edge in edges])
     table = from_frame(name, frame)

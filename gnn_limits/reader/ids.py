@@ -1,19 +1,23 @@
 """The column of a node table that holds the ids."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnn_limits.reader.exports import is_from_cytoscape
 from gnn_limits.reader.features import IDENTIFIER
 from gnn_limits.reader.table import Table, numbers_rows
 
 MOST_NODES = 10**8
+_NEO4J_ID = re.compile(r":ID(\(.*\))?$")
 
 
 def default_ids(table: Table, target: int | None, resolves: Callable[[pa.Array], bool]) -> int:
-    """The first column, unless that cannot hold the ids, or only numbers the rows.
+    """The first column, unless a program marks another, or it cannot hold ids or numbers the rows.
 
     ``resolves`` tells whether every edge joins two of the ids that it is given.
     """
@@ -23,22 +27,31 @@ def default_ids(table: Table, target: int | None, resolves: Callable[[pa.Array],
     def distinct(column: int) -> bool:
         return column != target and pc.count_distinct(table.text(column)).as_py() == len(table)
 
-    numbered = numbers_rows(table.names[0]) and len(table.names) > 1
-    if (numbered or not distinct(0)) and (named := table.search("id", "node", "node id")):
+    if marked := [i for i, name in enumerate(table.names) if _NEO4J_ID.search(name)]:
+        return marked[0]
+    if is_from_cytoscape(table) and resolves(table.text(named := table.find("name", "--id"))):
         return named
-    if (
-        not numbered
-        or not distinct(1)
-        or table.text(0).equals(table.text(1))
-        or not resolves(table.text(1))
-    ):
+    numbered = numbers_rows(table.names[0]) and table.has_header and len(table.names) > 1
+    if (numbered or not distinct(0)) and (found := table.search("id", "node", "node id")):
+        return found
+    if not numbered or not distinct(1) or table.text(0).equals(table.text(1)):
         return 0
-    if IDENTIFIER.search(table.names[1]) or not resolves(table.text(0)):
+    by_number, by_second = resolves(table.text(0)), resolves(table.text(1))
+    if not by_number or (by_second and IDENTIFIER.search(table.names[1])):
         return 1
+    if not by_second:
+        return 0
     raise ValueError(
         f"{table.source}: the ids may be in {table.label(0)!r} or in {table.label(1)!r}. Name "
         "their column with --id."
     )
+
+
+def with_row_numbers(table: Table) -> Table:
+    """With ids from 0 in a new last column."""
+    numbers = pa.array(np.arange(len(table)))
+    name = "row numbers" if table.has_header else ""
+    return replace(table, names=[*table.names, name], columns=[*table.columns, numbers])
 
 
 def checked_ids(table: Table, column: int) -> pa.Array:

@@ -1,10 +1,10 @@
-"""Telling what kind of thing a user passed, and reading it accordingly."""
+"""The nodes, the edges and the features of one graph, whatever each of them came as."""
 
-import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -12,119 +12,134 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
-import torch
 from torch_geometric.data import Data
 
-from gnn_limits.graph.features import Features
-from gnn_limits.primitives.sparse import Sparse
-from gnn_limits.reader import graphs, matrices
-from gnn_limits.reader.contents import decode, read_bytes
-from gnn_limits.reader.edges import (
-    Edges,
-    comment_pattern,
-    end_columns,
-    locate_edges,
-    read_edge_list,
-)
-from gnn_limits.reader.features import Block, read_feature_lists
+from gnn_limits.reader import edges as edge_lists
+from gnn_limits.reader import exports, graphs, headers, matrices
+from gnn_limits.reader.edges import Edges
+from gnn_limits.reader.ends import Ends, end_columns
+from gnn_limits.reader.feature_files import FeatureFile, read_feature_lists, table_as_matrix
 from gnn_limits.reader.formats import from_frame, read_table
 from gnn_limits.reader.ids import check_node_count
-from gnn_limits.reader.table import Locate, Start, Table, filled, key
-
-
-class Opened(NamedTuple):
-    """A graph, a matrix, a data frame, or the bytes of a file that holds none of these."""
-
-    name: str
-    value: Any
-    sheet: str | None = None
-
-
-def opened(source: Any, what: str) -> Opened:
-    if not isinstance(source, str | os.PathLike):
-        if isinstance(source, torch.Tensor):
-            x = Features.read(source, torch.empty(0)).x
-            source = x.csr if isinstance(x, Sparse) else x.detach().numpy()
-        if not isinstance(source, pd.DataFrame | nx.Graph | Data | matrices.Matrix):
-            raise TypeError(
-                f"{what} cannot be a {type(source).__name__}. Pass a path, a DataFrame, a matrix, "
-                "a NetworkX graph or a PyG Data."
-            )
-        return Opened(f"the {what}", source)
-    name, _, sheet = os.fspath(source).partition("::")
-    contents = read_bytes(Path(name).expanduser())
-    if matrices.is_matrix(contents):
-        return Opened(name, matrices.read_matrix(name, contents))
-    if graphs.is_graphml(contents):
-        return Opened(name, graphs.read_graphml(name, contents))
-    return Opened(name, contents, sheet or None)
-
-
-def _locate_header(wanted: str | None, rows: list[list[str]]) -> Start:
-    """The fullest row that names the column ``wanted``, or else the first row that is as wide."""
-    named = [i for i, row in enumerate(rows) if wanted and key(wanted) in map(key, row)]
-    if named and filled(rows[best := max(named, key=lambda i: filled(rows[i]))]) > 1:
-        return Start(best, True, True)
-    most = max(map(filled, rows))
-    return Start(next(i for i, row in enumerate(rows) if 2 * filled(row) > most), True, False)
+from gnn_limits.reader.opening import Opened, opened
+from gnn_limits.reader.table import Locate, Table, look_up
 
 
 @dataclass
 class Reader:
-    """Reads the parts of one graph, and collects ``notes`` on what it had to decide."""
+    """Reads the parts of one graph, and collects ``notes`` on what it had to decide.
+
+    The other attributes are ``read_graph``'s arguments.
+    """
 
     encoding: str | None
     decimal: str | None
+    node_header: bool | None
+    edge_header: headers.EdgeHeader
+    ends: Sequence[str] | None
+    weight: str | None
     notes: list[str] = field(default_factory=list)
+    _listed: tuple[Table, Ends] | None = None  # the edge list, if the nodes came from it
 
-    def _table(self, source: Opened, locate: Locate, comment: str | None = None) -> Table:
-        if isinstance(source.value, pd.DataFrame):
-            return from_frame(source.name, source.value)
-        return read_table(
-            *source, locate, comment=comment, encoding=self.encoding, notes=self.notes
-        )
+    def open(self, source: Any, role: str) -> Opened:
+        found = opened(source, role, self.encoding, self.notes)
+        is_json = isinstance(found.value, str) and re.match(r"\s*[{\[]", found.value)
+        if role != "features" or is_json or not isinstance(found.value, str | bytes):
+            return found
+        table = read_table(*found, headers.locate_matrix, "# ")
+        return Opened(found.name, table_as_matrix(table, self.decimal))
 
-    def _edge_table(self, source: Opened, ids: pa.Array | None) -> Table:
-        if isinstance(source.value, nx.Graph):
-            return graphs.networkx_edges(source.name, source.value)
-        return self._table(source, partial(locate_edges, ids), comment_pattern(ids))
-
-    def nodes(self, source: Opened, wanted: str | None, from_edges: bool) -> Table:
-        """The node table. With ``from_edges``, the one that the edges imply."""
+    def nodes(self, source: Opened, target: str | None) -> Table:
+        """The node table that was given, or that a graph has."""
         if isinstance(source.value, Data):
             return graphs.pyg_nodes(source.value)
         if isinstance(source.value, nx.Graph):
             return graphs.networkx_nodes(source.name, source.value)
-        if isinstance(source.value, matrices.Matrix):
-            if not from_edges:
-                raise ValueError(f"{source.name} is a matrix, not a table. Pass it as --features.")
-            check_node_count(source.name, count := source.value.shape[0])
-            return Table(source.name, ["node"], [pa.array(np.arange(count))])
-        if not from_edges:
-            return self._table(source, partial(_locate_header, wanted))
-        table = self._edge_table(source, None)
-        ids = pc.unique(pa.concat_arrays([table.text(end) for end in end_columns(table)]))
-        return Table(source.name, ["node"], [ids.filter(pc.not_equal(ids, ""))])
+        if isinstance(source.value, matrices.Matrix | matrices.EdgeIndex):
+            raise ValueError(f"{source.name} is a matrix, not a table. Pass it as --features.")
+        table = _table(source, partial(headers.locate_nodes, target, self.node_header), None)
+        if not table.has_header and self.node_header is None:
+            self.notes.append(f"{source.name} seems to have no header (see --node-header).")
+        return exports.as_node_table(table)
 
-    def edges(self, source: Opened, ids: pa.Array, id_origin: str, weight: str | None) -> Edges:
-        value = (
-            graphs.pyg_adjacency(source.value) if isinstance(source.value, Data) else source.value
-        )
+    def implied_nodes(self, links: Opened, features: Opened | None) -> Table:
+        """The node table where none was given. A matrix of features may add nodes without edges."""
+        if isinstance(links.value, Data | nx.Graph):
+            return self.nodes(links, None)
+        has_rows = features is not None and isinstance(features.value, matrices.Matrix)
+        rows = features.value.shape[0] if features and has_rows else 0
+        if isinstance(links.value, matrices.EdgeIndex):
+            return _numbered(links.name, links.value.of_size(rows).shape[0])
+        if isinstance(links.value, matrices.Matrix):
+            return _numbered(links.name, links.value.shape[0])
+        whole = self._edge_table(links, None)
+        if exports.holds_nodes_and_edges(whole):
+            return exports.as_node_table(whole)
+        table, ends = self._listed = self._edge_list(whole, None)
+        ids = edge_lists.nodes_named(table, ends)
+        if len(ids) < rows and (look_up(ids, _numbered("", rows).text(0)) >= 0).all():
+            if pc.index(ids, "0").as_py() < 0:
+                self.notes.append("The nodes count from 0, although no edge has node 0.")
+            return _numbered(links.name, rows)
+        return Table(links.name, ["node"], [ids])
+
+    def edges(self, links: Opened, ids: pa.Array, id_origin: str) -> Edges:
+        value = graphs.pyg_adjacency(links.value) if isinstance(links.value, Data) else links.value
+        value = value.of_size(len(ids)) if isinstance(value, matrices.EdgeIndex) else value
         if isinstance(value, matrices.Matrix):
-            return matrices.matrix_edges(source.name, value, ids, weight != "none")
-        edges = read_edge_list(self._edge_table(source, ids), ids, id_origin, weight, self.decimal)
+            return matrices.matrix_edges(links.name, value, ids, self.weight != "none")
+        table, ends = self._listed or self._edge_list(self._edge_table(links, ids), ids)
+        if not len(table):
+            return Edges(np.empty((2, 0), np.int64), None, table.source)
+        pairs = edge_lists.node_pairs(table, ends, ids, id_origin)
+        edges = edge_lists.read_edge_list(table, ends, pairs, self.weight, self.decimal)
+        doubt = headers.doubt_about_first_edge(table, has_node_table=self._listed is None)
+        self.notes += [doubt] if doubt and self.edge_header is None else []
+        self._listed = None
         undirected = isinstance(value, nx.Graph) and not value.is_directed()
         return replace(edges, undirected=True) if undirected else edges
 
-    def features(self, source: Opened, ids: pa.Array) -> tuple[Block, str]:
-        """A row per node, and words for the summary."""
-        if isinstance(source.value, bytes):
-            text = decode(source.name, source.value, self.encoding, self.notes)
-            return read_feature_lists(source.name, text, ids, self.notes), source.name
+    def resolves(self, links: Opened, ids: pa.Array) -> bool:
+        """Whether every edge joins two of these ids."""
+        try:
+            replace(self, weight="none", notes=[]).edges(links, ids, "")
+        except ValueError:
+            return False
+        return True
+
+    def features(self, source: Opened, ids: pa.Array) -> FeatureFile:
+        if isinstance(source.value, str):
+            return read_feature_lists(source.name, source.value, ids, self.notes)
         if not isinstance(source.value, matrices.Matrix):
             raise ValueError(
                 f"{source.name} must be JSON or a matrix. Columns go in the node table."
             )
         order, origin = matrices.row_order(source.name, source.value, ids)
         matrix = sp.csr_array(source.value) if sp.issparse(source.value) else source.value
-        return matrix[np.argsort(order)], origin
+        return FeatureFile(matrix[np.argsort(order)], origin)
+
+    def _edge_table(self, links: Opened, ids: pa.Array | None) -> Table:
+        if isinstance(links.value, nx.Graph):
+            return graphs.networkx_edges(links.name, links.value)
+        locate = partial(headers.locate_edges, ids, self.edge_header)
+        table = _table(links, locate, headers.comment_pattern(ids))
+        return headers.with_commented_header(table, self.edge_header)
+
+    def _edge_list(self, whole: Table, ids: pa.Array | None) -> tuple[Table, Ends]:
+        table = exports.as_edge_list(whole)
+        if not len(table) and ids is not None:
+            return table, (0, 0)
+        if self.ends is None:
+            edge_lists.refuse_a_matrix(table, None if ids is None else len(ids))
+        return table, end_columns(table, ids, self.ends)
+
+
+def _table(source: Opened, locate: Locate, comment: str | None) -> Table:
+    if isinstance(source.value, pd.DataFrame):
+        return from_frame(source.name, source.value)
+    return read_table(*source, locate, comment)
+
+
+def _numbered(name: str, count: int) -> Table:
+    check_node_count(name, count)
+    return Table(name, ["node"], [pa.array(np.arange(count))])

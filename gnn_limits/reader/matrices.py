@@ -1,7 +1,9 @@
 """Adjacencies and features that come as matrices: Matrix Market, NumPy and SciPy."""
 
 import io
-from typing import TypeAlias
+import itertools
+import re
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,44 +13,96 @@ import scipy.sparse as sp
 from gnn_limits.reader.contents import check_size, damage
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.table import look_up
+from gnn_limits.text import listing
 
 Matrix: TypeAlias = np.ndarray | sp.sparray | sp.spmatrix
 _BROKEN = ValueError, LookupError, TypeError, OverflowError
+_SIZE_LINE = re.compile(r"(?:\s*%.*\n)*\s*((\d+)[ \t]+\2[ \t]+(\d+))[ \t]*\n\s*(.*)")
+_ARRAYS = {
+    "edges": ("edge_index", "edges", "adj", "adj_matrix", "adjacency"),
+    "features": ("x", "features", "node_features", "node_feat", "feat", "attr", "attr_matrix"),
+}
 
 
-def is_matrix(contents: bytes) -> bool:
-    return contents[:14].lower().startswith((b"%%matrixmarket", b"\x93numpy")) or (
-        contents.startswith(b"PK\x03\x04") and b".npy" in contents[:200]
-    )
+class EdgeIndex(NamedTuple):
+    """An adjacency that does not say how many nodes follow the last one with an edge."""
+
+    least: sp.coo_array
+
+    def of_size(self, nodes: int) -> sp.coo_array:
+        size = max(nodes, self.least.shape[0])
+        return sp.coo_array((self.least.data, self.least.coords), (size, size))
 
 
-def read_matrix(name: str, contents: bytes) -> Matrix:
-    """An ``.npz`` is SciPy's, or holds ``edge_index``, ``adj_*`` arrays or a single matrix."""
-    if contents.startswith(b"%%"):
-        with damage(name, "Matrix Market file", *_BROKEN):
-            entries = scipy.io.mminfo(io.BytesIO(contents))[2]
-        check_size(name, 4 * entries)
-        with damage(name, "Matrix Market file", *_BROKEN):
-            return scipy.io.mmread(io.BytesIO(contents))
-    with damage(name, "NumPy file of a matrix, an edge_index or adj_* arrays", *_BROKEN):
+def with_banner(text: str) -> str | None:
+    """Matrix Market as SciPy wants it, or ``None`` if the text is something else.
+
+    Network Repository's banners have one ``%``, or are missing. The size line then tells.
+    """
+    if banner := re.match(r"(?i)\s*%+ ?MatrixMarket", text):
+        return "%%MatrixMarket" + text[banner.end() :]
+    size = _SIZE_LINE.match(text)
+    if not size or int(size[3]) != sum(1 for _ in re.finditer(r"\S.*", text[size.end(1) :])):
+        return None
+    if re.match(r"\s*% *(a?sym|bip) ", text):  # KONECT's lists have no size line
+        return None
+    field = "pattern" if len(size[4].split()) == 2 else "real"
+    return f"%%MatrixMarket matrix coordinate {field} general\n{text[size.start(1) :]}"
+
+
+def read_matrix_market(name: str, text: str) -> Matrix:
+    contents = text.encode()
+    with damage(name, "Matrix Market file", *_BROKEN):
+        entries = scipy.io.mminfo(io.BytesIO(contents))[2]
+    check_size(name, 4 * entries)
+    with damage(name, "Matrix Market file", *_BROKEN):
+        return scipy.io.mmread(io.BytesIO(contents))
+
+
+def read_arrays(name: str, contents: bytes, role: str, chosen: str | None) -> Matrix | EdgeIndex:
+    """The "edges" or the "features" in an ``.npy`` or ``.npz`` file, or the ``chosen`` array."""
+    with damage(name, "NumPy file of numbers", *_BROKEN):
         file = np.load(io.BytesIO(contents), allow_pickle=False)
         if isinstance(file, np.ndarray):
-            return file
-        if "edge_index" in file:
-            source, target = file["edge_index"]
-            weights = file.get("edge_weight", np.ones(len(source)))
-            count = int(file.get("num_nodes", max(source.max(), target.max()) + 1))
-            return sp.coo_array((weights, (source, target)), (count, count))
-        if "adj_data" in file:
-            parts = file["adj_data"], file["adj_indices"], file["adj_indptr"]
-            matrix = sp.csr_array(parts, tuple(file["adj_shape"]))
-        elif "format" in file:
-            matrix = sp.load_npz(io.BytesIO(contents))
-        else:
-            (matrix,) = file.values()
-        if hasattr(matrix, "check_format"):
-            matrix.check_format()  # SciPy trusts stored indices
-        return matrix
+            return _as_edges(file, {}, "") if role == "edges" else file
+        if "format" in file and "data" in file:
+            return _checked(sp.load_npz(io.BytesIO(contents)))
+    names = list(dict.fromkeys(re.sub(r"[._](data|indices|indptr|shape)$", "", k) for k in file))
+    others = set(itertools.chain(*_ARRAYS.values())) - set(_ARRAYS[role])
+    found = [n for n in ([chosen] if chosen else _ARRAYS[role]) if n in names]
+    if not found and not chosen and len(names) == 1 and names[0] not in others:
+        found = names
+    if not found:
+        raise ValueError(
+            f"{name} has the arrays: {listing(names)}. Name the one with the {role}, as in "
+            f"{name}::ARRAY."
+        )
+    with damage(name, "NumPy file of numbers", *_BROKEN):
+        if found[0] in file:
+            return _as_edges(file[found[0]], file, found[0]) if role == "edges" else file[found[0]]
+        joint = "_" if f"{found[0]}_data" in file else "."
+        data, indices, starts, shape = (
+            file[found[0] + joint + part] for part in ("data", "indices", "indptr", "shape")
+        )
+        return _checked(sp.csr_array((data, indices, starts), tuple(shape)))
+
+
+def _as_edges(array: np.ndarray, file: Any, name: str) -> Matrix | EdgeIndex:
+    """Two rows or two columns of node numbers are a list of edges, and not a matrix."""
+    is_list = array.ndim == 2 and 2 in array.shape and array.dtype.kind in "iu"
+    if not is_list or (array.shape == (2, 2) and name not in ("edge_index", "edges")):
+        return array
+    pairs = array if len(array) == 2 and not (name == "edges" and array.shape[1] == 2) else array.T
+    weights = file["edge_weight"] if "edge_weight" in file else np.ones(pairs.shape[1])
+    count = int(file["num_nodes"] if "num_nodes" in file else pairs.max(initial=0) + 1)
+    matrix = sp.coo_array((weights, tuple(pairs)), (count, count))
+    return matrix if "num_nodes" in file else EdgeIndex(matrix)
+
+
+def _checked(matrix: Any) -> Matrix:
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()  # SciPy trusts stored indices
+    return matrix
 
 
 def row_order(name: str, matrix: Matrix, ids: pa.Array) -> tuple[np.ndarray, str]:
@@ -81,4 +135,8 @@ def matrix_edges(name: str, matrix: Matrix, ids: pa.Array, weighted: bool) -> Ed
             f"{name}: the edge from {source!r} to {target!r} has weight {weights[bad[0]]:g}, which "
             "is negative or not finite. Correct it, or pass --weight none."
         )
-    return Edges(order[np.stack(entries.coords)], None if (weights == 1).all() else weights, origin)
+    pairs, summed = np.stack(entries.coords), sp.csr_array((weights, entries.coords), entries.shape)
+    if is_symmetric := not (summed != summed.T).nnz:  # it has each edge twice, and repeats none
+        upper = pairs[0] <= pairs[1]
+        pairs, weights = pairs[:, upper], weights[upper]
+    return Edges(order[pairs], None if (weights == 1).all() else weights, origin, is_symmetric)

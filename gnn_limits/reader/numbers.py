@@ -41,10 +41,27 @@ class Parsed(NamedTuple):
 
 
 class Numbers:
-    """Reads the columns of one table, as numbers. Those in ``ids`` tell nothing of the format."""
+    """Reads the columns of one table, as numbers.
 
-    def __init__(self, table: Table, decimal: str | None, ids: tuple[int, ...]) -> None:
+    Those in ``ids`` tell nothing of the format. ``notes`` collects what had to be decided.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        decimal: str | None,
+        ids: tuple[int, ...],
+        notes: list[str] | None = None,
+    ) -> None:
         self.table, self.decimal, self.ids = table, decimal, ids
+        self.notes = [] if notes is None else notes
+
+    def are_single(self, column: int) -> bool:
+        """Whether most cells of text read as one number each, under either decimal mark."""
+        cells = self.table.text(column)
+        filled = _bare(cells.filter(~gaps(cells)))
+        marks = self.decimal or _MARKS
+        return any(mask(pc.match_substring_regex(filled, _pattern(m))).mean() > 0.5 for m in marks)
 
     def strict(self, column: int, remedy: str, parsed: Parsed | None = None) -> np.ndarray:
         """The values, or an error at the first cell that is neither a finite number nor empty."""
@@ -68,7 +85,7 @@ class Numbers:
         )
         values = _floats(pc.replace_substring(digits, mark, "."))
         values = np.where(mask(pc.ends_with(cells, "%")), values / 100, values)
-        text = ~(_gaps(cells) | mask(valid))
+        text = ~(gaps(cells) | mask(valid))
         return Parsed(values, text, pc.count_distinct(cells.filter(text)).as_py())
 
     def _mark(self, column: int, bare: pa.Array) -> str:
@@ -99,12 +116,13 @@ class Numbers:
             if pa.types.is_large_string(table.columns[column].type):
                 bare = _bare(table.columns[column]).drop_null()
                 digits = pc.match_substring_regex(bare, r"^[\d.,+' eE-]+$")
-                plain = (mask(digits) | _gaps(bare)).all()
+                plain = (mask(digits) | gaps(bare)).all()
                 marks |= {mark for mark, votes in _votes(bare).items() if votes and plain}
         return sorted(marks)
 
 
-def _gaps(cells: pa.Array) -> np.ndarray:
+def gaps(cells: pa.Array) -> np.ndarray:
+    """A mask of the cells that are empty, or say that a value is missing."""
     return mask(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING + PERHAPS_MISSING, cells.type)))
 
 

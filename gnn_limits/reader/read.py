@@ -2,31 +2,31 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import scipy.sparse as sp
-import torch
-from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.graph.adjacency import simple_edges
+from gnn_limits.graph.columns import NodeIds, Vector, side_by_side
 from gnn_limits.graph.features import checked_features, feature_tensor
+from gnn_limits.graph.matching import with_labels_of
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import drawn_masks
+from gnn_limits.graph.splits import Masks
 from gnn_limits.reader.edges import Edges
-from gnn_limits.reader.features import encode_columns
-from gnn_limits.reader.ids import checked_ids, default_ids
-from gnn_limits.reader.inputs import Opened, Reader, opened
+from gnn_limits.reader.feature_files import FeatureFile
+from gnn_limits.reader.features import Encoding, encode_columns, encode_like
+from gnn_limits.reader.ids import checked_ids, default_ids, with_row_numbers
+from gnn_limits.reader.inputs import Reader
 from gnn_limits.reader.numbers import Numbers
-from gnn_limits.reader.table import Table, key, listing
-from gnn_limits.reader.targets import TASKS, Labels, is_split, read_labels, read_split
+from gnn_limits.reader.split import Split
+from gnn_limits.reader.table import Table
+from gnn_limits.reader.targets import TASKS, Labels, read_labels
+from gnn_limits.text import key, listing
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
-_FEWEST_TO_SPLIT = 10  # with fewer labels, all of them train
+_FEATURE_FILE = "--features"  # the name of its features, whatever the file is called
 
 
 def read_graph(
@@ -48,6 +48,10 @@ def read_graph(
     directed: bool = False,
     train_size: int | None = None,
     seed: int = 0,
+    ends: str | Sequence[str] | None = None,
+    node_header: bool | None = None,
+    edge_header: bool | Literal["comment"] | None = None,
+    like: Any = None,
 ) -> Data:
     """Your own graph, with ``x``, ``edge_index`` and, given a target, ``y`` and the three masks.
 
@@ -58,18 +62,18 @@ def read_graph(
     Args:
         nodes: A table with a row per node: CSV, TSV, Parquet or xlsx, perhaps gzipped, or a
             DataFrame. It may be left out if ``edges`` tells all there is about the nodes.
-        edges: An edge list in one of those forms, GraphML, Matrix Market or .npz. Or a NetworkX
-            graph, a SciPy matrix or a PyG Data.
+        edges: An edge list in one of those forms, GraphML, GEXF, GML, Pajek, SIF, Matrix Market or
+            .npz. Or a NetworkX graph, a SciPy matrix or a PyG Data.
         target: The column to predict. A node whose cell is empty has no label.
-        id: The column of the ids, by default the first.
+        id: The column of the ids, by default the first. With "none", the rows count from 0.
         features: More features: JSON that maps ids to feature indices, or a matrix.
         ignore: Columns to leave out, as a list or with commas between.
         categorical: Columns whose values are categories just as they are spelt, even numbers.
         raw_features: Do not standardise numeric columns.
         task: "classification" or "regression". By default it is inferred from the target.
         missing: The text that stands for a missing label, such as NA.
-        split: The column that says train, val or test. By default one called "split", or else a
-            seeded, stratified 60/20/20 draw of the labelled nodes.
+        split: The column that says train, val or test. By default one called "split", or masks
+            such as "train_mask", or else a seeded, stratified 60/20/20 draw of the labelled nodes.
         weight: The edge list's column of weights, or "none". By default one called "weight", or
             the third of a list without a header.
         decimal: "." or ",", for a file that does not show which is its decimal mark.
@@ -77,6 +81,11 @@ def read_graph(
         directed: Do not add reverse edges.
         train_size: The number of training nodes.
         seed: For the drawn split and for train_size.
+        ends: The edge list's columns of sources and of targets, as a pair or with a comma between.
+        node_header: Whether the node table has a header. Without one, name columns by number.
+        edge_header: Whether the edge list has one, or "comment" if it is commented out.
+        like: A graph from ``read_graph``, or a ``NodeGP`` that was fitted to one. The features
+            are then encoded and scaled as they were there, and the classes keep their numbers.
 
     Example:
         >>> gl.read_graph("docs/example/nodes.csv", "docs/example/edges.csv", "team").num_nodes
@@ -88,78 +97,135 @@ def read_graph(
             check_choice(what, value, choices)
     if edges is None:
         raise ValueError("The graph needs edges. Pass --edges, or edges= in Python.")
-    reader, links = Reader(encoding, decimal), opened(edges, "edges")
-    table = reader.nodes(links if nodes is None else opened(nodes, "nodes"), target, nodes is None)
+    for what, given, more in (("node", node_header, ()), ("edge", edge_header, ("comment",))):
+        if given not in (None, True, False, *more):
+            raise ValueError(f"{what}_header must be one of {(True, False, *more)}, not {given!r}.")
+    known = _known_names(like)
     if isinstance(edges, Data) and nodes is None:
         features = edges.x if features is None else features
         if target is None and edges.y is not None:
             target, task = "y", task or TASKS[edges.y.is_floating_point()]
 
-    target_column = None if target is None else table.find(target, "--target")
-    if id is not None:
-        id_column = table.find(id, "--id")
+    ends = ends.split(",") if isinstance(ends, str) else ends
+    reader = Reader(encoding, decimal, node_header, edge_header, ends, weight)
+    links = reader.open(edges, "edges")
+    more_features = None if features is None else reader.open(features, "features")
+    if nodes is None:
+        table = reader.implied_nodes(links, more_features)
     else:
-        id_column = (
-            0
-            if nodes is None
-            else default_ids(table, target_column, partial(_resolves, reader, links))
+        table = reader.nodes(
+            reader.open(nodes, "nodes"), target or (known.target if known else None)
         )
-    split_column = _split_column(table, split, target_column)
+    target_column = _target_column(table, target, known)
+    if (id == "none" and id not in table.names) or (len(table.names), target_column) == (1, 0):
+        table, id_column = with_row_numbers(table), len(table.names)
+    elif id is not None:
+        id_column = table.find(id, "--id")
+    elif nodes is None:
+        id_column = 0
+    else:
+        id_column = default_ids(table, target_column, partial(reader.resolves, links))
     if id_column == target_column:
         raise ValueError(f"{target!r} cannot hold both ids and targets. Name the ids with --id.")
-    ids = checked_ids(table, id_column)
-    ignored = _columns(table, ignore, "--ignore")
-    numbers = Numbers(table, decimal, (id_column, *ignored))
-    used = {id_column, target_column, split_column, *ignored}
-    columns = [column for column in range(len(table.names)) if column not in used]
-    encoded = encode_columns(
-        numbers, columns, _columns(table, categorical, "--categorical"), raw_features
+    ids, parts = checked_ids(table, id_column), Split.of(table, split, target_column)
+    names = ids.to_numpy(zero_copy_only=False)
+
+    ignored, forced = (
+        _columns(table, ignore, "--ignore"),
+        _columns(table, categorical, "--categorical"),
     )
-    if ignored:
-        encoded.fates["left out, as asked"] = list(map(table.label, ignored))
-    if features is not None:
-        block, origin = reader.features(opened(features, "features"), ids)
-        encoded.add(block, ())
-        encoded.fates[f"{block.shape[1]:,} from"].append(origin)
-    elif not encoded.blocks:
-        encoded.add(sp.eye_array(len(ids), format="csr"), ())
-        encoded.fates["none given"].append("one 0-1 column for each node")
+    numbers = Numbers(table, decimal, (id_column, *ignored), reader.notes)
+    taken = {id_column, target_column, *parts.columns, *ignored}
+    encoded = _encoded_table(numbers, taken, forced, raw_features, known)
+    encoded.fates["left out, as asked"] = list(map(table.label, ignored))
+    _add_features(encoded, more_features and reader.features(more_features, ids), names, known)
+    data = Data(x=checked_features(feature_tensor(side_by_side(encoded.blocks))))
+    encoded.blocks.clear()
 
     id_origin = f"{table.source}, {table.label(id_column)}"
-    data = Data(x=checked_features(feature_tensor(encoded.matrix())))
-    edge_lines = _add_edges(data, reader.edges(links, ids, id_origin, weight), directed)
-    last = len(ids) - 1
-    if key(ids[last].as_py()) in _TOTALS and not (data.edge_index == last).any():
-        table.refuse(last, id_column, "has no edges, and looks like a row of sums. Remove it.")
+    edge_lines = _add_edges(data, reader.edges(links, ids, id_origin), directed)
+    if key(names[-1]) in _TOTALS and not (data.edge_index == len(ids) - 1).any():
+        problem = "has no edges, and looks like a row of sums. Remove it."
+        table.refuse(len(ids) - 1, id_column, problem)
     lines = [f"Nodes: {len(ids):,} from {id_origin}", *edge_lines]
     lines += [f"Features: {data.num_features:,}", *encoded.summary()]
-    classes: list[str] = []
+
+    labels, target_name = None, ""
     if target_column is not None:
-        labels = read_labels(numbers, target_column, task, missing, reader.notes)
-        masks = _masks(table, split_column, ids, labels, train_size, seed)
+        labels = read_labels(numbers, target_column, task, missing, _if_labelled(known))
+        target_name = table.label(target_column)
+    elif known and known.target:
+        labels, target_name = Labels.none(len(ids), known), known.target
+    if labels:
+        masks = parts.of_labels(ids, labels, train_size, seed)
         data.update({"y": labels.y} | masks)
-        data.split_is_ours = split_column is None and train_size is None
-        lines += _label_lines(table, target_column, split_column, labels, masks)
-        classes = labels.classes
-    data.names = Names(ids.to_numpy(zero_copy_only=False), classes, encoded.names)
+        data.split_is_ours = not parts.origin and train_size is None
+        lines += _label_lines(target_name, labels, masks, None if known else parts.origin)
+    data.names = Names(
+        nodes=names,
+        classes=labels.classes if labels else [],
+        features=[name for column in encoded.columns for name in column.feature_names],
+        columns=tuple(encoded.columns),
+        target=target_name,
+        split=parts.origin,
+    )
     data.standardized = encoded.standardized
     data.summary = "\n".join(lines + list(dict.fromkeys(reader.notes)))
-    return data
+    return with_labels_of(known, data) if known else data
 
 
-def _resolves(reader: Reader, links: Opened, ids: pa.Array) -> bool:
-    try:
-        reader.edges(links, ids, "", "none")
-    except ValueError:
-        return False
-    return True
+def _known_names(like: Any) -> Names | None:
+    if like is None:
+        return None
+    names = Names.of(like) if isinstance(like, Data) else getattr(like, "names", like)
+    if not isinstance(names, Names) or not names.columns:
+        raise ValueError(
+            "like= has no columns to go by. Pass a graph from read_graph, or a NodeGP that was "
+            "fitted to one."
+        )
+    return names
 
 
-def _split_column(table: Table, name: str | None, target: int | None) -> int | None:
-    if name is not None:
-        return table.find(name, "--split")
-    column = table.search("split")
-    return column if column is not None and column != target and is_split(table, column) else None
+def _if_labelled(known: Names | None) -> Names | None:
+    return known if known and known.target else None
+
+
+def _target_column(table: Table, target: str | None, known: Names | None) -> int | None:
+    """A table for a fitted model need not have that model's target."""
+    if known and known.target and target in (None, known.target):
+        return table.search(known.target)
+    return None if target is None else table.find(target, "--target")
+
+
+def _encoded_table(
+    numbers: Numbers, taken: set[int | None], forced: list[int], raw: bool, known: Names | None
+) -> Encoding:
+    """The features from the columns that are not ``taken`` for something else."""
+    table = numbers.table
+    columns = [column for column in range(len(table.names)) if column not in taken]
+    if known:
+        own = [c for c in known.columns if c.name != _FEATURE_FILE and not isinstance(c, NodeIds)]
+        return encode_like(numbers, columns, own)
+    drawn = [column for column in columns if table.names[column] in table.drawing]
+    encoded = encode_columns(numbers, [c for c in columns if c not in drawn], forced, raw)
+    encoded.fates["left out, as they only describe the drawing"] = list(map(table.label, drawn))
+    return encoded
+
+
+def _add_features(
+    encoded: Encoding, file: FeatureFile | None, ids: np.ndarray, known: Names | None
+) -> None:
+    """Add the features of a file, or else each node's own column if there are no others."""
+    last = known.columns[-1] if known else None
+    if last and (last.name == _FEATURE_FILE) != (file is not None):
+        state = "without" if file else "with"
+        raise ValueError(f"The model was fitted {state} --features. Pass the same options here.")
+    if file:
+        encoded.add(last or Vector(_FEATURE_FILE, file.block.shape[1], file.indexed), file.block)
+        encoded.fates[f"{encoded.columns[-1].width:,} from"].append(file.origin)
+    elif not encoded.blocks:
+        encoded.add(last or NodeIds("node ids", tuple(ids)), ids)
+        encoded.fates["none given"].append("one 0-1 column for each node")
 
 
 def _columns(table: Table, names: str | Sequence[str], option: str) -> list[int]:
@@ -192,29 +258,14 @@ def _add_edges(data: Data, edges: Edges, directed: bool) -> list[str]:
     return [f"Edges: {count:,}, {kind}, from {edges.origin}", f"  {'; '.join(shown)}"]
 
 
-def _masks(
-    table: Table, column: int | None, ids: pa.Array, labels: Labels, size: int | None, seed: int
-) -> dict[str, Tensor]:
-    """Draws go by the sorted ids, so the order of the rows does not matter."""
-    labelled = np.flatnonzero(labels.known)
-    nodes = torch.from_numpy(labelled[pc.sort_indices(ids.take(labelled)).to_numpy()])
-    given = {} if column is None else read_split(table, column, labels.known)
-    if size is None and column is None and len(nodes) < _FEWEST_TO_SPLIT:
-        size = len(nodes)
-    masks = drawn_masks(labels.y[nodes], {k: mask[nodes] for k, mask in given.items()}, size, seed)
-    none = torch.zeros(len(ids), dtype=torch.bool)
-    return {name: none.index_put((nodes,), mask) for name, mask in masks.items()}
-
-
-def _label_lines(
-    table: Table, target: int, split: int | None, labels: Labels, masks: dict[str, Tensor]
-) -> list[str]:
+def _label_lines(target: str, labels: Labels, masks: Masks, split: str | None) -> list[str]:
+    """``split`` is where the masks came from, or ``None`` to leave them to the model to tell."""
     task = "regression"
     if labels.classes:
         task = f"classification into {len(labels.classes)} classes: {listing(labels.classes)}"
-    train, val, test = (int(mask.sum()) for mask in masks.values())
-    return [
-        f"Labels: {labels.known.sum():,} in {table.label(target)}, for {task}",
-        f"  {train:,} training, {val:,} validation and {test:,} test nodes, "
-        + ("drawn" if split is None else f"from {table.label(split)}"),
-    ]
+    lines = [f"Labels: {labels.known.sum():,} in {target}, for {task}"]
+    if split is not None:
+        train, val, test = (int(mask.sum()) for mask in masks.values())
+        origin = f"from {split}" if split else "drawn"
+        lines.append(f"  {train:,} training, {val:,} validation and {test:,} test nodes, {origin}")
+    return lines

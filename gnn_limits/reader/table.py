@@ -1,15 +1,15 @@
 """A table as it was read, which can say where each of its cells came from."""
 
 import difflib
-import re
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from gnn_limits.text import key, listing
 
 MOST_COLUMNS = 100_000
 HEAD = 200  # rows in which the separator and the header are looked for
@@ -32,16 +32,6 @@ class Start(NamedTuple):
 Locate = Callable[[list[list[str]]], Start]
 
 
-def key(name: str) -> str:
-    """A column's name without its letter case and its spacing."""
-    return re.sub(r"^#|[\s_-]+", "", name).casefold()
-
-
-def spelling(category: str) -> str:
-    """A category without what differs between two people who type it."""
-    return " ".join(unicodedata.normalize("NFKC", category).casefold().rstrip(".").split())
-
-
 def numbers_rows(name: str) -> bool:
     """Whether a first column of this name may be the row numbers of pandas or R."""
     return key(name) in ("", "unnamed:0", "index", "level0", "x", "...1")
@@ -56,13 +46,6 @@ def filled(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 
 
-def listing(names: Sequence[str], most: int = 8) -> str:
-    shown = [
-        name if name.isprintable() and len(name) < 200 else repr(name[:40]) for name in names[:most]
-    ]
-    return ", ".join(shown) + f" and {len(names) - most:,} more" * (len(names) > most)
-
-
 @dataclass(frozen=True)
 class Table:
     """Columns of trimmed text, or of the types that a binary format gave them.
@@ -72,6 +55,9 @@ class Table:
         names: Of the columns. An unnamed one has ``""``.
         place: From a row's index to words such as ``"line 7"``.
         separator: That of a text file.
+        remark: The cells of the comment above a text file's first row, if it has one for each
+            column. It may be the header.
+        drawing: The names of the columns that only say how a program drew the graph.
     """
 
     source: str
@@ -79,9 +65,15 @@ class Table:
     columns: list[pa.Array]
     place: Callable[[int], str] = lambda row: f"row {row + 1}"
     separator: str = ""
+    remark: Sequence[str] = ()
+    drawing: Collection[str] = ()
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
+
+    @property
+    def has_header(self) -> bool:
+        return any(self.names)
 
     def label(self, column: int) -> str:
         return self.names[column] or f"column {column + 1}"
@@ -115,18 +107,30 @@ class Table:
         return None
 
     def find(self, name: str, option: str) -> int:
-        if (column := self.search(name)) is not None:
+        """The column of this name or, without a header, of this number. Else an error."""
+        column = self.search(name) if self.has_header else self.search(name, f"column {name}")
+        if column is not None:
             return column
+        if not self.has_header:
+            raise ValueError(
+                f"{self.source} seems to have no header, so there is no column {name!r} for "
+                f"{option}. Give a number from 1 to {len(self.names)}. If it has a header, say so "
+                "with --node-header yes or --edge-header yes."
+            )
         nearest = difflib.get_close_matches(str(name), self.names[:2000], n=1)
         hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+        by_number = str(name).removeprefix("column ").isdigit()
         raise ValueError(
             f"{self.source} has no column {name!r} for {option}. {hint}Its header reads: "
             f"{listing(self.names, 12)}."
+            + " If that is no header, pass --node-header no or --edge-header no."
+            * by_number
         )
 
     def refuse(self, row: int, column: int, problem: str) -> NoReturn:
         """Raise an error that gives the file, the line and the value, followed by ``problem``."""
-        value = self.text(column)[int(row)].as_py()
+        cells = self.columns[column]
+        value = str((cells if pa.types.is_nested(cells.type) else self.text(column))[int(row)])
         where = f"{self.source}, {self.place(int(row))}"
         raise ValueError(f"{where}: {value[:80]!r} in {self.label(column)} {problem}")
 
@@ -142,18 +146,28 @@ class Table:
             cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
             cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
             present = cells.is_valid()
-            if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-                cells = pc.utf8_trim_whitespace(cells)
+            if cells.type in (pa.string(), pa.large_string(), pa.string_view()):
+                cells = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
                 present = pc.not_equal(cells, "").fill_null(False)
             used |= (present := mask(present))
             if name.strip() or present.any():
                 names.append(" ".join(name.split()))
                 columns.append(cells)
-        if used.all():
-            return replace(self, names=names, columns=columns)
-        rows, place = np.flatnonzero(used), self.place
-        columns = [cells.take(rows) for cells in columns]
-        return replace(self, names=names, columns=columns, place=lambda row: place(int(rows[row])))
+        return replace(self, names=names, columns=columns).rows(used)
+
+    def rows(self, kept: np.ndarray) -> "Table":
+        """The rows in this mask, which still know their lines."""
+        if kept.all():
+            return self
+        rows, place = np.flatnonzero(kept), self.place
+        columns = [cells.take(rows) for cells in self.columns]
+        return replace(self, columns=columns, place=lambda row: place(int(rows[row])))
+
+    def without(self, names: Collection[str]) -> "Table":
+        kept = [i for i, name in enumerate(self.names) if name not in names]
+        return replace(
+            self, names=[self.names[i] for i in kept], columns=[self.columns[i] for i in kept]
+        )
 
 
 def mask(flags: pa.Array) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The column to predict, and the split of the nodes that have a value in it."""
+"""The column to predict."""
 
 import contextlib
 from typing import NamedTuple
@@ -9,15 +9,14 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.splits import PARTS
+from gnn_limits.graph.names import Names
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING, Numbers, Parsed
-from gnn_limits.reader.table import Table, listing, look_up, mask, spelling
+from gnn_limits.reader.table import Table, look_up, mask
+from gnn_limits.text import listing, spelling
 
 TASKS = ("classification", "regression")
 MOST_CLASSES = 1000
 _FEW_CLASSES = 20  # whole numbers are classes up to this many, if they repeat
-_PART_NAMES = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1}
-_PART_NAMES |= {"test": 2, "testing": 2} | dict.fromkeys(MISSING + PERHAPS_MISSING, 3)
 
 
 class Labels(NamedTuple):
@@ -26,15 +25,24 @@ class Labels(NamedTuple):
     y: Tensor
     classes: list[str]
 
+    @classmethod
+    def none(cls, nodes: int, like: Names) -> "Labels":
+        """No label for any node, in the task of ``like``."""
+        gaps = (
+            torch.full((nodes,), -1) if like.classes else torch.full((nodes,), torch.nan).double()
+        )
+        return cls(gaps, list(like.classes))
+
     @property
     def known(self) -> np.ndarray:
         return (self.y >= 0 if self.classes else ~self.y.isnan()).numpy()
 
 
 def read_labels(
-    numbers: Numbers, column: int, task: str | None, missing: str | None, notes: list[str]
+    numbers: Numbers, column: int, task: str | None, missing: str | None, like: Names | None
 ) -> Labels:
-    table = numbers.table
+    """With the names that a model has, its task holds, and there need be no labels at all."""
+    table, notes = numbers.table, numbers.notes
     cells, parsed = table.text(column), numbers.parse(column)
     token = "" if missing is None else str(missing)
     unlabelled = mask(pc.is_in(cells, pa.array(["", token], cells.type)))
@@ -46,7 +54,11 @@ def read_labels(
     parsed = Parsed(values, parsed.text & ~unlabelled, parsed.words)
     name = f"{table.source}: {table.label(column)}"
     if not (parsed.text.any() or np.isfinite(parsed.values).any()):
+        if like:
+            return Labels.none(len(table), like)
         raise ValueError(f"{name} holds no labels. Fill it in for some of the nodes.")
+    if like and not task:
+        task = "classification" if like.classes else "regression"
 
     as_written = task == "classification" and not (values == values.round())[~unlabelled].all()
     if as_written or (not task and parsed.text.any() and _names(cells, parsed)):
@@ -69,13 +81,22 @@ def read_labels(
         if task == "regression" or not (task or (few and (levels == levels.round()).all())):
             return Labels(torch.from_numpy(values), [])
         ids = torch.full((len(values),), -1).index_put((torch.tensor(known),), torch.tensor(y))
-        labels = Labels(ids, cells.take(known[first]).to_pylist())
-    if not 2 <= len(labels.classes) <= MOST_CLASSES:
+        labels = Labels(ids, _number_names(levels, cells.take(known[first]).to_pylist(), like))
+    if not (1 if like else 2) <= len(labels.classes) <= MOST_CLASSES:
         raise ValueError(
             f"{name} has {len(labels.classes):,} classes ({listing(labels.classes, 3)}), but there "
             f"must be from 2 to {MOST_CLASSES:,}. Check --target and --task."
         )
     return labels
+
+
+def _number_names(levels: np.ndarray, written: list[str], like: Names | None) -> list[str]:
+    """Classes that are numbers, as they were written or else as the model has them: 2 for 2.0."""
+    known: dict[float, str] = {}
+    for name in like.classes if like else ():
+        with contextlib.suppress(ValueError):
+            known[float(name)] = name
+    return [known.get(level, text) for level, text in zip(levels, written, strict=True)]
 
 
 def _names(cells: pa.Array, parsed: Parsed) -> bool:
@@ -100,20 +121,3 @@ def _unlabelled(table: Table, column: int, notes: list[str]) -> np.ndarray:
     if words := [word for word in pc.unique(cells.filter(gaps)).to_pylist() if word]:
         notes.append(f"A label of {listing(words)} counts as empty (see --missing).")
     return gaps
-
-
-def is_split(table: Table, column: int) -> bool:
-    return bool((_parts(table, column) < 3).any())
-
-
-def read_split(table: Table, column: int, known: np.ndarray) -> dict[str, Tensor]:
-    """A node without a label is in no part."""
-    parts = _parts(table, column)
-    if len(bad := np.flatnonzero(parts > 3)):
-        table.refuse(bad[0], column, "is no part of a split. Write train, val, test or nothing.")
-    return {f"{part}_mask": torch.tensor(known & (parts == i)) for i, part in enumerate(PARTS)}
-
-
-def _parts(table: Table, column: int) -> np.ndarray:
-    lower = pc.utf8_lower(table.text(column))
-    return np.array([*_PART_NAMES.values(), 4])[look_up(lower, pa.array(_PART_NAMES, lower.type))]

@@ -1,0 +1,110 @@
+"""Telling what kind of thing a user passed."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import networkx as nx
+import pandas as pd
+import torch
+from torch_geometric.data import Data
+
+from gnn_limits.graph.features import Features
+from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.reader import matrices, text_graphs
+from gnn_limits.reader.contents import ZIP, decode, read_bytes
+from gnn_limits.reader.formats import PARQUET
+from gnn_limits.reader.xml_graphs import read_xml
+
+_HEAD = 4096  # bytes or characters that tell a format
+_XML = re.compile(rb"[\xef\xbb\xbf\xff\xfe\s]*<(\?xml|graphml|gexf|graph\b|!)")
+_GRAPHS = {
+    r"(\s*(#|Creator|Version).*\n)*\s*graph\s*\[": text_graphs.read_gml,
+    r"(?i)(\s*%.*\n)*\s*\*(vertices|network)\b": text_graphs.read_pajek,
+    r'\s*(\[\s*)?\{\s*"': text_graphs.read_json_graph,
+}
+_UNSUPPORTED_BYTES = {
+    rb"\x80[\x02-\x05]": "a pickle",
+    rb"PK\x03\x04.{26}[^/]*/(data\.pkl|\.format_version)": "a pickle from torch.save",
+    rb"PK\x03\x04.{26}mimetype": "an OpenDocument file",
+    rb"\xd0\xcf\x11\xe0": "an xls workbook",
+    rb"RD[XAB]\d\n|X\n\0\0\0": "R's own format, RData or RDS",
+    rb"MATLAB \d": "a MATLAB file",
+    rb"\x89HDF": "HDF5",
+    rb"ARROW1\0\0": "Feather",
+    rb"SQLite format 3\0": "an SQLite database",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar": "an archive but gzip or zip",
+}
+_UNSUPPORTED_TEXT = {
+    r'(?i)(\s*//.*\n)*\s*(strict\s+)?(di)?graph\s*("[^"]*"|\w+)?\s*\{': "Graphviz DOT",
+    r"(?i)\s*nodedef>": "GDF",
+    r"(?i)\s*dl[\s,]+n\s*=": "UCINET DL",
+    r"(?i)\s*\*node (data|properties)": "Netdraw VNA",
+    r"\s*\(tlp\b": "Tulip",
+    r"\s*(:begin|BEGIN\n|CREATE (\(|CONSTRAINT)|UNWIND \[)": "Cypher",
+}
+_UNSUPPORTED_SUFFIXES = {".lgl": "LGL", ".adjlist": "an adjacency list"}
+
+
+class Opened(NamedTuple):
+    """A graph, a matrix or a data frame, or the text or bytes of a file with a table."""
+
+    name: str
+    value: Any
+    sheet: str | None = None
+
+
+def opened(source: Any, role: str, encoding: str | None, notes: list[str]) -> Opened:
+    """What was passed as the "nodes", the "edges" or the "features"."""
+    if not isinstance(source, str | os.PathLike):
+        return Opened(f"the {role}", _checked_object(source, role))
+    name, _, part = os.fspath(source).partition("::")
+    contents = read_bytes(Path(name).expanduser(), part or None)
+    head = contents[:_HEAD]
+    for start, kind in _UNSUPPORTED_BYTES.items():
+        _refuse_if(re.match(start, head, re.DOTALL), name, kind)
+    if head.startswith(b"\x93NUMPY") or (head.startswith(ZIP) and b".npy" in head[:200]):
+        role = "features" if role == "features" else "edges"
+        return Opened(name, matrices.read_arrays(name, contents, role, part or None))
+    if head.startswith((ZIP, PARQUET)):
+        return Opened(name, contents, part or None)
+    if _XML.match(head.replace(b"\0", b"")):
+        return Opened(name, read_xml(name, contents))
+    text = decode(name, contents, encoding, notes)
+    return Opened(name, _from_text(name, text, role, Path((part or name).lower()).suffixes))
+
+
+def _from_text(name: str, text: str, role: str, suffixes: list[str]) -> Any:
+    """The matrix or the graph that the text holds, or else the text itself."""
+    if (market := matrices.with_banner(text)) is not None:
+        return matrices.read_matrix_market(name, market)
+    if role == "features":
+        return text
+    for start, kind in _UNSUPPORTED_TEXT.items():
+        _refuse_if(re.match(start, text[:_HEAD]), name, kind)
+    for suffix, kind in _UNSUPPORTED_SUFFIXES.items():
+        _refuse_if(suffix in suffixes, name, kind)
+    if ".sif" in suffixes:  # it has no mark of its own
+        return text_graphs.read_sif(name, text)
+    readers = (read for start, read in _GRAPHS.items() if re.match(start, text[:_HEAD]))
+    return read(name, text) if (read := next(readers, None)) else text
+
+
+def _refuse_if(is_that_kind: object, name: str, kind: str) -> None:
+    if is_that_kind:
+        raise ValueError(
+            f"{name} is {kind}, which is not supported. Save it as CSV, Parquet, xlsx or GraphML."
+        )
+
+
+def _checked_object(source: Any, role: str) -> Any:
+    if isinstance(source, torch.Tensor):
+        x = Features.read(source.cpu(), torch.empty(0)).x
+        return x.csr if isinstance(x, Sparse) else x.detach().numpy()
+    if not isinstance(source, pd.DataFrame | nx.Graph | Data | matrices.Matrix):
+        raise TypeError(
+            f"{role} cannot be a {type(source).__name__}. Pass a path, a DataFrame, a matrix, a "
+            "NetworkX graph or a PyG Data."
+        )
+    return source

@@ -1,0 +1,109 @@
+"""The split of the labelled nodes: from one column, from a mask for each part, or drawn."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from gnn_limits.graph.splits import PARTS, Masks, drawn_masks
+from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
+from gnn_limits.reader.table import Table, look_up
+from gnn_limits.reader.targets import Labels
+from gnn_limits.text import key
+
+_FEWEST_TO_SPLIT = 10  # with fewer labels, all of them train
+_NO_PART, _UNKNOWN = len(PARTS), len(PARTS) + 1
+_PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1}
+_PARTS |= {"test": 2, "testing": 2}
+_CELLS = _PARTS | dict.fromkeys(MISSING + PERHAPS_MISSING, _NO_PART)
+_FLAGS = dict.fromkeys(("true", "t", "yes", "1", "1.0"), 1)
+_FLAGS |= dict.fromkeys(("false", "f", "no", "0", "0.0", ""), 0)
+
+
+@dataclass(frozen=True)
+class Split:
+    """What a table says of its split.
+
+    Attributes:
+        column: The one that says train, val or test.
+        masks: For each column that flags the nodes of one part, that part's index.
+    """
+
+    table: Table
+    column: int | None
+    masks: dict[int, int]
+
+    @classmethod
+    def of(cls, table: Table, name: str | None, target: int | None) -> Self:
+        """The column ``name``, or else one called "split", and any masks."""
+        column = table.search("split") if name is None else table.find(name, "--split")
+        if name is None and column is not None:
+            is_split = column != target and (_coded(table, column, _CELLS) < _NO_PART).any()
+            column = column if is_split else None
+        return cls(table, column, _mask_columns(table, target))
+
+    @property
+    def columns(self) -> list[int]:
+        """Those that are no features."""
+        return [*self.masks, *([] if self.column is None else [self.column])]
+
+    @property
+    def origin(self) -> str:
+        """The names of the columns that are read, or "" if the split is drawn."""
+        read = self.masks if self.column is None else [self.column]
+        return ", ".join(map(self.table.label, read))
+
+    def of_labels(self, ids: pa.Array, labels: Labels, train_size: int | None, seed: int) -> Masks:
+        """A node without a label is in no part. Draws go by the sorted ids, and not by the rows."""
+        labelled = np.flatnonzero(labels.known)
+        nodes = torch.from_numpy(labelled[pc.sort_indices(ids.take(labelled)).to_numpy()])
+        given = {}
+        if self.origin:
+            parts = torch.from_numpy(self._parts())[nodes]
+            given = {f"{part}_mask": parts == i for i, part in enumerate(PARTS)}
+        elif train_size is None and len(nodes) < _FEWEST_TO_SPLIT:
+            train_size = len(nodes) or None
+        masks = drawn_masks(labels.y[nodes], given, train_size, seed)
+        none = torch.zeros(len(ids), dtype=torch.bool)
+        return {name: none.index_put((nodes,), mask) for name, mask in masks.items()}
+
+    def _parts(self) -> np.ndarray:
+        table = self.table
+        if self.column is not None:
+            parts = _coded(table, self.column, _CELLS)
+            if len(bad := np.flatnonzero(parts == _UNKNOWN)):
+                problem = "is no part of a split. Write train, val, test or nothing."
+                table.refuse(bad[0], self.column, problem)
+            return parts
+        parts = np.full(len(table), _NO_PART)
+        for column, part in self.masks.items():
+            flags = _coded(table, column, _FLAGS)
+            if len(bad := np.flatnonzero(flags == _UNKNOWN)):
+                table.refuse(bad[0], column, "is no value of a mask. Write true or false.")
+            if len(twice := np.flatnonzero((flags == 1) & (parts != _NO_PART))):
+                problem = f"marks a node that is in the {PARTS[parts[twice[0]]]} part too"
+                table.refuse(twice[0], column, f"{problem}. Put it in one.")
+            parts[flags == 1] = part
+        return parts
+
+
+def _mask_columns(table: Table, target: int | None) -> dict[int, int]:
+    """Columns like ``train_mask``, and flags like ``is_train`` if several parts have one."""
+    named, plain = {}, {}
+    for column, name in enumerate(map(key, table.names)):
+        part = _PARTS.get(name.removesuffix("mask").removeprefix("is"))
+        if part is None or column == target:
+            continue
+        if name.endswith("mask"):
+            named[column] = part
+        elif (_coded(table, column, _FLAGS) != _UNKNOWN).all():
+            plain[column] = part
+    return named or (plain if len(plain) > 1 and 0 in plain.values() else {})
+
+
+def _coded(table: Table, column: int, codes: dict[str, int]) -> np.ndarray:
+    lower = pc.utf8_lower(table.text(column))
+    return np.array([*codes.values(), _UNKNOWN])[look_up(lower, pa.array(codes, lower.type))]

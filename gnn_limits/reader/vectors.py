@@ -1,0 +1,73 @@
+"""Cells that hold a vector: a list, or text as DGL, Neo4j, NumPy and pandas write one."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gnn_limits.reader.numbers import Numbers, gaps
+from gnn_limits.reader.table import Table, mask
+
+_NUMBER = r"(?i:[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|[+-]?inf)"
+_BETWEEN = r"\s*[,;|]\s*|\s+"
+_BRACKETED = rf"[\[({{]\s*{_NUMBER}(({_BETWEEN}){_NUMBER})*\s*[\])}}]"
+_BARE = rf"{_NUMBER}(({_BETWEEN}){_NUMBER})+"
+_DIGIT_GROUPS = r"^\+?\d{2,}( \d+)+$"  # a telephone number, rather than a vector
+_SAMPLE = 100  # cells that tell whether the whole column is worth a look
+
+
+def read_vectors(numbers: Numbers, column: int) -> np.ndarray | None:
+    """A row for each cell, or ``None`` if the column holds something else.
+
+    Text that reads as one number, such as ``1,5``, is a number. An empty cell gets zeros.
+    """
+    table = numbers.table
+    lists = table.columns[column]
+    if not pa.types.is_nested(lists.type):
+        lists = _split(numbers, column) if pa.types.is_large_string(lists.type) else None
+    if lists is None or not _holds_numbers(lists.type) or lists.null_count == len(lists):
+        return None
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    usual = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
+    if len(odd := np.flatnonzero((lengths > 0) & (lengths != usual))):
+        _refuse(table, odd[0], column, f"has {lengths[odd[0]]} values, but most have {usual}")
+    if not usual:
+        return None
+    vectors = np.zeros((len(lists), usual), np.float32)
+    values = pc.list_flatten(lists).cast(pa.float32(), safe=False)
+    vectors[lengths > 0] = values.to_numpy(zero_copy_only=False).reshape(-1, usual)
+    if len(bad := np.flatnonzero(~np.isfinite(vectors).all(1))):
+        _refuse(table, bad[0], column, "has a value that is no finite number")
+    if empty := int((lengths == 0).sum()):
+        numbers.notes.append(
+            f"{table.label(column)} is empty for {empty:,} nodes, which get zeros."
+        )
+    return vectors
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    item = getattr(kind, "value_type", pa.null())
+    return pa.types.is_integer(item) or pa.types.is_floating(item) or pa.types.is_boolean(item)
+
+
+def _split(numbers: Numbers, column: int) -> pa.Array | None:
+    """A column of text as lists of numbers, if most of its cells are that."""
+    cells = numbers.table.text(column)
+    sample = cells[:_SAMPLE] if cells[0].as_py() else cells.filter(pc.not_equal(cells, ""))
+    if not _are_vectors(sample[:_SAMPLE]).any():
+        return None
+    is_vector, is_empty = _are_vectors(cells), gaps(cells)
+    if 2 * is_vector.sum() <= (~is_empty).sum() or numbers.are_single(column):
+        return None
+    if len(bad := np.flatnonzero(~(is_vector | is_empty))):
+        _refuse(numbers.table, bad[0], column, "is no vector of numbers, as the others are")
+    inner = pc.utf8_trim(pc.if_else(is_vector, cells, None), "[](){} \t\n")
+    return pc.split_pattern_regex(inner, _BETWEEN).cast(pa.large_list(pa.float32()))
+
+
+def _are_vectors(cells: pa.Array) -> np.ndarray:
+    fits = pc.match_substring_regex(cells, f"^({_BRACKETED}|{_BARE})$")
+    return mask(fits) & ~mask(pc.match_substring_regex(cells, _DIGIT_GROUPS))
+
+
+def _refuse(table: Table, row: int, column: int, problem: str) -> None:
+    table.refuse(row, column, f"{problem}. Correct it, or leave the column out with --ignore.")

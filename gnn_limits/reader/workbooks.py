@@ -1,0 +1,72 @@
+"""Tables on the sheets of an xlsx workbook."""
+
+import io
+import itertools
+import warnings
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+import pyarrow as pa
+
+from gnn_limits.reader.contents import check_size, damage
+from gnn_limits.reader.table import HEAD, Locate, Table, filled
+from gnn_limits.text import listing
+
+_BROKEN = LookupError, OSError, ParseError, TypeError, ValueError
+
+
+def read_workbook(name: str, contents: bytes, sheet: str | None, locate: Locate) -> Table:
+    """The named sheet, or else the only one that holds such a table."""
+    pages = _pages(name, contents, computed=True)
+    texts = {title: [list(map(_text, row)) for row in rows] for title, rows in pages.items()}
+    texts = {title: rows for title, rows in texts.items() if any(map(filled, rows[:HEAD]))}
+    starts = {title: locate(rows[:HEAD]) for title, rows in texts.items()}
+    found = [sheet] if sheet else [title for title in starts if starts[title].sure] or list(starts)
+    if len(found) != 1 or (title := found[0]) not in texts:
+        raise ValueError(
+            f"{name} has data on the sheets: {listing(list(texts)) or 'none'}. Name the one to "
+            f"read, as in {name}::SHEET."
+        )
+    if any(map(_is_blank, itertools.chain(*pages[title]))):
+        _check_formulas(name, pages[title], _pages(name, contents, computed=False)[title])
+    start = starts[title]
+    rows = texts[title][start.row :]
+    check_size(name, len(rows) * max(map(len, rows)))
+    cells = list(itertools.zip_longest(*rows, fillvalue=""))
+    names = [column[0] if start.header else "" for column in cells]
+    columns = [pa.array(column[start.header :], pa.large_string()) for column in cells]
+    return Table(name, names, columns, lambda row: f"row {start.row + start.header + row + 1}")
+
+
+def _pages(name: str, contents: bytes, computed: bool) -> dict[str, list[Any]]:
+    """Each sheet's rows of cells, in which a formula is its stored result if ``computed``."""
+    import openpyxl
+
+    with damage(name, "xlsx workbook", *_BROKEN), warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(io.BytesIO(contents), read_only=True, data_only=computed)
+        for page in book.worksheets:
+            page.reset_dimensions()  # some programs state a wrong size
+        return {page.title: list(page.iter_rows()) for page in book.worksheets}
+
+
+def _is_blank(cell: Any) -> bool:
+    """Whether the file has this cell, but no value for it, not even an empty text."""
+    return hasattr(cell, "coordinate") and cell.value is None and cell.data_type == "n"
+
+
+def _check_formulas(name: str, results: list[Any], written: list[Any]) -> None:
+    """A program that writes a formula often leaves it to a spreadsheet to compute."""
+    for result, cell in zip(itertools.chain(*results), itertools.chain(*written), strict=True):
+        if cell.data_type == "f" and _is_blank(result):
+            raise ValueError(
+                f"{name}, cell {cell.coordinate}: the formula has no stored result. Open the "
+                "workbook in a spreadsheet program, and save it again."
+            )
+
+
+def _text(cell: Any) -> str:
+    if isinstance(value := cell.value, float):
+        # A fourth decimal keeps 1.234 from being taken for a thousand beside text such as 0,5.
+        text = str(int(value) if value.is_integer() else value)
+        return text + "0" * (text[-4:-3] == "." and "e" not in text)
+    return "" if value is None else str(value).strip()
