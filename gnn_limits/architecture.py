@@ -12,6 +12,7 @@ import torch
 from gnn_limits.engine.limit import Kernels, LimitKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
 from gnn_limits.graph.graph_set import Graphs, GraphSet, listed
+from gnn_limits.graph.matching import beside
 from gnn_limits.layers.base import Build, Layer
 from gnn_limits.layers.branches import Parallel
 from gnn_limits.layers.sequence import LayerSequence
@@ -87,7 +88,7 @@ class Architecture:
             dtype: ``torch.float32`` or ``torch.float64``.
             kind: ``"nngp"`` or ``"ntk"``, for that kernel only.
             diag: Give each of ``rows`` with itself, as a vector.
-            other: A second graph, in which ``cols`` lie.
+            other: A second graph, in which ``cols`` lie. Its features must mean the same.
             max_memory: Working memory beside the result, in bytes or as text such as ``"2GB"``.
                 By default, what the machine has free.
             device: Where to compute. By default, where ``data.x`` is.
@@ -109,7 +110,7 @@ class Architecture:
         elif other is None:
             col_ids = node_ids(cols, len(graph))
         else:
-            second = Graph.read(other, dtype, graph.features.like.device)
+            second = Graph.read(beside(data, other), dtype, graph.features.like.device)
             col_ids = len(graph) + node_ids(cols, len(second))
             graph = graph.beside(second)
         return LimitKernel(self.layers, graph, kind, max_memory).compute(row_ids, col_ids)[0]

@@ -5,12 +5,17 @@ import errno
 import json
 import os
 import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
+_STAGING = ".gnn-limits-staging-"
 _FORMULA = re.compile(r"'*\s*[-=+@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?|-")
 
@@ -19,7 +24,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?|-")
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that replaces ``path`` when the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    temporary = path.with_name(f"{_staging_prefix()}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield temporary
         temporary.replace(path)
@@ -27,21 +32,68 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-@contextmanager
-def together(folder: Path) -> Iterator[Path]:
-    """Yield a temporary folder, whose files replace those in ``folder`` once all are written."""
-    try:
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
-            yield Path(staging)
-            for path in list(Path(staging).iterdir()):
-                path.replace(folder / path.name)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise OSError(
-            f"Cannot write in {folder}: {error.strerror}. Earlier results there are unchanged. "
-            "Free some space, or choose another output folder."
-        ) from error
+def _staging_prefix() -> str:
+    """It tells whose work a temporary file is."""
+    return f"{_STAGING}{os.getpid()}-"
+
+
+def _clear_abandoned(folder: Path) -> None:
+    """Delete the temporary files and folders of runs that were killed."""
+    for path in folder.glob(f"{_STAGING}*"):
+        owner = path.name.removeprefix(_STAGING).partition("-")[0]
+        if owner.isdigit() and not psutil.pid_exists(int(owner)):
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    """A command's output folder. It is refused at once if a result would replace an input.
+
+    Attributes:
+        names: Those of all the files that the command may write there.
+    """
+
+    path: Path
+    names: Sequence[str]
+    inputs: Sequence[Path] = ()
+
+    def __post_init__(self) -> None:
+        for name in self.names:
+            if self.holds(name, self.inputs):
+                raise ValueError(
+                    f"{self.path / name} is an input, and a result would replace it. Choose "
+                    "another --out, or rename the file."
+                )
+
+    def holds(self, name: str, files: Iterable[Path]) -> bool:
+        """Whether the file of this name is one of ``files``, by whatever path or link."""
+        own = self.path / name
+        return own.exists() and any(file.exists() and file.samefile(own) for file in files)
+
+    def prepare(self) -> None:
+        prepare_folder(self.path)
+
+    @contextmanager
+    def replacing(self, keep: Sequence[Path] = ()) -> Iterator[Path]:
+        """Yield a temporary folder, whose files replace all results but ``keep`` once written."""
+        try:
+            with tempfile.TemporaryDirectory(prefix=_staging_prefix(), dir=self.path) as staging:
+                yield Path(staging)
+                for name in self.names:
+                    if not Path(staging, name).exists() and not self.holds(name, keep):
+                        (self.path / name).unlink(missing_ok=True)
+                for path in list(Path(staging).iterdir()):
+                    path.replace(self.path / path.name)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise OSError(
+                f"Cannot write in {self.path}: {error.strerror}. Earlier results there are "
+                "unchanged. Free some space, or choose another output folder."
+            ) from error
 
 
 def prepare_folder(folder: Path) -> None:
@@ -53,6 +105,7 @@ def prepare_folder(folder: Path) -> None:
         raise OSError(f"Cannot create {folder}: {error.strerror}. {remedy}") from error
     if not os.access(folder, os.W_OK):
         raise PermissionError(f"Cannot write in {folder}. {remedy}")
+    _clear_abandoned(folder)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

@@ -156,7 +156,7 @@ def test_saving_and_loading(tmp_path):
     assert torch.equal(loaded.predict().variance, gp.predict().variance)
     data.x[0, 0] += 1
     with pytest.raises(ValueError, match="fitted on another graph"):
-        gl.NodeGP.load(path, data)
+        gl.NodeGP.load(path, data, architecture=architecture)
     whole = path.read_bytes()
     for size in (0, 3, len(whole) // 2, len(whole) - 9):
         path.write_bytes(whole[:size])

@@ -13,7 +13,7 @@ from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
 from gnn_limits.cluster import scheduler
-from gnn_limits.files import prepare_folder
+from gnn_limits.files import ResultFolder
 from gnn_limits.progress import track
 
 if TYPE_CHECKING:
@@ -64,10 +64,11 @@ def run(command: str, arguments: list[str]) -> None:
     from gnn_limits.experiments.compare.graphs import GraphComparison
     from gnn_limits.experiments.compare.nodes import NodeComparison
     from gnn_limits.experiments.compare.protocol import Protocol, Result
-    from gnn_limits.experiments.compare.report import Section, write_results
+    from gnn_limits.experiments.compare.report import RESULTS, Section, write_results
     from gnn_limits.experiments.models import model_names
     from gnn_limits.graph.task import labels_graphs
 
+    folder = ResultFolder(out := Path(options.out), RESULTS, data.input_files(options))
     asked = None if options.models is None else model_names(shared.listed(options.models))
     given = {field.name: options.get(field.name) for field in fields(Protocol)}
     given |= {"options": shared.recipe_options(options), "dtype": getattr(torch, options.dtype)}
@@ -82,7 +83,7 @@ def run(command: str, arguments: list[str]) -> None:
 
     sections = []
     with scheduler(options.scheduler):
-        prepare_folder(out := Path(options.out))
+        folder.prepare()
         for comparisons in data_sets:
             first, count = comparisons[0], len(comparisons)
             every = (row for comparison in comparisons for row in comparison)
@@ -95,7 +96,7 @@ def run(command: str, arguments: list[str]) -> None:
                 print_table(*table)
             for choice in section.choices():
                 print(choice)
-    write_results(out, sections, not options.no_report)
+    write_results(folder, sections, not options.no_report)
     print(f"Wrote {out / 'results.csv'}" + f" and {out / 'report.html'}" * (not options.no_report))
 
 

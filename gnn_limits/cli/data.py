@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from jsonargparse import Namespace
 
@@ -11,6 +12,8 @@ from gnn_limits.cli.options import Parser
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
+
+    from gnn_limits.graph.names import Names
 
 NO_TARGET = "Name the column to predict with --target."
 _NAMES = (
@@ -28,9 +31,9 @@ _COMMON: dict[str, tuple[Any, str, str]] = {
 }
 _FILES: dict[str, tuple[Any, str, str]] = {
     "nodes": (str, "FILE", "a row per node: CSV, TSV, Parquet or xlsx, perhaps gzipped"),
-    "edges": (str, "FILE", "an edge list in one of those forms, GraphML, Matrix Market or .npz"),
+    "edges": (str, "FILE", "an edge list in one of those forms, a graph file or a matrix"),
     "target": (str, "COLUMN", "what to predict; an empty cell means no label"),
-    "id": (str, "COLUMN", "the ids, if they are not in the first column"),
+    "id": (str, "COLUMN", "the ids, if they are not in the first column, or none"),
     "features": (str, "FILE", "more features: MUSAE's JSON, or a matrix"),
     "ignore": (_COLUMNS, "A,B", "columns to leave out"),
     "categorical": (_COLUMNS, "A,B", "columns whose numbers are categories"),
@@ -38,6 +41,13 @@ _FILES: dict[str, tuple[Any, str, str]] = {
     "task": (str, "TASK", "classification or regression, instead of the inferred one"),
     "missing": (str, "TEXT", "what stands for a missing label, such as NA"),
     "split": (str, "COLUMN", "says train, val or test; for --data, a standard split's number"),
+    "ends": (_COLUMNS, "A,B", "the edge list's columns of sources and targets"),
+    "node_header": (bool | None, "yes|no", "whether the node table has a header"),
+    "edge_header": (
+        bool | Literal["comment"] | None,
+        "yes|no|comment",
+        "whether the edge list has a header, or has it in a comment",
+    ),
     "weight": (str, "COLUMN", "the edges' weights, or none"),
     "decimal": (str, "MARK", ". or , where the file does not show it"),
     "encoding": (str, "NAME", "of text that is neither Unicode nor Windows-1252"),
@@ -73,18 +83,27 @@ def arguments(options: Namespace, needs_target: bool = True) -> dict[str, Any]:
         raise ValueError("Pass either --data NAME, or your own --nodes, --edges and --target.")
     if own and needs_target and options.target is None:
         raise ValueError(NO_TARGET)
-    given = {name: options[name] for name in _ALL}
-    return {k: v for k, v in given.items() if k in _COMMON or not (v is None or v is False)}
+    unset = {name: False if kind is bool else None for name, (kind, *_) in _ALL.items()}
+    return {
+        name: options[name] for name in _ALL if name in _COMMON or options[name] is not unset[name]
+    }
 
 
-def load(name: str | None, options: Namespace, needs_target: bool = True) -> tuple[str, Data]:
-    """A title for the graph, and the graph."""
-    given = arguments(options, needs_target)
+def load(name: str | None, options: Namespace, like: Names | None = None) -> tuple[str, Data]:
+    """A title for the graph, and the graph. Files are read ``like`` those of a model."""
+    given = arguments(options, needs_target=not (like and like.target))
 
     from gnn_limits.loading import load_graph
 
-    tell(data := load_graph(name, **given))
+    tell(data := load_graph(name, like=like, **given))
     return name or Path(options.nodes or options.edges).name, data
+
+
+def input_files(options: Namespace) -> list[Path]:
+    """Those that the options name, without any ``::SHEET``."""
+    named = [options.get(option) for option in ("nodes", "edges", "features")]
+    named += options.get("config") or []
+    return [Path(os.fspath(name).partition("::")[0]).expanduser() for name in named if name]
 
 
 def tell(data: Data) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,15 +10,14 @@ from jsonargparse import Namespace
 from gnn_limits.cli import data, gp_tables
 from gnn_limits.cli import options as shared
 from gnn_limits.cluster import scheduler
-from gnn_limits.files import prepare_folder
+from gnn_limits.files import ResultFolder
 from gnn_limits.progress import say, status
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-    from gnn_limits.experiments.gp.evaluation import Evaluation
+    from gnn_limits.experiments.gp.runs import Outcome
     from gnn_limits.gp.model import NodeGP
-    from gnn_limits.gp.prediction import Prediction
 
 _FEW = 10  # training nodes
 
@@ -35,6 +32,11 @@ def _parser(command: str) -> shared.Parser:
     add("--exact", action="store_true", help="do not approximate, however many the labels")
     add("--fixed-variances", action="store_true", help="fit scale and noise only, which is faster")
     add("--load", type=str, help="predict with this model.npz instead of fitting")
+    add(
+        "--graph",
+        choices=["same", "other"],
+        help="with --load: whether this is the model's graph, perhaps grown, if that is unclear",
+    )
     add("--out", type=str, default="results/gp", help="folder for the results")
     shared.add_machine_options(parser)
     shared.add_recipe_options(parser)
@@ -44,35 +46,53 @@ def _parser(command: str) -> shared.Parser:
 def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
     _check(options)
-    title, graph = data.load(options.data, options)
 
-    from gnn_limits.experiments.gp.report import write_report
+    from gnn_limits.experiments.gp.report import RESULTS, write_report
 
+    results = ResultFolder(Path(options.out), RESULTS, data.input_files(options))
     with scheduler(options.scheduler):
-        gp = _loaded(graph, options) if options.load else _unfitted(graph, options)
-        prepare_folder(out := Path(options.out))
-        if not options.load:
-            with status(f"Fitting on {int(graph.train_mask.sum()):,} nodes"):
-                gp.fit(graph)
-        takes_all = getattr(graph, "split_is_ours", False) and not options.load
-        evaluation, prediction = _score_and_predict(gp, graph, takes_all)
+        outcome = (_reuse if options.load else _fit)(options, results)
         with status("Scoring the baselines"):
-            baselines = evaluation.baselines(gp, graph)
-        metrics = {"dataset": title, "fitted": gp.fitted_values, **evaluation.scores}
-        metrics |= {"baselines": baselines, "summary": gp.summary}
-        write_report(out, gp, graph, prediction, evaluation, metrics)
+            baselines = outcome.evaluation.baselines(outcome.gp, outcome.scored)
+        metrics = {
+            "dataset": outcome.title,
+            "fitted": outcome.gp.fitted_values,
+            **outcome.evaluation.scores,
+        }
+        metrics |= {"baselines": baselines, "summary": outcome.gp.summary}
+        written = write_report(results, outcome, metrics)
 
-    gp_tables.print_model(gp)
-    gp_tables.print_scores(title, evaluation.scores, baselines)
-    if takes_all:
-        print(
-            f"The predictions and the saved model use all {len(gp.training_nodes):,} labels. "
-            "A labelled node is predicted from the others."
-        )
-    elif any(gp._taken_in.values()):
-        print("The model holds the labels that are scored, so each is predicted from the others.")
-    plot = ", calibration.png" * bool(evaluation.parts)
-    print(f"Wrote predictions.csv, metrics.json{plot} and model.npz to {out}")
+    gp_tables.print_model(outcome.gp)
+    gp_tables.print_scores(outcome.title, outcome.evaluation.scores, baselines)
+    for remark in outcome.remarks:
+        print(remark)
+    print(f"Wrote {', '.join(written[:-1])} and {written[-1]} to {results.path}")
+
+
+def _fit(options: Namespace, results: ResultFolder) -> Outcome:
+    from gnn_limits.experiments.gp import runs
+
+    title, graph = data.load(options.data, options)
+    gp = _unfitted(graph, options)
+    results.prepare()
+    return runs.fitted(title, gp, graph)
+
+
+def _reuse(options: Namespace, results: ResultFolder) -> Outcome:
+    from gnn_limits.experiments.gp import runs
+    from gnn_limits.gp.model import NodeGP
+    from gnn_limits.gp.model_file import WITH_GRAPH, stored_header
+
+    path, machine = Path(options.load), {key: options[key] for key in ("max_memory", "device")}
+    if (number := stored_header(path)["format"]) >= WITH_GRAPH:
+        gp = NodeGP.load(path, **machine)
+        title, graph = data.load(options.data, options, gp.names if gp.names.columns else None)
+    else:
+        title, graph = data.load(options.data, options)
+        gp = NodeGP.load(path, graph, **machine)
+    results.prepare()
+    is_same = None if options.graph is None else options.graph == "same"
+    return runs.reused(title, gp, graph, is_same, number)._replace(loaded_from=path)
 
 
 def _check(options: Namespace) -> None:
@@ -83,14 +103,10 @@ def _check(options: Namespace) -> None:
     check_choice("model", options.model or AUTO, (*KERNELS, AUTO))
     if options.load and (shared.recipe_options(options) or options.log_target):
         raise ValueError("A loaded model has its own architecture. Leave those options out.")
+    if options.graph and not options.load:
+        raise ValueError("--graph is for a saved model. Pass --load, or leave it out.")
     if options.exact and options.inducing is not None:
         raise ValueError("--exact rules out --inducing. Leave one of them out.")
-
-
-def _loaded(graph: Data, options: Namespace) -> NodeGP:
-    from gnn_limits.gp.model import NodeGP
-
-    return NodeGP.load(options.load, graph, max_memory=options.max_memory, device=options.device)
 
 
 def _unfitted(graph: Data, options: Namespace) -> NodeGP:
@@ -121,32 +137,3 @@ def _unfitted(graph: Data, options: Namespace) -> NodeGP:
     if options.fixed_variances:
         given["learn"] = ()
     return NodeGP(dtype=getattr(torch, options.dtype), **given)
-
-
-def _score_and_predict(gp: NodeGP, graph: Data, takes_all: bool) -> tuple[Evaluation, Prediction]:
-    """The scores of ``gp`` as it is, and then a prediction for every node.
-
-    With ``takes_all``, it takes in the validation and test labels between the two.
-    """
-    import numpy as np
-
-    from gnn_limits.experiments.gp.evaluation import Evaluation
-    from gnn_limits.experiments.gp.out_of_sample import out_of_sample
-
-    def predict_all() -> Prediction:
-        with status(f"Predicting {graph.num_nodes:,} nodes"):
-            return out_of_sample(gp, np.arange(graph.num_nodes))
-
-    if not takes_all:
-        prediction = predict_all()
-        evaluation = Evaluation.of(gp, graph, prediction.__getitem__)
-        if not gp._taken_in:  # an older file gives the predictions that were written with it
-            prediction = gp.predict(variance=not gp.class_names)
-        return evaluation, prediction
-    with status("Scoring it on the held-out nodes"):
-        evaluation = Evaluation.of(gp, graph, partial(out_of_sample, gp))
-    whole = copy.copy(graph)
-    whole.train_mask = graph.train_mask | graph.val_mask | graph.test_mask
-    with status(f"Taking in all {int(whole.train_mask.sum()):,} labels"):
-        gp.update(whole)
-    return evaluation, predict_all()

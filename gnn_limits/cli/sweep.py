@@ -7,8 +7,10 @@ from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
 from gnn_limits.cluster import scheduler
-from gnn_limits.files import together, write_csv
+from gnn_limits.files import ResultFolder, write_csv
 from gnn_limits.progress import track
+
+_RESULTS = "runs.csv", "curves.csv", "slopes.csv", "verdicts.csv", "training.png", "widths.png"
 
 
 def _parser(command: str) -> shared.Parser:
@@ -64,9 +66,8 @@ def run(command: str, arguments: list[str]) -> None:
     given["architectures"] = {n: rebuild_architecture(a) for n, a in options.architectures.items()}
     config = SweepConfig(options=shared.recipe_options(options), **given)
     served = {"dataset": options.data, "feature_scale": options.feature_scale}
-    sweep = Sweep(
-        config, served | data.arguments(options), out := Path(options.out), options.device
-    )
+    results = ResultFolder(out := Path(options.out), _RESULTS, data.input_files(options))
+    sweep = Sweep(config, served | data.arguments(options), out, options.device)
     data.tell(sweep.served.data)
 
     with scheduler(options.scheduler):
@@ -76,7 +77,7 @@ def run(command: str, arguments: list[str]) -> None:
     verdicts = [
         analysis.verdict(s.name, runs, slopes, config.optimizer == "SGD") for s in sweep.series
     ]
-    with together(out) as folder:
+    with results.replacing() as folder:
         for name, table in (("runs", runs), ("curves", curves), ("slopes", slopes)):
             cells = table.astype(object).where(table.notna(), None)
             write_csv(folder / f"{name}.csv", list(table), cells.to_numpy())

@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -106,6 +106,10 @@ class Fitted(ABC):
     @property
     def noise(self) -> float:
         return self.values.noise + self.jitter
+
+    def moved(self, kernel: LimitKernel, places: np.ndarray) -> Self:
+        """The same labels and values on a graph in which node ``i`` is ``places[i]``."""
+        return replace(self, kernel=kernel, train=places[self.train])
 
     def log_likelihood(self) -> float:
         """The log density of the standardised targets."""

@@ -1,8 +1,9 @@
 """A GP on Nyström's features. Its cost is linear in the number of labels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -28,6 +29,9 @@ class LowRank(Fitted):
     inducing: np.ndarray
     layerwise: bool
     _moments: dict[bool, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
+
+    def moved(self, kernel: LimitKernel, places: np.ndarray) -> Self:
+        return replace(super().moved(kernel, places), inducing=places[self.inducing])
 
     @cached_property
     def _features(self) -> Tensor:

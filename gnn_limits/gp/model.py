@@ -25,13 +25,17 @@ from gnn_limits.gp.logarithms import Logarithm
 from gnn_limits.gp.prediction import LogPrediction, Prediction
 from gnn_limits.gp.prior.learning import in_words, learnt_parts
 from gnn_limits.gp.targets import Labels
+from gnn_limits.graph.changes import Changes
 from gnn_limits.graph.graph import Graph, Nodes, checked_device, node_ids
+from gnn_limits.graph.matching import as_another_graph, with_features_of, with_labels_of
 from gnn_limits.graph.names import Names
+from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.task import Task
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.recipes import FCN
 
 EXACT_UP_TO = 8000  # training nodes, under inducing="auto"
+_NOT_FITTED = "This NodeGP is not fitted. Call fit(data) first."
 _STORED_OPTIONS = (
     *("architecture", "kind", "method", "learn", "unit_diagonal", "unit_features", "inducing"),
     "log_target",
@@ -123,10 +127,8 @@ class NodeGP:
         self._state: Fitted | None = None
         self._logarithm: Logarithm | None = None
         self.class_names: list[str] = []
-        # Under "val" and "test", the nodes of that mask which ``update`` made training nodes too.
-        # It is empty for a model that was stored before format 4.
-        self._taken_in: dict[str, list[int]] = {}
 
+    @torch.inference_mode(False)
     def fit(self, data: Data) -> Self:
         """Fit to ``data.y`` on ``data.train_mask``, and return this GP.
 
@@ -140,7 +142,7 @@ class NodeGP:
         self._logarithm = Logarithm.of(task.y[task.train]) if self.log_target else None
         labels = self._labels(task, data)
         fit = self._fit_default_prior if self._learns_prior else self._fit_architecture
-        return self._keep(fit(graph, labels), labels, graph, data)
+        return self._keep(self._calibrated(fit(graph, labels), labels), graph, Roles.of(data))
 
     def _fit_default_prior(self, graph: Graph, labels: Labels) -> Fitted:
         kernel = self._kernel(graph, FCN())  # it stands in for the parts, which cost about as much
@@ -160,21 +162,38 @@ class NodeGP:
         return fitting.fit_exact(*problem, self.learn)
 
     def update(self, data: Data) -> Self:
-        """Take the labels on ``data.train_mask`` in place of the earlier ones, and return this GP.
+        """Take in the nodes, the edges and the labels of ``data``, say so, and return this GP.
 
-        The prior keeps its fitted values, so this is faster than ``fit``. ``data`` may also have
-        other nodes and edges, if its features and its classes are numbered as before.
+        The labels on ``data.train_mask`` replace the earlier ones. The prior keeps its fitted
+        values, so this is faster than ``fit``. Nodes, columns and classes from ``read_graph`` are
+        matched by name, and any others by position.
         """
-        state, graph = self._fitted, Graph.read(data, self.dtype, self.device)
-        self._graph.check_same_features(graph)
-        task = Task.read(data, needs=("train",))
+        if news := self._take_in(data):
+            progress.say(news)
+        return self
+
+    @torch.inference_mode(False)
+    def _take_in(self, data: Data) -> str:
+        """``update``, which returns what was new in a sentence."""
+        state, data = self._fitted, with_labels_of(self.names, with_features_of(self.names, data))
+        graph, task = Graph.read(data, self.dtype, self.device), Task.read(data, needs=("train",))
         if task.y.dtype != state.targets.y.dtype:
             raise ValueError("Classes and real targets cannot take each other's place. Fit again.")
-        labels, kernel = self._labels(task, data), self._kernel(graph)
-        count = self._inducing_count(kernel, len(labels.y))
-        return self._keep(
-            fitting.conditioned(kernel, state.values, labels, count), labels, graph, data
-        )
+        changes, labels = self._changes(graph, data), self._labels(task, data)
+        label_counts = labels.changes_from(state.targets, changes.places[state.train])
+        kernel, roles = self._kernel(graph), Roles.of(data)
+        if any(label_counts.values()):
+            count = self._inducing_count(kernel, len(labels.y))
+            state = fitting.conditioned(kernel, state.values, labels, count)
+            self._keep(self._calibrated(state, labels), graph, roles)
+        else:
+            self._keep(state.moved(kernel, changes.places), graph, roles)
+        return _news(changes.counts() | label_counts)
+
+    def _changes(self, graph: Graph, data: Data) -> Changes:
+        """How ``graph``, which was read from ``data``, differs from this GP's."""
+        self._graph.check_same_features(graph)
+        return Changes.between(self._graph, graph, self.names.places_in(Names.of(data)))
 
     def _labels(self, task: Task, data: Data) -> Labels:
         if self._logarithm:
@@ -183,15 +202,15 @@ class NodeGP:
             task = replace(task, y=y)
         return Labels(task, is_vector=data.y.ndim == 1)
 
-    def _keep(self, state: Fitted, labels: Labels, graph: Graph, data: Data) -> Self:
-        """Calibrate ``state``, and predict with it from now on."""
+    def _calibrated(self, state: Fitted, labels: Labels) -> Fitted:
         learnt = {path[-1] for path in state.values.layers.variances()} & set(self.learn)
         state.calibrate(labels, len(learnt) if self.method == selection.LIKELIHOOD else 0)
-        self._state, self._graph = state, graph
-        self.class_names = Names.of(data).class_names(labels.classes)
-        task = Task.read(data, needs=())
-        held_out = {"val": task.val, "test": task.test}
-        self._taken_in = {p: np.intersect1d(n, task.train).tolist() for p, n in held_out.items()}
+        return state
+
+    def _keep(self, state: Fitted, graph: Graph, roles: Roles) -> Self:
+        """Predict with ``state`` from now on. ``graph`` is the user's, unscaled."""
+        self._state, self._graph, self._roles = state, graph, roles
+        self.class_names = roles.names.class_names(state.targets.classes)
         return self
 
     def _kernel(self, graph: Graph, architecture: Architecture | None = None) -> LimitKernel:
@@ -215,7 +234,7 @@ class NodeGP:
     @property
     def _fitted(self) -> Fitted:
         if self._state is None:
-            raise ValueError("This NodeGP is not fitted. Call fit(data) first.")
+            raise ValueError(_NOT_FITTED)
         return self._state
 
     @property
@@ -245,6 +264,19 @@ class NodeGP:
         """The ids of the nodes that it was fitted to, in the order of ``leave_one_out``."""
         return torch.tensor(self._fitted.train)
 
+    @property
+    def _training_labels(self) -> Tensor:
+        """Those of ``training_nodes``, in the target's own units."""
+        y = self._fitted.targets.y
+        return self._logarithm.back(y) if self._logarithm else y
+
+    @property
+    def names(self) -> Names:
+        """As ``data.names`` of the graph that it was fitted on, or last updated with."""
+        if self._state is None:
+            raise ValueError(_NOT_FITTED)
+        return self._roles.names
+
     def predict(
         self, nodes: Nodes = None, data: Data | None = None, *, variance: bool = True
     ) -> Prediction:
@@ -252,7 +284,8 @@ class NodeGP:
 
         Args:
             nodes: Ids or a mask.
-            data: Another graph with the same features.
+            data: Another graph, to which no edge leads. Its columns are matched by name, and scaled
+                as the fitted graph's were. For more nodes in the fitted graph, see ``update``.
             variance: Without it, a large graph takes a fraction of the time. Classes still get
                 their probabilities.
 
@@ -264,6 +297,7 @@ class NodeGP:
         if data is None:
             ids = node_ids(nodes, len(own))
         else:  # its nodes follow ours in one graph
+            data = as_another_graph(self.names, data)
             other = self._kernel(Graph.read(data, self.dtype, self.device)).node_graph
             kernel, ids = (
                 replace(kernel, graph=own.beside(other)),
@@ -307,44 +341,68 @@ class NodeGP:
         return self._logarithm.back(draws) if self._logarithm else draws
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted values and the training labels. The graph is not stored."""
+        """Write the fitted values, the training labels and the graph with its ids and columns."""
         options = describe({key: getattr(self, key) for key in _STORED_OPTIONS})
         own = {"options": options, "class_names": self.class_names, "logarithm": self._logarithm}
-        own["taken_in"] = self._taken_in
-        model_file.write_model(Path(path), self._fitted, self._graph, own)
+        model_file.write_model(Path(path), self._fitted, self._graph, self._roles, own)
 
     @classmethod
     def load(
         cls,
         path: str | os.PathLike[str],
-        data: Data,
+        data: Data | None = None,
         *,
         architecture: Architecture | None = None,
         max_memory: float | str | None = None,
         device: torch.device | str = "cpu",
     ) -> Self:
-        """Open a saved model on the graph that it was fitted on, which needs no labels.
+        """Open a saved model.
 
-        ``architecture`` is needed only if it holds code of your own, which is never stored.
+        Args:
+            path: The file that ``save`` wrote.
+            data: The graph that it was fitted on, whose labels are not taken in. If it has ids, it
+                may have grown or be in another order. Only an earlier release's file needs it.
+            architecture: Needed only if it holds code of your own, which is never stored.
+            max_memory: As for ``NodeGP``. Likewise ``device``.
         """
         stored = model_file.StoredModel(Path(path))
-        graph = Graph.read(data, stored.dtype, device)
-        options = stored.header["options"]
-        stored.check(graph)
-        described = options.pop("architecture")
-        if architecture is not None and describe(architecture) != described:
+        with model_file.readable(stored.path):
+            graph, roles = stored.graph(data, device)
+            options = stored.header["options"]
+            described = options.pop("architecture")
+            if architecture is not None and describe(architecture) != described:
+                raise ValueError(
+                    f"{path} was fitted with another architecture: {described}. Pass that one."
+                )
+            machine: dict[str, Any] = {"max_memory": max_memory, "device": device}
+            gp = cls(architecture or rebuild_architecture(described), **options, **machine)
+            gp.dtype, shift = stored.dtype, stored.header.get("logarithm")
+            gp._logarithm = Logarithm(*map(float, shift)) if shift else None
+            gp._keep(stored.fitted(gp._kernel(graph)), graph, roles)
+        has_own_graph = stored.header["format"] >= model_file.WITH_GRAPH
+        return gp._moved_to(data) if has_own_graph and data is not None else gp
+
+    def _moved_to(self, data: Data) -> Self:
+        """The same labels on a later state of the same graph."""
+        data, state = with_features_of(self.names, data), self._fitted
+        changes = self._changes(graph := Graph.read(data, self.dtype, self.device), data)
+        names = replace(self.names, nodes=Names.of(data).nodes)
+        can_follow = self.names.has_ids and names.has_ids and changes.is_same_graph
+        news = _news(changes.counts())
+        if (news and not can_follow) or (changes.places[state.train] < 0).any():
             raise ValueError(
-                f"{path} was fitted with another architecture: {described}. Pass that one."
+                "The model was fitted on another graph, or on nodes that this one lacks. Load it "
+                "without data, and then call predict(data=...) or update(data)."
             )
-        architecture = architecture or rebuild_architecture(described)
-        gp = cls(architecture, max_memory=max_memory, dtype=stored.dtype, device=device, **options)
-        gp._state, gp._graph = stored.fitted(gp._kernel(graph)), graph
-        gp.class_names, gp._taken_in = (
-            stored.header["class_names"],
-            stored.header.get("taken_in", {}),
-        )
-        gp._logarithm = Logarithm(*shift) if (shift := stored.header.get("logarithm")) else None
-        return gp
+        if news:
+            progress.say(news)
+        moved = state.moved(self._kernel(graph), changes.places)
+        return self._keep(moved, graph, self._roles.carried_to(names))
+
+
+def _news(counts: dict[str, int]) -> str:
+    told = "; ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
+    return told and f"Taken in at the fitted values. {told.capitalize()}."
 
 
 def _checked_offer(given: Any) -> list[Architecture]:

@@ -1,13 +1,16 @@
 """A fitted GP on disk.
 
-Format 4 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
+Format 5 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
 ``hyperparameters``, ``classes``, ``class_names``, ``calibration``, ``tails``, ``logarithm``,
-``taken_in``, ``dtype``, ``layerwise`` and the ``graph``'s fingerprint. ``train`` and ``y`` are the
-training nodes and their targets as they are modelled, and ``inducing`` is empty for an exact model.
-The graph itself is not stored. ``hyperparameters`` has the fields of ``Hyperparameters``, where
-``layers`` pairs the path of each variance with its value.
+``dtype``, ``layerwise`` and the ``graph``'s fingerprint. ``hyperparameters`` has the fields of
+``Hyperparameters``, where ``layers`` pairs the path of each variance with its value. ``train`` and
+``y`` are the training nodes and their targets as they are modelled, and ``inducing`` is empty for
+an exact model. ``roles`` is the UTF-8 of the JSON of ``Roles``, with the ids and the columns. The
+graph is ``edges_*`` and ``x`` or ``x_*``, where ``*`` stands for the parts of a CSR matrix.
 
-Format 3 has no ``tails``, ``logarithm`` or ``taken_in``, and no ``rate_power`` in its calibration.
+Format 4 has neither the graph nor ``roles``. Its header has ``taken_in``: under ``val`` and
+``test``, the nodes of that part that are training nodes too.
+Format 3 also has no ``tails``, ``logarithm`` or ``taken_in``, and no ``rate_power``.
 Format 2 also has no weights, and its ``layers`` is a mapping of variances for each layer in turn.
 Format 1 is also always exact and in float64, with numbers for class names.
 """
@@ -15,13 +18,18 @@ Format 1 is also always exact and in float64, with numbers for class names.
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
+from torch_geometric.data import Data
 
-from gnn_limits.checks import check_format
+from gnn_limits.checks import check_format, check_number
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.files import atomic
 from gnn_limits.gp.calibration import Calibration
@@ -30,12 +38,18 @@ from gnn_limits.gp.fitted import Fitted, Hyperparameters
 from gnn_limits.gp.low_rank import LowRank
 from gnn_limits.gp.tails import Tails
 from gnn_limits.gp.targets import Targets
-from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.adjacency import Topology
+from gnn_limits.graph.features import Features
+from gnn_limits.graph.graph import Graph, checked_device, node_ids
+from gnn_limits.graph.roles import Roles
+from gnn_limits.primitives.sparse import Sparse
 
-FORMAT = 4
+FORMAT = 5
+WITH_GRAPH = 5  # the first format that stores it
+_UNREADABLE = LookupError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error
 
 
-def write_model(path: Path, state: Fitted, graph: Graph, own: dict[str, Any]) -> None:
+def write_model(path: Path, state: Fitted, graph: Graph, roles: Roles, own: dict[str, Any]) -> None:
     """``graph`` is the user's, unscaled. ``own`` is ``NodeGP``'s part of the header."""
     header = {
         "format": FORMAT,
@@ -49,61 +63,144 @@ def write_model(path: Path, state: Fitted, graph: Graph, own: dict[str, Any]) ->
         "layerwise": getattr(state, "layerwise", False),
         "graph": graph.fingerprint(),
     }
-    text, inducing = (
-        json.dumps(header, allow_nan=False),
-        getattr(state, "inducing", state.train[:0]),
-    )
+    x = graph.features.x
+    arrays: dict[str, Any] = {
+        "header": np.array(json.dumps(header, allow_nan=False)),
+        "roles": np.frombuffer(json.dumps(roles.described(), allow_nan=False).encode(), np.uint8),
+        "train": state.train,
+        "y": state.targets.y.numpy(),
+        "inducing": getattr(state, "inducing", state.train[:0]),
+        **_csr_arrays("edges", graph.topology.weights),
+        **(
+            _csr_arrays("x", x.csr)
+            if isinstance(x, Sparse)
+            else {"x": _compact(x.numpy(force=True))}
+        ),
+    }
     with atomic(path) as temporary, temporary.open("wb") as file:
-        y = state.targets.y.numpy()
-        np.savez_compressed(file, header=np.array(text), train=state.train, y=y, inducing=inducing)
+        np.savez(file, **arrays)
+
+
+def _csr_arrays(name: str, matrix: sp.csr_array) -> dict[str, np.ndarray]:
+    parts = {"data": _compact(matrix.data), "shape": np.array(matrix.shape)}
+    parts |= {"indices": _compact(matrix.indices), "indptr": _compact(matrix.indptr)}
+    return {f"{name}_{part}": array for part, array in parts.items()}
+
+
+def _compact(array: np.ndarray) -> np.ndarray:
+    """In 32 bits, if that loses nothing."""
+    with np.errstate(over="ignore"):
+        smaller = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+    return smaller if np.array_equal(smaller, array) else array
+
+
+@contextmanager
+def readable(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Turn what goes wrong with a damaged or an edited file into an error that names it."""
+    errors += _UNREADABLE
+    try:
+        yield
+    except errors as error:
+        raise ValueError(
+            f"{path} is cut short, damaged, edited or no gnn_limits model ({error!r:.100}). Fit "
+            "and save it again."
+        ) from error
+
+
+def stored_header(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no model at {path}. Check the path.")
+    with readable(path, ValueError), path.open("rb") as file, np.load(file) as stored:
+        header = dict(json.loads(str(stored["header"])))
+    check_format("model", header.get("format"), FORMAT)
+    return header
 
 
 class StoredModel:
     """A model file of any format, read as the newest."""
 
     def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise FileNotFoundError(f"There is no model at {path}. Check the path.")
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                header = dict(json.loads(str(stored["header"])))
-                self.train, self.y, self.inducing = (
-                    stored["train"],
-                    stored["y"],
-                    stored.get("inducing", []),
-                )
-        except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(
-                f"{path} is cut short, damaged or no gnn_limits model. Fit and save it again."
-            ) from error
-        check_format("model", header.get("format"), FORMAT)
-        header.setdefault("class_names", list(map(str, range(header["classes"]))))
-        if header["format"] < 3:
-            values = header["hyperparameters"]
-            layers = enumerate(values["layers"])
-            variances = [((i, name), value) for i, own in layers for name, value in own.items()]
-            values |= {"layers": variances, "weights": []}
-        self.path, self.header = path, header
+        self.path, self.header = path, stored_header(path)
+        header = self.header
+        with readable(path, ValueError), np.load(path, allow_pickle=False) as stored:
+            self.arrays = dict(stored)
+            header.setdefault("class_names", list(map(str, range(header["classes"]))))
+            if header["format"] < 3:
+                values = header["hyperparameters"]
+                layers = enumerate(values["layers"])
+                variances = [((i, name), v) for i, own in layers for name, v in own.items()]
+                values |= {"layers": variances, "weights": []}
         self.dtype = torch.float32 if header.get("dtype") == "float32" else torch.float64
 
-    def check(self, graph: Graph) -> None:
-        if graph.fingerprint() != self.header["graph"]:
+    def graph(self, data: Data | None, device: torch.device | str) -> tuple[Graph, Roles]:
+        """What it was fitted on. An older format has to be given that as ``data``."""
+        if self.header["format"] >= WITH_GRAPH:
+            like = torch.empty(0, dtype=self.dtype, device=checked_device(device))
+            with readable(self.path, ValueError):
+                return self._own_graph(like), Roles.rebuilt(json.loads(bytes(self.arrays["roles"])))
+        graph = None if data is None else Graph.read(data, self.dtype, device)
+        if graph is None or graph.fingerprint() != self.header["graph"]:
+            problem = "Pass that graph" if graph is None else "These features or edges differ"
             raise ValueError(
-                f"{self.path} was fitted on another graph: the features or the edges differ. Load "
-                "it with that graph, or fit again. In Python, predict(data=new) then takes another."
+                f"{self.path} is from an earlier release, and opens only on the graph that it was "
+                f"fitted on. {problem}. Saved again from there, it will take another graph."
             )
+        return graph, self._older_roles(data)
+
+    def _own_graph(self, like: torch.Tensor) -> Graph:
+        dense = self.arrays.get("x")
+        x = Sparse(self._csr("x")) if dense is None else torch.from_numpy(dense).to(like)
+        graph = Graph(Features(x, like), Topology(self._csr("edges")))
+        if graph.fingerprint() != self.header["graph"]:
+            raise ValueError("its graph is not the one that was saved")
+        return graph
+
+    def _csr(self, name: str) -> sp.csr_array:
+        data, indices, starts, shape = (
+            self.arrays[f"{name}_{part}"] for part in ("data", "indices", "indptr", "shape")
+        )
+        matrix = sp.csr_array((data.astype(float), indices, starts), tuple(shape))
+        matrix.check_format()  # SciPy trusts stored indices
+        return matrix
+
+    def _older_roles(self, data: Data) -> Roles:
+        """The stored training nodes. Any other node is taken to have played its present part."""
+        roles, everyone = Roles.of(data), np.arange(data.num_nodes)
+        train = np.isin(everyone, self.arrays["train"])
+        held_out = {
+            part: (getattr(roles, part) & ~train) | np.isin(everyone, taken_in)
+            for part, taken_in in self.header.get("taken_in", {"val": [], "test": []}).items()
+        }
+        classes = list(dict.fromkeys([*self.header["class_names"], *roles.names.classes]))
+        return replace(roles, names=replace(roles.names, classes=classes), train=train, **held_out)
 
     def fitted(self, kernel: LimitKernel) -> Fitted:
         """The stored GP, given its architecture's kernel."""
-        header, stored = self.header, self.header["hyperparameters"]
+        with readable(self.path, ValueError, RuntimeError):
+            return self._fitted(kernel)
+
+    def _fitted(self, kernel: LimitKernel) -> Fitted:
+        header, stored, arrays = self.header, self.header["hyperparameters"], self.arrays
+        for name in ("scale", "noise"):
+            check_number(name, stored[name], positive=True)
         variances = {tuple(path): value for path, value in stored["layers"]}
         values = Hyperparameters(**stored | {"layers": kernel.layers.with_values(variances)})
-        targets = Targets(torch.from_numpy(self.y), header["classes"])
-        common = kernel, values, self.train, targets
+        train, inducing = (
+            node_ids(arrays.get(k, []), len(kernel.graph)) for k in ("train", "inducing")
+        )
+        targets = Targets(torch.from_numpy(arrays["y"]), header["classes"])
+        if len(targets.y) != len(train) or not targets.standard.isfinite().all():
+            raise ValueError("its labels do not fit its training nodes")
+        if header["classes"] not in (0, len(header["class_names"])):
+            raise ValueError("its classes do not fit their names")
         calibrated: dict[str, Any] = {
-            "calibration": header["calibration"] and Calibration(*header["calibration"]),
-            "tails": Tails(*header.get("tails", [])),
+            "calibration": Calibration(*map(float, header["calibration"]))
+            if header["classes"]
+            else None,
+            "tails": Tails(*map(float, header.get("tails", []))),
         }
-        if len(self.inducing):
-            return LowRank(*common, self.inducing, header["layerwise"], **calibrated)
-        return Exact(*common, **calibrated)
+        if len(inducing):
+            return LowRank(
+                kernel, values, train, targets, inducing, header["layerwise"], **calibrated
+            )
+        return Exact(kernel, values, train, targets, **calibrated)

@@ -52,6 +52,19 @@ class Labels(Targets):
         val = self.task.val
         return val[has_label(self.task.y[val]).numpy() & ~np.isin(val, self.task.train)]
 
+    def changes_from(self, earlier: Targets, nodes: np.ndarray) -> dict[str, int]:
+        """How many labels are new, dropped and changed. ``nodes`` has -1 for one that is gone."""
+        stays = np.isin(nodes, self.task.train)
+        before, now = earlier.y[torch.from_numpy(stays)].double(), self.task.y[nodes[stays]].double()
+        if before.numel() != now.numel():
+            raise ValueError("The number of targets is not the fitted one. Fit again.")
+        same = torch.isclose(before.reshape(now.shape), now, rtol=1e-12, atol=1e-14)
+        return {
+            "new labels": len(np.setdiff1d(self.task.train, nodes)),
+            "dropped labels": int((~stays).sum()),
+            "changed labels": int((~same).reshape(len(now), self.task.y[0].numel()).any(1).sum()),
+        }
+
     def held_apart(self, train: int, val: int) -> "Labels":
         """As ``sampled``, but training nodes that are left over may stand in for validation."""
         chosen = sample(self.task.train, train)

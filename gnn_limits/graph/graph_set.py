@@ -17,6 +17,7 @@ from gnn_limits.graph.adjacency import checked_edges, edge_matrix
 from gnn_limits.graph.features import Features, checked_features, feature_tensor
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.matching import beside
 from gnn_limits.graph.pyg import read_edges, warn_of_category_codes
 from gnn_limits.primitives.sparse import Sparse
 
@@ -77,7 +78,7 @@ class GraphSet:
         starts, xs, edges, weights = [0], [], [], []
         for i, graph in enumerate(graphs):
             try:
-                x, pairs, weight, count = _parts(graph, graphs[0])
+                x, pairs, weight, count = _parts(beside(graphs[0], graph), graphs[0])
             except ValueError as error:
                 raise ValueError(f"Graph {i}: {error}") from None
             xs.append(x)

@@ -3,12 +3,13 @@
 import base64
 import io
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from gnn_limits.experiments.compare.diagnostics import Diagnostics
 from gnn_limits.experiments.compare.protocol import Result
-from gnn_limits.files import together, write_csv
+from gnn_limits.files import ResultFolder, write_csv
+
+RESULTS = "results.csv", "report.html"
 
 
 class Table(NamedTuple):
@@ -84,10 +85,10 @@ def _extra_columns(results: list[Result]) -> list[str]:
     return list(dict.fromkeys(key for result in results for key in result.extra))
 
 
-def write_results(out: Path, sections: list[Section], with_report: bool) -> None:
+def write_results(out: ResultFolder, sections: list[Section], with_report: bool) -> None:
     results = [result for section in sections for result in section.results]
     extra = _extra_columns(results)
-    with together(out) as folder:
+    with out.replacing() as folder:
         rows = ([*result[:-1], *map(result.extra.get, extra)] for result in results)
         write_csv(folder / "results.csv", [*Result._fields[:-1], *extra], rows)
         if with_report:

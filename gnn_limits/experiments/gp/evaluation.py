@@ -16,7 +16,6 @@ from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.prediction import LogPrediction, Prediction
 from gnn_limits.gp.scores import point_scores, with_standard_errors
 from gnn_limits.graph.field import positions
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import Task, has_label
 
@@ -30,10 +29,10 @@ class Evaluation:
 
     Attributes:
         split: The name of each node's part, or "".
-        y: The labels, with classes numbered as the GP has them.
+        y: The labels.
         parts: The nodes of each part that can be scored. The last is the most telling.
         predictions: Those for ``parts``.
-        trained: The GP's training nodes that the table has a label for.
+        trained: The GP's training nodes.
     """
 
     split: np.ndarray
@@ -43,28 +42,22 @@ class Evaluation:
     trained: np.ndarray
 
     @classmethod
-    def of(
-        cls, gp: NodeGP, data: Data, predict: Callable[[np.ndarray], Prediction]
-    ) -> "Evaluation":
-        """``predict`` is ``out_of_sample`` for ``gp``, or looks its results up."""
-        task, split = Task.read(data, needs=()), np.full(data.num_nodes, "", dtype=object)
-        for part in PARTS[1:]:
-            split[getattr(task, part)] = part
-        split[gp.training_nodes.numpy()] = "train"  # a loaded model has its own parts
-        for part, nodes in gp._taken_in.items():
-            split[nodes] = part
+    def of(cls, data: Data, predict: Callable[[np.ndarray], Prediction]) -> "Evaluation":
+        """Score by the masks of ``data``, in which a held-out node may be a training node too.
 
-        # A loaded model also has its own numbering of the classes, and the table may have more.
-        own = Names.of(data).class_names(task.classes)
-        order = list(dict.fromkeys(gp.class_names + own))
-        y = torch.tensor([*map(order.index, own), -1])[task.y] if task.classes else task.y
+        ``predict`` must keep each node's own label out, as ``out_of_sample`` does.
+        """
+        task, split = Task.read(data, needs=()), np.full(data.num_nodes, "", dtype=object)
+        for part in PARTS:
+            split[getattr(task, part)] = part
         found = (np.flatnonzero(split == part) for part in PARTS)
         parts = dict(zip((LEAVE_ONE_OUT, *PARTS[1:]), found, strict=True))
-        parts = {part: nodes for part, nodes in parts.items() if _can_score(y[nodes])}
-        every = predict(scored := np.unique(np.concatenate([[0], *parts.values()])))
-        predictions = {part: every[positions(nodes, scored)] for part, nodes in parts.items()}
-        trained = gp.training_nodes.numpy()
-        return cls(split, y, parts, predictions, trained[has_label(y[trained]).numpy()])
+        parts = {part: nodes for part, nodes in parts.items() if _can_score(task.y[nodes])}
+        predictions = {}
+        if parts:
+            every = predict(scored := np.unique(np.concatenate(list(parts.values()))))
+            predictions = {part: every[positions(nodes, scored)] for part, nodes in parts.items()}
+        return cls(split, task.y, parts, predictions, task.train)
 
     @cached_property
     def scores(self) -> dict[str, Scores]:

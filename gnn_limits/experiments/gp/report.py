@@ -9,40 +9,35 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits.experiments.gp.evaluation import Evaluation
-from gnn_limits.files import together, write_csv, write_json
-from gnn_limits.gp.model import NodeGP
+from gnn_limits.experiments.gp.runs import Outcome
+from gnn_limits.files import ResultFolder, write_csv, write_json
 from gnn_limits.gp.prediction import Prediction
 from gnn_limits.gp.scores import LEVELS, coverage, reliability
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.task import Task
 
 Columns = dict[str, Any]  # tensors or arrays, with an entry for each node
+MODEL, UPDATED_MODEL = "model.npz", "model-updated.npz"
+RESULTS = "predictions.csv", "metrics.json", "calibration.png", MODEL, UPDATED_MODEL
 
 
-def write_report(
-    out: Path,
-    gp: NodeGP,
-    data: Data,
-    prediction: Prediction,
-    evaluation: Evaluation,
-    metrics: dict[str, Any],
-) -> None:
-    """Write all files or none. ``prediction`` is that of every node."""
-    columns = {"id": Names.of(data).nodes} | _predicted(prediction, gp.class_names)
+def write_report(results: ResultFolder, outcome: Outcome, metrics: dict[str, Any]) -> list[str]:
+    """Write all files or none, and return their names. A model that was loaded stays as it is."""
+    gp, data, evaluation = outcome.gp, outcome.given, outcome.evaluation
+    columns = {"id": Names.of(data).nodes} | _predicted(outcome.prediction, gp.class_names)
     columns |= {"split": evaluation.split} | _given(data)
-    with together(out) as folder:
-        gp.save(folder / "model.npz")
+    loaded = [outcome.loaded_from] if outcome.loaded_from else []
+    model = UPDATED_MODEL if results.holds(MODEL, loaded) else MODEL
+    with results.replacing(keep=loaded) as folder:
+        if model == MODEL or outcome.is_updated:
+            gp.save(folder / model)
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         write_csv(folder / "predictions.csv", list(columns), rows)
         write_json(folder / "metrics.json", metrics)
         for part, nodes in list(evaluation.parts.items())[-1:]:
             shown = evaluation.predictions[part], evaluation.y[nodes]
-            draw_calibration(
-                folder / "calibration.png", *shown, f"{metrics['dataset']}, {part} nodes"
-            )
-    if not evaluation.parts:  # an earlier run's
-        (out / "calibration.png").unlink(missing_ok=True)
+            draw_calibration(folder / "calibration.png", *shown, f"{outcome.title}, {part} nodes")
+        return [name for name in RESULTS if (folder / name).exists()]
 
 
 def _predicted(prediction: Prediction, class_names: list[str]) -> Columns:

@@ -1,0 +1,67 @@
+"""What a saved GP makes of the graph that ``gnn-limits gp --load`` is given."""
+
+import copy
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+
+from gnn_limits.gp.model import NodeGP
+from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.matching import with_features_of, with_labels_of
+from gnn_limits.graph.roles import Roles
+
+
+def matched(gp: NodeGP, data: Data) -> Data:
+    """``data`` with the model's features and class numbers."""
+    return with_labels_of(gp.names, with_features_of(gp.names, data))
+
+
+def is_its_own_graph(gp: NodeGP, data: Data) -> bool:
+    """Whether ``data`` is the graph of ``gp``, perhaps grown. If that is unclear, an error asks."""
+    changes = gp._changes(Graph.read(data, gp.dtype), data)
+    if changes.is_same_graph is None:
+        shared = int((changes.places >= 0).sum())
+        raise ValueError(
+            f"This may or may not be the graph that the model was fitted on. It has {shared:,} of "
+            f"the model's {len(changes.places):,} nodes, {changes.changed_nodes:,} of them with "
+            f"other features, and {changes.kept_edges:,} of the "
+            f"{changes.kept_edges + changes.cut_edges:,} edges between them. Pass --graph same if "
+            "an id means the same node as before, or else --graph other."
+        )
+    return changes.is_same_graph
+
+
+def continued(gp: NodeGP, data: Data) -> tuple[Data, int]:
+    """``data`` under the model's split, and the number of labels that only the model still has.
+
+    A node keeps its part, and a newly labelled one trains. Only a split that the table itself
+    states can put a node in another part, and none can take a label away from the model.
+    """
+    now = Roles.of(data)
+    before, y = gp._roles.carried_to(now.names), data.y.clone()
+    places = gp.names.places_in(now.names)[gp.training_nodes.numpy()]
+    forgotten = (places >= 0) & ~now.labelled[places]
+    y[places[forgotten]] = gp._training_labels[forgotten].to(y).reshape(-1, *y.shape[1:])
+
+    if now.names.split:
+        train = before.train | now.train
+        val, test = (
+            np.where(before.train, getattr(before, part), getattr(now, part))
+            for part in ("val", "test")
+        )
+    else:
+        train = before.train | (now.labelled & ~before.labelled)
+        val, test = before.val & now.labelled, before.test & now.labelled
+    return _with_masks(data, train, val, test).update({"y": y}), int(forgotten.sum())
+
+
+def all_tested(data: Data) -> Data:
+    """Another graph, in which the model has seen no label, so that all of them can score it."""
+    labelled = Roles.of(data).labelled
+    return _with_masks(data, np.zeros_like(labelled), np.zeros_like(labelled), labelled)
+
+
+def _with_masks(data: Data, train: np.ndarray, val: np.ndarray, test: np.ndarray) -> Data:
+    masks = {"train_mask": train, "val_mask": val, "test_mask": test}
+    return copy.copy(data).update({name: torch.from_numpy(mask) for name, mask in masks.items()})

@@ -1,0 +1,111 @@
+"""From a graph to scores and predictions: with a GP that is fitted now, or with a saved one."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch_geometric.data import Data
+
+from gnn_limits.experiments.gp import reuse
+from gnn_limits.experiments.gp.evaluation import Evaluation
+from gnn_limits.experiments.gp.out_of_sample import out_of_sample
+from gnn_limits.gp.model import NodeGP
+from gnn_limits.gp.model_file import WITH_GRAPH
+from gnn_limits.gp.prediction import Prediction
+from gnn_limits.progress import status
+
+_LAST_IN_SAMPLE = 3  # up to this format, a training node's row read its own label too
+
+
+class Outcome(NamedTuple):
+    """All that ``gnn-limits gp`` reports.
+
+    Attributes:
+        given: The graph with the labels that the user gave.
+        scored: The same under the split of ``evaluation``.
+        prediction: That of every node.
+        remarks: Sentences on which labels were used.
+        is_updated: Whether a loaded model has taken in anything new.
+    """
+
+    title: str
+    gp: NodeGP
+    given: Data
+    scored: Data
+    evaluation: Evaluation
+    prediction: Prediction
+    remarks: Sequence[str] = ()
+    is_updated: bool = False
+    loaded_from: Path | None = None
+
+
+def fitted(title: str, gp: NodeGP, data: Data) -> Outcome:
+    """Fit and score ``gp``. If the split was drawn for that alone, it then takes in every label."""
+    with status(f"Fitting on {int(data.train_mask.sum()):,} nodes"):
+        gp.fit(data)
+    if not getattr(data, "split_is_ours", False):
+        prediction = _every_node(gp, data)
+        return Outcome(
+            title, gp, data, data, Evaluation.of(data, prediction.__getitem__), prediction
+        )
+
+    with status("Scoring it on the held-out nodes"):
+        evaluation = Evaluation.of(data, partial(out_of_sample, gp))
+    whole = copy.copy(data)
+    whole.train_mask = data.train_mask | data.val_mask | data.test_mask
+    with status(f"Taking in all {int(whole.train_mask.sum()):,} labels"):
+        gp._take_in(whole)
+    remark = (
+        f"The predictions and the saved model use all {len(gp.training_nodes):,} labels. "
+        "A labelled node is predicted from the others."
+    )
+    return Outcome(title, gp, data, data, evaluation, _every_node(gp, data), [remark])
+
+
+def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int) -> Outcome:
+    """Apply a model of the format ``number`` to its own graph, perhaps grown, or to another."""
+    data = reuse.matched(gp, data)
+    if not (reuse.is_its_own_graph(gp, data) if is_same is None else is_same):
+        return _on_another_graph(title, gp, data)
+
+    scored, only_stored = reuse.continued(gp, data)
+    news = gp._take_in(scored)
+    prediction = _every_node(gp, data)
+    evaluation = Evaluation.of(scored, prediction.__getitem__)
+    if number <= _LAST_IN_SAMPLE:  # it gives the predictions that were written with it
+        prediction = gp.predict(variance=not gp.class_names)
+
+    is_scored_twice = scored.train_mask & (scored.val_mask | scored.test_mask)
+    remarks = {
+        news: bool(news),
+        f"The model keeps {only_stored:,} labels that the table no longer has.": only_stored,
+        "The model holds the labels that are scored, so each is predicted from the others.": (
+            is_scored_twice.any()
+        ),
+        "A model of an earlier release cannot tell which labels are new. Fit again to use them.": (
+            number < WITH_GRAPH and gp.names.has_ids and not gp.names.split
+        ),
+    }
+    said = [remark for remark, applies in remarks.items() if applies]
+    return Outcome(title, gp, data, scored, evaluation, prediction, said, bool(news))
+
+
+def _on_another_graph(title: str, gp: NodeGP, data: Data) -> Outcome:
+    with status(f"Predicting {data.num_nodes:,} nodes"):
+        prediction = gp.predict(data=data, variance=not gp.class_names)
+    scored = reuse.all_tested(data)
+    remark = (
+        "This is another graph than the model's. It is predicted from the model's "
+        f"{len(gp.training_nodes):,} labels, and its own labels serve only for the scores. These "
+        "predictions are as uncertain as on the model's graph only if the two graphs are alike."
+    )
+    evaluation = Evaluation.of(scored, prediction.__getitem__)
+    return Outcome(title, gp, data, scored, evaluation, prediction, [remark])
+
+
+def _every_node(gp: NodeGP, data: Data) -> Prediction:
+    with status(f"Predicting {data.num_nodes:,} nodes"):
+        return out_of_sample(gp, np.arange(data.num_nodes))
