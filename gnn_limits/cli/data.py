@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,6 +22,7 @@ _NAMES = (
     "Wisconsin, Facebook, Physics, Photo, Minesweeper, Tolokers, Chameleon-filtered, "
     "Squirrel-filtered or BlockModel[:NODES]"
 )
+_DATA_SET = re.compile(r"[\w-]+(:[\w-]+)?")
 _COLUMNS = str | list[str]
 # name: (type, placeholder, help)
 _COMMON: dict[str, tuple[Any, str, str]] = {
@@ -130,6 +132,14 @@ def for_lightning(words: list[str]) -> list[str]:
         _flag(name): f"--data.{name}" + "=true" * (kind is bool)
         for name, (kind, *_) in _ALL.items()
     }
-    return [
+    spelt = [
         renamed.get(flag, flag) + "".join(rest) for flag, *rest in (w.partition("=") for w in words)
     ]
+    for i, word in enumerate(spelt):
+        flag, joined, value = word.partition("=")
+        # LightningCLI's own --data takes a config, as a file or as text.
+        if flag == "--data" and _DATA_SET.fullmatch(
+            value if joined else "".join(spelt[i + 1 : i + 2])
+        ):
+            spelt[i] = f"--data.dataset{joined}{value}"
+    return spelt

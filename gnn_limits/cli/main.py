@@ -21,6 +21,10 @@ _COMMANDS = {
 _USER_ERRORS = (ValueError, IndexError, MemoryError, OverflowError, FloatingPointError, OSError)
 
 
+class Stopped(BaseException):
+    """A command was ended by the signal of this number, and has said so."""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
@@ -37,8 +41,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         from gnn_limits.cli.data import merged
+        from gnn_limits.cli.options import check_configs
 
+        check_configs(arguments)
         import_module(f"gnn_limits.cli.{_COMMANDS[command][0]}").run(command, merged(arguments[1:]))
+    except Stopped as stop:
+        return 128 + stop.args[0]
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

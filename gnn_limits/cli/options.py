@@ -1,7 +1,11 @@
 """The parser, and the groups of options that several commands share."""
 
+import itertools
+import os
+from pathlib import Path
 from typing import Any, NoReturn
 
+import yaml
 from jsonargparse import ArgumentParser, Namespace
 
 KERNEL_NAMES = (
@@ -31,6 +35,24 @@ class Parser(ArgumentParser):
 
 def refuse(message: str, program: str) -> NoReturn:
     raise ValueError(f"{message.strip().rstrip('.')}. See '{program} --help'.")
+
+
+def values_of(words: list[str], *flags: str) -> list[str]:
+    """What follows each of these flags on a command line, after a space or an ``=``."""
+    spaced = [value for flag, value in itertools.pairwise(words) if flag in flags]
+    return spaced + [
+        word.partition("=")[2] for word in words if word.startswith(tuple(f"{f}=" for f in flags))
+    ]
+
+
+def check_configs(words: list[str]) -> None:
+    """Refuse a config file that is no YAML, by its name, which jsonargparse leaves out."""
+    for path in filter(os.path.isfile, values_of(words, "--config", "-c")):
+        try:
+            with Path(path).open("rb") as file:
+                yaml.compose(file, yaml.SafeLoader)
+        except yaml.YAMLError as error:
+            raise ValueError(f"{path} is no valid YAML: {error}. Correct it.") from error
 
 
 def command_parser(command: str, description: str) -> Parser:

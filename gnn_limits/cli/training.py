@@ -1,22 +1,23 @@
 """``gnn-limits fit``, ``validate``, ``test`` and ``predict``, through LightningCLI."""
 
-import pickle
-import zipfile
+import sys
 from pathlib import Path
+from signal import SIGINT, SIGTERM
 from typing import Any, NoReturn
 
-import torch
 from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from gnn_limits.cli import data
+from gnn_limits.cli.main import Stopped
 from gnn_limits.cli.options import refuse
+from gnn_limits.cli.trained_model import TrainedModel
 from gnn_limits.files import prepare_folder
 from gnn_limits.training.data_module import GraphDataModule
-from gnn_limits.training.files import CHECKPOINT, LastCheckpoint, PredictionFile
+from gnn_limits.training.files import LastCheckpoint, LatestFit, PredictionFile, latest_checkpoint
 from gnn_limits.training.module import GNNModule
 from gnn_limits.training.quiet import placement, without_advice
 
@@ -37,64 +38,78 @@ class _Command(LightningCLI):
             parser.link_arguments(f"data.{source}", f"model.{target}", apply_on="instantiate")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        """Hold ``ckpt_path`` back, or Lightning lets its values replace those that were given."""
-        super().parse_arguments(parser, args)
-        config = self.config[self.config.subcommand]
-        self.ckpt_path, config.ckpt_path = config.ckpt_path, None
+        """A first reading finds the checkpoint, whose settings are the defaults of the second."""
+        command, *given = args
+        unset = "--model.architecture=gnn_limits.FCN", "--data.dataset="
+        first = parser.parse_args([command, *unset, *given])[command]
+        self.out = Path(first.trainer.default_root_dir or first.out)
+        self.trained = None
+        if first.ckpt_path is not None:
+            self.trained = TrainedModel(Path(first.ckpt_path))
+        elif command != "fit":
+            self.trained = TrainedModel(latest_checkpoint(self.out))
+            print(f"Using {self.trained.path}")
+        has_data = bool(first.data.dataset or first.data.nodes or first.data.edges)
+        stored = self.trained.arguments(has_data) if self.trained else []
+        super().parse_arguments(parser, [command, *stored, *given])
+        self.config[command].ckpt_path = None  # or Lightning lets it replace what was given
 
     def before_instantiate_classes(self) -> None:
         config = self.config[self.subcommand]
-        config.ckpt_path = self.ckpt_path
-        out = config.out = str(config.trainer.default_root_dir or config.out)
-        config.trainer.default_root_dir = None
-        if config.ckpt_path is None and self.subcommand != "fit":
-            found = list(Path(out).glob(f"lightning_logs/*/{CHECKPOINT}"))
-            if not found:
-                raise ValueError(
-                    f"{out} holds no trained model. Run fit first, or pass --ckpt_path."
-                )
-            config.ckpt_path = str(max(found, key=lambda path: path.stat().st_mtime))
-            print(f"Using {config.ckpt_path}")
-        if config.ckpt_path is not None:
-            _check_checkpoint(Path(config.ckpt_path))
+        config.ckpt_path = self.trained and str(self.trained.path)
+        config.out, config.trainer.default_root_dir = str(self.out), None
         config.weights_only = True
         if config.device is not None:
             config.trainer.update(Namespace(**placement(config.device)))
-        if (config.data.nodes or config.data.edges) and config.data.target is None:
+        config.data.like = self.trained and self.trained.names
+        if (config.data.nodes or config.data.edges) and not (
+            config.data.target or config.data.like
+        ):
             raise ValueError(data.NO_TARGET)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        config = self.config_init[self.subcommand]
+        written, config = self.config[self.subcommand], self.config_init[self.subcommand]
+        written.data.like = None  # config.yaml has only what a user could have typed
         data.tell(self.datamodule.data)
-        prepare_folder(Path(config.out))
+        prepare_folder(self.out)
         given = config.trainer.callbacks or []
         callbacks = list(given) if isinstance(given, list) else [given]
+        self.predictions, self.latest = (
+            PredictionFile(data.input_files(written.data)),
+            LatestFit(self.out),
+        )
         if self.subcommand == "predict":
-            callbacks.append(PredictionFile())
-        elif config.trainer.enable_checkpointing is not False and not any(
-            isinstance(callback, Checkpoint) for callback in callbacks
-        ):
-            callbacks.append(LastCheckpoint())
-        self.writers = [c for c in callbacks if isinstance(c, PredictionFile | LastCheckpoint)]
+            callbacks.append(self.predictions)
+        if self.subcommand == "fit":
+            callbacks.append(self.latest)
+        if config.trainer.enable_checkpointing is not False:
+            has_own = any(isinstance(callback, Checkpoint) for callback in callbacks)
+            callbacks.append(LastCheckpoint(regular=not has_own))
+        # Without a logger, or in a fixed version, the config of an earlier command lies there.
+        self.save_config_kwargs["overwrite"] = True
         return super().instantiate_trainer(default_root_dir=config.out, callbacks=callbacks)
 
+    def fit(self, model: GNNModule, **arguments: Any) -> None:
+        """Train, and tell where the checkpoint is, however the training ends."""
+        try:
+            self.trainer.fit(model, **arguments)
+        except SystemExit as stop:  # Lightning's answer to Ctrl-C and to SIGTERM
+            print(f"Training was stopped at epoch {self.trainer.current_epoch}.", file=sys.stderr)
+            raise Stopped(SIGTERM if isinstance(stop, SIGTERMException) else SIGINT) from None
+        finally:
+            self.latest.update(self.trainer)
+            saved = self.latest.path
+            print(f"Wrote {saved}" if saved else "No checkpoint was saved.")
 
-def _check_checkpoint(path: Path) -> None:
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no checkpoint at {path}. Check --ckpt_path.")
-    try:
-        torch.load(path, map_location="cpu", weights_only=True, mmap=True)["state_dict"]
-    except (pickle.PickleError, zipfile.BadZipFile, RuntimeError, LookupError, OSError) as error:
-        raise ValueError(
-            f"{path} is damaged, or is no checkpoint of plain tensors. Use one that fit wrote."
-        ) from error
+    def after_predict(self) -> None:
+        print(f"Wrote {self.predictions.path}")
 
 
 def run(command: str, arguments: list[str]) -> None:
     defaults = {"max_epochs": 300, "num_sanity_val_steps": 0, "enable_model_summary": False}
     try:
         with without_advice():
-            done = _Command(
+            _Command(
                 GNNModule,
                 GraphDataModule,
                 args=[command, *data.for_lightning(arguments)],
@@ -107,6 +122,3 @@ def run(command: str, arguments: list[str]) -> None:
             )
     except MisconfigurationException as error:
         raise ValueError(str(error)) from error
-    for writer in done.writers:
-        if writer.path:
-            print(f"Wrote {writer.path}")

@@ -63,7 +63,7 @@ def write_model(path: Path, state: Fitted, graph: Graph, roles: Roles, own: dict
         "layerwise": getattr(state, "layerwise", False),
         "graph": graph.fingerprint(),
     }
-    x = graph.features.x
+    x = graph.features.as_matrix()
     arrays: dict[str, Any] = {
         "header": np.array(json.dumps(header, allow_nan=False)),
         "roles": np.frombuffer(json.dumps(roles.described(), allow_nan=False).encode(), np.uint8),
@@ -71,11 +71,7 @@ def write_model(path: Path, state: Fitted, graph: Graph, roles: Roles, own: dict
         "y": state.targets.y.numpy(),
         "inducing": getattr(state, "inducing", state.train[:0]),
         **_csr_arrays("edges", graph.topology.weights),
-        **(
-            _csr_arrays("x", x.csr)
-            if isinstance(x, Sparse)
-            else {"x": _compact(x.numpy(force=True))}
-        ),
+        **({"x": _compact(x)} if isinstance(x, np.ndarray) else _csr_arrays("x", x)),
     }
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays)

@@ -55,7 +55,10 @@ class Labels(Targets):
     def changes_from(self, earlier: Targets, nodes: np.ndarray) -> dict[str, int]:
         """How many labels are new, dropped and changed. ``nodes`` has -1 for one that is gone."""
         stays = np.isin(nodes, self.task.train)
-        before, now = earlier.y[torch.from_numpy(stays)].double(), self.task.y[nodes[stays]].double()
+        before, now = (
+            earlier.y[torch.from_numpy(stays)].double(),
+            self.task.y[nodes[stays]].double(),
+        )
         if before.numel() != now.numel():
             raise ValueError("The number of targets is not the fitted one. Fit again.")
         same = torch.isclose(before.reshape(now.shape), now, rtol=1e-12, atol=1e-14)

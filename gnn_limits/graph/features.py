@@ -65,6 +65,10 @@ class Features:
         x = self.x if isinstance(self.x, Sparse) else self.x.to(device)
         return replace(self, x=x, like=self.like.to(device))
 
+    def as_matrix(self) -> np.ndarray | sp.csr_array:
+        """``X`` for NumPy or SciPy, dense or sparse as it is stored."""
+        return self.x.csr if isinstance(self.x, Sparse) else self.x.numpy(force=True)
+
     def stored_sparse(self) -> sp.csr_array:
         """``X`` as a SciPy matrix."""
         x = self.x

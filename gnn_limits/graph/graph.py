@@ -90,23 +90,7 @@ class Graph:
 
     def fingerprint(self) -> str:
         """A hash of features and edges that does not depend on how they are stored or ordered."""
-        x, digest = self.features.x, hashlib.sha256()
-        for matrix in (
-            x.csr if isinstance(x, Sparse) else x.detach().cpu().numpy(),
-            self.topology.weights,
-        ):
-            digest.update(repr(tuple(map(int, matrix.shape))).encode())
-            for start in range(0, matrix.shape[0], 2**16):
-                rows = sp.csr_array(matrix[start : start + 2**16], dtype=np.float32, copy=True)
-                rows.eliminate_zeros()
-                rows.sort_indices()
-                for part, dtype in (
-                    (rows.indptr, "<i8"),
-                    (rows.indices, "<i8"),
-                    (rows.data, "<f4"),
-                ):
-                    digest.update(part.astype(dtype).tobytes())
-        return digest.hexdigest()
+        return fingerprint(self.features.as_matrix(), self.topology.weights)
 
     def check_same_features(self, other: Graph) -> None:
         """Refuse a graph whose features cannot stand for these."""
@@ -127,6 +111,20 @@ class Graph:
             x = torch.cat([ours.dense(), theirs.dense().to(ours.like)])
         weights = sp.block_diag([self.topology.weights, other.topology.weights], format="csr")
         return Graph(Features(x, ours.like), Topology(weights))
+
+
+def fingerprint(*matrices: np.ndarray | sp.sparray) -> str:
+    """A hash of the matrices' values in float32, whether they are stored dense or sparse."""
+    digest = hashlib.sha256()
+    for matrix in matrices:
+        digest.update(repr(tuple(map(int, matrix.shape))).encode())
+        for start in range(0, matrix.shape[0], 2**16):
+            rows = sp.csr_array(matrix[start : start + 2**16], dtype=np.float32, copy=True)
+            rows.eliminate_zeros()
+            rows.sort_indices()
+            for part, dtype in ((rows.indptr, "<i8"), (rows.indices, "<i8"), (rows.data, "<f4")):
+                digest.update(part.astype(dtype).tobytes())
+    return digest.hexdigest()
 
 
 def checked_device(name: torch.device | str) -> torch.device:

@@ -15,7 +15,6 @@ from torch import Tensor
 from gnn_limits.graph.columns import Block, Categorical, Column, NodeIds, side_by_side
 from gnn_limits.graph.features import Features, feature_tensor
 from gnn_limits.graph.names import Names
-from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.text import key, listing
 
 if TYPE_CHECKING:
@@ -103,8 +102,8 @@ def _namesake(column: Column, among: Sequence[Column]) -> Column | None:
 
 def _encoded(columns: Sequence[Column], names: Names, x: Tensor) -> Tensor:
     """The features that ``columns`` make of the table from which ``names.columns`` made ``x``."""
-    stored = Features.read(x.detach().cpu(), torch.empty(0)).x
-    matrix: Block = stored.csr.tocsc() if isinstance(stored, Sparse) else stored.numpy()
+    matrix = Features.read(x, torch.empty(0)).as_matrix()
+    matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
     ends = np.cumsum([column.width for column in names.columns])
     unused = {c: slice(end - c.width, end) for c, end in zip(names.columns, ends, strict=True)}
     blocks: list[Block] = []

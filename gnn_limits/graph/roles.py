@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import base64
+import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import torch
 
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import PARTS
@@ -44,6 +46,13 @@ class Roles:
         """The same over other nodes, among which a new one played no part."""
         places = names.places_in(self.names)
         return Roles(names, *(getattr(self, mask)[places] & (places >= 0) for mask in _MASKS))
+
+    def masking(self, data: Data) -> Data:
+        """A shallow copy of ``data`` with these three masks."""
+        masked = copy.copy(data)
+        for part in PARTS:
+            masked[f"{part}_mask"] = torch.from_numpy(getattr(self, part)).to(data.x.device)
+        return masked
 
     def described(self) -> dict[str, Any]:
         """As plain data, for a file. A mask has a bit for each node, in base 64."""

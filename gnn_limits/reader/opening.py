@@ -11,7 +11,6 @@ import torch
 from torch_geometric.data import Data
 
 from gnn_limits.graph.features import Features
-from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.reader import matrices, text_graphs
 from gnn_limits.reader.contents import ZIP, decode, read_bytes
 from gnn_limits.reader.formats import PARQUET
@@ -100,8 +99,7 @@ def _refuse_if(is_that_kind: object, name: str, kind: str) -> None:
 
 def _checked_object(source: Any, role: str) -> Any:
     if isinstance(source, torch.Tensor):
-        x = Features.read(source.cpu(), torch.empty(0)).x
-        return x.csr if isinstance(x, Sparse) else x.detach().numpy()
+        return Features.read(source, torch.empty(0)).as_matrix()
     if not isinstance(source, pd.DataFrame | nx.Graph | Data | matrices.Matrix):
         raise TypeError(
             f"{role} cannot be a {type(source).__name__}. Pass a path, a DataFrame, a matrix, a "

@@ -1,8 +1,13 @@
 """A graph, or a set of graphs, as a Lightning data module."""
 
 import copy
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
@@ -10,15 +15,24 @@ from torch.utils.data import DataLoader
 from torch_geometric.data import Batch, Data
 
 from gnn_limits.checks import check_count, check_number
-from gnn_limits.graph.graph import Graph
+from gnn_limits.description import describe
+from gnn_limits.graph.graph import Graph, fingerprint
+from gnn_limits.graph.matching import with_features_of, with_labels_of
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import with_edge_index
+from gnn_limits.graph.roles import Roles
+from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import Task, labels_graphs
 from gnn_limits.loading import load_graph
+from gnn_limits.progress import say
+from gnn_limits.training.history import Training
 
 
 class GraphDataModule(LightningDataModule):
     """Serves the whole graph as the only batch of each epoch, or a set of graphs in batches.
+
+    For a ``GNNModule`` that has been trained, it encodes the columns and numbers the classes as
+    they were then, and holds out no node that was trained on.
 
     Args:
         dataset: The name of a data set, or a ``Data`` or ``Batch`` with ``y`` and masks.
@@ -58,44 +72,64 @@ class GraphDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         check_number("feature_scale", feature_scale, positive=True)
-        dataset = load_graph(dataset, root, seed, directed, train_size, **options)
-        Graph.read(dataset, torch.float32)
         check_count("batch_size", batch_size)
-        task, self.batch_size = Task.read(dataset, needs=("train",), graphs=True), batch_size
+        graph = load_graph(dataset, root, seed, directed, train_size, **options)
+        self._fingerprint = fingerprint(Graph.read(graph, torch.float32).features.as_matrix())
+        task = Task.read(graph, needs=() if options.get("like") else ("train",), graphs=True)
         # A Batch is cut up by the attributes that it was made with.
-        self.data = copy.copy(dataset) if labels_graphs(dataset) else with_edge_index(dataset)
-        if normalize_features or feature_scale != 1:
-            self.data.x = _scaled(dataset.x, normalize_features, feature_scale)
-        for part in ("train", "val", "test"):
-            nodes = torch.from_numpy(getattr(task, part))
-            mask = torch.zeros(len(task.y), dtype=torch.bool).index_fill(0, nodes, True)
-            self.data[f"{part}_mask"] = mask.to(dataset.x.device)
-        self.num_features, self.num_outputs = int(dataset.x.shape[1]), int(task.outputs)
+        self._given = copy.copy(graph) if labels_graphs(graph) else with_edge_index(graph)
+        self._scaling, self.batch_size = (normalize_features, feature_scale), batch_size
         self.task = "classification" if task.classes else "regression"
-        self._y, self._targets = dataset.y, dict[str, Any]()
-        if isinstance(names := dataset.get("names"), Names):
-            known = task.y[task.train].double()
-            centre, spread = float(known.mean()), float(known.std(correction=0)) or 1.0
-            units = {} if task.classes else {"centre": centre, "spread": spread}
-            self.load_state_dict({"classes": list(names.classes)} | units)
 
-    def state_dict(self) -> dict[str, Any]:
-        """What the outputs of a network that was trained on a user's files stand for."""
-        return self._targets
+        self._own_units = 0.0, 1.0
+        if "names" in graph and not task.classes and len(task.train):
+            known = task.y[task.train]
+            self._own_units = float(known.mean()), float(known.std(correction=0)) or 1.0
+        roles, model = Roles.of(graph), options.get("like")
+        self._is_drawn = graph is not dataset and roles.names.has_ids and not roles.names.split
+        self._serve(self._given, roles, self._own_units)
+        self._own, self._followed = self.data, None
+        self.num_outputs = len(getattr(model, "classes", ())) or int(task.outputs)
+        common = {"dataset": dataset, "root": root, "seed": seed, "directed": directed}
+        common |= {"train_size": train_size, "normalize_features": normalize_features}
+        self._arguments = _storable(common | {"feature_scale": feature_scale} | options)
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self._targets and state_dict["classes"] != self._targets["classes"]:
-            raise ValueError(
-                f"The checkpoint was trained on the classes {state_dict['classes']}, but the "
-                f"target has {self._targets['classes']}. Use the files that it was trained on."
-            )
-        self._targets = state_dict
-        if "spread" in state_dict:
-            self.data.y = ((self._y - state_dict["centre"]) / state_dict["spread"]).float()
+    def _serve(self, graph: Data, roles: Roles, units: tuple[float, float]) -> None:
+        """Scale the features and a real target of ``graph``, and give it the masks of ``roles``."""
+        self.data, self._units = roles.masking(graph), units
+        if self._scaling != (False, 1):
+            self.data.x = _scaled(graph.x, *self._scaling)
+        if units != (0, 1):
+            self.data.y = ((graph.y - units[0]) / units[1]).float()
+        self.num_features = int(graph.x.shape[1])
+
+    def _as_training(self) -> Training:
+        """What a network that trains on this now will have seen."""
+        return Training(Roles.of(self.data), self._fingerprint, self._units)
+
+    def _follow(self, trainings: Sequence[Training], resumes: bool) -> None:
+        """Serve the graph as a network with this past needs it: with its columns and its split."""
+        if self.data is not self._followed:  # it is as it was read, or as the user has set it
+            self._own = self.data
+        self.data, self._units = self._own, self._own_units
+        if not trainings:
+            return
+        known = trainings[-1].roles.names
+        graph = with_labels_of(known, with_features_of(known, self._given))
+        now = own = replace(Roles.of(self._own), names=Names.of(graph))
+        past = [roles for t in trainings if (roles := t.roles_among(now.names, self._fingerprint))]
+        if past and self._is_drawn and (past[-1].labelled.any() or not resumes):
+            now = _continued(past[-1], now, resumes)
+        now, units = _without_trained(now, past), trainings[-1].units
+        if graph is not self._given or units != self._own_units:
+            self._serve(graph, now, units)
+        elif any((getattr(now, part) != getattr(own, part)).any() for part in PARTS):
+            self.data = now.masking(self._own)
+        self._followed = None if self.data is self._own else self.data
 
     def restored(self, outputs: Tensor) -> Tensor:
         """Outputs in the target's own unit. Real targets from ``read_graph`` are served scaled."""
-        return outputs.double() * self._targets.get("spread", 1) + self._targets.get("centre", 0)
+        return outputs.double() * self._units[1] + self._units[0]
 
     def _loader(self, *needs: str) -> DataLoader[Data]:
         Task.read(self.data, needs, graphs=True)
@@ -119,6 +153,41 @@ class GraphDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Data]:
         return self._loader()
+
+
+def _continued(before: Roles, now: Roles, resumes: bool) -> Roles:
+    """The earlier split in place of a new draw. A new label trains, or else tests."""
+    new = now.labelled & ~before.labelled
+    train, val, test = (getattr(before, part) & now.labelled for part in PARTS)
+    train, test = (train | new, test) if resumes else (train, test | new)
+    if not np.array_equal(test, now.test):
+        added = f" New labels for {'training' if resumes else 'the test'}: {new.sum():,}."
+        say("The split is the one that the network was trained with." + added * bool(new.any()))
+    return replace(now, train=train, val=val, test=test)
+
+
+def _without_trained(now: Roles, past: Sequence[Roles]) -> Roles:
+    """No node that was trained on is held out."""
+    trained = np.any([np.zeros_like(now.train), *(roles.train for roles in past)], axis=0)
+    if count := int((trained & (now.val | now.test)).sum()):
+        warnings.warn(
+            f"The network was trained on {count:,} of the validation and test nodes. They are not "
+            "scored.",
+            stacklevel=1,
+        )
+    return replace(now, val=now.val & ~trained, test=now.test & ~trained)
+
+
+def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with absolute paths, or none if the data was given as an object."""
+    paths = {
+        name: str(Path(path).expanduser().absolute())
+        for name in ("nodes", "edges", "features", "root")
+        if isinstance(path := arguments.get(name), str | Path)
+    }
+    stored = {name: value for name, value in (arguments | paths).items() if name != "like"}
+    is_plain = all(isinstance(v, str | int | float | list | tuple | None) for v in stored.values())
+    return describe(stored) if is_plain else {}
 
 
 def _training_batch(graphs: list[Data]) -> Batch:

@@ -1,17 +1,23 @@
 """The files that a run of ``gnn-limits fit`` or ``predict`` leaves in its log folder."""
 
+import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits.files import write_csv
+from gnn_limits.checks import check_format
+from gnn_limits.files import ResultFolder, write_csv, write_json
 from gnn_limits.graph.names import Names
 
 CHECKPOINT = "checkpoints/last.ckpt"
+_LATEST = "latest-fit.json"
 _EPOCHS_BETWEEN_CHECKPOINTS = 50  # saving one costs about ten small epochs
 
 
@@ -20,23 +26,88 @@ def _log_folder(trainer: Trainer) -> Path:
 
 
 class LastCheckpoint(Checkpoint):
-    """Keeps one checkpoint up to date during training, and at its end."""
+    """Saves a checkpoint when training is interrupted and, if ``regular``, during and after it."""
 
-    path: Path | None = None
+    def __init__(self, regular: bool) -> None:
+        self.regular, self.is_training = regular, False
+        self.path: Path | None = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.is_training = True
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if (trainer.current_epoch + 1) % _EPOCHS_BETWEEN_CHECKPOINTS == 0:
-            self.on_train_end(trainer, pl_module)
+        if self.regular and (trainer.current_epoch + 1) % _EPOCHS_BETWEEN_CHECKPOINTS == 0:
+            self._save(trainer, CHECKPOINT)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.path = _log_folder(trainer) / CHECKPOINT
-        trainer.save_checkpoint(self.path)
+        if self.regular:
+            self._save(trainer, CHECKPOINT)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if self.is_training and isinstance(exception, KeyboardInterrupt | SIGTERMException):
+            self._save(trainer, CHECKPOINT if self.regular else "checkpoints/interrupted.ckpt")
+
+    def _save(self, trainer: Trainer, name: str) -> None:
+        path = _log_folder(trainer) / name
+        trainer.save_checkpoint(path)
+        self.path = path
+
+
+class LatestFit(Callback):
+    """Keeps ``latest-fit.json`` pointing at this run's checkpoint, and at none until it has one."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.path: Path | None = None
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._write()
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.update(trainer)
+
+    def update(self, trainer: Trainer) -> None:
+        """Point at what ``LastCheckpoint`` saved, or at a ``ModelCheckpoint``'s best or last."""
+        saved = (
+            getattr(saver, attribute, None)
+            for attribute in ("path", "best_model_path", "last_model_path")
+            for saver in trainer.checkpoint_callbacks
+        )
+        if (found := next(filter(None, saved), None)) and Path(found) != self.path:
+            self.path = Path(found)
+            self._write()
+
+    def _write(self) -> None:
+        relative = self.path and os.path.relpath(self.path, self.out)
+        write_json(self.out / _LATEST, {"format": 1, "checkpoint": relative})
+
+
+def latest_checkpoint(out: Path) -> Path:
+    """That of the latest ``fit`` into the folder ``out``."""
+    remedy = "Run fit first, or pass --ckpt_path."
+    if not (pointer := out / _LATEST).exists():  # an earlier release wrote none
+        if not (found := list(out.glob(f"lightning_logs/*/{CHECKPOINT}"))):
+            raise ValueError(f"{out} holds no trained model. {remedy}")
+        return max(found, key=lambda path: path.stat().st_mtime)
+    try:
+        stored = json.loads(pointer.read_bytes())
+        check_format("record of a fit", stored["format"], 1)
+        path = stored["checkpoint"] and out / stored["checkpoint"]
+    except (ValueError, LookupError, TypeError) as error:
+        raise ValueError(f"{pointer} cannot be read ({error}). {remedy}") from error
+    if not path:
+        raise ValueError(f"The latest fit into {out} saved no checkpoint. {remedy}")
+    return path
 
 
 class PredictionFile(Callback):
     """Writes a row per node: its class and the class probabilities, or its predicted values."""
 
-    path: Path | None = None
+    def __init__(self, inputs: Sequence[Path]) -> None:
+        self.inputs = inputs
+        self.path: Path | None = None
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Tensor, batch: Data, *_: Any
@@ -55,7 +126,8 @@ class PredictionFile(Callback):
                 [classes[row.index(max(row))], *row]
                 for row in (outputs.softmax(1).tolist() if soft else rows)
             ]
-        self.path = _log_folder(trainer) / "predictions.csv"
+        results = ResultFolder(_log_folder(trainer), ["predictions.csv"], self.inputs)
+        self.path = results.path / "predictions.csv"
         write_csv(
             self.path,
             ["id", *names],

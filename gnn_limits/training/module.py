@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,9 +17,12 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_choice, check_format, check_number
 from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.graph.graph import node_ids
+from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import read_edges
+from gnn_limits.training.data_module import GraphDataModule
+from gnn_limits.training.history import Training, extended, stored_trainings
 
-FORMAT = 1
+FORMAT = 2
 _NETWORK_OPTIONS = (
     *("parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm", "bias"),
 )
@@ -95,6 +99,8 @@ class GNNModule(LightningModule):
         check_number("weight_decay", weight_decay)
 
         self.architecture, self._stage = architecture, ""
+        self._trainings: list[Training] = []
+        self._data_arguments: dict[str, Any] = {}
         options = {name: given[name] for name in _NETWORK_OPTIONS}
         self.network = architecture.network(
             in_channels, out_channels, width, pooling=pooling, **options
@@ -147,6 +153,12 @@ class GNNModule(LightningModule):
         if y.is_floating_point() == self.classifies:
             wanted = "regression" if self.classifies else "classification"
             raise ValueError(f"The targets have dtype {y.dtype}. Build with task={wanted!r}.")
+        if self.classifies and len(unknown := y[y >= out.shape[1]]):
+            names, number = Names.of(batch), int(unknown[0])
+            raise ValueError(
+                f"{names.target or 'y'} has the class {names.class_names(number + 1)[number]!r}, "
+                "for which the network has no output. Remove those labels, or fit again."
+            )
         return out, y.flatten().long() if self.classifies else y.to(out).reshape(out.shape)
 
     def _loss(self, out: Tensor, y: Tensor) -> Tensor:
@@ -193,10 +205,34 @@ class GNNModule(LightningModule):
         return super().load_from_checkpoint(*args, **kwargs)
 
     def setup(self, stage: str) -> None:
+        if self.trainer.precision not in ("32-true", "64-true"):
+            raise ValueError(
+                f"The precision {self.trainer.precision} is not supported: sparse products need "
+                "float32 or float64. Use 32-true or 64-true."
+            )
         self._stage = stage
+        self._align_data()
+
+    def _served(self) -> GraphDataModule | None:
+        served = getattr(self._trainer, "datamodule", None)
+        return served if isinstance(served, GraphDataModule) else None
+
+    def _align_data(self) -> None:
+        if served := self._served():
+            served._follow(self._trainings, resumes=self._stage == "fit")
+
+    def on_fit_start(self) -> None:
+        if served := self._served():
+            self._trainings = extended(self._trainings, served._as_training())
+            self._data_arguments = served._arguments
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["gnn_limits"] = {"format": FORMAT, "random_state": torch.get_rng_state()}
+        checkpoint["gnn_limits"] = {
+            "format": FORMAT,
+            "random_state": torch.get_rng_state(),
+            "trainings": [training.described() for training in self._trainings],
+            "data": self._data_arguments,
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format("checkpoint", checkpoint.get("gnn_limits", {}).get("format"), FORMAT)
@@ -208,6 +244,19 @@ class GNNModule(LightningModule):
                     f"The checkpoint has {key}={theirs}, but this model has {self.hparams[key]}. "
                     "Use the config that it was trained with."
                 )
+        self._trainings = stored_trainings(checkpoint)
+        self._data_arguments = checkpoint["gnn_limits"].get("data", {})
+        self._align_data()
+        if checkpoint["gnn_limits"]["format"] == 1 and self._stage in (
+            "test",
+            "validate",
+            "predict",
+        ):
+            warnings.warn(
+                "This checkpoint is from an earlier release, and knows neither its columns nor its "
+                "training nodes. The result is right only for the data that it was trained on.",
+                stacklevel=1,
+            )
         if any(t.dtype == torch.float64 for t in checkpoint["state_dict"].values()):
             self.double()
         if resuming:

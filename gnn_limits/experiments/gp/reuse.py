@@ -1,9 +1,8 @@
 """What a saved GP makes of the graph that ``gnn-limits gp --load`` is given."""
 
-import copy
+from dataclasses import replace
 
 import numpy as np
-import torch
 from torch_geometric.data import Data
 
 from gnn_limits.gp.model import NodeGP
@@ -53,15 +52,12 @@ def continued(gp: NodeGP, data: Data) -> tuple[Data, int]:
     else:
         train = before.train | (now.labelled & ~before.labelled)
         val, test = before.val & now.labelled, before.test & now.labelled
-    return _with_masks(data, train, val, test).update({"y": y}), int(forgotten.sum())
+    roles = replace(now, train=train, val=val, test=test)
+    return roles.masking(data).update({"y": y}), int(forgotten.sum())
 
 
 def all_tested(data: Data) -> Data:
     """Another graph, in which the model has seen no label, so that all of them can score it."""
-    labelled = Roles.of(data).labelled
-    return _with_masks(data, np.zeros_like(labelled), np.zeros_like(labelled), labelled)
-
-
-def _with_masks(data: Data, train: np.ndarray, val: np.ndarray, test: np.ndarray) -> Data:
-    masks = {"train_mask": train, "val_mask": val, "test_mask": test}
-    return copy.copy(data).update({name: torch.from_numpy(mask) for name, mask in masks.items()})
+    roles = Roles.of(data)
+    nobody = np.zeros_like(roles.labelled)
+    return replace(roles, train=nobody, val=nobody, test=roles.labelled).masking(data)

@@ -1,0 +1,73 @@
+"""What a command takes from a checkpoint, so that a user need not repeat it."""
+
+import json
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from gnn_limits.checks import check_format
+from gnn_limits.description import rebuild_architecture
+from gnn_limits.training.history import stored_trainings
+from gnn_limits.training.module import FORMAT
+
+_FROM_THE_DATA = "in_channels", "out_channels", "task"
+_FOR_ANY_GRAPH = "directed", "normalize_features", "feature_scale", "missing"
+_UNREADABLE = pickle.PickleError, zipfile.BadZipFile, RuntimeError, LookupError, OSError, TypeError
+
+
+class TrainedModel:
+    """A checkpoint.
+
+    Attributes:
+        names: Those of the table that it was trained on, or ``None`` if it knows no columns.
+    """
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise FileNotFoundError(f"There is no checkpoint at {path}. Check --ckpt_path.")
+        try:
+            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            self._model, _ = dict(stored["hyper_parameters"]), stored["state_dict"]
+            own = dict(stored.get("gnn_limits", {}))
+        except _UNREADABLE as error:
+            raise ValueError(
+                f"{path} is damaged, or is no checkpoint of plain tensors. Use one that fit wrote."
+            ) from error
+        check_format("checkpoint", own.get("format"), FORMAT)
+        self.path, self._data = path, own.get("data")
+        names = [training.roles.names for training in stored_trainings(stored)]
+        self.names = names[-1] if names and names[-1].columns else None
+
+    def arguments(self, has_data: bool) -> list[str]:
+        """Its settings as a command line. With ``has_data``, the user names another graph."""
+        model = {key: value for key, value in self._model.items() if key not in _FROM_THE_DATA}
+        # A file must not be able to have just any module imported.
+        if "." in str(model.get("optimizer")):
+            model = {key: value for key, value in model.items() if "optimizer" not in key}
+        try:
+            rebuild_architecture(model.get("architecture"))
+        except ValueError:
+            model.pop("architecture", None)
+        data = self._data_of_format_1() if self._data is None else self._data
+        if has_data:
+            data = {key: data[key] for key in _FOR_ANY_GRAPH if key in data}
+        elif not data:
+            raise ValueError(
+                f"{self.path} does not say which data it was trained on. Pass --data NAME, or "
+                "--nodes and --edges."
+            )
+        return [f"--model={json.dumps(model)}", f"--data={json.dumps(data)}"]
+
+    def _data_of_format_1(self) -> dict[str, Any]:
+        """Those in the config of its run, or else the default data set."""
+        config = self.path.absolute().parent.with_name("config.yaml")
+        if not config.is_file():
+            return {"dataset": "KarateClub"}
+        try:
+            return dict(yaml.safe_load(config.read_bytes())["data"])
+        except (yaml.YAMLError, LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"{config} is damaged. Correct it, or remove it.") from error
