@@ -5,6 +5,8 @@ import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
+MOST_LAYERS = 1000
+
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     """Refuse a name that is not one of ``choices``, and suggest the nearest."""
@@ -19,6 +21,13 @@ def check_count(what: str, value: object, minimum: int = 1) -> None:
     """Refuse anything but a whole number of at least ``minimum``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{what} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def check_depth(what: str, value: int) -> None:
+    """Refuse anything but a count of layers or hops up to ``MOST_LAYERS``."""
+    check_count(what, value)
+    if value > MOST_LAYERS:
+        raise ValueError(f"{what} is {value:,}, and the limit is {MOST_LAYERS:,}. Lower it.")
 
 
 def check_number(what: str, value: object, *, positive: bool = False) -> None:

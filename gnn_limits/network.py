@@ -52,7 +52,7 @@ class Network(Stack):
                 "End the architecture with a Dense layer."
             )
         self.in_channels, self.out_channels, self.width = in_channels, out_channels, build.width
-        self.pooling = pooling
+        self.pooling, self.parameterization = pooling, build.parameterization
         self.local = not (build.batch_norm or pooling)  # whether a node reads its field alone
         self._last: tuple[list[tuple[Tensor | None, int]], Graph] | None = None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from gnn_limits.architecture import Architecture
-from gnn_limits.checks import check_choice, check_count
+from gnn_limits.checks import check_choice, check_depth
 from gnn_limits.layers import (
     Activation,
     Aggregate,
@@ -31,7 +31,7 @@ def from_options(recipe: type[Any], options: dict[str, Any]) -> Architecture:
 def _stack(
     depth: int, block: Sequence[Layer], between: Layer, first: Sequence[Layer] | None = None
 ) -> list[Layer]:
-    check_count("depth", depth)
+    check_depth("depth", depth)
     return [*(first or block), *[between, *block] * (depth - 1)]
 
 
@@ -136,7 +136,7 @@ class ResGCN(GCN):
 
     def _stacked(self, convolution: list[Layer]) -> list[Layer]:
         check_choice("residual", self.residual, ("before", "after"))
-        check_count("depth", self.depth)
+        check_depth("depth", self.depth)
         activation, blocks = Activation.of(self.activation), self.depth - 2
         if self.residual == "before":
             hidden = [*[Parallel([[], [activation, *convolution]])] * blocks, activation]
@@ -253,8 +253,9 @@ class GIN(Architecture):
     adjacency: str = "self_loops"
 
     def __post_init__(self) -> None:
-        check_count("depth", self.depth)
-        check_count("mlp_depth", self.mlp_depth)
+        check_depth("depth", self.depth)
+        check_depth("mlp_depth", self.mlp_depth)
+        check_depth("The number of dense layers", (self.depth - 1) * self.mlp_depth + 1)
         dense = Dense(self.weight_var, self.bias_var)
         jump = [Readout(self.weight_var, self.bias_var)] if self.jumping_knowledge else []
         mlp = [dense, Activation.of(self.activation)] * self.mlp_depth
@@ -319,7 +320,7 @@ class APPNP(Architecture):
     adjacency: str = "sym"
 
     def __post_init__(self) -> None:
-        check_count("hops", self.hops)
+        check_depth("hops", self.hops)
         if not 0 <= self.alpha <= 1:
             raise ValueError(f"alpha must lie between 0 and 1, not {self.alpha!r}.")
         stay = [(1 - self.alpha) ** hop for hop in range(self.hops + 1)]

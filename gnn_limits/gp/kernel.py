@@ -1,10 +1,13 @@
 """An architecture's limit as a GPyTorch kernel over the ids of nodes or of graphs."""
 
+import traceback
+import warnings
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from gpytorch import settings
 from gpytorch.constraints import Positive
 from gpytorch.kernels import Kernel
 from torch import Tensor
@@ -20,6 +23,7 @@ from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.primitives.row_tiles import even_slices
 
 _PAIRS_AT_ONCE = 256  # of a diagonal between different ids, which is cut from square blocks
+_SOLVERS = "gpytorch.models.exact_prediction_strategies", "gpytorch.mlls"
 _FIXED = "{0} is 0 in this architecture and stays fixed. Give the architecture a {0} above 0."
 
 
@@ -38,6 +42,24 @@ def _set(name: str, kernel: "_IdKernel", value: Tensor | float) -> None:
     if not inverse.isfinite().all():
         raise ValueError(f"{name}={value} is outside {constraint}. Choose a value inside.")
     kernel.initialize(**{f"raw_{name}": inverse.expand_as(raw)})
+
+
+def _warn_if_inexact(rows: int) -> None:
+    """GPyTorch turns to conjugate gradients for a large matrix, and does not say so.
+
+    It tells a kernel nothing of what a matrix is for, so that is read from who asks for it.
+    """
+    most = settings.max_cholesky_size.value()
+    if rows <= most or settings.fast_computations.solves.off():
+        return
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    if any(caller.startswith(_SOLVERS) for caller in callers):
+        warnings.warn(
+            f"Above {most:,} training rows GPyTorch solves by conjugate gradients, and variances "
+            "can be far off. For exact results, work inside "
+            f"gpytorch.settings.max_cholesky_size({rows}).",
+            stacklevel=1,
+        )
 
 
 class _IdKernel(Kernel):
@@ -82,6 +104,8 @@ class _IdKernel(Kernel):
                 f"This kernel takes one column of ids, not inputs of shape {tuple(x1.shape)}. "
                 "Select that column with active_dims."
             )
+        if not diag and x1.shape == x2.shape:
+            _warn_if_inexact(x1.shape[-2])
         inputs = self._values(), x1[..., 0], x2[..., 0]
         batch = torch.broadcast_shapes(*(t.shape[:-1] for t in inputs))
         values, rows, cols = (

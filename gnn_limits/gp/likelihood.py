@@ -12,6 +12,7 @@ import gpytorch
 import numpy as np
 import torch
 from linear_operator import to_linear_operator
+from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
@@ -155,6 +156,7 @@ def maximise_likelihood(
         selection.exact_job(len(train), operations * (1 + bool(alone))) as track,
         contextlib.closing(tick for tick in track(itertools.count(), 0)) as ticks,
         torch.no_grad(),
+        _plain_failure(limit.like.dtype),
     ):
         for some in [*alone, list(kernels.values())]:
             (model := NormalisedGP(some, labels)).start(labels, unit)
@@ -173,6 +175,19 @@ def maximise_likelihood(
         scale.item(),
         model.likelihood.noise.item(),
     )
+
+
+@contextlib.contextmanager
+def _plain_failure(dtype: torch.dtype) -> Iterator[None]:
+    """Rounding can make a kernel indefinite where nodes are alike and the noise tends to 0."""
+    remedy = "dtype float64" if dtype == torch.float32 else "the method 'validation'"
+    try:
+        yield
+    except (NotPSDError, NanError) as error:
+        raise FloatingPointError(
+            f"The kernel cannot be factorised in {dtype}: some training nodes are too much alike. "
+            f"Use {remedy}."
+        ) from error
 
 
 def _node_kernel(limit: LimitKernel, layers: Any, learn: Collection[str]) -> NodeKernel:

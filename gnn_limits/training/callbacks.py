@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -149,6 +150,16 @@ class NTKDrift(_Drift):
         ntk = ntk.cpu().double()
         if not self._start:
             self._start["ntk_drift"] = ntk
+            if (
+                self.architecture
+                and getattr(_network(module), "parameterization", "") == "standard"
+            ):
+                warnings.warn(
+                    "ntk_error compares a network in the standard parameterisation with the limit "
+                    "of the NTK parameterisation, which it does not approach at any width. Build "
+                    "it with parameterization='ntk'.",
+                    stacklevel=1,
+                )
             if architecture := self.architecture or _own_limit(module):
                 limit = architecture.kernels(data, nodes, nodes, kind="ntk", device="cpu").ntk
                 assert limit is not None

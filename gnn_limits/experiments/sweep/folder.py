@@ -5,6 +5,8 @@ Format 1: ``sweep.json`` holds ``format`` and the ``config`` that the folder bel
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,16 @@ class Run:
     diverged: bool
     curve: list[dict[str, float]]
 
+    def checked(self) -> "Run":
+        """This run, if a file gave it values of the right types and a curve that starts at 0."""
+        numbers = [self.width, self.seed, self.lr, self.lr_times_lambda_max]
+        numbers += [value for row in self.curve for value in row.values()]
+        if not isinstance(self.model, str) or not all(isinstance(n, int | float) for n in numbers):
+            raise TypeError("a value has the wrong type")
+        if min(row["step"] for row in self.curve) != 0 or "loss" not in self.curve[0]:
+            raise ValueError("its curve has no start")
+        return self
+
 
 class SweepFolder:
     def __init__(self, path: Path, config: dict[str, Any]) -> None:
@@ -38,10 +50,13 @@ class SweepFolder:
             prepare_folder(path)
             write_json(manifest, {"format": FORMAT, "config": config})
             return
-        stored = _read(manifest)
-        check_format("sweep folder", stored.get("format"), FORMAT)
-        for key in stored["config"] | config:
-            if (theirs := stored["config"].get(key)) != config.get(key):
+        with _readable(manifest):
+            stored = json.loads(manifest.read_bytes())
+            number, earlier = stored.get("format"), dict(stored.get("config", {}))
+        check_format("sweep folder", number, FORMAT)
+        prepare_folder(path)
+        for key in earlier | config:
+            if (theirs := earlier.get(key)) != config.get(key):
                 raise ValueError(
                     f"{path} belongs to a sweep with {key}={theirs}, not {config.get(key)}. "
                     "Choose another --out."
@@ -51,14 +66,20 @@ class SweepFolder:
         return self.path / "runs" / f"{'-'.join(map(str, key))}.json"
 
     def load(self, key: tuple[int, int, int]) -> Run | None:
-        return Run(**_read(self._file(key))) if self._file(key).exists() else None
+        if not (path := self._file(key)).exists():
+            return None
+        with _readable(path):
+            return Run(**json.loads(path.read_bytes())).checked()
 
     def save(self, key: tuple[int, int, int], run: Run) -> None:
         write_json(self._file(key), asdict(run))
 
 
-def _read(path: Path) -> Any:
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged ({error}). Delete it and run again.") from error
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise ValueError(
+            f"{path} is damaged or was edited ({error!r:.100}). Delete it and run again."
+        ) from error

@@ -19,7 +19,9 @@ def training_figure(curves: pd.DataFrame, runs: pd.DataFrame, verdicts: dict[str
     curves = curves.merge(runs[["model", "width", "seed", "status"]])
     panels = figure.subfigures(len(verdicts), 1, squeeze=False)[:, 0]
     for panel, (model, verdict) in zip(panels, verdicts.items(), strict=True):
-        panel.suptitle(f"{model}: {verdict}", x=0.01, ha="left", fontweight="bold")
+        panel.suptitle(
+            f"{model}: {verdict}", x=0.01, ha="left", fontweight="bold", parse_math=False
+        )
         _training_row(panel.subplots(1, 3), curves[curves["model"] == model])
     return figure
 
@@ -55,7 +57,7 @@ def _training_row(axes: np.ndarray, curves: pd.DataFrame) -> None:
 def width_figure(runs: pd.DataFrame) -> Figure:
     """Each run's drifts against its width, with geometric means and a line of slope -1/2."""
     figure = Figure(figsize=(13, 4), layout="constrained")
-    axes = figure.subplots(1, 3)
+    axes, entries = figure.subplots(1, 3), {}
     for ax, quantity in zip(axes, ("weight_drift", "ntk_drift", "ntk_error"), strict=True):
         ax.set_title(_TITLES[quantity], fontsize="medium")
         usable = runs[runs[quantity].astype(float) > 0].astype({quantity: float})
@@ -66,20 +68,16 @@ def width_figure(runs: pd.DataFrame) -> Figure:
         for index, model in enumerate(runs["model"].unique()):
             group, color = usable[usable["model"] == model], f"C{index}"
             ax.plot(group["width"], group[quantity], ".", color=color, alpha=0.4)
-            ax.plot(
-                np.exp(np.log(group[quantity]).groupby(group["width"]).mean()),
-                color=color,
-                label=model,
-            )
+            means = np.exp(np.log(group[quantity]).groupby(group["width"]).mean())
+            (entries[model],) = ax.plot(means, color=color)
         ends = usable["width"].agg(["min", "max"]).to_numpy()
         guide = 1.5 * (usable[quantity] * usable["width"] ** 0.5).max() / ends**0.5
-        ax.plot(ends, guide, ":", color="gray", label="slope −1/2")
+        (entries["slope −1/2"],) = ax.plot(ends, guide, ":", color="gray")
         ax.set(xlabel="width", yscale="log")
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:g}")
         ax.grid(alpha=0.25)
-    entries = {
-        label: h for ax in axes for h, label in zip(*ax.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(entries.values(), entries, loc="outside right upper")
+    legend = figure.legend(entries.values(), entries, loc="outside right upper")
+    for name in legend.get_texts():
+        name.set_parse_math(False)
     return figure
