@@ -55,7 +55,8 @@ def encode_columns(
             fate = "vectors, as given"
         elif not is_forced and (parsed := numbers.parse(column)).mostly_numbers:
             values = numbers.strict(column, _REMEDY, parsed)
-            is_id = IDENTIFIER.search(table.names[column]) and _all_distinct(values)
+            is_id = table.has_header and IDENTIFIER.search(table.names[column])
+            is_id = is_id and _all_distinct(values)
             fate = "left out, as ids" if is_id else _numeric(encoding, name, values, raw)
         else:
             fate = _categorical(encoding, name, table.text(column), is_forced)

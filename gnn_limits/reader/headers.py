@@ -29,7 +29,8 @@ def locate_nodes(target: str | None, header: bool | None, rows: Rows) -> Start:
         if filled(rows[best]) > 1 and not _is_a_node(rows[best], rows[:best] + rows[best + 1 :]):
             return Start(best, True, True)
     most = max(map(filled, rows))
-    first = next(i for i, row in enumerate(rows) if 2 * filled(row) > most)
+    is_wide = (2 * filled(row) > most or list(map(bool, row)) == [False, True] for row in rows)
+    first = next(i for i, wide in enumerate(is_wide) if wide)  # row numbers have no name
     if header is None:
         header = not _is_a_node(rows[first], rows[first + 1 :])
     return Start(first, header, False)
@@ -48,7 +49,7 @@ def _is_a_node(row: list[str], others: Rows) -> bool:
     repeats_an_id = row[0] in ids and len(set(ids)) == len(ids)
     if repeats_an_id or (len(row) > 2 and _is_numbering(row)):
         return False
-    if _is_number(row[0]) or (re.search(r"\d", row[0]) and _shape(row[0]) in map(_shape, ids)):
+    if _is_number(row[0]) or (_has_digits(row[0]) and _shape(row[0]) in map(_shape, ids)):
         return True
     words = [(c, cells) for c, cells in zip(row[1:], columns[1:], strict=True) if _is_word(c)]
     return bool(row[0] and words) and all(cells.count(cell) > 1 for cell, cells in words)
@@ -73,7 +74,7 @@ def _found_start(ids: pa.Array | None, rows: Rows) -> Start:
     if ids is not None:
         cells = [cell for row in rows for cell in row[:10]]
         known = {cells[i] for i in np.flatnonzero(look_up(pa.array(cells, ids.type), ids) >= 0)}
-    shapes = {_shape(node) for node in known if re.search(r"\d", node)}
+    shapes = {_shape(node) for node in known if _has_digits(node)}
     sure = any(len(known.intersection(row)) > 1 for row in rows)
 
     def is_edge(row: list[str]) -> bool:
@@ -96,7 +97,7 @@ def _found_start(ids: pa.Array | None, rows: Rows) -> Start:
         return Start(first, True, sure)
     if above and first_edge is not None:  # it names no node, but may have a weight
         return Start(first, _is_numbering(row[1:]) or not any(map(_is_number, row)), sure)
-    return Start(first, not is_edge(row) and _names_a_pair(row, below), sure)
+    return Start(first, not is_edge(row) and _stands_apart(row, below), sure)
 
 
 def _may_head(row: list[str], edges: Rows) -> bool:
@@ -107,15 +108,18 @@ def _may_head(row: list[str], edges: Rows) -> bool:
     return is_as_wide and filled(row) >= max(width - 1, 2)
 
 
-def _names_a_pair(row: list[str], below: Rows) -> bool:
-    """Whether a row begins like ``geneA,geneB``, and no node below is called anything like it."""
-    cells = {cell for edge in below for cell in edge[:2]}
-    if len(row) < 2 or not cells or cells.intersection(row[:2]):
+def _stands_apart(row: list[str], below: Rows) -> bool:
+    """Whether a row of words, none of which occurs again, is unlike the edges below it."""
+    columns = _columns(row, below)
+    if len(columns) < 2 or any(not set(row).isdisjoint(cells) for cells in columns):
         return False
-    if all(re.search(r"\d", cell) for cell in cells) and not re.search(r"\d", row[0] + row[1]):
-        return len(below) > 2
-    stem = row[0][:-1]
-    return len(stem) > 2 and are_paired(*row[:2]) and not any(c.startswith(stem) for c in cells)
+    nodes, stem = {*columns[0], *columns[1]}, row[0][:-1]
+    is_a_pair = len(stem) > 2 and are_paired(*row[:2])  # such as geneA and geneB
+    if is_a_pair and not any(node.startswith(stem) for node in nodes):
+        return True
+    lacks_digits = all(map(_has_digits, nodes)) and not _has_digits(row[0] + row[1])
+    heads_a_kind = len(row) > 2 and any(4 * len(set(cells)) <= len(cells) for cells in columns)
+    return len(below) > 2 and (lacks_digits or heads_a_kind)
 
 
 def with_commented_header(table: Table, header: EdgeHeader) -> Table:
@@ -142,7 +146,7 @@ def doubt_about_first_edge(table: Table, has_node_table: bool) -> str | None:
     if table.has_header or len(table) < 2:
         return None
     row = [table.text(column)[0].as_py() for column in range(len(table.names))]
-    may_be_names = not has_node_table and not re.search(r"\d", "".join(row))
+    may_be_names = not has_node_table and not _has_digits("".join(row))
     may_be_names = may_be_names and not any(
         pc.any(pc.is_in(cells[1:], pa.array(row, cells.type))).as_py() for cells in table.columns
     )
@@ -176,6 +180,10 @@ def _is_number(cell: str) -> bool:
 
 def _is_word(cell: str) -> bool:
     return not _is_number(cell) and cell.lower() not in MISSING + PERHAPS_MISSING
+
+
+def _has_digits(text: str) -> bool:
+    return bool(re.search(r"\d", text))
 
 
 def _shape(text: str) -> str:

@@ -127,13 +127,14 @@ def read_graph(
         id_column = default_ids(table, target_column, partial(reader.resolves, links))
     if id_column == target_column:
         raise ValueError(f"{target!r} cannot hold both ids and targets. Name the ids with --id.")
-    ids, parts = checked_ids(table, id_column), Split.of(table, split, target_column)
+    ids = checked_ids(table, id_column)
     names = ids.to_numpy(zero_copy_only=False)
 
     ignored, forced = (
         _columns(table, ignore, "--ignore"),
         _columns(table, categorical, "--categorical"),
     )
+    parts = Split.of(table, split, {target_column, *ignored, *forced})
     numbers = Numbers(table, decimal, (id_column, *ignored), reader.notes)
     taken = {id_column, target_column, *parts.columns, *ignored}
     encoded = _encoded_table(numbers, taken, forced, raw_features, known)

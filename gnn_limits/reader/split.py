@@ -1,5 +1,6 @@
 """The split of the labelled nodes: from one column, from a mask for each part, or drawn."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,13 +38,13 @@ class Split:
     masks: dict[int, int]
 
     @classmethod
-    def of(cls, table: Table, name: str | None, target: int | None) -> Self:
-        """The column ``name``, or else one called "split", and any masks."""
+    def of(cls, table: Table, name: str | None, taken: Collection[int | None]) -> Self:
+        """The column ``name``, or else one called "split", and any masks that are not ``taken``."""
         column = table.search("split") if name is None else table.find(name, "--split")
         if name is None and column is not None:
-            is_split = column != target and (_coded(table, column, _CELLS) < _NO_PART).any()
+            is_split = column not in taken and (_coded(table, column, _CELLS) < _NO_PART).any()
             column = column if is_split else None
-        return cls(table, column, _mask_columns(table, target))
+        return cls(table, column, _mask_columns(table, taken))
 
     @property
     def columns(self) -> list[int]:
@@ -90,12 +91,12 @@ class Split:
         return parts
 
 
-def _mask_columns(table: Table, target: int | None) -> dict[int, int]:
+def _mask_columns(table: Table, taken: Collection[int | None]) -> dict[int, int]:
     """Columns like ``train_mask``, and flags like ``is_train`` if several parts have one."""
     named, plain = {}, {}
     for column, name in enumerate(map(key, table.names)):
         part = _PARTS.get(name.removesuffix("mask").removeprefix("is"))
-        if part is None or column == target:
+        if part is None or column in taken:
             continue
         if name.endswith("mask"):
             named[column] = part
