@@ -1,6 +1,7 @@
 """``gnn-limits fit``, ``validate``, ``test`` and ``predict``, through LightningCLI."""
 
 import sys
+import warnings
 from pathlib import Path
 from signal import SIGINT, SIGTERM
 from typing import Any, NoReturn
@@ -109,6 +110,8 @@ def run(command: str, arguments: list[str]) -> None:
     defaults = {"max_epochs": 300, "num_sanity_val_steps": 0, "enable_model_summary": False}
     try:
         with without_advice():
+            if command != "fit":  # only resuming needs the callbacks that wrote a checkpoint
+                warnings.filterwarnings("ignore", "Be aware that when using `ckpt_path`")
             _Command(
                 GNNModule,
                 GraphDataModule,

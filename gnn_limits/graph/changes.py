@@ -64,7 +64,8 @@ class Changes:
         edges = self.kept_edges / earlier_edges if earlier_edges else features
         if min(edges, features, shared / len(self.places)) >= _MOST:
             return True
-        return False if edges <= _HARDLY_ANY and features < _MOST else None
+        is_other = min(edges, features) <= _HARDLY_ANY and max(edges, features) < _MOST
+        return False if is_other else None
 
     def counts(self) -> dict[str, int]:
         """Each kind of change in words, with its number."""

@@ -58,7 +58,7 @@ def as_another_graph(known: Names, data: Data) -> Data:
     """``with_features_of``, for a graph whose nodes are not those of ``known``."""
     names = Names.of(data)
     shared = min(len(known.classes), len(names.classes))
-    if known.classes[:shared] != names.classes[:shared]:
+    if list(known.classes[:shared]) != list(names.classes[:shared]):
         warnings.warn(
             f"This graph's y numbers the classes {listing(names.classes)}, and the predictions "
             f"number them {listing(known.classes)}. {_READ_ALIKE}",

@@ -79,10 +79,10 @@ class GraphDataModule(LightningDataModule):
         # A Batch is cut up by the attributes that it was made with.
         self._given = copy.copy(graph) if labels_graphs(graph) else with_edge_index(graph)
         self._scaling, self.batch_size = (normalize_features, feature_scale), batch_size
-        self.task = "classification" if task.classes else "regression"
+        self.task = "regression" if task.y.is_floating_point() else "classification"
 
         self._own_units = 0.0, 1.0
-        if "names" in graph and not task.classes and len(task.train):
+        if "names" in graph and self.task == "regression" and len(task.train):
             known = task.y[task.train]
             self._own_units = float(known.mean()), float(known.std(correction=0)) or 1.0
         roles, model = Roles.of(graph), options.get("like")

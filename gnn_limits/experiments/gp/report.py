@@ -54,7 +54,7 @@ def _predicted(prediction: Prediction, class_names: list[str]) -> Columns:
 def _given(data: Data) -> Columns:
     """Each node's own label, or an empty cell."""
     task = Task.read(data, needs=())
-    if task.classes:
+    if not task.y.is_floating_point():
         return {"given": np.array([*Names.of(data).class_names(task.classes), ""])[task.y.numpy()]}
     columns = _by_target(given=data.y)  # in their own type, which prints the digits that were read
     return {name: np.where(y.isnan(), "", y.numpy().astype(str)) for name, y in columns.items()}
