@@ -9,14 +9,28 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from torch import Tensor
 
-from gnn_limits.graph.columns import Block, Categorical, Column, Numeric, Texts, Vector
+from gnn_limits.graph.columns import (
+    Block,
+    Categorical,
+    Column,
+    NodeIds,
+    Numeric,
+    Texts,
+    Vector,
+    side_by_side,
+)
+from gnn_limits.graph.features import checked_features, feature_tensor
+from gnn_limits.graph.names import Names
+from gnn_limits.reader.feature_files import FeatureFile
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.table import look_up
 from gnn_limits.reader.vectors import read_vectors
 from gnn_limits.text import listing
 
 _FEW_LEVELS = 20
+_FEATURE_FILE = "--features"  # the name of its features, whatever the file is called
 IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$|^$")
 _REMEDY = "Correct it or leave it empty, or name the column in --categorical or --ignore."
 
@@ -34,6 +48,25 @@ class Encoding:
         if column.width:
             self.blocks.append(column.encode(values).astype(np.float32))
 
+    def finish(self, file: FeatureFile | None, ids: pa.Array, known: Names | None) -> None:
+        """Add the features of a file, or else each node's own column if there are no others."""
+        last = known.columns[-1] if known else None
+        if last and (last.name == _FEATURE_FILE) != (file is not None):
+            state = "without" if file else "with"
+            raise ValueError(f"The model was fitted {state} --features. Do the same here.")
+        if file:
+            self.add(last or Vector(_FEATURE_FILE, file.block.shape[1], file.indexed), file.block)
+            self.fates[f"{self.columns[-1].width:,} from"].append(file.origin)
+        elif not self.blocks:
+            nodes = ids.to_numpy(zero_copy_only=False)
+            self.add(last or NodeIds("node ids", tuple(nodes)), nodes)
+            self.fates["none given"].append("one 0-1 column for each node")
+
+    def take_matrix(self) -> Tensor:
+        """All features side by side. It lets go of the blocks."""
+        blocks, self.blocks = self.blocks, []
+        return checked_features(feature_tensor(side_by_side(blocks)))
+
     @property
     def standardized(self) -> bool:
         numeric = (c for c in self.columns if isinstance(c, Numeric) and c.width)
@@ -50,13 +83,15 @@ def encode_columns(
     encoding, table = Encoding(), numbers.table
     for column in columns:
         name, is_forced = table.label(column), column in categorical
-        if not is_forced and (vectors := read_vectors(numbers, column)) is not None:
+        if name in table.drawing and not is_forced:
+            fate = "left out, as they only describe the drawing"
+        elif not is_forced and (vectors := read_vectors(numbers, column)) is not None:
             encoding.add(Vector(name, vectors.shape[1]), vectors)
             fate = "vectors, as given"
         elif not is_forced and (parsed := numbers.parse(column)).mostly_numbers:
             values = numbers.strict(column, _REMEDY, parsed)
-            is_id = table.has_header and IDENTIFIER.search(table.names[column])
-            is_id = is_id and _all_distinct(values)
+            has_id_name = table.has_header and IDENTIFIER.search(table.names[column])
+            is_id = has_id_name and _all_distinct(values)
             fate = "left out, as ids" if is_id else _numeric(encoding, name, values, raw)
         else:
             fate = _categorical(encoding, name, table.text(column), is_forced)
@@ -68,6 +103,8 @@ def encode_like(numbers: Numbers, columns: Iterable[int], known: Sequence[Column
     """The features that ``known`` makes of the columns of those names."""
     encoding, table, unused = Encoding(), numbers.table, dict.fromkeys(columns)
     for own in known:
+        if own.name == _FEATURE_FILE or isinstance(own, NodeIds):  # ``finish`` adds those
+            continue
         values: Any = None
         if own.width:
             column = table.find(own.name, "the model's features")

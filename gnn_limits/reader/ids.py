@@ -12,15 +12,36 @@ from gnn_limits.reader.exports import is_from_cytoscape
 from gnn_limits.reader.features import IDENTIFIER
 from gnn_limits.reader.table import Table, numbers_rows
 
+Resolves = Callable[[pa.Array], bool]  # whether every edge joins two of these ids
 MOST_NODES = 10**8
 _NEO4J_ID = re.compile(r":ID(\(.*\))?$")
 
 
-def default_ids(table: Table, target: int | None, resolves: Callable[[pa.Array], bool]) -> int:
-    """The first column, unless a program marks another, or it cannot hold ids or numbers the rows.
+def with_id_column(
+    table: Table, name: str | None, target: int | None, resolves: Resolves | None
+) -> tuple[Table, int]:
+    """The table and its column of ids. A table without any gets its row numbers, from 0.
 
-    ``resolves`` tells whether every edge joins two of the ids that it is given.
+    ``resolves`` is ``None`` for a table that the reader made, which has its ids first.
     """
+    if (name == "none" and name not in table.names) or (len(table.names), target) == (1, 0):
+        names = [*table.names, "row numbers" if table.has_header else ""]
+        columns = [*table.columns, pa.array(np.arange(len(table)))]
+        return replace(table, names=names, columns=columns), len(table.names)
+    if name is not None:
+        column = table.find(name, "--id")
+    else:
+        column = _default_ids(table, target, resolves) if resolves else 0
+    if column == target:
+        raise ValueError(
+            f"{table.label(column)!r} cannot hold both ids and targets. Name the ids with --id, or "
+            "pass --id none if the rows count from 0."
+        )
+    return table, column
+
+
+def _default_ids(table: Table, target: int | None, resolves: Resolves) -> int:
+    """The first column, unless another is marked, or it cannot hold ids or numbers the rows."""
     if not table.names:
         raise ValueError(f"{table.source} has no columns. Give it one of ids.")
 
@@ -45,13 +66,6 @@ def default_ids(table: Table, target: int | None, resolves: Callable[[pa.Array],
         f"{table.source}: the ids may be in {table.label(0)!r} or in {table.label(1)!r}. Name "
         "their column with --id."
     )
-
-
-def with_row_numbers(table: Table) -> Table:
-    """With ids from 0 in a new last column."""
-    numbers = pa.array(np.arange(len(table)))
-    name = "row numbers" if table.has_header else ""
-    return replace(table, names=[*table.names, name], columns=[*table.columns, numbers])
 
 
 def checked_ids(table: Table, column: int) -> pa.Array:

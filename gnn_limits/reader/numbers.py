@@ -134,6 +134,7 @@ def _plain(cells: pa.Array) -> Parsed | None:
     """The quick way, for a column that needs no decision."""
     present = pc.if_else(pc.equal(cells, ""), None, cells)
     try:
+        _floats(present[:1000])  # Arrow goes on after a cell that fails, and slowly
         values = _floats(present)
     except pa.ArrowInvalid:
         return None

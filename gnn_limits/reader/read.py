@@ -9,15 +9,12 @@ from torch_geometric.data import Data
 
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.graph.adjacency import simple_edges
-from gnn_limits.graph.columns import NodeIds, Vector, side_by_side
-from gnn_limits.graph.features import checked_features, feature_tensor
 from gnn_limits.graph.matching import with_labels_of
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Masks
 from gnn_limits.reader.edges import Edges
-from gnn_limits.reader.feature_files import FeatureFile
-from gnn_limits.reader.features import Encoding, encode_columns, encode_like
-from gnn_limits.reader.ids import checked_ids, default_ids, with_row_numbers
+from gnn_limits.reader.features import encode_columns, encode_like
+from gnn_limits.reader.ids import checked_ids, with_id_column
 from gnn_limits.reader.inputs import Reader
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.split import Split
@@ -26,7 +23,6 @@ from gnn_limits.reader.targets import TASKS, Labels, read_labels
 from gnn_limits.text import key, listing
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
-_FEATURE_FILE = "--features"  # the name of its features, whatever the file is called
 
 
 def read_graph(
@@ -91,15 +87,7 @@ def read_graph(
         >>> gl.read_graph("docs/example/nodes.csv", "docs/example/edges.csv", "team").num_nodes
         60
     """
-    check_count("seed", seed, minimum=0)
-    for what, value, choices in (("task", task, TASKS), ("decimal mark", decimal, (".", ","))):
-        if value is not None:
-            check_choice(what, value, choices)
-    if edges is None:
-        raise ValueError("The graph needs edges. Pass --edges, or edges= in Python.")
-    for what, given, more in (("node", node_header, ()), ("edge", edge_header, ("comment",))):
-        if given not in (None, True, False, *more):
-            raise ValueError(f"{what}_header must be one of {(True, False, *more)}, not {given!r}.")
+    _check_options(edges, task, decimal, node_header, edge_header, seed)
     known = _known_names(like)
     if isinstance(edges, Data) and nodes is None:
         features = edges.x if features is None else features
@@ -109,70 +97,67 @@ def read_graph(
     ends = ends.split(",") if isinstance(ends, str) else ends
     reader = Reader(encoding, decimal, node_header, edge_header, ends, weight)
     links = reader.open(edges, "edges")
-    more_features = None if features is None else reader.open(features, "features")
+    feature_file = None if features is None else reader.open(features, "features")
     if nodes is None:
-        table = reader.implied_nodes(links, more_features)
+        table, resolves = reader.implied_nodes(links, feature_file), None
     else:
-        table = reader.nodes(
-            reader.open(nodes, "nodes"), target or (known.target if known else None)
-        )
-    target_column = _target_column(table, target, known)
-    if (id == "none" and id not in table.names) or (len(table.names), target_column) == (1, 0):
-        table, id_column = with_row_numbers(table), len(table.names)
-    elif id is not None:
-        id_column = table.find(id, "--id")
-    elif nodes is None:
-        id_column = 0
-    else:
-        id_column = default_ids(table, target_column, partial(reader.resolves, links))
-    if id_column == target_column:
-        raise ValueError(f"{target!r} cannot hold both ids and targets. Name the ids with --id.")
-    ids = checked_ids(table, id_column)
-    names = ids.to_numpy(zero_copy_only=False)
+        table = reader.nodes(reader.open(nodes, "nodes"), target or getattr(known, "target", None))
+        resolves = partial(reader.resolves, links)
 
-    ignored, forced = (
-        _columns(table, ignore, "--ignore"),
-        _columns(table, categorical, "--categorical"),
-    )
+    target_column = _target_column(table, target, known)
+    table, id_column = with_id_column(table, id, target_column, resolves)
+    ids, id_origin = checked_ids(table, id_column), f"{table.source}, {table.label(id_column)}"
+    ignored = _columns(table, ignore, "--ignore")
+    forced = _columns(table, categorical, "--categorical")
     parts = Split.of(table, split, {target_column, *ignored, *forced})
     numbers = Numbers(table, decimal, (id_column, *ignored), reader.notes)
+
     taken = {id_column, target_column, *parts.columns, *ignored}
-    encoded = _encoded_table(numbers, taken, forced, raw_features, known)
+    free = [column for column in range(len(table.names)) if column not in taken]
+    if known:
+        encoded = encode_like(numbers, free, known.columns)
+    else:
+        encoded = encode_columns(numbers, free, forced, raw_features)
     encoded.fates["left out, as asked"] = list(map(table.label, ignored))
-    _add_features(encoded, more_features and reader.features(more_features, ids), names, known)
-    data = Data(x=checked_features(feature_tensor(side_by_side(encoded.blocks))))
-    encoded.blocks.clear()
+    encoded.finish(feature_file and reader.features(feature_file, ids), ids, known)
+    data = Data(x=encoded.take_matrix())
 
-    id_origin = f"{table.source}, {table.label(id_column)}"
-    edge_lines = _add_edges(data, reader.edges(links, ids, id_origin), directed)
-    if key(names[-1]) in _TOTALS and not (data.edge_index == len(ids) - 1).any():
-        problem = "has no edges, and looks like a row of sums. Remove it."
-        table.refuse(len(ids) - 1, id_column, problem)
-    lines = [f"Nodes: {len(ids):,} from {id_origin}", *edge_lines]
+    pairs = reader.edges(links, ids, id_origin)
+    del links, resolves  # the text of a large list takes as much memory as the graph
+    lines = [f"Nodes: {len(ids):,} from {id_origin}", *_add_edges(data, pairs, directed)]
     lines += [f"Features: {data.num_features:,}", *encoded.summary()]
+    _refuse_a_row_of_sums(table, id_column, data)
 
-    labels, target_name = None, ""
-    if target_column is not None:
-        labels = read_labels(numbers, target_column, task, missing, _if_labelled(known))
-        target_name = table.label(target_column)
-    elif known and known.target:
-        labels, target_name = Labels.none(len(ids), known), known.target
+    labels = _labels(numbers, target_column, task, missing, known)
     if labels:
         masks = parts.of_labels(ids, labels, train_size, seed)
         data.update({"y": labels.y} | masks)
         data.split_is_ours = not parts.origin and train_size is None
-        lines += _label_lines(target_name, labels, masks, None if known else parts.origin)
+        lines += _label_lines(labels, masks, None if known else parts.origin)
     data.names = Names(
-        nodes=names,
+        nodes=ids.to_numpy(zero_copy_only=False),
         classes=labels.classes if labels else [],
         features=[name for column in encoded.columns for name in column.feature_names],
         columns=tuple(encoded.columns),
-        target=target_name,
+        target=labels.name if labels else "",
         split=parts.origin,
     )
     data.standardized = encoded.standardized
     data.summary = "\n".join(lines + list(dict.fromkeys(reader.notes)))
     return with_labels_of(known, data) if known else data
+
+
+def _check_options(
+    edges: Any, task: Any, decimal: Any, node_header: Any, edge_header: Any, seed: int
+) -> None:
+    check_count("seed", seed, minimum=0)
+    for what, value, choices in (("task", task, TASKS), ("decimal mark", decimal, (".", ","))):
+        if value is not None:
+            check_choice(what, value, choices)
+    if node_header not in (None, True, False) or edge_header not in (None, True, False, "comment"):
+        raise ValueError("node_header takes True or False, and edge_header also 'comment'.")
+    if edges is None:
+        raise ValueError("The graph needs edges. Pass --edges, or edges= in Python.")
 
 
 def _known_names(like: Any) -> Names | None:
@@ -187,10 +172,6 @@ def _known_names(like: Any) -> Names | None:
     return names
 
 
-def _if_labelled(known: Names | None) -> Names | None:
-    return known if known and known.target else None
-
-
 def _target_column(table: Table, target: str | None, known: Names | None) -> int | None:
     """A table for a fitted model need not have that model's target."""
     if known and known.target and target in (None, known.target):
@@ -198,35 +179,19 @@ def _target_column(table: Table, target: str | None, known: Names | None) -> int
     return None if target is None else table.find(target, "--target")
 
 
-def _encoded_table(
-    numbers: Numbers, taken: set[int | None], forced: list[int], raw: bool, known: Names | None
-) -> Encoding:
-    """The features from the columns that are not ``taken`` for something else."""
-    table = numbers.table
-    columns = [column for column in range(len(table.names)) if column not in taken]
-    if known:
-        own = [c for c in known.columns if c.name != _FEATURE_FILE and not isinstance(c, NodeIds)]
-        return encode_like(numbers, columns, own)
-    drawn = [column for column in columns if table.names[column] in table.drawing]
-    encoded = encode_columns(numbers, [c for c in columns if c not in drawn], forced, raw)
-    encoded.fates["left out, as they only describe the drawing"] = list(map(table.label, drawn))
-    return encoded
+def _labels(
+    numbers: Numbers, column: int | None, task: str | None, missing: str | None, known: Names | None
+) -> Labels | None:
+    like = known if known and known.target else None
+    if column is None:
+        return Labels.none(len(numbers.table), like) if like else None
+    return read_labels(numbers, column, task, missing, like)
 
 
-def _add_features(
-    encoded: Encoding, file: FeatureFile | None, ids: np.ndarray, known: Names | None
-) -> None:
-    """Add the features of a file, or else each node's own column if there are no others."""
-    last = known.columns[-1] if known else None
-    if last and (last.name == _FEATURE_FILE) != (file is not None):
-        state = "without" if file else "with"
-        raise ValueError(f"The model was fitted {state} --features. Pass the same options here.")
-    if file:
-        encoded.add(last or Vector(_FEATURE_FILE, file.block.shape[1], file.indexed), file.block)
-        encoded.fates[f"{encoded.columns[-1].width:,} from"].append(file.origin)
-    elif not encoded.blocks:
-        encoded.add(last or NodeIds("node ids", tuple(ids)), ids)
-        encoded.fates["none given"].append("one 0-1 column for each node")
+def _refuse_a_row_of_sums(table: Table, id_column: int, data: Data) -> None:
+    last = len(table) - 1
+    if key(table.text(id_column)[last].as_py()) in _TOTALS and not (data.edge_index == last).any():
+        table.refuse(last, id_column, "has no edges, and looks like a row of sums. Remove it.")
 
 
 def _columns(table: Table, names: str | Sequence[str], option: str) -> list[int]:
@@ -259,12 +224,12 @@ def _add_edges(data: Data, edges: Edges, directed: bool) -> list[str]:
     return [f"Edges: {count:,}, {kind}, from {edges.origin}", f"  {'; '.join(shown)}"]
 
 
-def _label_lines(target: str, labels: Labels, masks: Masks, split: str | None) -> list[str]:
+def _label_lines(labels: Labels, masks: Masks, split: str | None) -> list[str]:
     """``split`` is where the masks came from, or ``None`` to leave them to the model to tell."""
     task = "regression"
     if labels.classes:
         task = f"classification into {len(labels.classes)} classes: {listing(labels.classes)}"
-    lines = [f"Labels: {labels.known.sum():,} in {target}, for {task}"]
+    lines = [f"Labels: {labels.known.sum():,} in {labels.name}, for {task}"]
     if split is not None:
         train, val, test = (int(mask.sum()) for mask in masks.values())
         origin = f"from {split}" if split else "drawn"

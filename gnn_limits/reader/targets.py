@@ -20,10 +20,11 @@ _FEW_CLASSES = 20  # whole numbers are classes up to this many, if they repeat
 
 
 class Labels(NamedTuple):
-    """``y`` is -1 or NaN where there is no label. ``classes`` is empty for regression."""
+    """The column ``name``. ``y`` is -1 or NaN without a label, and a regression has no classes."""
 
     y: Tensor
     classes: list[str]
+    name: str
 
     @classmethod
     def none(cls, nodes: int, like: Names) -> "Labels":
@@ -31,7 +32,7 @@ class Labels(NamedTuple):
         gaps = (
             torch.full((nodes,), -1) if like.classes else torch.full((nodes,), torch.nan).double()
         )
-        return cls(gaps, list(like.classes))
+        return cls(gaps, list(like.classes), like.target)
 
     @property
     def known(self) -> np.ndarray:
@@ -42,7 +43,7 @@ def read_labels(
     numbers: Numbers, column: int, task: str | None, missing: str | None, like: Names | None
 ) -> Labels:
     """With the names that a model has, its task holds, and there need be no labels at all."""
-    table, notes = numbers.table, numbers.notes
+    table, notes, label = numbers.table, numbers.notes, numbers.table.label(column)
     cells, parsed = table.text(column), numbers.parse(column)
     token = "" if missing is None else str(missing)
     unlabelled = mask(pc.is_in(cells, pa.array(["", token], cells.type)))
@@ -52,7 +53,7 @@ def read_labels(
         notes.append(f"No label is {token!r}, which --missing names.")
     values = np.where(unlabelled, np.nan, parsed.values)
     parsed = Parsed(values, parsed.text & ~unlabelled, parsed.words)
-    name = f"{table.source}: {table.label(column)}"
+    name = f"{table.source}: {label}"
     if not (parsed.text.any() or np.isfinite(parsed.values).any()):
         if like:
             return Labels.none(len(table), like)
@@ -65,7 +66,7 @@ def read_labels(
         if missing is None:
             unlabelled = _unlabelled(table, column, notes)
         classes = pc.unique(cells.filter(~unlabelled)).sort()
-        labels = Labels(torch.from_numpy(look_up(cells, classes)), classes.to_pylist())
+        labels = Labels(torch.from_numpy(look_up(cells, classes)), classes.to_pylist(), label)
         if len(set(map(spelling, labels.classes))) < len(classes) and not task:
             raise ValueError(
                 f"{name} has classes that differ only in their spelling: "
@@ -79,9 +80,10 @@ def read_labels(
         levels, first, y = np.unique(values[known], return_index=True, return_inverse=True)
         few = len(levels) <= max(min(_FEW_CLASSES, len(known) / 2), 2)
         if task == "regression" or not (task or (few and (levels == levels.round()).all())):
-            return Labels(torch.from_numpy(values), [])
+            return Labels(torch.from_numpy(values), [], label)
         ids = torch.full((len(values),), -1).index_put((torch.tensor(known),), torch.tensor(y))
-        labels = Labels(ids, _number_names(levels, cells.take(known[first]).to_pylist(), like))
+        written = cells.take(known[first]).to_pylist()
+        labels = Labels(ids, _number_names(levels, written, like), label)
     if not (1 if like else 2) <= len(labels.classes) <= MOST_CLASSES:
         raise ValueError(
             f"{name} has {len(labels.classes):,} classes ({listing(labels.classes, 3)}), but there "
