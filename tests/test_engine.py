@@ -61,12 +61,12 @@ def test_compiled_path_equals_plain_path(architecture, density, monkeypatch):
 
 @every
 def test_tiles_stay_within_the_budget_and_change_nothing(architecture, held):
-    data, budget = random_graph(200, 150), 400_000
+    data, budget = random_graph(170, 110), 400_000
     whole = architecture.kernels(data)
     held.clear()
     assert_same(architecture.kernels(data, max_memory=budget), whole)
     assert len(held) > 2
-    block = architecture.kernels(data, slice(150), slice(20, 200), max_memory="0.4MB")
+    block = architecture.kernels(data, slice(150), slice(20, 170), max_memory="0.4MB")
     assert_same(block, [kernel[:150, 20:] for kernel in whole])
     assert_same(architecture.kernels(data, diag=True, max_memory=budget), [k.diag() for k in whole])
     assert 16 * max(held) <= budget

@@ -234,6 +234,9 @@ def test_the_command_predicts_another_graph_although_it_has_the_same_ids(command
     expected = gp.predict(data=gl.read_graph(nodes, edges, like=gp)).mean
     assert written.prediction[nodes["id"]].tolist() == pytest.approx(expected.tolist())
     assert set(written.split) == {"test"}
+    errors = (nodes["price"] - command.given["price"].mean()) ** 2
+    baseline = json.loads((command.folder / "again/metrics.json").read_text())["baselines"]["mean"]
+    assert baseline["r2"] == pytest.approx(1 - errors.mean() / nodes["price"].var(ddof=0))
 
     assert command.load(command.nodes, edges) == 1
     assert "Pass --graph same if" in capsys.readouterr().err

@@ -75,6 +75,7 @@ def table(path):
             "'none yet' in label",
         ),
         ({"nodes": ""}, "is empty"),
+        ({"nodes": NODES + "e,1,x\n" * 30 + "f,1,\0\n"}, "is not text"),
         ({"nodes": gzip.compress(NODES.encode())[:-9]}, "cut short"),
         ({"nodes": b"PAR1 and no more"}, "no Parquet"),
         ({"nodes": b"PK\x03\x04 and no more"}, "no zip"),

@@ -22,6 +22,8 @@ _SNIFFED = 2**14  # characters, in whole lines, from which the separator is told
 
 def read_delimited(name: str, text: str, locate: Locate, comment: str | None) -> Table:
     """The table that ``locate`` finds. The pattern ``comment`` begins lines to skip."""
+    if "\0" in text:
+        raise ValueError(f"{name} is not text: it has a NUL. Save it as CSV, xlsx or Parquet.")
     remark = ""
     if comment:
         text, remark = _without_comments(text, comment)

@@ -47,6 +47,14 @@ def baseline_outputs(gp: NodeGP, data: Data, nodes: np.ndarray) -> dict[str, Ten
     }
 
 
+def constant_outputs(gp: NodeGP, y: Tensor) -> dict[str, Tensor]:
+    """The mean or the class rates of the labels that ``gp`` has, once for each row of ``y``."""
+    targets = gp._fitted.targets
+    unseen = max(int(y.max()) + 1 - targets.classes, 0) if targets.classes else 0
+    constant = torch.nn.functional.pad(targets.centre, (0, unseen)).expand(len(y), -1)
+    return {"majority" if targets.classes else "mean": constant}
+
+
 def propagated_labels(graph: Graph, task: Task, train: np.ndarray) -> Tensor:
     """Each other node takes the mean of its own and its neighbours' values, again and again.
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits.experiments.gp.baselines import baseline_outputs
+from gnn_limits.experiments.gp.baselines import baseline_outputs, constant_outputs
 from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.prediction import LogPrediction, Prediction
 from gnn_limits.gp.scores import point_scores, with_standard_errors
@@ -32,7 +32,7 @@ class Evaluation:
         y: The labels.
         parts: The nodes of each part that can be scored. The last is the most telling.
         predictions: Those for ``parts``.
-        trained: The GP's training nodes.
+        trained: The GP's training nodes, of which another graph has none.
     """
 
     split: np.ndarray
@@ -70,17 +70,20 @@ class Evaluation:
     def baselines(self, gp: NodeGP, data: Data) -> dict[str, Any]:
         """The scores of each on the last part, which is named under ``nodes``.
 
-        If the GP models logarithms, so do they.
+        If the GP models logarithms, so do they. On another graph, there is only the constant one.
         """
-        if not self.parts or len(self.trained) < 2:
+        if not self.parts or len(gp.training_nodes) < 2:
             return {}
         part, nodes = list(self.parts.items())[-1]
         y, score = self.y, point_scores
         if isinstance(prediction := self.predictions[part], LogPrediction):
             y, score = prediction.logarithm.forward(y), _log_scores
-        same_labels = copy.copy(data)
-        same_labels.y, same_labels.train_mask = y, torch.from_numpy(self.trained)
-        outputs = baseline_outputs(gp, same_labels, nodes)
+        if len(self.trained):
+            same_labels = copy.copy(data)
+            same_labels.y, same_labels.train_mask = y, torch.from_numpy(self.trained)
+            outputs = baseline_outputs(gp, same_labels, nodes)
+        else:
+            outputs = constant_outputs(gp, y[nodes])
         scores = {name: with_standard_errors(score, out, y[nodes]) for name, out in outputs.items()}
         return {"nodes": part} | scores
 

@@ -99,8 +99,8 @@ def _on_another_graph(title: str, gp: NodeGP, data: Data) -> Outcome:
     scored = reuse.all_tested(data)
     remark = (
         "This is another graph than the model's. It is predicted from the model's "
-        f"{len(gp.training_nodes):,} labels, and its own labels serve only for the scores. These "
-        "predictions are as uncertain as on the model's graph only if the two graphs are alike."
+        f"{len(gp.training_nodes):,} labels, and its own labels serve only for the scores. The "
+        "uncertainties do not allow for how the two graphs differ."
     )
     evaluation = Evaluation.of(scored, prediction.__getitem__)
     return Outcome(title, gp, data, scored, evaluation, prediction, [remark])
