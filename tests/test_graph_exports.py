@@ -101,6 +101,7 @@ def test_the_ends_are_found_with_and_without_a_node_table(form, read):
         ("part,who,whom\n", "1,{a},{b}", "--ends", {"ends": "who,whom"}),
         ("", "0 {a} {b}", "--ends", {"ends": "2,3"}),
         ("", "{a} 1 {b}", "--ends", {"ends": (1, 3)}),
+        ("", "100{i} {a} {b}", "--ends", {"ends": "2,3"}),
         ("from,to,src,dst\n", "{b},{a},{a},{b}", "--ends", {"ends": ["src", "dst"]}),
         ("# source target\n", "{a} {b}", "--edge-header comment", {"edge_header": "comment"}),
     ],
@@ -148,6 +149,34 @@ def test_a_node_table_without_a_header_keeps_its_first_row(read):
     assert read(edges, nodes, node_header=False).x.flatten().tolist() == list(range(6))
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "pairs"),
+    [
+        ("a|1\tb|2\nb|2\tc|3\n", {}, [("a|1", "b|2"), ("b|2", "c|3")]),
+        ("a|1,b|2\nb|2,c|3\n", {"separator": ","}, [("a|1", "b|2"), ("b|2", "c|3")]),
+        ("Lee, A\tLee, B\nLee, B\tNg, C\n", {}, [("Lee, A", "Lee, B"), ("Lee, B", "Ng, C")]),
+        ("1 2 0,5\n2 3 0,25\n", {}, [("1", "2"), ("2", "3")]),
+        ("BRCA1,BRCA2\nTP53,MDM2\n", {}, [("BRCA1", "BRCA2"), ("TP53", "MDM2")]),
+        ("V1,V2\nn0,n1\n", {}, [("n0", "n1")]),
+        ("#Directed graph\n#Nodes: 34\n0 1\n", {}, [("0", "1")]),
+        ("to_gene,from_gene\na,b\n", {}, [("b", "a")]),
+        ("a,b,{'weight': 2}\n", {}, [("a", "b")]),
+        ("1 1 2\n1 2 5\n2 3 1\n", {}, [("1", "2"), ("2", "3")]),
+        ('"from","to"\n"2","a","b"\n"7","b","c"\n', {}, [("a", "b"), ("b", "c")]),
+        ("*Vertices 3 1\n1 a\n2 x\n3 y\n*Matrix\n0 1\n", {}, [("a", "y")]),
+    ],
+)
+def test_lists_that_invite_a_wrong_guess(text, options, pairs, read):
+    assert edges_of(read(text, **options)) == pairs
+
+
+def test_igraphs_names_and_numbers(read):
+    text = 'graph [ directed 1 node [ id 0 name "a" ] node [ id 1 name "b 1e-05" ] '
+    text += "edge [ source 0 target 1 weight 1e-05 ] ]"
+    for data in (read(text, "id,size\na,1\nb 1e-05,2\n"), read(text, id="name")):
+        assert (edges_of(data), data.edge_weight.tolist()) == ([("a", "b 1e-05")], [1e-5])
+
+
 def test_whole_numbers_as_r_writes_them(read):
     data = read('"from","to"\n99999,1e+05\n', '"","name"\n"1",99999\n"2",100000\n')
     assert edges_of(data) == [("99999", "100000")]
@@ -163,6 +192,7 @@ VECTORS = [[i + 0.5, -i, 1] for i in range(6)]
         lambda v: ";".join(map(str, v)),
         lambda v: " ".join(map(str, v)),
         str,
+        lambda v: str(list(np.array(v))),
         lambda v: str(np.array(v)),
     ],
 )
@@ -235,7 +265,7 @@ def test_json_features_may_be_vectors(read):
 @pytest.mark.parametrize("weight", ["", " 2"])
 def test_a_size_line_is_no_edge(banner, weight, read):
     head = f"{banner} matrix coordinate {'real' if weight else 'pattern'} general\n" * bool(banner)
-    data = read(lines(head + "% c\n8 8 7\n", "{a} {b}" + weight, np.array(PAIRS) + 1))
+    data = read(lines(head + "% c\n8 8 7\n", "{a} {b}" + weight, np.array(PAIRS) + 1), name="g.mtx")
     assert (edges_of(data), data.num_nodes) == (sorted(NUMBERED), 8)
 
 
@@ -335,6 +365,8 @@ def uncomputed():
         ({"edges": "*Vertices 2\n1 a\n2 a\n*Edges\n1 2\n"}, "two vertices with one label"),
         ({"edges": archive(**{"a.csv": "1,2", "b.csv": "1,2"})}, "a.csv, b.csv. Name the one"),
         ({"edges": "0,1,1,0\n1,0,0,1\n1,0,0,0\n0,1,0,0\n"}, "looks like an adjacency matrix"),
+        ({"edges": ":START_ID(User),:END_ID(Film)\n1,2\n2,1\n"}, "in two id spaces"),
+        ({"edges": "graph_id,src_id,dst_id\n0,0,1\n1,0,1\n"}, "line 3.*of several graphs"),
         ({"features": arrays(edge_index=np.eye(2))}, "Name the one with the features"),
         ({"features": "id,size\nann,1\nbo,2\n"}, "Give a table that has those as --nodes"),
         ({"nodes": uncomputed()}, "cell B3: the formula has no stored result"),

@@ -16,19 +16,25 @@ import pyarrow.csv
 from gnn_limits.reader.contents import damage
 from gnn_limits.reader.table import HEAD, Locate, Table, counts_rows, filled
 
-_SEPARATORS = "\t", ";", "|", ",", " "
-_SNIFFED = 2**14  # characters, in whole lines, from which the separator is told
+SEPARATORS = "\t", ";", "|", ",", " "
+_SNIFFED, _LONGEST_LINE = 50, 1000  # lines, and characters of each, that tell the separator
 
 
-def read_delimited(name: str, text: str, locate: Locate, comment: str | None) -> Table:
-    """The table that ``locate`` finds. The pattern ``comment`` begins lines to skip."""
+def read_delimited(
+    name: str, text: str, locate: Locate, comment: str | None, separator: str | None
+) -> Table:
+    """The table that ``locate`` finds. The pattern ``comment`` begins lines to skip.
+
+    A ``separator`` that this file does not have is meant for another file.
+    """
     if "\0" in text:
         raise ValueError(f"{name} is not text: it has a NUL. Save it as CSV, xlsx or Parquet.")
     remark = ""
     if comment:
         text, remark = _without_comments(text, comment)
         text = _without_networkx_dicts(text)
-    separator = _separator(name, _first_lines(text), locate)
+    if not separator or separator not in _first_lines(text):
+        separator = _separator(name, _first_lines(text), locate)
     whole = _Rows(name, _regular(text, separator), separator)
     lines, rows = whole.head()
     if not any(map(filled, rows)):
@@ -39,7 +45,7 @@ def read_delimited(name: str, text: str, locate: Locate, comment: str | None) ->
         return Table(name, names, [pa.array([], pa.large_string())] * len(names))
 
     body = whole.from_line(lines[below])
-    names = _aligned(names, rows[below:], separator)
+    names = _aligned(names, rows[below:], separator, body.text.startswith('"'))
     if separator == "\t" and any(len(row) == len(names) - 1 > 1 for row in rows[below:]):
         body = body.with_last_tabs(len(names))
     cuts = remark.split(separator), remark.split(), remark.split(",")
@@ -61,30 +67,41 @@ def _without_networkx_dicts(text: str) -> str:
 
     def weight(attributes: re.Match[str]) -> str:
         found = re.search(r"'weight': (?:np\.\w+\()?([^,})]+)", attributes[0])
-        return f" {found[1] if found else 1}"
+        return f"{attributes[1]}{found[1] if found else 1}"
 
-    has_dicts = re.search(r"(?m) \{('.*)?\}$", _first_lines(text))
-    return re.sub(r"(?m) \{.*\}$", weight, text) if has_dicts else text
+    has_dicts = re.search(r"(?m)[ \t,;]\{('.*)?\}$", _first_lines(text))
+    return re.sub(r"(?m)([ \t,;])\{.*\}$", weight, text) if has_dicts else text
 
 
 def _separator(name: str, text: str, locate: Locate) -> str:
-    """CleverCSV's, unless only another one brings out the ids or the column that we look for.
+    """The likely one, unless only another brings out the ids or the names that we look for.
 
     The text alone cannot tell whether ``1 2 0,5`` is cut at its spaces or at its comma.
     """
-    from clevercsv import Detector
-
-    lines = [line for line in text.split("\n") if line.strip()]
-    count = max(text.count("\n", 0, _SNIFFED), 5)
-    sample = "\n".join(line[:_SNIFFED] for line in lines[:count])
-    dialect = Detector().detect(sample, delimiters=list(_SEPARATORS))
-    likely = (dialect and dialect.delimiter) or ","
 
     def is_recognised(separator: str) -> bool:
         _, rows = _Rows(name, _regular(text, separator), separator).head()
         return any(map(filled, rows)) and locate(rows).sure
 
-    return next(filter(is_recognised, dict.fromkeys([likely, *_SEPARATORS])), likely)
+    likely = _likely_separator(text)
+    return next(filter(is_recognised, dict.fromkeys([likely, *SEPARATORS])), likely)
+
+
+def _likely_separator(text: str) -> str:
+    """CleverCSV's choice between spaces and the signs that are in the most lines, or else a tab.
+
+    Left to itself it prefers more columns, and would cut up ids like ``TP53|7157`` and vectors.
+    """
+    from clevercsv import Detector
+
+    shortened = re.sub(r'"[^"]*"|[^\s",;|]{30,}', "text", text)  # it is slow on long cells
+    lines = [line[:_LONGEST_LINE] for line in shortened.split("\n") if line.strip()][:_SNIFFED]
+    counts = {sign: sum(sign in line for line in lines) for sign in SEPARATORS if sign != " "}
+    signs = [sign for sign, count in counts.items() if count == max(counts.values())]
+    if 2 * counts["\t"] > len(lines) and "\t" in signs:
+        return "\t"
+    dialect = Detector().detect("\n".join(lines), delimiters=[*signs, " "])
+    return (dialect and dialect.delimiter) or signs[-1]
 
 
 def _regular(text: str, separator: str) -> str:
@@ -97,12 +114,14 @@ def _regular(text: str, separator: str) -> str:
     return re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text) if spaced else text
 
 
-def _aligned(names: list[str], rows: list[list[str]], separator: str) -> list[str]:
+def _aligned(names: list[str], rows: list[list[str]], separator: str, is_quoted: bool) -> list[str]:
     """A name for each column of ``rows``. A separator at the end of each line makes no column."""
     widths = Counter(len(row) for row in rows if filled(row))
     width = max(widths, key=lambda width: (widths[width], width), default=len(names))
-    if separator != "," and len(names) == width - 1 and counts_rows(rows):
-        names = ["", *names]  # R gives its row numbers no name
+    has_row_names = separator != "," and counts_rows(rows)
+    has_row_names |= is_quoted and any(row[-1] for row in rows if len(row) == width)
+    if has_row_names and len(names) == width - 1:
+        names = ["", *names]  # R gives them no header, and usually quotes them
     if names[0] == "#" and len(names) == width + 1:
         names = names[1:]
     if any(names[width:]) or any(any(row[len(names) :]) for row in rows):

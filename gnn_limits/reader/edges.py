@@ -64,7 +64,7 @@ def node_pairs(table: Table, ends: Ends, ids: pa.Array, id_origin: str) -> np.nd
         advice = "Add the node or remove the edge, or name the ids' column with --id."
         if id_origin.endswith(f", {table.text(column)[row]}"):
             advice = "It heads that column. If the node table has no header, pass --node-header no."
-        elif row == 0 and not table.has_header:
+        elif unknown.tolist() == [0] and not table.has_header:
             advice += " If this row is a header, pass --edge-header yes."
         elif len(table.names) > 2 and 2 * len(unknown) > len(table):
             advice += " If other columns hold the ends, name them with --ends."

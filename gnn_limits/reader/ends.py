@@ -20,12 +20,19 @@ _NAMES = [
     *[("sourceid", "targetid"), ("srcid", "dstid"), ("fromid", "toid"), ("startid", "endid")],
     *[("fromnodeid", "tonodeid"), ("_start", "_end")],
 ]
-_SIDES = [("0", "1"), ("1", "2"), ("a", "b"), ("source", "target"), ("src", "dst"), ("from", "to")]
+_DIRECTIONS = [("source", "target"), ("src", "dst"), ("from", "to")]
+_SIDES = [("0", "1"), ("1", "2"), ("a", "b"), *_DIRECTIONS]
+_NODE_WORDS = {
+    *("node", "vertex", "id", "name", "v", "x", "var", "col", "column", "gene", "protein", "drug"),
+    *("interactor", "symbol", "entity", "item", "page", "user", "person", "author", "actor"),
+    *itertools.chain(*_DIRECTIONS),
+}
 _ATTRIBUTES = {
     *("weight", "weights", "w", "count", "score", "value", "rating", "sign", "amount", "cost"),
     *("distance", "length", "time", "timestamp", "date", "year", "type", "label", "relation"),
-    *("interaction", "graph", "layer"),
+    *("interaction", "kind", "graph", "layer", "n"),
 }
+_MUCH = 3  # times as many distinct values, which the two ends of edges seldom differ by
 _SAMPLE = 20_000  # rows, evenly spread
 
 
@@ -35,11 +42,19 @@ def named_ends(names: Sequence[str]) -> list[Ends]:
     return [(places[a], places[b]) for a, b in _NAMES if a in places and b in places]
 
 
-def are_paired(first: str, second: str) -> bool:
+def are_paired(first: str, second: str, sides: Sequence[tuple[str, str]] = _SIDES) -> bool:
     """Whether two names differ as ``protein1`` and ``protein2``, or ``from_id`` and ``to_id``."""
     ours, theirs = _words(first), _words(second)
     differing = [pair for pair in itertools.zip_longest(ours, theirs) if pair[0] != pair[1]]
-    return len(differing) == 1 and differing[0] in _SIDES
+    return len(differing) == 1 and differing[0] in sides
+
+
+def read_like_a_header(cells: Sequence[str]) -> bool:
+    """Whether these are words such as ``geneA,geneB`` or ``who,whom,type``."""
+    if len(cells) > 2 and any(key(cell) in _ATTRIBUTES for cell in cells):
+        return True
+    is_a_pair = any(itertools.starmap(are_paired, itertools.permutations(cells[:2], 2)))
+    return len(cells) > 1 and is_a_pair and bool(_NODE_WORDS & set(_words(cells[0])))
 
 
 def _words(name: str) -> list[str]:
@@ -62,11 +77,14 @@ def end_columns(table: Table, ids: pa.Array | None, given: Sequence[str] | None)
         )
     if named := named_ends(table.names):
         return _one_of(table, named, ids)
-    if len(table.names) == 2 or not len(table):
-        return 0, 1
+    first, second = _by_content(_sample(table), ids) if len(table) and table.names[2:] else (0, 1)
+    is_reversed = are_paired(table.names[second], table.names[first], _DIRECTIONS)
+    return (second, first) if is_reversed else (first, second)
+
+
+def _sample(table: Table) -> Table:
     rows = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE)).astype(int)
-    sample = Table(table.source, table.names, [cells.take(rows) for cells in table.columns])
-    return _by_content(sample, ids)
+    return Table(table.source, table.names, [cells.take(rows) for cells in table.columns])
 
 
 def _one_of(table: Table, named: list[Ends], ids: pa.Array | None) -> Ends:
@@ -92,7 +110,8 @@ def _by_content(table: Table, ids: pa.Array | None) -> Ends:
     if len(holders) < 2 and ids is not None:  # the error for an unknown id says more
         first, second = sorted(sorted(columns, key=lambda c: -_share(table, c, ids))[:2])
         return first, second
-    if are_paired(*(table.names[column] for column in holders[:2])):
+    with_id = [column for column in holders if _words(table.names[column])[-1:] == ["id"]]
+    if with_id == holders[:2] or are_paired(table.names[holders[0]], table.names[holders[1]]):
         return _unless_rivalled(table, holders, ids)
     _ask(table, holders)
 
@@ -111,7 +130,7 @@ def _numbers_the_edges(table: Table, ids: pa.Array | None) -> bool:
     name, is_distinct = key(table.names[0]), _distinct(table, 0) == len(table)
     if name == "id":  # which may as well be a node's
         is_no_node = ids is not None and _share(table, 0, ids) < 1
-        return is_distinct and (is_no_node or are_paired(*table.names[1:3]))
+        return is_distinct and (is_no_node or are_paired(table.names[1], table.names[2]))
     return table.has_header and is_distinct and (numbers_rows(name) or name in ("edge", "edgeid"))
 
 
@@ -130,15 +149,23 @@ def _holders(table: Table, columns: list[int], ids: pa.Array | None) -> list[int
 
 
 def _unless_rivalled(table: Table, columns: list[int], ids: pa.Array | None) -> Ends:
-    """The first two columns, unless the third looks more like an end than one of them does."""
+    """The first two columns, unless the third looks like an end and one of them does not."""
     first, second, third = columns[:3]
-    nodes = pa.concat_arrays([table.text(first), table.text(second)]) if ids is None else ids
-    if _share(table, third, nodes) > 0.5 or (ids is None and _spans_alike(table, columns[:3])):
-        firsts, seconds, thirds = (_distinct(table, column) for column in (first, second, third))
-        is_a_kind = 3 * min(firsts, seconds) <= thirds  # such as a graph's number, or a relation
-        may_count_rows = firsts == len(table) > 1.5 * seconds and 2 * thirds > seconds > 3
-        if is_a_kind or may_count_rows:
-            _ask(table, columns)
+    firsts, seconds, thirds = (_distinct(table, column) for column in (first, second, third))
+    if ids is None:
+        others = pa.concat_arrays([table.text(first), table.text(second)])
+        is_like_an_end = _share(table, third, others) > 0.5 or _spans_alike(table, columns[:3])
+        is_first_apart = not _share(table, first, table.text(second)) and _MUCH * thirds > seconds
+    else:
+        is_like_an_end, is_first_apart = (
+            _share(table, third, ids) > 0.9,
+            _share(table, first, ids) < 0.5,
+        )
+    varies_as_much = _MUCH * thirds > max(firsts, seconds)
+    is_a_kind = varies_as_much and _MUCH * min(firsts, seconds) <= thirds  # a graph, or a relation
+    counts_rows = firsts == len(table) > 1.5 * seconds and 2 * thirds > seconds > 3
+    if is_like_an_end and (is_a_kind or counts_rows or is_first_apart):  # the last may be a time
+        _ask(table, columns)
     return first, second
 
 

@@ -1,15 +1,16 @@
 """Tables of graph programs that are not quite a node table or an edge list."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.reader.ends import named_ends
-from gnn_limits.reader.table import Table, mask
+from gnn_limits.reader.ends import Ends, named_ends
+from gnn_limits.reader.table import Table, look_up, mask
 
 _APOC_NODES, _APOC_EDGES = {"_id", "_labels"}, {"_start", "_end", "_type"}
-_CYTOSCAPE_EDGE = r"^(?P<source>.+) \(.*\) (?P<target>.+)$"
 _CYTOSCAPE_STATE = "SUID", "selected"
 
 
@@ -33,18 +34,39 @@ def as_node_table(table: Table) -> Table:
 def as_edge_list(table: Table) -> Table:
     if holds_nodes_and_edges(table):
         return table.rows(_is_apoc_edge(table)).without(_APOC_NODES)
-    if not is_from_cytoscape(table) or named_ends(table.names):
-        return table
-    # Cytoscape has the ends only in each edge's name, such as "a (binds) b".
+    if is_from_cytoscape(table) and not named_ends(table.names):
+        return _with_cytoscape_ends(table)
+    return table
+
+
+def _with_cytoscape_ends(table: Table) -> Table:
+    """Cytoscape has the ends only in each edge's name, such as ``a (binds) b``."""
     column = table.find("shared name", "the ends")
-    ends = pc.extract_regex(table.text(column), _CYTOSCAPE_EDGE)
-    if ends.null_count:
-        row = pc.index(ends.is_null(), True).as_py()
-        table.refuse(
-            row, column, "is not like 'a (binds) b'. Export the network as SIF or GraphML."
-        )
-    names, columns = ["source", "target", *table.names], [*ends.flatten(), *table.columns]
-    return replace(table, names=names, columns=columns)
+    kinds = table.text(table.find("interaction", "the ends")).to_pylist()
+    names = table.text(column).to_pylist()
+    ends = [name.split(f" ({kind}) ") for name, kind in zip(names, kinds, strict=True)]
+    if (row := next((i for i, pair in enumerate(ends) if len(pair) != 2), None)) is not None:
+        problem = f"is not like 'a ({kinds[row]}) b'. Export the network as SIF or GraphML."
+        table.refuse(row, column, problem)
+    sides = [pa.array([pair[side] for pair in ends], pa.large_string()) for side in (0, 1)]
+    return replace(table, names=["source", "target", *table.names], columns=sides + table.columns)
+
+
+def refuse_shared_ids(table: Table, ends: Ends) -> None:
+    """Neo4j's id spaces and DGL's graphs each number their own nodes, which would be merged."""
+    source, target = (table.text(end) for end in ends)
+    spaces = {found[1] for end in ends if (found := re.search(r"_ID\((.*)\)$", table.names[end]))}
+    remedy = "which is not supported. Give every node an id of its own."
+    if len(spaces) > 1 and (row := pc.index(pc.is_in(source, target), True).as_py()) >= 0:
+        table.refuse(row, ends[0], f"is an id in two id spaces, {remedy}")
+    if "graph_id" in table.names and (column := table.names.index("graph_id")) not in ends:
+        nodes = pa.concat_arrays([source, target])
+        graphs = pa.concat_arrays([table.text(column)] * 2)
+        if len(
+            again := np.flatnonzero(mask(pc.not_equal(graphs, graphs.take(look_up(nodes, nodes)))))
+        ):
+            side, row = divmod(again[0], len(table))
+            table.refuse(row, ends[side], f"is a node of several graphs, {remedy}")
 
 
 def _is_apoc_edge(table: Table) -> np.ndarray:

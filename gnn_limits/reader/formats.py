@@ -17,11 +17,16 @@ PARQUET = b"PAR1"
 
 
 def read_table(
-    name: str, contents: str | bytes, sheet: str | None, locate: Locate, comment: str | None
+    name: str,
+    contents: str | bytes,
+    sheet: str | None,
+    locate: Locate,
+    comment: str | None,
+    separator: str | None,
 ) -> Table:
     """From text, or from the bytes of a Parquet file or a workbook."""
     if isinstance(contents, str):
-        return read_delimited(name, contents, locate, comment).tidied()
+        return read_delimited(name, contents, locate, comment, separator).tidied()
     if contents.startswith(PARQUET):
         return _parquet(name, contents)
     return read_workbook(name, contents, sheet, locate).tidied()

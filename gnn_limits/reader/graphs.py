@@ -1,6 +1,6 @@
 """Graphs that bring their own node table: NetworkX's and PyG's."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -37,6 +37,17 @@ def networkx_nodes(name: str, graph: nx.Graph) -> Table:
     frame = pd.DataFrame([values for _, values in graph.nodes(data=True)], index=range(len(graph)))
     frame.insert(0, "node", list(map(str, graph)), allow_duplicates=True)
     return replace(from_frame(name, frame), drawing={"viz", *graph.graph.get(DRAWING, ())})
+
+
+def called_as(graph: nx.Graph, ids: Collection[str]) -> nx.Graph:
+    """The graph under an attribute that has these ids, if its own are others, as igraph's are."""
+    if all(str(node) in ids for node in graph):
+        return graph
+    for attribute in next(iter(graph.nodes.values())):
+        names = {node: str(name) for node, name in graph.nodes(data=attribute)}
+        if len(set(names.values())) == len(graph) and all(name in ids for name in names.values()):
+            return nx.relabel_nodes(graph, names)
+    return graph
 
 
 def networkx_edges(name: str, graph: nx.Graph) -> Table:

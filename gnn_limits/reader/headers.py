@@ -5,13 +5,13 @@ A library for CSV sees only the types of the cells. Here the ids and the target 
 
 import re
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.reader.ends import are_paired, named_ends
+from gnn_limits.reader.ends import are_paired, named_ends, read_like_a_header
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
 from gnn_limits.reader.table import Start, Table, counts_rows, filled, look_up
 from gnn_limits.text import key, listing
@@ -70,34 +70,60 @@ def locate_edges(ids: pa.Array | None, header: EdgeHeader, rows: Rows) -> Start:
 
 
 def _found_start(ids: pa.Array | None, rows: Rows) -> Start:
-    known: set[str] = set()
-    if ids is not None:
-        cells = [cell for row in rows for cell in row[:10]]
-        known = {cells[i] for i in np.flatnonzero(look_up(pa.array(cells, ids.type), ids) >= 0)}
-    shapes = {_shape(node) for node in known if _has_digits(node)}
-    sure = any(len(known.intersection(row)) > 1 for row in rows)
-
-    def is_edge(row: list[str]) -> bool:
-        ends = row[:2] if row[0] else []
-        is_like_a_node = any(c in known or _shape(c) in shapes or _is_number(c) for c in ends)
-        return is_like_a_node or len(known.intersection(row)) > 1
-
+    nodes = _Nodes.among(rows, ids)
     full = [i for i, row in enumerate(rows) if filled(row)]
-    first_edge = next((i for i in full if is_edge(rows[i])), None)
-    for i in full if first_edge is None else range(first_edge + 1):
-        if named_ends(rows[i]) and not known.issuperset(rows[i][:2]):
+    if ids is None and all(map(_is_number, rows[full[-1]][:2])):  # so "#" begins no id
+        full = [i for i in full if rows[i][0][:1] not in ("#", "%") or named_ends(rows[i])] or full
+    first_edge = next((i for i in full if nodes.are_in(rows[i])), None)
+    for i in full:
+        is_above = first_edge is None or i <= first_edge
+        if is_above and named_ends(rows[i]) and not nodes.known.issuperset(rows[i][:2]):
             return Start(i, True, True)
 
+    # Otherwise the list begins at the first row that is as wide as an edge.
     example = full[-1] if first_edge is None else first_edge
-    above = [i for i in full if i < example and _may_head(rows[i], rows[example:])]
-    first = above[0] if above else example
-    row, below = rows[first], rows[first + 1 :]
-    names_a_node = any(cell in known or _is_number(cell) for cell in row[:2])
+    first = next((i for i in full if i < example and _may_head(rows[i], rows[example:])), example)
+    is_all_numbers = len(rows[example]) > 1 and all(map(_is_number, rows[example]))
+    sure = is_all_numbers if ids is None else any(len(nodes.known & set(row)) > 1 for row in rows)
+    is_above_edges = first_edge is not None and first < first_edge
+    return Start(first, _is_header(rows[first], rows[first + 1 :], nodes, is_above_edges), sure)
+
+
+class _Nodes(NamedTuple):
+    """The ids among the cells of the first rows, and the ``shapes`` of those with digits."""
+
+    known: set[str]
+    shapes: set[str]
+
+    @classmethod
+    def among(cls, rows: Rows, ids: pa.Array | None) -> "_Nodes":
+        cells = [cell for row in rows for cell in row[:10]]
+        known: set[str] = set()
+        if ids is not None:
+            known = {cells[i] for i in np.flatnonzero(look_up(pa.array(cells, ids.type), ids) >= 0)}
+        return cls(known, {_shape(node) for node in known if _has_digits(node)})
+
+    def are_in(self, row: list[str]) -> bool:
+        """Whether a row looks like an edge. An empty first cell heads row numbers."""
+        begins_so = any(
+            c in self.known or _shape(c) in self.shapes or _is_number(c) for c in row[:2]
+        )
+        is_unnamed = not row[0] and _is_numbering(row[1:])
+        return not is_unnamed and ((begins_so and bool(row[0])) or len(self.known & set(row)) > 1)
+
+
+def _is_header(row: list[str], below: Rows, nodes: _Nodes, is_above_edges: bool) -> bool:
+    """Whether the first row of an edge list is its header, although it does not name the ends."""
+    names_a_node = any(cell in nodes.known or _is_number(cell) for cell in row[:2])
     if _has_words_above_numbers(row, below) and (_is_numbering(row[:2]) or not names_a_node):
-        return Start(first, True, sure)
-    if above and first_edge is not None:  # it names no node, but may have a weight
-        return Start(first, _is_numbering(row[1:]) or not any(map(_is_number, row)), sure)
-    return Start(first, not is_edge(row) and _stands_apart(row, below), sure)
+        return True
+    if is_above_edges:  # with a number, it is rather an edge between unknown nodes
+        return _is_numbering(row[1:]) or not any(map(_is_number, row))
+    if nodes.are_in(row) or any(not set(row).isdisjoint(edge) for edge in below):
+        return False
+    # Nothing but the words can tell, and BRCA1,BRCA2 is an edge. So is v1,v2 above v3,v4.
+    has_namesakes = any(_shape(edge[0]) == _shape(row[0]) for edge in below if _has_digits(edge[0]))
+    return bool(below) and read_like_a_header(row) and not has_namesakes
 
 
 def _may_head(row: list[str], edges: Rows) -> bool:
@@ -106,20 +132,6 @@ def _may_head(row: list[str], edges: Rows) -> bool:
     lacks_row_numbers = filled(row) == width - 1 and counts_rows(edges)  # as R writes it
     is_as_wide = filled(row) == width or len(row) == len(edges[0]) or lacks_row_numbers
     return is_as_wide and filled(row) >= max(width - 1, 2)
-
-
-def _stands_apart(row: list[str], below: Rows) -> bool:
-    """Whether a row of words, none of which occurs again, is unlike the edges below it."""
-    columns = _columns(row, below)
-    if len(columns) < 2 or any(not set(row).isdisjoint(cells) for cells in columns):
-        return False
-    nodes, stem = {*columns[0], *columns[1]}, row[0][:-1]
-    is_a_pair = len(stem) > 2 and are_paired(*row[:2])  # such as geneA and geneB
-    if is_a_pair and not any(node.startswith(stem) for node in nodes):
-        return True
-    lacks_digits = all(map(_has_digits, nodes)) and not _has_digits(row[0] + row[1])
-    heads_a_kind = len(row) > 2 and any(4 * len(set(cells)) <= len(cells) for cells in columns)
-    return len(below) > 2 and (lacks_digits or heads_a_kind)
 
 
 def with_commented_header(table: Table, header: EdgeHeader) -> Table:
@@ -136,7 +148,10 @@ def with_commented_header(table: Table, header: EdgeHeader) -> Table:
             f"{table.source} has no comment with {len(table.names)} names above its first row. "
             "Pass --edge-header yes or no."
         )
-    if table.remark and (header == "comment" or named_ends(table.remark)):
+    names_the_ends = named_ends(table.remark) or (
+        table.remark[1:] and are_paired(table.remark[0], table.remark[1])
+    )
+    if table.remark and (header == "comment" or names_the_ends):
         return replace(table, names=list(table.remark))
     return table
 
@@ -146,7 +161,8 @@ def doubt_about_first_edge(table: Table, has_node_table: bool) -> str | None:
     if table.has_header or len(table) < 2:
         return None
     row = [table.text(column)[0].as_py() for column in range(len(table.names))]
-    may_be_names = not has_node_table and not _has_digits("".join(row))
+    may_be_names = not has_node_table and not any(map(_is_number, row))
+    may_be_names = may_be_names and (are_paired(row[0], row[1]) or not _has_digits("".join(row)))
     may_be_names = may_be_names and not any(
         pc.any(pc.is_in(cells[1:], pa.array(row, cells.type))).as_py() for cells in table.columns
     )

@@ -33,6 +33,7 @@ class Reader:
     """
 
     encoding: str | None
+    separator: str | None
     decimal: str | None
     node_header: bool | None
     edge_header: headers.EdgeHeader
@@ -46,7 +47,7 @@ class Reader:
         is_json = isinstance(found.value, str) and re.match(r"\s*[{\[]", found.value)
         if role != "features" or is_json or not isinstance(found.value, str | bytes):
             return found
-        table = read_table(*found, headers.locate_matrix, "# ")
+        table = read_table(*found, headers.locate_matrix, "# ", self.separator)
         return Opened(found.name, table_as_matrix(table, self.decimal))
 
     def nodes(self, source: Opened, target: str | None) -> Table:
@@ -57,7 +58,7 @@ class Reader:
             return graphs.networkx_nodes(source.name, source.value)
         if isinstance(source.value, matrices.Matrix | matrices.EdgeIndex):
             raise ValueError(f"{source.name} is a matrix, not a table. Pass it as --features.")
-        table = _table(source, partial(headers.locate_nodes, target, self.node_header), None)
+        table = self._table(source, partial(headers.locate_nodes, target, self.node_header), None)
         if not table.has_header and self.node_header is None:
             self.notes.append(f"{source.name} seems to have no header (see --node-header).")
         return exports.as_node_table(table)
@@ -88,14 +89,14 @@ class Reader:
         value = value.of_size(len(ids)) if isinstance(value, matrices.EdgeIndex) else value
         if isinstance(value, matrices.Matrix):
             return matrices.matrix_edges(links.name, value, ids, self.weight != "none")
-        table, ends = self._listed or self._edge_list(self._edge_table(links, ids), ids)
+        listed, self._listed = self._listed, None  # a large table is not kept longer than needed
+        table, ends = listed or self._edge_list(self._edge_table(links, ids), ids)
         if not len(table):
             return Edges(np.empty((2, 0), np.int64), None, table.source)
         pairs = edge_lists.node_pairs(table, ends, ids, id_origin)
         edges = edge_lists.read_edge_list(table, ends, pairs, self.weight, self.decimal)
-        doubt = headers.doubt_about_first_edge(table, has_node_table=self._listed is None)
+        doubt = headers.doubt_about_first_edge(table, has_node_table=listed is None)
         self.notes += [doubt] if doubt and self.edge_header is None else []
-        self._listed = None
         undirected = isinstance(value, nx.Graph) and not value.is_directed()
         return replace(edges, undirected=True) if undirected else edges
 
@@ -120,9 +121,10 @@ class Reader:
 
     def _edge_table(self, links: Opened, ids: pa.Array | None) -> Table:
         if isinstance(links.value, nx.Graph):
-            return graphs.networkx_edges(links.name, links.value)
+            graph = graphs.called_as(links.value, set(ids.to_pylist() if ids else ()))
+            return graphs.networkx_edges(links.name, graph)
         locate = partial(headers.locate_edges, ids, self.edge_header)
-        table = _table(links, locate, headers.comment_pattern(ids))
+        table = self._table(links, locate, headers.comment_pattern(ids))
         return headers.with_commented_header(table, self.edge_header)
 
     def _edge_list(self, whole: Table, ids: pa.Array | None) -> tuple[Table, Ends]:
@@ -131,13 +133,13 @@ class Reader:
             return table, (0, 0)
         if self.ends is None:
             edge_lists.refuse_a_matrix(table, None if ids is None else len(ids))
-        return table, end_columns(table, ids, self.ends)
+        exports.refuse_shared_ids(table, ends := end_columns(table, ids, self.ends))
+        return table, ends
 
-
-def _table(source: Opened, locate: Locate, comment: str | None) -> Table:
-    if isinstance(source.value, pd.DataFrame):
-        return from_frame(source.name, source.value)
-    return read_table(*source, locate, comment)
+    def _table(self, source: Opened, locate: Locate, comment: str | None) -> Table:
+        if isinstance(source.value, pd.DataFrame):
+            return from_frame(source.name, source.value)
+        return read_table(*source, locate, comment, self.separator)
 
 
 def _numbered(name: str, count: int) -> Table:

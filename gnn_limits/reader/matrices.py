@@ -17,7 +17,7 @@ from gnn_limits.text import listing
 
 Matrix: TypeAlias = np.ndarray | sp.sparray | sp.spmatrix
 _BROKEN = ValueError, LookupError, TypeError, OverflowError
-_SIZE_LINE = re.compile(r"(?:\s*%.*\n)*\s*((\d+)[ \t]+\2[ \t]+(\d+))[ \t]*\n\s*(.*)")
+_SIZE_LINE = re.compile(r"(?:\s*%.*\n)*?(\s*%?[ \t]*)((\d+)[ \t]+\3[ \t]+(\d+))[ \t]*\n\s*(\d.*)")
 _ARRAYS = {
     "edges": ("edge_index", "edges", "adj", "adj_matrix", "adjacency"),
     "features": ("x", "features", "node_features", "node_feat", "feat", "attr", "attr_matrix"),
@@ -34,20 +34,21 @@ class EdgeIndex(NamedTuple):
         return sp.coo_array((self.least.data, self.least.coords), (size, size))
 
 
-def with_banner(text: str) -> str | None:
-    """Matrix Market as SciPy wants it, or ``None`` if the text is something else.
+def as_matrix_market(text: str, has_suffix: bool) -> str | None:
+    """The text as SciPy wants it if it is Matrix Market, and otherwise ``None``.
 
-    Network Repository's banners have one ``%``, or are missing. The size line then tells.
+    Network Repository's banners have one ``%`` or are missing, and the size may be commented out.
+    A file with neither banner nor suffix counts only if it cannot be an edge list.
     """
-    if banner := re.match(r"(?i)\s*%+ ?MatrixMarket", text):
-        return "%%MatrixMarket" + text[banner.end() :]
+    banner = re.match(r"(?i)\s*%+ ?MatrixMarket(.*\n)", text)
     size = _SIZE_LINE.match(text)
-    if not size or int(size[3]) != sum(1 for _ in re.finditer(r"\S.*", text[size.end(1) :])):
+    if size and not (banner or has_suffix or ("%" not in size[1] and len(size[5].split()) == 2)):
         return None
-    if re.match(r"\s*% *(a?sym|bip) ", text):  # KONECT's lists have no size line
-        return None
-    field = "pattern" if len(size[4].split()) == 2 else "real"
-    return f"%%MatrixMarket matrix coordinate {field} general\n{text[size.start(1) :]}"
+    if size and int(size[4]) == sum(1 for _ in re.finditer(r"\S.*", text[size.end(2) :])):
+        field = "pattern" if len(size[5].split()) == 2 else "real"
+        kind = banner[1] if banner else f" matrix coordinate {field} general\n"
+        return f"%%MatrixMarket{kind}{text[size.start(2) :]}"
+    return banner and "%%MatrixMarket" + text[banner.start(1) :]
 
 
 def read_matrix_market(name: str, text: str) -> Matrix:

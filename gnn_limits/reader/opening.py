@@ -76,7 +76,7 @@ def opened(source: Any, role: str, encoding: str | None, notes: list[str]) -> Op
 
 def _from_text(name: str, text: str, role: str, suffixes: list[str]) -> Any:
     """The matrix or the graph that the text holds, or else the text itself."""
-    if (market := matrices.with_banner(text)) is not None:
+    if (market := matrices.as_matrix_market(text, ".mtx" in suffixes)) is not None:
         return matrices.read_matrix_market(name, market)
     if role == "features":
         return text

@@ -12,6 +12,7 @@ from gnn_limits.graph.adjacency import simple_edges
 from gnn_limits.graph.matching import with_labels_of
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Masks
+from gnn_limits.reader.delimited import SEPARATORS
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.features import encode_columns, encode_like
 from gnn_limits.reader.ids import checked_ids, with_id_column
@@ -22,6 +23,7 @@ from gnn_limits.reader.table import Table
 from gnn_limits.reader.targets import TASKS, Labels, read_labels
 from gnn_limits.text import key, listing
 
+_SEPARATORS = {"tab": "\t", "space": " "} | {sign: sign for sign in SEPARATORS}
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
@@ -47,6 +49,7 @@ def read_graph(
     ends: str | Sequence[str] | None = None,
     node_header: bool | None = None,
     edge_header: bool | Literal["comment"] | None = None,
+    separator: str | None = None,
     like: Any = None,
 ) -> Data:
     """Your own graph, with ``x``, ``edge_index`` and, given a target, ``y`` and the three masks.
@@ -80,6 +83,7 @@ def read_graph(
         ends: The edge list's columns of sources and of targets, as a pair or with a comma between.
         node_header: Whether the node table has a header. Without one, name columns by number.
         edge_header: Whether the edge list has one, or "comment" if it is commented out.
+        separator: "tab", "space", ",", ";" or "|", for each file that has that sign.
         like: A graph from ``read_graph``, or a ``NodeGP`` that was fitted to one. The features
             are then encoded and scaled as they were there, and the classes keep their numbers.
 
@@ -87,7 +91,8 @@ def read_graph(
         >>> gl.read_graph("docs/example/nodes.csv", "docs/example/edges.csv", "team").num_nodes
         60
     """
-    _check_options(edges, task, decimal, node_header, edge_header, seed)
+    _check_options(edges, task, decimal, separator, node_header, edge_header)
+    check_count("seed", seed, minimum=0)
     known = _known_names(like)
     if isinstance(edges, Data) and nodes is None:
         features = edges.x if features is None else features
@@ -95,7 +100,9 @@ def read_graph(
             target, task = "y", task or TASKS[edges.y.is_floating_point()]
 
     ends = ends.split(",") if isinstance(ends, str) else ends
-    reader = Reader(encoding, decimal, node_header, edge_header, ends, weight)
+    reader = Reader(
+        encoding, _SEPARATORS.get(separator or ""), decimal, node_header, edge_header, ends, weight
+    )
     links = reader.open(edges, "edges")
     feature_file = None if features is None else reader.open(features, "features")
     if nodes is None:
@@ -148,10 +155,10 @@ def read_graph(
 
 
 def _check_options(
-    edges: Any, task: Any, decimal: Any, node_header: Any, edge_header: Any, seed: int
+    edges: Any, task: Any, decimal: Any, separator: Any, node_header: Any, edge_header: Any
 ) -> None:
-    check_count("seed", seed, minimum=0)
-    for what, value, choices in (("task", task, TASKS), ("decimal mark", decimal, (".", ","))):
+    signs = ("decimal mark", decimal, (".", ",")), ("separator", separator, tuple(_SEPARATORS))
+    for what, value, choices in (("task", task, TASKS), *signs):
         if value is not None:
             check_choice(what, value, choices)
     if node_header not in (None, True, False) or edge_header not in (None, True, False, "comment"):

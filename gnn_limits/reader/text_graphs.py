@@ -10,10 +10,7 @@ from gnn_limits.reader.contents import damage
 from gnn_limits.reader.graphs import DRAWING, unsupported
 from gnn_limits.reader.ids import check_node_count
 
-_PAJEK_DRAWING = {
-    *("id", "x", "y", "shape", "x_fact", "y_fact", "s_size", "phi", "r", "q", "ic", "bc", "bw"),
-    *("lc", "la", "lr", "lphi", "fos", "font", "ellipse", "box", "diamond", "triangle", "cross"),
-}
+_NOT_QUITE_GML = r'"[^"]*"|(?<=\s)([+-]?\d+)([eE][+-]?\d+)\b|(?<=\s)([+-]?(?:NaN|Inf))\b'
 
 
 def read_gml(name: str, text: str) -> nx.Graph:
@@ -21,31 +18,38 @@ def read_gml(name: str, text: str) -> nx.Graph:
     if not re.search(r"\bmultigraph\s+1", text):  # only NetworkX asks before edges may repeat
         text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1)
     with unsupported(name, "GML"):
-        graph = nx.parse_gml(text, label=None)
+        graph = nx.parse_gml(re.sub(_NOT_QUITE_GML, _gml_number, text), label=None)
     graph.graph[DRAWING] = {"graphics", "LabelGraphics"}
     return _called_by("label", graph)
+
+
+def _gml_number(found: re.Match[str]) -> str:
+    """NetworkX wants ``1.0e-05`` and ``NAN``, and takes igraph's ``1e-05`` for 1."""
+    return f"{found[1]}.0{found[2]}" if found[1] else found[0].upper() if found[3] else found[0]
 
 
 def read_pajek(name: str, text: str) -> nx.Graph:
     """NetworkX takes all edges for those of the first section, so it gets one at a time."""
     _, *cuts = re.split(r"(?m)^\s*\*(\w+)(.*)", re.sub(r"(?m)^\s*%.*", "", text))
     sections = zip(map(str.lower, cuts[::3]), cuts[1::3], cuts[2::3], strict=True)
-    graph, vertices = nx.MultiDiGraph(), ""
+    graph, vertices, first_mode = nx.MultiDiGraph(), "", 0
     with unsupported(name, "Pajek"):
         for kind, heading, body in sections:
             lines = [line for line in body.split("\n") if line.strip()]
             if kind == "vertices" and not vertices:
-                vertices = _pajek_vertices(int(heading.split()[0]), lines)
+                count, first_mode, *_ = (*map(int, heading.split()), 0)
+                vertices = _pajek_vertices(count, lines)
                 graph.add_nodes_from(nx.parse_pajek(vertices).nodes(data=True))
             elif kind in ("arcs", "edges", "arcslist", "edgeslist", "matrix"):
-                arcs = nx.parse_pajek([*vertices.split("\n"), "*arcs", *_pajek_arcs(kind, lines)])
+                lines = _pajek_arcs(kind, lines, first_mode)
+                arcs = nx.parse_pajek([*vertices.split("\n"), "*arcs", *lines])
                 direction = "undirected" if kind.startswith("edges") else "directed"
                 graph.add_edges_from(arcs.edges(data=True), type=direction)
             elif kind != "network":
                 raise nx.NetworkXError(f"the section *{kind}")
         if len(graph) != vertices.count("\n"):
             raise nx.NetworkXError("two vertices with one label, or an edge to a missing vertex")
-    graph.graph[DRAWING] = _PAJEK_DRAWING
+    graph.graph[DRAWING] = {key for _, values in graph.nodes(data=True) for key in values}
     return graph
 
 
@@ -57,14 +61,14 @@ def _pajek_vertices(count: int, lines: list[str]) -> str:
     return "\n".join([f"*vertices {count}", *every])
 
 
-def _pajek_arcs(kind: str, lines: list[str]) -> list[str]:
-    """A line for each edge."""
+def _pajek_arcs(kind: str, lines: list[str], first_mode: int) -> list[str]:
+    """A line for each edge. A two-mode matrix has its columns after so many vertices."""
     rows = [line.split() for line in lines]
     if kind.endswith("list"):
         return [f"{source} {target}" for source, *targets in rows for target in targets]
     if kind == "matrix":
         entries = ((i, j, w) for i, row in enumerate(rows, 1) for j, w in enumerate(row, 1))
-        return [f"{i} {j} {weight}" for i, j, weight in entries if float(weight)]
+        return [f"{i} {first_mode + j} {weight}" for i, j, weight in entries if float(weight)]
     return lines
 
 

@@ -1,5 +1,7 @@
 """Cells that hold a vector: a list, or text as DGL, Neo4j, NumPy and pandas write one."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,14 +13,15 @@ _NUMBER = r"(?i:[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|[+-]?inf)"
 _BETWEEN = r"\s*[,;|]\s*|\s+"
 _BRACKETED = rf"[\[({{]\s*{_NUMBER}(({_BETWEEN}){_NUMBER})*\s*[\])}}]"
 _BARE = rf"{_NUMBER}(({_BETWEEN}){_NUMBER})+"
-_DIGIT_GROUPS = r"^\+?\d{2,}( \d+)+$"  # a telephone number, rather than a vector
+_DIGIT_GROUPS = r"^(\+?\d{2,}( \d+)+)?$"
+_VECTOR_NAME = re.compile(r"(?i)feats?|features|emb|embeddings?|vec|vector")
 _SAMPLE = 100  # cells that tell whether the whole column is worth a look
 
 
 def read_vectors(numbers: Numbers, column: int) -> np.ndarray | None:
     """A row for each cell, or ``None`` if the column holds something else.
 
-    Text that reads as one number, such as ``1,5``, is a number. An empty cell gets zeros.
+    An empty cell gets zeros.
     """
     table = numbers.table
     lists = table.columns[column]
@@ -53,10 +56,11 @@ def _split(numbers: Numbers, column: int) -> pa.Array | None:
     """A column of text as lists of numbers, if most of its cells are that."""
     cells = numbers.table.text(column)
     sample = cells[:_SAMPLE] if cells[0].as_py() else cells.filter(pc.not_equal(cells, ""))
-    if not _are_vectors(sample[:_SAMPLE]).any():
+    if not _are_vectors(_plain(sample[:_SAMPLE])).any():
         return None
+    cells = _plain(cells)
     is_vector, is_empty = _are_vectors(cells), gaps(cells)
-    if 2 * is_vector.sum() <= (~is_empty).sum() or numbers.are_single(column):
+    if 2 * is_vector.sum() <= (~is_empty).sum() or _reads_otherwise(numbers, column):
         return None
     if len(bad := np.flatnonzero(~(is_vector | is_empty))):
         _refuse(numbers.table, bad[0], column, "is no vector of numbers, as the others are")
@@ -65,8 +69,21 @@ def _split(numbers: Numbers, column: int) -> pa.Array | None:
 
 
 def _are_vectors(cells: pa.Array) -> np.ndarray:
-    fits = pc.match_substring_regex(cells, f"^({_BRACKETED}|{_BARE})$")
-    return mask(fits) & ~mask(pc.match_substring_regex(cells, _DIGIT_GROUPS))
+    return mask(pc.match_substring_regex(cells, f"^({_BRACKETED}|{_BARE})$"))
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """Without the types that NumPy prints, as in ``np.float64(0.5)``."""
+    return pc.replace_substring_regex(cells, r"np\.\w+\(([^()]*)\)", r"\1")
+
+
+def _reads_otherwise(numbers: Numbers, column: int) -> bool:
+    """``1,5`` is a number and ``555 1234`` a telephone's, but not in a column like DGL's feat."""
+    table = numbers.table
+    if _VECTOR_NAME.fullmatch(table.names[column]) and table.separator == "," != numbers.decimal:
+        return False
+    has_groups = pc.all(pc.match_substring_regex(table.text(column), _DIGIT_GROUPS)).as_py()
+    return has_groups or numbers.are_single(column)
 
 
 def _refuse(table: Table, row: int, column: int, problem: str) -> None:

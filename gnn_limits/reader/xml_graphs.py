@@ -42,6 +42,9 @@ def read_xml(name: str, contents: bytes) -> nx.Graph:
 
 
 def _graphml(root: Element) -> nx.Graph:
+    for declared in root.findall("{*}key"):
+        if "attr.list" in declared.attrib:  # APOC's. A list is read from its text.
+            declared.set("attr.type", "string")
     _direct_if_mixed(root, "edgedefault", "directed", ("true", "false"))
     graph = nx.read_graphml(
         io.BytesIO(ElementTree.tostring(_namespaced(root))), force_multigraph=True
