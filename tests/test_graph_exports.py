@@ -157,6 +157,7 @@ def test_a_node_table_without_a_header_keeps_its_first_row(read):
         ("Lee, A\tLee, B\nLee, B\tNg, C\n", {}, [("Lee, A", "Lee, B"), ("Lee, B", "Ng, C")]),
         ("1 2 0,5\n2 3 0,25\n", {}, [("1", "2"), ("2", "3")]),
         ("BRCA1,BRCA2\nTP53,MDM2\n", {}, [("BRCA1", "BRCA2"), ("TP53", "MDM2")]),
+        ("COL1A1,COL1A2\nTP53,MDM2\n", {}, [("COL1A1", "COL1A2"), ("TP53", "MDM2")]),
         ("V1,V2\nn0,n1\n", {}, [("n0", "n1")]),
         ("#Directed graph\n#Nodes: 34\n0 1\n", {}, [("0", "1")]),
         ("to_gene,from_gene\na,b\n", {}, [("b", "a")]),

@@ -68,8 +68,22 @@ def test_no_training_node_is_tested_under_another_split():
     other = first.data.clone().update({"test_mask": torch.ones(34, dtype=torch.bool)})
     with pytest.warns(UserWarning, match="was trained on 20 of"):
         assert scored(module, gl.GraphDataModule(other)).test_mask.equal(~first.data.train_mask)
-    other.x = other.x.flip(0)  # now it is another graph
+    other.x, other.y = torch.randn(34, 34), other.y.flip(0)  # now it is another graph
     assert scored(module, gl.GraphDataModule(other)).test_mask.all()
+
+
+@pytest.mark.filterwarnings("ignore:The network was trained on")
+def test_training_nodes_are_recognised_without_their_ids():
+    nodes, edges = tables()
+    first = read(nodes, edges)
+    train(module := gl.GNNModule(gl.GCN(), 6, 1, "regression", 4), gl.GraphDataModule(first), 1)
+    renamed = read(*(table.replace("^n", "m", regex=True) for table in (nodes, edges)))
+    edited, kept = first.clone(), torch.arange(1, 40)
+    del edited.names
+    edited.x *= 2
+    for data, before in ((renamed, ...), (edited, ...), (first.subgraph(kept), kept)):
+        data.test_mask = torch.ones(data.num_nodes, dtype=torch.bool)
+        assert scored(module, gl.GraphDataModule(data)).test_mask.equal(~first.train_mask[before])
 
 
 def test_the_commands_keep_the_columns_and_the_split_and_need_only_the_checkpoint(
@@ -100,11 +114,13 @@ def test_the_commands_keep_the_columns_and_the_split_and_need_only_the_checkpoin
 def test_test_finds_the_latest_fit_and_never_an_older_one(tmp_path, capsys):
     own = "--trainer.callbacks+=ModelCheckpoint", f"--trainer.callbacks.dirpath={tmp_path}/own"
     logger = "--trainer.logger=CSVLogger", f"--trainer.logger.save_dir={tmp_path}/logs"
-    for options in ([], own, logger, ["--trainer.logger=false"]):
+    for options in (own, logger, ["--trainer.logger=false"]):
         assert fit(tmp_path, "--data", "KarateClub", *options) == 0
         written = Path(capsys.readouterr().out.split("Wrote ")[1].strip())
         assert run_cli("test", "--out", tmp_path) == 0
         assert f"Using {written}" in capsys.readouterr().out
+    assert run_cli("fit", "--ckpt_path", written, *SMALL, "--out", tmp_path) == 0  # it has ended
+    assert run_cli("test", "--out", tmp_path) == 0
     assert fit(tmp_path, "--trainer.enable_checkpointing=false") == 0
     assert run_cli("test", "--out", tmp_path) == 1
     assert "saved no checkpoint" in capsys.readouterr().err

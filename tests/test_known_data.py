@@ -92,6 +92,16 @@ def test_what_is_filled_in_or_left_over_gets_a_warning(gp, tmp_path):
         assert with_words([2, 9], like=first).x[0].tolist() == [0, 0, 1, 0]
 
 
+def test_edited_features_are_not_converted_and_the_edges_are_read_as_before(gp):
+    nodes, edges = tables(seed=1)
+    (other := read(nodes, edges)).x.mul_(10)
+    with pytest.raises(ValueError, match=r"x has been changed since.*like="):
+        gp.predict(data=other)
+    first = read(nodes, edges.assign(weight=2.0), weight="none")
+    later = gl.read_graph(nodes, edges.assign(weight=2.0), like=first)
+    assert (later.edge_weight, later.edge_index.tolist()) == (None, first.edge_index.tolist())
+
+
 def test_two_graphs_meet_in_a_kernel_only_if_their_features_mean_the_same():
     (nodes, edges), second = tables(), tables(seed=1)
     first, swapped = read(nodes, edges), read(nodes[["id", *nodes.columns[:0:-1]]], edges)
@@ -141,6 +151,8 @@ def test_a_saved_model_needs_no_graph_and_follows_reordered_rows(inducing, tmp_p
     assert torch.equal(gl.NodeGP.load(path).predict().std, gp.predict().std)
     moved = gl.NodeGP.load(path, read(nodes[::-1].reset_index(drop=True), edges))
     torch.testing.assert_close(moved.predict().mean.flip(0), gp.predict().mean)
+    moved.update(read(nodes.drop(columns="price"), edges, like=gp))
+    torch.testing.assert_close(moved.predict().mean, gp.predict().mean)
     with pytest.raises(ValueError, match="fitted on another graph"):
         gl.NodeGP.load(path, read(*tables(seed=1)))
 
@@ -238,6 +250,9 @@ def test_the_command_predicts_another_graph_although_it_has_the_same_ids(command
     baseline = json.loads((command.folder / "again/metrics.json").read_text())["baselines"]["mean"]
     assert baseline["r2"] == pytest.approx(1 - errors.mean() / nodes["price"].var(ddof=0))
 
+    renamed = (t.replace("^n", "m", regex=True) for t in (command.nodes, command.edges))
+    assert command.load(*renamed) == 1
+    assert "under other ids" in capsys.readouterr().err
     assert command.load(command.nodes, edges) == 1
     assert "Pass --graph same if" in capsys.readouterr().err
     assert command.load(command.nodes, edges, "--graph=same") == 0

@@ -89,6 +89,9 @@ def test_twin_nodes_in_float32_ask_for_float64():
 @pytest.mark.parametrize("architecture", [gl.GCN(), None])
 def test_inference_mode_changes_no_fit(architecture):
     expected = gl.NodeGP(architecture).fit(gl.load_dataset("KarateClub")).predict().probabilities
+    tracked = gl.load_dataset("KarateClub")
+    tracked.x.requires_grad_()
+    assert not gl.NodeGP(architecture).fit(tracked).predict().mean.requires_grad
     with torch.inference_mode():
         gp = gl.NodeGP(architecture).fit(gl.load_dataset("KarateClub"))
         torch.testing.assert_close(gp.predict().probabilities, expected)

@@ -15,7 +15,10 @@ from gnn_limits.training.history import stored_trainings
 from gnn_limits.training.module import FORMAT
 
 _FROM_THE_DATA = "in_channels", "out_channels", "task"
-_FOR_ANY_GRAPH = "directed", "normalize_features", "feature_scale", "missing"
+_FOR_ANY_GRAPH = (
+    *("directed", "normalize_features", "feature_scale", "missing"),
+    *("sparsify", "sparsifier", "unit_weights", "keep_connected"),
+)
 _UNREADABLE = pickle.PickleError, zipfile.BadZipFile, RuntimeError, LookupError, OSError, TypeError
 
 
@@ -60,6 +63,12 @@ class TrainedModel:
                 f"{self.path} does not say which data it was trained on. Pass --data NAME, or "
                 "--nodes and --edges."
             )
+        for file in filter(None, map(data.get, ("nodes", "edges", "features"))):
+            if not Path(str(file).partition("::")[0]).exists():
+                raise FileNotFoundError(
+                    f"{self.path} was trained on {file}, which is no longer there. Name all of its "
+                    "files again, with --nodes, --edges and any --features."
+                )
         return [f"--model={json.dumps(model)}", f"--data={json.dumps(data)}"]
 
     def _data_of_format_1(self) -> dict[str, Any]:

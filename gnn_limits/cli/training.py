@@ -75,10 +75,9 @@ class _Command(LightningCLI):
         prepare_folder(self.out)
         given = config.trainer.callbacks or []
         callbacks = list(given) if isinstance(given, list) else [given]
-        self.predictions, self.latest = (
-            PredictionFile(data.input_files(written.data)),
-            LatestFit(self.out),
-        )
+        self.predictions = PredictionFile(data.input_files(written.data))
+        resumed = self.trained.path if self.trained else None
+        self.latest = LatestFit(self.out, resumed)
         if self.subcommand == "predict":
             callbacks.append(self.predictions)
         if self.subcommand == "fit":
@@ -99,8 +98,7 @@ class _Command(LightningCLI):
             raise Stopped(SIGTERM if isinstance(stop, SIGTERMException) else SIGINT) from None
         finally:
             self.latest.update(self.trainer)
-            saved = self.latest.path
-            print(f"Wrote {saved}" if saved else "No checkpoint was saved.")
+            print(f"Wrote {self.latest.path}" if self.latest.is_own else "No checkpoint was saved.")
 
     def after_predict(self) -> None:
         print(f"Wrote {self.predictions.path}")

@@ -135,7 +135,7 @@ class NodeGP:
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
         label is read.
         """
-        graph = Graph.read(data, self.dtype, self.device)
+        graph = self._read(data)
         validates = self.method == selection.SCORE and not self._learns_prior
         task = Task.read(data, needs=("train", "val") if validates else ("train",))
         self._state = None
@@ -143,6 +143,10 @@ class NodeGP:
         labels = self._labels(task, data)
         fit = self._fit_default_prior if self._learns_prior else self._fit_architecture
         return self._keep(self._calibrated(fit(graph, labels), labels), graph, Roles.of(data))
+
+    @torch.no_grad()
+    def _read(self, data: Data) -> Graph:
+        return Graph.read(data, self.dtype, self.device)
 
     def _fit_default_prior(self, graph: Graph, labels: Labels) -> Fitted:
         kernel = self._kernel(graph, FCN())  # it stands in for the parts, which cost about as much
@@ -164,10 +168,12 @@ class NodeGP:
     def update(self, data: Data) -> Self:
         """Take in the nodes, the edges and the labels of ``data``, say so, and return this GP.
 
-        The labels on ``data.train_mask`` replace the earlier ones. The prior keeps its fitted
-        values, so this is faster than ``fit``. Nodes, columns and classes from ``read_graph`` are
-        matched by name, and any others by position.
+        The labels on ``data.train_mask`` replace the earlier ones, unless it has no labels at all.
+        The prior keeps its fitted values, so this is faster than ``fit``. Nodes, columns and
+        classes from ``read_graph`` are matched by name, and any others by position.
         """
+        if not Roles.of(data).labelled.any():
+            return self._moved_to(data)
         if news := self._take_in(data):
             progress.say(news)
         return self
@@ -176,7 +182,7 @@ class NodeGP:
     def _take_in(self, data: Data) -> str:
         """``update``, which returns what was new in a sentence."""
         state, data = self._fitted, with_labels_of(self.names, with_features_of(self.names, data))
-        graph, task = Graph.read(data, self.dtype, self.device), Task.read(data, needs=("train",))
+        graph, task = self._read(data), Task.read(data, needs=("train",))
         if task.y.dtype != state.targets.y.dtype:
             raise ValueError("Classes and real targets cannot take each other's place. Fit again.")
         changes, labels = self._changes(graph, data), self._labels(task, data)
@@ -298,7 +304,7 @@ class NodeGP:
             ids = node_ids(nodes, len(own))
         else:  # its nodes follow ours in one graph
             data = as_another_graph(self.names, data)
-            other = self._kernel(Graph.read(data, self.dtype, self.device)).node_graph
+            other = self._kernel(self._read(data)).node_graph
             kernel, ids = (
                 replace(kernel, graph=own.beside(other)),
                 len(own) + node_ids(nodes, len(other)),
@@ -385,14 +391,14 @@ class NodeGP:
     def _moved_to(self, data: Data) -> Self:
         """The same labels on a later state of the same graph."""
         data, state = with_features_of(self.names, data), self._fitted
-        changes = self._changes(graph := Graph.read(data, self.dtype, self.device), data)
+        changes = self._changes(graph := self._read(data), data)
         names = replace(self.names, nodes=Names.of(data).nodes)
         can_follow = self.names.has_ids and names.has_ids and changes.is_same_graph
         news = _news(changes.counts())
         if (news and not can_follow) or (changes.places[state.train] < 0).any():
             raise ValueError(
                 "The model was fitted on another graph, or on nodes that this one lacks. Load it "
-                "without data, and then call predict(data=...) or update(data)."
+                "without data, and call predict(data=...), or update with a graph that has labels."
             )
         if news:
             progress.say(news)

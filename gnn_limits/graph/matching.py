@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,9 +34,22 @@ def with_features_of(known: Names, data: Data) -> Data:
         return data
     matched = copy.copy(data)
     if names.columns:
+        if not math.isclose(magnitude(data.x), names.magnitude, rel_tol=1e-5):
+            raise ValueError(
+                "This graph's columns were encoded on their own, and its x has been changed since, "
+                f"so they cannot be converted. {_READ_ALIKE}"
+            )
         matched.x = _encoded(known.columns, names, data.x)
-    matched.names = replace(names, features=known.features, columns=known.columns)
+    matched.names = replace(
+        names, features=known.features, columns=known.columns, magnitude=magnitude(matched.x)
+    )
     return matched
+
+
+def magnitude(x: Tensor) -> float:
+    """The sum of ``|x|``."""
+    values = x if x.layout == torch.strided else x.to_sparse_coo().coalesce().values()
+    return sum(float(part.abs().sum(dtype=torch.float64)) for part in values.detach().split(2**14))
 
 
 def with_labels_of(known: Names, data: Data) -> Data:
@@ -65,7 +79,7 @@ def as_another_graph(known: Names, data: Data) -> Data:
             stacklevel=1,
         )
     ids = next((column for column in known.columns if isinstance(column, NodeIds)), None)
-    if ids and names.has_ids and set(ids.nodes).isdisjoint(names.nodes):
+    if ids and names.has_ids and set(ids.nodes) != set(names.nodes):
         raise ValueError(
             "The model has no features but its own nodes' ids, which say nothing of another graph. "
             "Fit it with features that both graphs have."

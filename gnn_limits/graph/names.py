@@ -22,6 +22,8 @@ class Names:
         columns: How all of ``x`` was made. Empty if that is not known.
         target: The column of the labels, if a table had one.
         split: The column or columns of the split, if a table had any.
+        weight, directed: The options under which the edges were read.
+        magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since.
     """
 
     nodes: np.ndarray
@@ -30,6 +32,9 @@ class Names:
     columns: tuple[Column, ...] = ()
     target: str = ""
     split: str = ""
+    weight: str | None = None
+    directed: bool = False
+    magnitude: float = 0.0
 
     def __repr__(self) -> str:
         return f"Names(nodes={len(self.nodes)}, classes={len(self.classes)})"

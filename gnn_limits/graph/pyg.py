@@ -32,6 +32,8 @@ def read_edges(data: Data, used: Collection[str] = ()) -> tuple[Tensor | None, T
     check_is_data(data)
     edge_index, weight, taken = data.edge_index, data.edge_weight, set(used)
     if edge_index is None and (key := next((k for k in ("adj_t", "adj") if k in data), None)):
+        if weight is not None:
+            warnings.warn(f"data.edge_weight is not used. Put the weights in {key}.", stacklevel=1)
         pairs, weight = _entries(data[key], key)
         edge_index = pairs.flip(0) if key == "adj_t" else pairs
     elif weight is None and _is_weights(data.edge_attr):

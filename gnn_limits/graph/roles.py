@@ -42,10 +42,10 @@ class Roles:
         train, val, test = masks
         return cls(Names.of(data), train, val, test, has_label(task.y).numpy())
 
-    def carried_to(self, names: Names) -> Roles:
-        """The same over other nodes, among which a new one played no part."""
-        places = names.places_in(self.names)
-        return Roles(names, *(getattr(self, mask)[places] & (places >= 0) for mask in _MASKS))
+    def carried_to(self, names: Names, places: np.ndarray | None = None) -> Roles:
+        """The same over other nodes, which are ours by their ids or at ``places``, or else new."""
+        places = names.places_in(self.names) if places is None else places
+        return Roles(names, *(np.append(getattr(self, mask), False)[places] for mask in _MASKS))
 
     def masking(self, data: Data) -> Data:
         """A shallow copy of ``data`` with these three masks."""

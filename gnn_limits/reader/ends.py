@@ -54,7 +54,8 @@ def read_like_a_header(cells: Sequence[str]) -> bool:
     if len(cells) > 2 and any(key(cell) in _ATTRIBUTES for cell in cells):
         return True
     is_a_pair = any(itertools.starmap(are_paired, itertools.permutations(cells[:2], 2)))
-    return len(cells) > 1 and is_a_pair and bool(_NODE_WORDS & set(_words(cells[0])))
+    words = _words(cells[0])  # COL1A1 has four
+    return is_a_pair and len(words) <= 3 and not _NODE_WORDS.isdisjoint(words)
 
 
 def _words(name: str) -> list[str]:
@@ -163,7 +164,7 @@ def _unless_rivalled(table: Table, columns: list[int], ids: pa.Array | None) -> 
         )
     varies_as_much = _MUCH * thirds > max(firsts, seconds)
     is_a_kind = varies_as_much and _MUCH * min(firsts, seconds) <= thirds  # a graph, or a relation
-    counts_rows = firsts == len(table) > 1.5 * seconds and 2 * thirds > seconds > 3
+    counts_rows = firsts == len(table) > 1.5 * seconds and 1.5 * thirds > seconds > 3
     if is_like_an_end and (is_a_kind or counts_rows or is_first_apart):  # the last may be a time
         _ask(table, columns)
     return first, second

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.graph.adjacency import simple_edges
-from gnn_limits.graph.matching import with_labels_of
+from gnn_limits.graph.matching import magnitude, with_labels_of
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Masks
 from gnn_limits.reader.delimited import SEPARATORS
@@ -85,7 +85,7 @@ def read_graph(
         edge_header: Whether the edge list has one, or "comment" if it is commented out.
         separator: "tab", "space", ",", ";" or "|", for each file that has that sign.
         like: A graph from ``read_graph``, or a ``NodeGP`` that was fitted to one. The features
-            are then encoded and scaled as they were there, and the classes keep their numbers.
+            and the edges are then read as they were there, and the classes keep their numbers.
 
     Example:
         >>> gl.read_graph("docs/example/nodes.csv", "docs/example/edges.csv", "team").num_nodes
@@ -93,7 +93,8 @@ def read_graph(
     """
     _check_options(edges, task, decimal, separator, node_header, edge_header)
     check_count("seed", seed, minimum=0)
-    known = _known_names(like)
+    if known := _known_names(like):
+        weight, directed = weight or known.weight, directed or known.directed
     if isinstance(edges, Data) and nodes is None:
         features = edges.x if features is None else features
         if target is None and edges.y is not None:
@@ -148,6 +149,9 @@ def read_graph(
         columns=tuple(encoded.columns),
         target=labels.name if labels else "",
         split=parts.origin,
+        weight=weight,
+        directed=directed,
+        magnitude=magnitude(data.x),
     )
     data.standardized = encoded.standardized
     data.summary = "\n".join(lines + list(dict.fromkeys(reader.notes)))

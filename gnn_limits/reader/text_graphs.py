@@ -17,6 +17,7 @@ def read_gml(name: str, text: str) -> nx.Graph:
     """Nodes are called by their labels if those are distinct, and else by their ids."""
     if not re.search(r"\bmultigraph\s+1", text):  # only NetworkX asks before edges may repeat
         text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1)
+    text = re.sub(r"(?m)^[ \t]*Creator .*", "", text)  # Gephi does not always quote it
     with unsupported(name, "GML"):
         graph = nx.parse_gml(re.sub(_NOT_QUITE_GML, _gml_number, text), label=None)
     graph.graph[DRAWING] = {"graphics", "LabelGraphics"}

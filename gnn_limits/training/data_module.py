@@ -1,13 +1,11 @@
 """A graph, or a set of graphs, as a Lightning data module."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
@@ -16,7 +14,7 @@ from torch_geometric.data import Batch, Data
 
 from gnn_limits.checks import check_count, check_number
 from gnn_limits.description import describe
-from gnn_limits.graph.graph import Graph, fingerprint
+from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.matching import with_features_of, with_labels_of
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import with_edge_index
@@ -24,8 +22,7 @@ from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import Task, labels_graphs
 from gnn_limits.loading import load_graph
-from gnn_limits.progress import say
-from gnn_limits.training.history import Training
+from gnn_limits.training.history import Looks, Training, split_after
 
 
 class GraphDataModule(LightningDataModule):
@@ -74,7 +71,7 @@ class GraphDataModule(LightningDataModule):
         check_number("feature_scale", feature_scale, positive=True)
         check_count("batch_size", batch_size)
         graph = load_graph(dataset, root, seed, directed, train_size, **options)
-        self._fingerprint = fingerprint(Graph.read(graph, torch.float32).features.as_matrix())
+        Graph.read(graph, torch.float32)
         task = Task.read(graph, needs=() if options.get("like") else ("train",), graphs=True)
         # A Batch is cut up by the attributes that it was made with.
         self._given = copy.copy(graph) if labels_graphs(graph) else with_edge_index(graph)
@@ -87,51 +84,58 @@ class GraphDataModule(LightningDataModule):
             self._own_units = float(known.mean()), float(known.std(correction=0)) or 1.0
         roles, model = Roles.of(graph), options.get("like")
         self._is_drawn = graph is not dataset and roles.names.has_ids and not roles.names.split
-        self._serve(self._given, roles, self._own_units)
-        self._own, self._followed = self.data, None
+        self._own = self._scaled(self._given, roles, self._own_units)
+        self._serve(self._own, self._given, self._own_units)
         self.num_outputs = len(getattr(model, "classes", ())) or int(task.outputs)
         common = {"dataset": dataset, "root": root, "seed": seed, "directed": directed}
         common |= {"train_size": train_size, "normalize_features": normalize_features}
         self._arguments = _storable(common | {"feature_scale": feature_scale} | options)
 
-    def _serve(self, graph: Data, roles: Roles, units: tuple[float, float]) -> None:
-        """Scale the features and a real target of ``graph``, and give it the masks of ``roles``."""
-        self.data, self._units = roles.masking(graph), units
+    def _scaled(self, graph: Data, roles: Roles, units: tuple[float, float]) -> Data:
+        """``graph`` with scaled features and real targets, and with the masks of ``roles``."""
+        scaled = roles.masking(graph)
         if self._scaling != (False, 1):
-            self.data.x = _scaled(graph.x, *self._scaling)
+            scaled.x = _scaled_features(graph.x, *self._scaling)
         if units != (0, 1):
-            self.data.y = ((graph.y - units[0]) / units[1]).float()
-        self.num_features = int(graph.x.shape[1])
+            scaled.y = ((graph.y - units[0]) / units[1]).float()
+        return scaled
+
+    def _serve(self, data: Data, unscaled: Data, units: tuple[float, float]) -> None:
+        self.data = self._served = data
+        self._unscaled, self._units, self.num_features = unscaled, units, int(data.x.shape[1])
 
     def _as_training(self) -> Training:
         """What a network that trains on this now will have seen."""
-        return Training(Roles.of(self.data), self._fingerprint, self._units)
+        return Training(Roles.of(self.data), Looks.of(self._unscaled), self._units)
 
     def _follow(self, trainings: Sequence[Training], resumes: bool) -> None:
-        """Serve the graph as a network with this past needs it: with its columns and its split."""
-        if self.data is not self._followed:  # it is as it was read, or as the user has set it
-            self._own = self.data
-        self.data, self._units = self._own, self._own_units
-        if not trainings:
-            return
-        known = trainings[-1].roles.names
-        graph = with_labels_of(known, with_features_of(known, self._given))
-        now = own = replace(Roles.of(self._own), names=Names.of(graph))
-        past = [roles for t in trainings if (roles := t.roles_among(now.names, self._fingerprint))]
-        if past and self._is_drawn and (past[-1].labelled.any() or not resumes):
-            now = _continued(past[-1], now, resumes)
-        now, units = _without_trained(now, past), trainings[-1].units
-        if graph is not self._given or units != self._own_units:
-            self._serve(graph, now, units)
-        elif any((getattr(now, part) != getattr(own, part)).any() for part in PARTS):
-            self.data = now.masking(self._own)
-        self._followed = None if self.data is self._own else self.data
+        """Serve the graph as a network with this past needs it: with its columns and its split.
+
+        ``_given`` is the graph as it was read, and ``_own`` as it is served to a new network.
+        """
+        if self.data is not self._served:  # the user has put another in its place
+            self._own = self._given = self.data
+        data, graph, units = self._own, self._given, self._own_units
+        if trainings:
+            known, units = trainings[-1].roles.names, trainings[-1].units
+            graph = with_labels_of(known, with_features_of(known, graph))
+            own = replace(Roles.of(self._own), names=Names.of(graph))
+            roles = split_after(trainings, own, Looks.of(graph), self._is_drawn, resumes)
+            if graph is not self._given or units != self._own_units:
+                data = self._scaled(graph, roles, units)
+            elif any((getattr(roles, part) != getattr(own, part)).any() for part in PARTS):
+                data = roles.masking(data)
+        self._serve(data, graph, units)
 
     def restored(self, outputs: Tensor) -> Tensor:
         """Outputs in the target's own unit. Real targets from ``read_graph`` are served scaled."""
         return outputs.double() * self._units[1] + self._units[0]
 
     def _loader(self, *needs: str) -> DataLoader[Data]:
+        if needs and not (roles := Roles.of(self.data)).labelled.any():
+            raise ValueError(
+                f"The graph has no labels. Give its nodes the column {roles.names.target!r}."
+            )
         Task.read(self.data, needs, graphs=True)
         # A generator of its own keeps the loader from drawing on the global random state.
         graphs: Any = [self.data]
@@ -155,29 +159,6 @@ class GraphDataModule(LightningDataModule):
         return self._loader()
 
 
-def _continued(before: Roles, now: Roles, resumes: bool) -> Roles:
-    """The earlier split in place of a new draw. A new label trains, or else tests."""
-    new = now.labelled & ~before.labelled
-    train, val, test = (getattr(before, part) & now.labelled for part in PARTS)
-    train, test = (train | new, test) if resumes else (train, test | new)
-    if not np.array_equal(test, now.test):
-        added = f" New labels for {'training' if resumes else 'the test'}: {new.sum():,}."
-        say("The split is the one that the network was trained with." + added * bool(new.any()))
-    return replace(now, train=train, val=val, test=test)
-
-
-def _without_trained(now: Roles, past: Sequence[Roles]) -> Roles:
-    """No node that was trained on is held out."""
-    trained = np.any([np.zeros_like(now.train), *(roles.train for roles in past)], axis=0)
-    if count := int((trained & (now.val | now.test)).sum()):
-        warnings.warn(
-            f"The network was trained on {count:,} of the validation and test nodes. They are not "
-            "scored.",
-            stacklevel=1,
-        )
-    return replace(now, val=now.val & ~trained, test=now.test & ~trained)
-
-
 def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments with absolute paths, or none if the data was given as an object."""
     paths = {
@@ -196,7 +177,7 @@ def _training_batch(graphs: list[Data]) -> Batch:
     return batch
 
 
-def _scaled(x: Tensor, normalize: bool, scale: float) -> Tensor:
+def _scaled_features(x: Tensor, normalize: bool, scale: float) -> Tensor:
     x = x if x.layout == torch.strided else x.to_sparse_coo()
     if not normalize:
         return x * scale

@@ -56,11 +56,10 @@ class LastCheckpoint(Checkpoint):
 
 
 class LatestFit(Callback):
-    """Keeps ``latest-fit.json`` pointing at this run's checkpoint, and at none until it has one."""
+    """Keeps ``latest-fit.json`` pointing at this run's checkpoint, or at the one it resumed."""
 
-    def __init__(self, out: Path) -> None:
-        self.out = out
-        self.path: Path | None = None
+    def __init__(self, out: Path, resumed: Path | None) -> None:
+        self.out, self.path, self.is_own = out, resumed, False
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._write()
@@ -75,8 +74,9 @@ class LatestFit(Callback):
             for attribute in ("path", "best_model_path", "last_model_path")
             for saver in trainer.checkpoint_callbacks
         )
-        if (found := next(filter(None, saved), None)) and Path(found) != self.path:
-            self.path = Path(found)
+        found = next(filter(None, saved), None)
+        if found and not (self.is_own and Path(found) == self.path):
+            self.path, self.is_own = Path(found), True
             self._write()
 
     def _write(self) -> None:

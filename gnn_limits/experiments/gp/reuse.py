@@ -6,7 +6,7 @@ import numpy as np
 from torch_geometric.data import Data
 
 from gnn_limits.gp.model import NodeGP
-from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.likeness import reappear, row_hashes
 from gnn_limits.graph.matching import with_features_of, with_labels_of
 from gnn_limits.graph.roles import Roles
 
@@ -18,7 +18,16 @@ def matched(gp: NodeGP, data: Data) -> Data:
 
 def is_its_own_graph(gp: NodeGP, data: Data) -> bool:
     """Whether ``data`` is the graph of ``gp``, perhaps grown. If that is unclear, an error asks."""
-    changes = gp._changes(Graph.read(data, gp.dtype), data)
+    changes = gp._changes(graph := gp._read(data), data)
+    if not changes.is_same_graph:
+        earlier, later = (row_hashes(g.features.as_matrix()) for g in (gp._graph, graph))
+        stays = (changes.places >= 0) & (earlier == later[changes.places])
+        if reappear(earlier[~stays], np.delete(later, changes.places[stays])):
+            raise ValueError(
+                "These nodes have the features of the model's own, under other ids, as when a "
+                "spreadsheet turns 007 into 7. Restore the ids. If they are other nodes, pass "
+                "--graph other."
+            )
     if changes.is_same_graph is None:
         shared = int((changes.places >= 0).sum())
         raise ValueError(
@@ -31,7 +40,7 @@ def is_its_own_graph(gp: NodeGP, data: Data) -> bool:
     return changes.is_same_graph
 
 
-def continued(gp: NodeGP, data: Data) -> tuple[Data, int]:
+def under_the_models_split(gp: NodeGP, data: Data) -> tuple[Data, int]:
     """``data`` under the model's split, and the number of labels that only the model still has.
 
     A node keeps its part, and a newly labelled one trains. Only a split that the table itself
@@ -40,7 +49,7 @@ def continued(gp: NodeGP, data: Data) -> tuple[Data, int]:
     now = Roles.of(data)
     before, y = gp._roles.carried_to(now.names), data.y.clone()
     places = gp.names.places_in(now.names)[gp.training_nodes.numpy()]
-    forgotten = (places >= 0) & ~now.labelled[places]
+    forgotten = np.flatnonzero(np.isin(places, np.flatnonzero(~now.labelled)))
     y[places[forgotten]] = gp._training_labels[forgotten].to(y).reshape(-1, *y.shape[1:])
 
     if now.names.split:
@@ -53,7 +62,7 @@ def continued(gp: NodeGP, data: Data) -> tuple[Data, int]:
         train = before.train | (now.labelled & ~before.labelled)
         val, test = before.val & now.labelled, before.test & now.labelled
     roles = replace(now, train=train, val=val, test=test)
-    return roles.masking(data).update({"y": y}), int(forgotten.sum())
+    return roles.masking(data).update({"y": y}), len(forgotten)
 
 
 def all_tested(data: Data) -> Data:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch_geometric.data import Data
 
 from gnn_limits.experiments.gp import reuse
@@ -71,26 +72,24 @@ def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int
     if not (reuse.is_its_own_graph(gp, data) if is_same is None else is_same):
         return _on_another_graph(title, gp, data)
 
-    scored, only_stored = reuse.continued(gp, data)
+    scored, only_stored = reuse.under_the_models_split(gp, data)
     news = gp._take_in(scored)
     prediction = _every_node(gp, data)
     evaluation = Evaluation.of(scored, prediction.__getitem__)
     if number <= _LAST_IN_SAMPLE:  # it gives the predictions that were written with it
         prediction = gp.predict(variance=not gp.class_names)
 
-    is_scored_twice = scored.train_mask & (scored.val_mask | scored.test_mask)
-    remarks = {
-        news: bool(news),
-        f"The model keeps {only_stored:,} labels that the table no longer has.": only_stored,
-        "The model holds the labels that are scored, so each is predicted from the others.": (
-            is_scored_twice.any()
-        ),
-        "A model of an earlier release cannot tell which labels are new. Fit again to use them.": (
-            number < WITH_GRAPH and gp.names.has_ids and not gp.names.split
-        ),
-    }
-    said = [remark for remark, applies in remarks.items() if applies]
-    return Outcome(title, gp, data, scored, evaluation, prediction, said, bool(news))
+    remarks = [news] if news else []
+    if only_stored:
+        remarks.append(f"The model keeps {only_stored:,} labels that the table no longer has.")
+    was_asked_for = not getattr(data, "split_is_ours", False)
+    if was_asked_for and not torch.equal(data.test_mask, scored.test_mask):
+        remarks.append("The model's nodes keep their parts of its split. Fit again for another.")
+    if (scored.train_mask & (scored.val_mask | scored.test_mask)).any():
+        remarks.append("The model holds the scored labels, so each is predicted from the others.")
+    if number < WITH_GRAPH and gp.names.has_ids and not gp.names.split:
+        remarks.append("An earlier release's model cannot tell new labels. Fit again to use any.")
+    return Outcome(title, gp, data, scored, evaluation, prediction, remarks, bool(news))
 
 
 def _on_another_graph(title: str, gp: NodeGP, data: Data) -> Outcome:

@@ -1,0 +1,27 @@
+"""Recognising nodes by their features, where their ids are missing or were changed."""
+
+import numpy as np
+import scipy.sparse as sp
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # it spreads the numbers of the columns over 64 bits
+_DROPPED_BITS, _TINY = 13, 1e-6  # what is left of a float32 survives being scaled and scaled back
+
+
+def row_hashes(matrix: np.ndarray | sp.sparray) -> np.ndarray:
+    """A uint64 for each row, which is the same for rows that agree to three digits."""
+    hashes = []
+    for start in range(0, matrix.shape[0], 2**16):
+        rows = sp.csr_array(matrix[start : start + 2**16], dtype=np.float32)
+        rounded = (rows.data.view(np.uint32) + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS
+        mixed = (rows.indices.astype(np.uint64) << np.uint64(32) | rounded) * _ODD
+        terms = (mixed ^ (mixed >> np.uint64(29))) * _ODD * (abs(rows.data) > _TINY)
+        hashes.append(np.diff(np.append(np.uint64(0), terms.cumsum())[rows.indptr]))
+    return np.concatenate(hashes)
+
+
+def reappear(earlier: np.ndarray, later: np.ndarray) -> bool:
+    """Whether most rows that only one node has are in both graphs, given their ``row_hashes``."""
+    singles = [values[counts == 1] for values, counts in map(np.unique_counts, (earlier, later))]
+    fewest = min(map(len, singles))
+    is_telling = 2 * fewest > min(len(earlier), len(later))  # a few flags coincide by chance
+    return is_telling and 2 * len(np.intersect1d(singles[0], singles[1])) > fewest
