@@ -8,7 +8,8 @@ from sklearn import metrics
 from torch_geometric.data import Data
 
 import gnn_limits as gl
-from gnn_limits.gp.logarithms import suits_logarithms
+from gnn_limits.gp.logarithms import Logarithm, suits_logarithms
+from gnn_limits.gp.prediction import LogPrediction, Prediction
 from gnn_limits.gp.scores import point_scores, with_standard_errors
 
 MODELS = {"default": gl.NodeGP, "gcn": lambda **o: gl.NodeGP(gl.GCN(bias_var=0.1), learn=(), **o)}
@@ -64,8 +65,8 @@ def test_a_target_in_logarithms_comes_back_in_its_own_units(tmp_path):
     prediction, y = held_out(gp := gl.NodeGP(log_target=True), data)
     truth = stats.lognorm(0.5, scale=np.exp(6 + x[400:, 0]))
     pairs = zip(
-        (prediction.mean, prediction.std, *prediction.interval()),
-        (truth.mean(), truth.std(), *truth.interval(0.95)),
+        (prediction.median, prediction.mean, prediction.std, *prediction.interval()),
+        (truth.median(), truth.mean(), truth.std(), *truth.interval(0.95)),
         strict=True,
     )
     for ours, theirs in pairs:
@@ -74,6 +75,12 @@ def test_a_target_in_logarithms_comes_back_in_its_own_units(tmp_path):
     gp.save(tmp_path / "model.npz")
     loaded = gl.NodeGP.load(tmp_path / "model.npz", data)
     torch.testing.assert_close(loaded.predict(~data.train_mask).mean, prediction.mean)
+
+
+def test_one_very_uncertain_node_does_not_wreck_the_scores_of_a_log_target():
+    y, variance = torch.tensor([1.0, 10, 100]).double(), torch.tensor([0.1, 0.1, 2000]).double()
+    prediction = LogPrediction.of(Prediction((y + 0.5).log(), variance, variance), Logarithm(0.5))
+    assert prediction.scores(y)["r2"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("y", "message"), [([1.0, -2, 3], "-2 has no"), ([0, 1, 0], "Classes")])

@@ -37,6 +37,11 @@ class Prediction:
         return replace(self, **{name: getattr(self, name)[index] for name in per_node})
 
     @property
+    def median(self) -> Tensor:
+        """The best single guess at a real target. It is the mean, except under ``log_target``."""
+        return self.mean
+
+    @property
     def std(self) -> Tensor:
         if self.variance is None:
             raise ValueError("This prediction has means only. Predict with variance=True.")
@@ -66,7 +71,7 @@ class Prediction:
         y = y.detach().cpu().double().reshape(self.mean.shape)
         if not y.isfinite().all():
             raise ValueError("Some targets are not finite. Score the labelled nodes only.")
-        return scores.real_scores(self.mean, y, *self._surprise(y))
+        return scores.real_scores(self.median, y, *self._surprise(y))
 
     def _surprise(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """For each target: the level of the interval that ends there, and its log density."""
@@ -93,6 +98,11 @@ class LogPrediction(Prediction):
         noise = logs.std.square() - logs.latent_variance
         _, latent = logarithm.moments(logs.mean + noise / 2, logs.latent_variance)
         return cls(mean, variance, latent, of_logs=logs, logarithm=logarithm)
+
+    @property
+    def median(self) -> Tensor:
+        """Unlike the mean, it does not grow without bound with a node's uncertainty."""
+        return self.logarithm.back(self.of_logs.mean)
 
     def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
         low, high = map(self.logarithm.back, self.of_logs.interval(level))

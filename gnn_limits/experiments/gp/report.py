@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.experiments.gp.runs import Outcome
 from gnn_limits.files import ResultFolder, write_csv, write_json
-from gnn_limits.gp.prediction import Prediction
+from gnn_limits.gp.prediction import LogPrediction, Prediction
 from gnn_limits.gp.scores import LEVELS, coverage, reliability
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.task import Task
@@ -41,10 +41,10 @@ def write_report(results: ResultFolder, outcome: Outcome, metrics: dict[str, Any
 
 
 def _predicted(prediction: Prediction, class_names: list[str]) -> Columns:
-    """Each node's class, confidence and probabilities, or its mean, deviation and 95% interval."""
+    """A node's class, confidence and probabilities, or its median, deviation and 95% interval."""
     if (probabilities := prediction.probabilities) is None:
         low, high = prediction.interval()
-        return _by_target(prediction=prediction.mean, std=prediction.std, low=low, high=high)
+        return _by_target(prediction=prediction.median, std=prediction.std, low=low, high=high)
     confidence, label = probabilities.max(1)
     classes = np.array(class_names, object)
     each = {f"probability_{c}": p for c, p in zip(classes, probabilities.T, strict=True)}
@@ -90,13 +90,16 @@ def draw_calibration(path: Path, prediction: Prediction, y: Tensor, title: str) 
         observed = coverage(prediction._surprise(y)[0])
         rates.plot(LEVELS, observed, "o-", label="observed")
         rates.set(xlabel="level of the interval", ylabel="share of targets inside")
-        parts = prediction.mean, *prediction.interval(), y
+        parts = prediction.median, *prediction.interval(), y
         mean, low, high, truth = (part.reshape(len(y), -1)[:, 0] for part in parts)
         order, rank = mean.argsort(), torch.arange(len(y))
         detail.fill_between(rank, low[order], high[order], alpha=0.25, lw=0, label="95% interval")
         detail.plot(rank, mean[order], label="prediction")
         detail.plot(rank, truth[order], ".", color="black", markersize=2, label="target")
         detail.set(xlabel="nodes, by prediction", ylabel="target")
+        if isinstance(prediction, LogPrediction):
+            detail.set_yscale("symlog", linthresh=prediction.logarithm.shift)
+            detail.set_ylim(truth.min() / 10, 10 * truth.max())
     rates.legend(loc="upper left")
     detail.legend(loc="upper left")
     figure.savefig(path)
