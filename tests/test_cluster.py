@@ -64,6 +64,7 @@ def test_tiled_kernels_are_the_same_and_the_graph_is_sent_once(address, monkeypa
     assert_same(spread, gl.GIN().graph_kernels(graphs))
 
 
+@pytest.mark.parametrize("address", [True], ids=["one worker ended"], indirect=True)
 def test_sweeps_and_comparisons_are_the_same(address, tmp_path):
     compare = (
         "compare",

@@ -99,7 +99,7 @@ def draw_calibration(path: Path, prediction: Prediction, y: Tensor, title: str) 
         detail.set(xlabel="nodes, by prediction", ylabel="target")
         if isinstance(prediction, LogPrediction):
             detail.set_yscale("symlog", linthresh=prediction.logarithm.shift)
-            detail.set_ylim(truth.min() / 10, 10 * truth.max())
+            detail.set_ylim(float(truth.min()) / 10, 10 * float(truth.max()))
     rates.legend(loc="upper left")
     detail.legend(loc="upper left")
     figure.savefig(path)
