@@ -50,7 +50,15 @@ ADJACENCIES: dict[str, Callable[[sp.csr_array], sp.csr_array]] = {
     "laplacian": lambda a: sp.diags_array(a.sum(axis=1)) - a,
     "normalized_laplacian": lambda a: _identity(a) - _normalized(_without_loops(a), 0.5, 0.5),
     "identity": _identity,
+    "sym_raw": lambda a: _normalized(a, 0.5, 0.5),
 }
+
+
+def _unweighted(name: str) -> Callable[[sp.csr_array], sp.csr_array]:
+    return lambda a: ADJACENCIES[name](sp.csr_array((np.ones(a.nnz), a.indices, a.indptr), a.shape))
+
+
+ADJACENCIES |= {f"unweighted_{n}": _unweighted(n) for n in ("sym", "sym_raw", "mean", "raw")}
 
 
 class Topology:

@@ -92,11 +92,17 @@ class Signal:
         """The step that gives the kernels of ``H``: the average of those of its groups."""
         return self.program.add_mix(Term(g.step, scale=1 / len(self.groups)) for g in self.groups)
 
-    def dense(self, weight_var: Scalar, bias_var: Scalar) -> Signal:
-        """A dense map with new weights: ``K' = w K + b`` and ``Θ' = K' + w Θ``."""
-        terms = [Term(self.kernels(), (), weight_var, weight_var)]
-        if isinstance(bias_var, Tensor) or bias_var:
-            terms.append(Term(ONES, (), bias_var, bias_var))
+    def dense(
+        self, weight_var: Scalar, bias_var: Scalar, rates: tuple[float, float] | None = None
+    ) -> Signal:
+        """A dense map with new weights: ``K' = w K + b`` and ``Θ' = r K + c + w Θ``.
+
+        The ``rates`` ``r`` and ``c`` are ``w`` and ``b`` under the NTK parameterisation.
+        """
+        weight_rate, bias_rate = rates or (weight_var, bias_var)
+        terms = [Term(self.kernels(), (), weight_var, weight_rate)]
+        if isinstance(bias_var, Tensor) or bias_var or bias_rate:
+            terms.append(Term(ONES, (), bias_var, bias_rate))
         return self._independent(terms)
 
     def edge_pairs(self, rule: EdgeRule, adjacency: str) -> Signal:
