@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 
 from gnn_limits import memory, progress
 from gnn_limits.architecture import Architecture
+from gnn_limits.calling import refuse_a_bare_model
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.engine import nystrom
@@ -417,6 +418,7 @@ def _checked_offer(given: Any) -> list[Architecture]:
         list(given) if isinstance(given, list | tuple) and given else [given] * (given is not None)
     )
     for architecture in offered:
+        refuse_a_bare_model(architecture, "NodeGP")
         if not isinstance(architecture, Architecture):
             raise TypeError(
                 f"Expected an architecture such as GCN(), or a list of them, not {given!r}."

@@ -114,7 +114,7 @@ class NTKDrift(_Drift):
 
     ``ntk_drift`` is ``‖Θ - Θ₀‖ / ‖Θ₀‖`` and ``ntk_error`` is ``‖Θ - Θ∞‖ / ‖Θ∞‖``, in the Frobenius
     norm. ``ntk_min_eigenvalue`` and ``ntk_max_eigenvalue`` are those of ``Θ``. The batch must be a
-    PyG ``Data``, and the module must be callable as ``module(x, edge_index)``.
+    PyG ``Data``, and the module must be one that ``empirical_ntk`` takes.
 
     Args:
         every_n_steps: Optimiser steps between measurements.

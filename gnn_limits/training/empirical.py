@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,10 @@ from torch import Tensor, nn
 
 from gnn_limits import memory
 from gnn_limits.architecture import Architecture
+from gnn_limits.calling import call_on
 from gnn_limits.checks import check_count
 from gnn_limits.graph.graph import Nodes, node_ids
-from gnn_limits.graph.pyg import read_edges, with_edge_index
+from gnn_limits.graph.pyg import read_edges
 from gnn_limits.network import Network, seeded
 from gnn_limits.training.jacobian import Gradient, Tape, inner_products, size_in_bytes
 
@@ -44,8 +44,8 @@ def empirical_ntk(
     as they were. Frozen parameters do not count.
 
     Args:
-        net: Any module called as ``net(x, edge_index)``. It also gets the graph's ``edge_weight``,
-            ``edge_attr``, ``edge_type`` and ``batch`` if its ``forward`` has such arguments.
+        net: Any module whose ``forward`` takes ``(x, edge_index)``, ``x`` or a ``Data``. It also
+            gets the graph's ``edge_weight``, ``edge_attr``, ``edge_type`` and ``batch`` if it asks.
         data: The graph.
         nodes: Ids or a mask of the output rows to use. All by default.
         max_memory: Room for gradients, in bytes or as text such as ``"2GB"``, beside what one
@@ -62,7 +62,7 @@ def empirical_ntk(
 
 
 def monte_carlo_kernels(
-    architecture: Architecture,
+    architecture: Architecture | Callable[[int], nn.Module],
     data: Data,
     nodes: Nodes = None,
     *,
@@ -77,7 +77,8 @@ def monte_carlo_kernels(
     not in them: double both to see it.
 
     Args:
-        architecture: The networks to draw, in float64 and the NTK parameterisation.
+        architecture: The networks to draw, in float64 and the NTK parameterisation. Or a function
+            from the width to a new model of your own, as ``empirical_ntk`` takes it.
         data: The graph.
         nodes: Ids or a mask. All nodes by default.
         width: Channels of the hidden layers.
@@ -93,18 +94,37 @@ def monte_carlo_kernels(
         torch.Size([2, 2])
     """
     check_count("samples", samples, minimum=2)
-    data = with_edge_index(data)
-    ids, outputs = node_ids(nodes, data.num_nodes), min(width, 32)
-    memory.require(64 * len(ids) ** 2, f"An estimate on {len(ids):,} nodes", "Pass fewer nodes.")
-    mean, squares = torch.zeros(2, 2, len(ids), len(ids), dtype=torch.float64, device=data.x.device)
+    if isinstance(architecture, nn.Module):
+        raise TypeError("Each sample needs a new network. Pass lambda width: YourModel(...).")
+    is_ours, device = isinstance(architecture, Architecture), data.x.device
+
+    def sampled() -> tuple[Tensor, Tensor]:
+        """The two kernels of one new network."""
+        if isinstance(architecture, Architecture):
+            net: nn.Module = architecture.network(
+                data.num_features, min(width, 32), width, heads=heads
+            )
+        else:
+            net = architecture(width)
+        net = net.to(device, torch.float64).eval()
+        with torch.no_grad():
+            out = call_on(net, data, partial(_usable, next(net.parameters())))
+        rows = node_ids(nodes, len(out))
+        memory.require(
+            64 * len(rows) ** 2, f"An estimate on {len(rows):,} nodes", "Pass fewer nodes."
+        )
+        out = out.reshape(len(out), -1)[rows]
+        # Our outputs are distributed alike, so that the NTK of one is enough.
+        return out @ out.T / out.shape[1], _ntk(
+            net, data, rows, None, slice(1 if is_ours else None)
+        )
+
+    mean = squares = torch.zeros((), dtype=torch.float64, device=device)
     with seeded(seed):
         for count in range(1, samples + 1):
-            net = architecture.network(data.num_features, outputs, width, heads=heads).to(mean)
-            with torch.no_grad():
-                out = net(data.x, data.edge_index, data.edge_weight)[ids]
-            draw = torch.stack([out @ out.T / outputs, _ntk(net, data, ids, None, slice(1))])
-            squares += (draw - mean).square() * (count - 1) / count
-            mean += (draw - mean) / count
+            draw = torch.stack(sampled())
+            squares = squares + (draw - mean).square() * (count - 1) / count
+            mean = mean + (draw - mean) / count
     errors = (squares / (samples * (samples - 1))).sqrt()
     return Estimate(mean[0], mean[1], errors[0], errors[1])
 
@@ -178,16 +198,18 @@ def _contract(ours: list[Row], theirs: list[Row], entries: int) -> Tensor:
     return sum((inner_products(*pair, entries) for pair in zip(a, b, strict=True)), torch.zeros(()))
 
 
+def _usable(like: Tensor, tensor: Any) -> Any:
+    """An input on the device of the parameters, and in their dtype if it is real."""
+    if not isinstance(tensor, Tensor):
+        return tensor
+    dtype = like.dtype if tensor.is_floating_point() else tensor.dtype
+    return tensor.to(like.device, dtype, copy=tensor.is_inference())
+
+
 def _recorded_forward(
     net: nn.Module, data: Data, parameters: list[Tensor]
 ) -> tuple[int, Callable[[int], tuple[Tape, Tensor]]]:
     """The number of output rows, and a function from a row to its outputs and their tape."""
-
-    def usable(tensor: Any) -> Any:
-        if not isinstance(tensor, Tensor):
-            return tensor
-        dtype = parameters[0].dtype if tensor.is_floating_point() else tensor.dtype
-        return tensor.to(parameters[0].device, dtype, copy=tensor.is_inference())
 
     if isinstance(net, Network) and net.local:
         graph = net.read(data.x, *read_edges(data))
@@ -198,25 +220,6 @@ def _recorded_forward(
 
         return len(graph), on_field
 
-    edges, more = _edge_arguments(net, data)
     with Tape(parameters) as whole:
-        out = net(usable(data.x), usable(edges), **{k: usable(v) for k, v in more.items()})
+        out = call_on(net, data, partial(_usable, parameters[0]))
     return len(out), lambda node: (whole, out[node].flatten())
-
-
-def _edge_arguments(net: nn.Module, data: Data) -> tuple[Any, dict[str, Tensor]]:
-    """What ``net.forward`` takes after ``x``: the edges, and then what it asks for by name."""
-    accepted = inspect.signature(net.forward).parameters
-    more = {n: data[n] for n in ("edge_attr", "edge_type", "batch") if n in accepted and n in data}
-    edge_index, edge_weight = read_edges(data, used=more)
-    if "adj_t" in accepted and "adj_t" in data:
-        return data.adj_t, more
-    if edge_weight is not None and "edge_weight" in accepted:
-        more["edge_weight"] = edge_weight
-    elif edge_weight is not None and edge_weight is not more.get("edge_attr"):
-        warnings.warn(
-            f"The graph's edge weights are not used: {type(net).__name__}.forward takes no "
-            "edge_weight.",
-            stacklevel=1,
-        )
-    return edge_index, more

@@ -14,6 +14,7 @@ from torchmetrics import R2Score
 from torchmetrics.classification import MulticlassAccuracy
 
 from gnn_limits.architecture import Architecture
+from gnn_limits.calling import refuse_a_bare_model
 from gnn_limits.checks import check_choice, check_format, check_number
 from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.graph.graph import node_ids
@@ -88,6 +89,7 @@ class GNNModule(LightningModule):
     ) -> None:
         given = dict(locals())
         super().__init__()
+        refuse_a_bare_model(architecture, "GNNModule")
         if isinstance(architecture, Mapping):  # as a checkpoint has it
             architecture = rebuild_architecture(architecture)
         check_choice("task", task, ("classification", "regression"))

@@ -1,0 +1,62 @@
+"""How a user's model wants its graph: as ``(x, edge_index, ...)``, as ``x``, or as a Data."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+
+from gnn_limits.graph.pyg import read_edges
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+_WHOLE_GRAPH = "data", "batch", "graph", "g"
+_BY_NAME = "edge_attr", "edge_type", "batch"
+
+
+def call_on(
+    net: nn.Module, data: Data, convert: Callable[[Any], Any] = lambda value: value
+) -> Tensor:
+    """The outputs of ``net``, which is given what its ``forward`` asks for, after ``convert``.
+
+    It warns if the graph has weights and ``forward`` takes its edges without them.
+    """
+    accepted = inspect.signature(net.forward).parameters
+    first, *later = accepted.values()
+    second = first if first.kind is first.VAR_POSITIONAL else next(iter(later), None)
+    # PyG's MLP has ``batch`` in second place, and no edges.
+    takes_edges = second and second.kind is not second.VAR_KEYWORD and second.name != "batch"
+    if not takes_edges and (first.name in _WHOLE_GRAPH or "Data" in str(first.annotation)):
+        return net(copy.copy(data).apply(convert))
+
+    more = {name: data[name] for name in _BY_NAME if name in accepted and name in data}
+    edge_index, edge_weight = read_edges(data, used=more)
+    if not takes_edges:
+        edges = []
+    elif "adj_t" in accepted and "adj_t" in data:
+        edges = [data.adj_t]
+    else:
+        edges = [edge_index]
+        if edge_weight is not None and "edge_weight" in accepted:
+            more["edge_weight"] = edge_weight
+        elif edge_weight is not None and edge_weight is not more.get("edge_attr"):
+            warnings.warn(
+                f"The graph's edge weights are not used: {type(net).__name__}.forward takes no "
+                "edge_weight.",
+                stacklevel=1,
+            )
+    return net(*map(convert, [data.x, *edges]), **{k: convert(v) for k, v in more.items()})
+
+
+def refuse_a_bare_model(given: object, what: str) -> None:
+    """``what`` needs an architecture, and not a model that is already built."""
+    if isinstance(given, nn.Module):
+        raise TypeError(
+            f"{what} takes an architecture, not a {type(given).__name__} module. Pass "
+            "gnn_limits.from_pyg(model), which is the architecture with that model's kernels."
+        )
