@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gnn_limits.graph.sparsify import EffectiveResistance
     from gnn_limits.reader.read import read_graph
     from gnn_limits.recipes import APPNP, FCN, GAT, GCN, GIN, GATStar, GraphSAGE, ResGCN, SkipGNN
+    from gnn_limits.tracing.from_pyg import from_pyg
     from gnn_limits.training.data_module import GraphDataModule
     from gnn_limits.training.dynamics import TrainingDynamics
     from gnn_limits.training.empirical import empirical_ntk, monte_carlo_kernels
@@ -44,6 +45,7 @@ __all__ = [
     "analysis",
     "callbacks",
     "empirical_ntk",
+    "from_pyg",
     "layers",
     "load_dataset",
     "monte_carlo_kernels",
@@ -61,6 +63,7 @@ _HOMES = {
     "graph.sparsify": ["EffectiveResistance"],
     "reader.read": ["read_graph"],
     "recipes": ["APPNP", "FCN", "GAT", "GCN", "GIN", "GATStar", "GraphSAGE", "ResGCN", "SkipGNN"],
+    "tracing.from_pyg": ["from_pyg"],
     "training.data_module": ["GraphDataModule"],
     "training.dynamics": ["TrainingDynamics"],
     "training.empirical": ["empirical_ntk", "monte_carlo_kernels"],

@@ -1,0 +1,100 @@
+"""What a model has computed so far, as blocks of layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from gnn_limits.engine.program import Program
+from gnn_limits.layers.base import Layer
+from gnn_limits.layers.sequence import LayerSequence
+from gnn_limits.layers.signal import NoLimit, Signal
+from gnn_limits.layers.wiring import StandardDense, Wiring
+from gnn_limits.tracing.initialisation import drawn_variance, weight_schemes
+
+
+class Unsupported(Exception):
+    """Its text says what a step does that has no rule here."""
+
+
+class Channels(NamedTuple):
+    """So many columns of a tensor, which are the output of this block. Block 0 is ``x``."""
+
+    block: int
+    width: int
+
+
+Value = tuple[Channels, ...]  # a tensor with a row for each node: several, if it is a concatenation
+
+
+@dataclass
+class Trace:
+    """The blocks of a ``Wiring``. Each is lowered at once, so that a refusal names its own step.
+
+    A concatenation makes no block. The next dense map is a sum of one for each of its parts.
+    """
+
+    model: nn.Module
+    blocks: list[Sequence[Layer]] = field(default_factory=list)
+    inputs: list[Sequence[int]] = field(default_factory=list)
+    _signals: list[Signal] = field(default_factory=lambda: [Signal.input(Program(), 1)])
+    _used: set[int] = field(default_factory=set)
+
+    def apply(self, value: Value, *layers: Layer) -> Value:
+        """``layers``, which have no weights, on each part of ``value``."""
+        return tuple(Channels(self._block([part.block], layers), part.width) for part in value)
+
+    def add(self, first: Value, second: Value) -> Value:
+        if [part.width for part in first] != [part.width for part in second]:
+            raise Unsupported("It adds tensors that are put together from different widths.")
+        pairs = zip(first, second, strict=True)
+        return tuple(Channels(self._block([a.block, b.block]), a.width) for a, b in pairs)
+
+    def dense(self, value: Value, weight: Tensor, bias: Tensor | None) -> Value:
+        """``value @ weight.T + bias``."""
+        fan_out, fan_in = weight.shape
+        owner = self._owner(weight)
+        is_glorot = getattr(owner, "weight_initializer", None) == "glorot"
+        variance = self._variance(weight, weight_schemes(fan_in, fan_out, is_glorot))
+        bias_var = 0.0 if bias is None else self._variance(bias, [1 / (3 * fan_in)])
+        bias_rate = float(bias is not None and bias.requires_grad)
+        parts = []
+        for part in value:
+            rate = float(part.width * weight.requires_grad)
+            layer = StandardDense(part.width * variance, bias_var, rate, bias_rate)
+            parts.append(self._block([part.block], [layer]))
+            bias_var = bias_rate = 0.0  # the first part has the bias
+        return (Channels(self._block(parts) if parts[1:] else parts[0], fan_out),)
+
+    def layers(self, output: Value) -> list[Layer]:
+        """Those of the architecture that ends in ``output``."""
+        if len(output) > 1:
+            raise Unsupported("It returns a concatenation. End it with a Linear layer.")
+        return Wiring([*self.blocks, []], [*self.inputs, [output[0].block]]).simplest()
+
+    def _block(self, inputs: Sequence[int], layers: Sequence[Layer] = ()) -> int:
+        try:
+            signal = Signal.sum([self._signals[i] for i in inputs])
+            self._signals.append(LayerSequence(layers).lower(signal))
+        except NoLimit as error:
+            raise Unsupported(error.args[0].split(". ")[0] + ".") from error  # without the remedy
+        self.blocks.append(layers)
+        self.inputs.append(inputs)
+        return len(self.blocks)
+
+    def _owner(self, parameter: Tensor) -> Any:
+        return self.model.get_submodule(self._name(parameter).rpartition(".")[0])
+
+    def _name(self, parameter: Tensor) -> str:
+        for name, own in self.model.named_parameters():
+            if own is parameter:
+                return name
+        raise Unsupported("Its weights are computed, or are no parameter of the model.")
+
+    def _variance(self, parameter: Tensor, schemes: Sequence[float]) -> float:
+        name = self._name(parameter)
+        if id(parameter) in self._used:
+            raise Unsupported(f"It uses {name} a second time, and shared weights have no rule.")
+        self._used.add(id(parameter))
+        return drawn_variance(name, parameter, schemes)

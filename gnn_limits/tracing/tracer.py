@@ -1,0 +1,159 @@
+"""Following a model's ``forward`` on a small graph, and applying a rule at each of its steps."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch_geometric.data import Data
+from torch_geometric.nn import GINConv, MessagePassing
+
+from gnn_limits.calling import call_on
+from gnn_limits.layers.base import Layer
+from gnn_limits.tracing import convolutions, functions
+from gnn_limits.tracing.trace import Channels, Trace, Unsupported, Value
+
+_SOFTMAXES = "softmax", "log_softmax"
+_RESHAPES = "squeeze", "view", "reshape", "flatten"
+_READ_VALUES = "item", "bool", "tolist", "numpy", "int"
+_POOLS = "new_zeros", "new_ones", "sum", "mean", "max"  # with which PyG's pooling begins
+_NO_POOLING = "If it pools the nodes, trace the model without that, and use graph_kernels."
+_PROBABILITIES = "The kernels are those of the logits, before the model's final softmax."
+
+
+class Tracer(TorchFunctionMode):
+    """Knows the ``Value`` of each tensor that was computed from ``x``.
+
+    A convolution is one step. All else is followed down to torch's functions.
+    """
+
+    def __init__(self, model: nn.Module, data: Data) -> None:
+        super().__init__()
+        self.model, self.data, self.trace = model, data, Trace(model)
+        self._values: dict[int, tuple[Tensor, Value]] = {}  # a tensor that is kept keeps its id
+        self._softmaxed: set[int] = set()
+        self._modules: list[str] = []
+        self._is_paused = False
+
+    def layers(self) -> list[Layer]:
+        """Those of the model. It gets hooks, so it should be a copy."""
+        for name, module in self.model.named_modules():
+            self._watch(module, f"{name} ({type(module).__name__})" if name else "")
+        self._mark(self.data.x, (Channels(0, self.data.num_features),))
+        with torch.no_grad(), self:
+            out = call_on(self.model, self.data)
+        with self._step("Its output"):
+            if not isinstance(out, Tensor) or id(out) not in self._values:
+                raise Unsupported("It is not one tensor that is computed from x.")
+            if id(out) in self._softmaxed:
+                warnings.warn(_PROBABILITIES, stacklevel=1)
+            return self.trace.layers(self._values[id(out)][1])
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        given = [t for t in _tensors([args, list(kwargs.values())]) if id(t) in self._values]
+        result = func(*args, **kwargs)
+        if self._is_paused or not given:
+            return result
+        name = func.__name__.strip("_")
+        has_tensors = any(True for _ in _tensors(result))
+        if has_tensors or name in _READ_VALUES or name == "setitem":
+            with self._step(name):
+                self._mark(result, self._function(name, given, result, args, kwargs))
+        return result
+
+    def _function(
+        self, name: str, given: list[Tensor], result: Any, args: Any, kwargs: Any
+    ) -> Value:
+        if any(id(tensor) in self._softmaxed for tensor in given):
+            raise Unsupported("It follows a softmax.")
+        value, first = self._values[id(given[0])][1], given[0]
+        if name in _SOFTMAXES:
+            self._softmaxed.add(id(result))
+            return value
+        keeps_rows = name in _RESHAPES and result.shape[:1] == first.shape[:1]
+        if keeps_rows and result.ndim <= 2:  # it changes nothing, or flattens a single output
+            return value
+        if name not in functions.RULES:
+            raise Unsupported(_NO_POOLING if name in _POOLS else "")
+        named = {key: self._symbolic(argument) for key, argument in kwargs.items()}
+        try:
+            return functions.RULES[name](self.trace, *map(self._symbolic, args), **named)
+        except TypeError as error:
+            raise Unsupported(f"It has an argument that is not handled ({error}).") from error
+
+    def _symbolic(self, argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return list(map(self._symbolic, argument))
+        return self._values[id(argument)][1] if id(argument) in self._values else argument
+
+    def _mark(self, tensor: Tensor, value: Value) -> None:
+        self._values[id(tensor)] = tensor, value
+
+    def _watch(self, module: nn.Module, name: str) -> None:
+        def enter(*_: Any) -> None:
+            self._modules.append(name)
+
+        def leave(*_: Any) -> None:
+            self._modules.pop()
+
+        module.register_forward_pre_hook(enter)
+        if isinstance(module, MessagePassing):
+            module.register_forward_pre_hook(self._enter_convolution)
+            module.register_forward_hook(self._leave_convolution, with_kwargs=True)
+        module.register_forward_hook(leave)
+
+    def _enter_convolution(self, conv: nn.Module, _: Any) -> None:
+        with self._step(""):
+            convolutions.check_convolution(conv)
+        self._is_paused = True
+
+    def _leave_convolution(self, conv: Any, args: Any, kwargs: Any, out: Tensor) -> None:
+        given = inspect.signature(conv.forward).bind(*args, **kwargs).arguments
+        x, weights = given["x"], given.get("edge_weight")
+        with self._step(""):
+            if id(x) not in self._values:
+                raise Unsupported("It is given a pair of tensors, or one that is not made from x.")
+            if not self._are_the_graphs(given["edge_index"], weights):
+                raise Unsupported("It is given other edges or weights than the graph's.")
+            rule = convolutions.RULES[type(conv)]
+            value = rule(self.trace, conv, self._values[id(x)][1], weights is not None)
+        self._is_paused = False
+        if isinstance(conv, GINConv):  # its network runs again, and is followed this time
+            self._mark(stand_in := torch.zeros(x.shape, dtype=x.dtype), value)
+            value = self._values[id(conv.nn(stand_in))][1]
+        self._mark(out, value)
+
+    def _are_the_graphs(self, edge_index: Any, weights: Tensor | None) -> bool:
+        """The very tensors: a function of them might change nothing on this graph alone."""
+        return edge_index is self.data.edge_index and (
+            weights is None or weights is self.data.edge_weight
+        )
+
+    @contextmanager
+    def _step(self, function: str) -> Iterator[None]:
+        """Name the function and the module in a refusal."""
+        try:
+            yield
+        except Unsupported as cause:
+            place = " in ".join(filter(None, [function, *self._modules[-1:]])) or "It"
+            raise ValueError(
+                f"{type(self.model).__name__}: {place} has no rule for its limit. "
+                + f"{cause} ".lstrip()
+                + "Estimate the kernels from finite networks, with monte_carlo_kernels(lambda "
+                "width: YourModel(...), data)."
+            ) from None
+
+
+def _tensors(nested: Any) -> Iterator[Tensor]:
+    if isinstance(nested, Tensor):
+        yield nested
+    elif isinstance(nested, list | tuple):
+        for item in nested:
+            yield from _tensors(item)
