@@ -63,6 +63,22 @@ def test_a_resumed_run_takes_a_new_learning_rate_but_no_new_width(tmp_path, caps
     assert "width=32" in capsys.readouterr().err
 
 
+def test_a_scheduler_steps_once_an_epoch_and_goes_on_from_a_new_rate(tmp_path):
+    def rate(version):
+        stored = torch.load(checkpoint(tmp_path, version), weights_only=True)
+        return stored["optimizer_states"][0]["param_groups"][0]["lr"]
+
+    assert command("fit", tmp_path, "--lr_scheduler=ExponentialLR", "--lr_scheduler.gamma=0.9") == 0
+    assert rate(0) == pytest.approx(0.01 * 0.9**10)
+    resume = "--ckpt_path", checkpoint(tmp_path), "--trainer.max_epochs=12", "--model.lr=0.1"
+    assert command("fit", tmp_path, *resume) == 0
+    assert rate(1) == pytest.approx(0.1 * 0.9**12)
+    plateau = "--lr_scheduler=ReduceLROnPlateau", "--lr_scheduler.monitor=train_loss"
+    never_better = "--lr_scheduler.threshold=0.99", "--lr_scheduler.patience=5"
+    assert command("fit", tmp_path, *plateau, *never_better) == 0
+    assert rate(2) == pytest.approx(0.001)
+
+
 @pytest.mark.parametrize(
     ("name", "argument", "message"),
     [

@@ -14,7 +14,7 @@ from gnn_limits.description import rebuild_architecture
 from gnn_limits.training.history import stored_trainings
 from gnn_limits.training.module import FORMAT
 
-_FROM_THE_DATA = "in_channels", "out_channels", "task"
+_LINKED = "in_channels", "out_channels", "task", "lr_scheduler"
 _FOR_ANY_GRAPH = (
     *("directed", "normalize_features", "feature_scale", "missing"),
     *("sparsify", "sparsifier", "unit_weights", "keep_connected"),
@@ -47,7 +47,7 @@ class TrainedModel:
 
     def arguments(self, has_data: bool) -> list[str]:
         """Its settings as a command line. With ``has_data``, the user names another graph."""
-        model = {key: value for key, value in self._model.items() if key not in _FROM_THE_DATA}
+        model = {key: value for key, value in self._model.items() if key not in _LINKED}
         # A file must not be able to have just any module imported.
         if "." in str(model.get("optimizer")):
             model = {key: value for key, value in model.items() if "optimizer" not in key}
@@ -69,7 +69,11 @@ class TrainedModel:
                     f"{self.path} was trained on {file}, which is no longer there. Name all of its "
                     "files again, with --nodes, --edges and any --features."
                 )
-        return [f"--model={json.dumps(model)}", f"--data={json.dumps(data)}"]
+        sections = {"model": model, "data": data}
+        scheduler = self._model.get("lr_scheduler") or {}
+        if str(scheduler.get("class_path")).startswith(("torch.optim.", "lightning.")):
+            sections["lr_scheduler"] = scheduler
+        return [f"--{name}={json.dumps(values)}" for name, values in sections.items()]
 
     def _data_of_format_1(self) -> dict[str, Any]:
         """Those in the config of its run, or else the default data set."""

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from gnn_limits.cli import data
@@ -28,12 +28,18 @@ class _Parser(LightningArgumentParser):
         refuse(message, self.prog)
 
 
+def _as_dict(section: Any) -> dict[str, Any] | None:
+    return section.as_dict() if isinstance(section, Namespace) else section
+
+
 class _Command(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
             "--out", type=str, default="results", help="folder for logs and checkpoints"
         )
         parser.add_argument("--device", type=str, help="cpu, cuda or cuda:N, for the trainer")
+        parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
+        parser.link_arguments("lr_scheduler", "model.lr_scheduler", compute_fn=_as_dict)
         links = {"num_features": "in_channels", "num_outputs": "out_channels", "task": "task"}
         for source, target in links.items():
             parser.link_arguments(f"data.{source}", f"model.{target}", apply_on="instantiate")

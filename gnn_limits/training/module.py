@@ -1,7 +1,6 @@
 """The Lightning module that trains any architecture's finite network."""
 
 import inspect
-import pkgutil
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -22,12 +21,12 @@ from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import read_edges
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.history import Training, extended, stored_trainings
+from gnn_limits.training.optimizers import apply_new_options, build_optimizer, build_scheduler
 
 FORMAT = 2
 _NETWORK_OPTIONS = (
     *("parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm", "bias"),
 )
-_OPTIMIZER_OPTIONS = ("lr", "weight_decay")
 _FIXED = (
     *("architecture", "in_channels", "out_channels", "task", "width", "parameterization"),
     *("heads", "concat", "batch_norm", "bias", "pooling"),
@@ -59,6 +58,7 @@ class GNNModule(LightningModule):
         weight_decay: The optimiser's weight decay, likewise.
         optimizer_args: Its further arguments, such as ``momentum``.
         pooling: ``"sum"`` or ``"mean"``, where whole graphs have the labels.
+        lr_scheduler: Its ``class_path`` and ``init_args``, as in a config. It steps once an epoch.
 
     Example:
         >>> module = gl.GNNModule(gl.GCN(), in_channels=34, out_channels=4, width=16)
@@ -86,6 +86,7 @@ class GNNModule(LightningModule):
         weight_decay: float = 0.0,
         optimizer_args: dict[str, Any] | None = None,
         pooling: str | None = None,
+        lr_scheduler: dict[str, Any] | None = None,
     ) -> None:
         given = dict(locals())
         super().__init__()
@@ -126,24 +127,12 @@ class GNNModule(LightningModule):
     ) -> Tensor:
         return self.network(x, edge_index, edge_weight, batch)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        name, options = self.hparams["optimizer"], self.hparams["optimizer_args"] or {}
-        try:
-            cls = pkgutil.resolve_name(name if "." in name else f"torch.optim.{name}")
-        except (ImportError, AttributeError, TypeError, ValueError):
-            cls = None
-        if not (isinstance(cls, type) and issubclass(cls, torch.optim.Optimizer)):
-            raise ValueError(
-                f"Unknown optimizer {name!r}. Name a class in torch.optim, such as 'Adam' or "
-                "'SGD', or give an optimiser's import path."
-            )
-        chosen = {key: self.hparams[key] for key in _OPTIMIZER_OPTIONS if self.hparams[key]}
-        if "weight_decay" in inspect.signature(cls).parameters:
-            chosen["weight_decay"] = self.hparams["weight_decay"]  # AdamW's own default is not 0
-        try:
-            return cls(self.parameters(), **chosen, **options)
-        except TypeError as error:
-            raise ValueError(f"The optimizer {name} refuses its arguments: {error}.") from error
+    def configure_optimizers(self) -> Any:
+        """The optimiser, or with a scheduler Lightning's mapping of the two."""
+        optimizer = build_optimizer(self.parameters(), self.hparams)
+        if not (scheduler := self.hparams["lr_scheduler"]):
+            return optimizer
+        return {"optimizer": optimizer, "lr_scheduler": build_scheduler(optimizer, scheduler)}
 
     def _select(self, batch: Data, part: str) -> tuple[Tensor, Tensor]:
         out = self.predict_step(batch, 0)
@@ -240,7 +229,7 @@ class GNNModule(LightningModule):
         check_format("checkpoint", checkpoint.get("gnn_limits", {}).get("format"), FORMAT)
         stored = checkpoint["hyper_parameters"]
         resuming = self._stage == "fit"
-        for key in (*_FIXED, "optimizer") if resuming else _FIXED:
+        for key in (*_FIXED, "optimizer", "lr_scheduler") if resuming else _FIXED:
             if (theirs := describe(stored.get(key))) != self.hparams[key]:
                 raise ValueError(
                     f"The checkpoint has {key}={theirs}, but this model has {self.hparams[key]}. "
@@ -263,10 +252,4 @@ class GNNModule(LightningModule):
             self.double()
         if resuming:
             torch.set_rng_state(checkpoint["gnn_limits"]["random_state"].cpu())
-            changed = {
-                k: self.hparams[k] for k in _OPTIMIZER_OPTIONS if stored[k] != self.hparams[k]
-            }
-            changed |= self.hparams["optimizer_args"] or {}
-            for state in checkpoint.get("optimizer_states", []):
-                for group in state["param_groups"]:
-                    group.update(changed)
+            apply_new_options(checkpoint, self.hparams)
