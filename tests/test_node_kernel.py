@@ -169,3 +169,19 @@ def test_copies_and_state(graph):
 def test_bad_ids(graph, ids, message):
     with pytest.raises((ValueError, IndexError), match=message):
         gl.NodeKernel(gl.GCN(), graph)(torch.tensor(ids)).to_dense()
+
+
+def test_gradients_reach_the_features_and_their_lengthscales():
+    data, ids = random_graph(6, 11, features=3), torch.tensor([0, 2, 5])
+    architecture = gl.GCN(weight_var=1.7, bias_var=0.3)
+    data.x.requires_grad_()
+    kernel = gl.NodeKernel(architecture, data, ard_num_dims=3).double()
+    kernel.lengthscale = scales = torch.tensor([0.5, 1.0, 3.0]).double()
+    expected = architecture.kernels(data.clone().update({"x": data.x / scales}), ids, ids).ntk
+    torch.testing.assert_close(kernel(ids).to_dense(), expected, rtol=1e-6, atol=0)
+    torch.testing.assert_close(kernel(ids, diag=True), expected.diag(), rtol=1e-6, atol=0)
+    # gradcheck moves its inputs in place, as an optimiser does.
+    inputs = data.x, kernel.raw_lengthscale, kernel.raw_weight_var
+    assert torch.autograd.gradcheck(lambda *_: kernel(ids).to_dense(), inputs)
+    with pytest.raises(ValueError, match="has 3 features"):
+        gl.NodeKernel(architecture, data, ard_num_dims=2)

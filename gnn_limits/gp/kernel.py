@@ -2,6 +2,8 @@
 
 import traceback
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,16 +16,20 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.architecture import Architecture
+from gnn_limits.calling import refuse_a_bare_model
 from gnn_limits.checks import check_choice
 from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp.entries import Entries
+from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph, node_ids
 from gnn_limits.graph.graph_set import Graphs, GraphSet, listed
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.primitives.row_tiles import even_slices
 
+_EntriesAt = Callable[[np.ndarray, np.ndarray | None], Tensor]  # a block, or else a diagonal
 _PAIRS_AT_ONCE = 256  # of a diagonal between different ids, which is cut from square blocks
 _SOLVERS = "gpytorch.models.exact_prediction_strategies", "gpytorch.mlls"
+_LENGTHSCALE_OPTIONS = "ard_num_dims", "lengthscale_prior", "lengthscale_constraint"
 _FIXED = "{0} is 0 in this architecture and stays fixed. Give the architecture a {0} above 0."
 
 
@@ -72,7 +78,12 @@ class _IdKernel(Kernel):
     def __init__(self, limit: LimitKernel, **kwargs: Any) -> None:
         priors = {name: kwargs.pop(f"{name}_prior", None) for name in VARIANCES}
         constraints = {name: kwargs.pop(f"{name}_constraint", None) for name in VARIANCES}
-        if unknown := set(kwargs) - {"batch_shape", "active_dims"}:  # GPyTorch would ignore it
+        known = {
+            "batch_shape",
+            "active_dims",
+            *(_LENGTHSCALE_OPTIONS if self.has_lengthscale else ()),
+        }
+        if unknown := set(kwargs) - known:  # GPyTorch would ignore it
             raise TypeError(f"{type(self).__name__} has no argument {unknown.pop()!r}.")
         super().__init__(**kwargs)
         check_choice("kind", limit.kind, KINDS)
@@ -106,23 +117,24 @@ class _IdKernel(Kernel):
             )
         if not diag and x1.shape == x2.shape:
             _warn_if_inexact(x1.shape[-2])
-        inputs = self._values(), x1[..., 0], x2[..., 0]
+        inputs = self._values(), self._lengthscales(), x1[..., 0], x2[..., 0]
         batch = torch.broadcast_shapes(*(t.shape[:-1] for t in inputs))
-        values, rows, cols = (
+        values, scales, rows, cols = (
             t.expand(*batch, -1).reshape(batch.numel(), t.shape[-1]) for t in inputs
         )
         self._entries.keep_only(values)
         blocks = [
-            self._block(v, self._ids(r), self._ids(c), diag)
-            for v, r, c in zip(values, rows, cols, strict=True)
+            _block(self._entries_at(v, s), self._ids(r), self._ids(c), diag)
+            for v, s, r, c in zip(values, scales, rows, cols, strict=True)
         ]
         return torch.stack(blocks).reshape(*batch, *blocks[0].shape)
 
-    def _block(self, values: Tensor, rows: np.ndarray, cols: np.ndarray, diag: bool) -> Tensor:
-        if not diag or np.array_equal(rows, cols):
-            return self._entries(values, rows, None if diag else cols)
-        batches = even_slices(len(rows), _PAIRS_AT_ONCE)
-        return torch.cat([self._entries(values, rows[b], cols[b]).diagonal() for b in batches])
+    def _lengthscales(self) -> Tensor:
+        """One for each feature along the last axis, or none."""
+        return self.lengthscale[..., 0, :] if self.has_lengthscale else torch.empty(0)
+
+    def _entries_at(self, values: Tensor, lengthscales: Tensor) -> _EntriesAt:
+        return partial(self._entries, values)
 
     def _ids(self, x: Tensor) -> np.ndarray:
         if x.is_floating_point():
@@ -135,6 +147,13 @@ class _IdKernel(Kernel):
         return node_ids(x.long(), len(self._entries.kernel.graph))
 
 
+def _block(entries: _EntriesAt, rows: np.ndarray, cols: np.ndarray, diag: bool) -> Tensor:
+    if not diag or np.array_equal(rows, cols):
+        return entries(rows, None if diag else cols)
+    batches = even_slices(len(rows), _PAIRS_AT_ONCE)
+    return torch.cat([entries(rows[batch], cols[batch]).diagonal() for batch in batches])
+
+
 class NodeKernel(_IdKernel):
     """The NNGP or NTK of an architecture on one graph. Its inputs are int64 node ids.
 
@@ -143,13 +162,16 @@ class NodeKernel(_IdKernel):
     distinct value if the layers differ. In a sum ``a + b``, each summand has entries of its own.
 
     The kernel is computed in float64 and returned in the dtype of the parameters. The graph is no
-    part of ``state_dict``.
+    part of ``state_dict``. A dense ``data.x`` that requires a gradient gets one, and is read anew
+    at each call.
 
     Args:
         architecture: An architecture that has a limit.
         data: The whole graph, test nodes included.
         kind: ``"nngp"`` or ``"ntk"``.
         max_memory: As for ``Architecture.kernels``.
+        ard_num_dims: The number of features, for a learnable ``lengthscale`` that divides each, or
+            1 for a shared one. It takes ``lengthscale_prior`` and ``lengthscale_constraint``.
         kwargs: For each variance a prior, such as ``weight_var_prior``, and a constraint, such as
             ``weight_var_constraint``. Also ``batch_shape`` and ``active_dims``.
 
@@ -168,11 +190,48 @@ class NodeKernel(_IdKernel):
         kind: str = "ntk",
         *,
         max_memory: float | str | None = None,
+        ard_num_dims: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            LimitKernel(architecture.layers, Graph.read(data), kind, max_memory), **kwargs
-        )
+        refuse_a_bare_model(architecture, "NodeKernel")
+        with torch.no_grad():
+            graph = Graph.read(data)
+        self.has_lengthscale = ard_num_dims is not None
+        if self.has_lengthscale:
+            if ard_num_dims not in (1, graph.features.width):
+                raise ValueError(
+                    f"ard_num_dims is {ard_num_dims}, but the graph has {graph.features.width} "
+                    "features. Pass that number."
+                )
+            kwargs["ard_num_dims"] = ard_num_dims
+        super().__init__(LimitKernel(architecture.layers, graph, kind, max_memory), **kwargs)
+        self.ard_num_dims = None  # or GPyTorch would want as many columns of ids
+        if self.has_lengthscale and "lengthscale_constraint" not in kwargs:
+            self.lengthscale = 1.0
+        x = getattr(data, "x", None)
+        self._live = _Live(x if x is not None and x.requires_grad else None)
+
+    def _entries_at(self, values: Tensor, lengthscales: Tensor) -> _EntriesAt:
+        """Features that can change need autograd all the way, and no block can be kept."""
+        if self._live.x is None and not self.has_lengthscale:
+            return super()._entries_at(values, lengthscales)
+        kernel = self._entries.at(values.double().unbind())
+        graph = kernel.node_graph
+        x = graph.features.dense() if self._live.x is None else self._live.x.to_dense()
+        x = x.to(values.device, torch.float64)
+        x = x / lengthscales if self.has_lengthscale else x
+        kernel = replace(kernel, graph=Graph(Features(x, x.new_empty(0)), graph.topology))
+        return lambda rows, cols: kernel.block(rows, cols).to(values)
+
+
+class _Live:
+    """The user's own ``x``. GPyTorch's copies of a kernel share it, and so feed its gradient."""
+
+    def __init__(self, x: Tensor | None) -> None:
+        self.x = x
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Live":
+        return self
 
 
 class GraphKernel(_IdKernel):
