@@ -54,6 +54,13 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "<script" not in page
     assert "&lt;script&gt;.csv" in page
+    for recorded in (
+        "gnn-limits compare --nodes",
+        "The NTK of GCN(depth=2",
+        "Seed 0",
+        "gnn_limits 0.",
+    ):
+        assert recorded in page
     assert [link[:14] for link in re.findall(r'(?:src|href)="(.*?)"', page)] == [
         "data:image/png"
     ] * 4

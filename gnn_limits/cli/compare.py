@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -91,12 +92,17 @@ def run(command: str, arguments: list[str]) -> None:
             results = [Result.mean([r for r in rows if r.model == model]) for model in first.models]
             diagnostics = None if options.no_report else Diagnostics.of(first)
             setting = first.setting + f", mean of {count} splits" * (count > 1)
-            sections.append(section := Section(first.name, setting, results, diagnostics))
+            last = options.seed + max(count, options.repeats) - 1
+            seeds = f"Seeds {options.seed} to {last}" if last > options.seed else f"Seed {last}"
+            settings = first.settings() | {"splits and folds": seeds}
+            sections.append(section := Section(first.name, setting, results, diagnostics, settings))
             for table in section.tables():
                 print_table(*table)
             for choice in section.choices():
                 print(choice)
-    write_results(folder, sections, not options.no_report)
+    write_results(
+        folder, sections, not options.no_report, shlex.join(["gnn-limits", command, *arguments])
+    )
     print(f"Wrote {out / 'results.csv'}" + f" and {out / 'report.html'}" * (not options.no_report))
 
 

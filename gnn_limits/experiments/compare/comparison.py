@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 from torch_geometric.data import Data
 
@@ -38,6 +39,30 @@ class Comparison(ABC):
     @abstractmethod
     def cell(self, models: list[str]) -> list[Result]:
         """The results of one model, or of an architecture's two kernels, which share their time."""
+
+    @abstractmethod
+    def training(self, model: str) -> tuple[dict[str, Any], int, int]:
+        """A network's options, its epochs, and how many seeds from 0 it is trained with."""
+
+    def settings(self) -> dict[str, str]:
+        """All that decides each model's result, in words."""
+        protocol, words = self.protocol, {}
+        inference = f"method {protocol.method}, preset {protocol.preset}, {protocol.dtype}"
+        inference += f", {protocol.inducing} inducing nodes" * bool(protocol.inducing)
+        for model in self.models:
+            if model in NETWORKS:
+                options, epochs, seeds = self.training(model)
+                given = ", ".join(f"{name}={value}" for name, value in options.items())
+                drawn = f"seeds 0 to {seeds - 1}" if seeds > 1 else "seed 0"
+                words[model] = (
+                    f"{self.architectures[model]}, with {given}; {epochs} epochs; {drawn}"
+                )
+            elif model == AUTO:
+                words[model] = f"Its choice is given above; {inference}"
+            else:
+                kind = KERNELS[model].kind.upper()
+                words[model] = f"The {kind} of {self.architectures[model]}; {inference}"
+        return words
 
     def kernel(self, architecture: Architecture, models: list[str]) -> LimitKernel:
         """Its kernels of the kinds that these names stand for. ``auto`` stands for the NTK."""

@@ -4,6 +4,7 @@ import copy
 import itertools
 import time
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -81,19 +82,21 @@ class GraphComparison(Comparison):
                 outcomes.append([fold for repeat in repeats for fold in repeat])
         return [max(fold, key=lambda o: o.inner) for fold in zip(*outcomes, strict=True)]
 
+    def training(self, model: str) -> tuple[dict[str, Any], int, int]:
+        protocol = self.protocol
+        options = NETWORKS[model].graph_training() | {"pooling": protocol.pooling}
+        return options | protocol.training, protocol.epochs or GRAPH_EPOCHS, 1
+
     def _network(self, model: str) -> list[Fold]:
         """One training per fold, with the next fold for validation. Nothing is chosen on that."""
         from gnn_limits.experiments.compare.networks import trained_outputs  # this loads Lightning
 
-        protocol, task, outcomes = self.protocol, self.task, []
-        options = (
-            NETWORKS[model].graph_training() | {"pooling": protocol.pooling} | protocol.training
-        )
+        task, outcomes = self.task, []
+        training = *self.training(model), self.protocol.device
         for test, val in (pair for p in self.partitions for pair in itertools.pairwise([*p, p[0]])):
             data = copy.copy(self.data)
             data.train_mask = torch.from_numpy(~np.isin(np.arange(len(self.graph)), [*test, *val]))
-            schedule = protocol.epochs or GRAPH_EPOCHS, 1, protocol.device
-            outputs = trained_outputs(self.architectures[model], data, options, *schedule)[0][0]
+            outputs = trained_outputs(self.architectures[model], data, *training)[0][0]
             val_score, test_score = (float(task.score(outputs[ids], ids)) for ids in (val, test))
             outcomes.append(Fold(val_score, test_score, model))
         return outcomes

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,10 @@ class NodeComparison(Comparison):
             return [self._gp(models[0])]
         return list(self._ridge_regressions(models))
 
+    def training(self, model: str) -> tuple[dict[str, Any], int, int]:
+        options = NETWORKS[model].training(self.task.classes) | self.protocol.training
+        return options, self.protocol.epochs or EPOCHS, self.protocol.seeds
+
     def _network(self, model: str) -> Result:
         """Means over seeds. The time is that of one training."""
         from gnn_limits.experiments.compare.networks import (  # this loads Lightning
@@ -62,9 +67,8 @@ class NodeComparison(Comparison):
         )
 
         task, protocol, start = self.task, self.protocol, time.perf_counter()
-        options = NETWORKS[model].training(task.classes) | protocol.training
-        schedule = protocol.epochs or EPOCHS, protocol.seeds, protocol.device
-        outputs, loss = trained_outputs(self.architectures[model], self.data, options, *schedule)
+        training = *self.training(model), protocol.device
+        outputs, loss = trained_outputs(self.architectures[model], self.data, *training)
         seconds = (time.perf_counter() - start) / protocol.seeds
         scored = outputs[:, self.rows[len(task.train) :]]
         result = self._result(model, [calibrated(out, task.y[task.val]) for out in scored], seconds)

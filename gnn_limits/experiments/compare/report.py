@@ -2,7 +2,8 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import NamedTuple
 
 from gnn_limits.experiments.compare.diagnostics import Diagnostics
@@ -26,6 +27,7 @@ class Section:
     setting: str
     results: list[Result]
     diagnostics: Diagnostics | None
+    settings: dict[str, str] = field(default_factory=dict)  # in words, by the model
 
     def tables(self) -> list[Table]:
         extra = [key for key in _extra_columns(self.results) if key != "choice"]
@@ -85,7 +87,9 @@ def _extra_columns(results: list[Result]) -> list[str]:
     return list(dict.fromkeys(key for result in results for key in result.extra))
 
 
-def write_results(out: ResultFolder, sections: list[Section], with_report: bool) -> None:
+def write_results(
+    out: ResultFolder, sections: list[Section], with_report: bool, command: str = ""
+) -> None:
     results = [result for section in sections for result in section.results]
     extra = _extra_columns(results)
     with out.replacing() as folder:
@@ -97,5 +101,7 @@ def write_results(out: ResultFolder, sections: list[Section], with_report: bool)
             pages = jinja2.Environment(
                 loader=jinja2.PackageLoader(__package__, ""), autoescape=True
             )
-            page = pages.get_template("report.html").render(sections=sections)
+            page = pages.get_template("report.html").render(
+                sections=sections, command=command, version=version("gnn-limits")
+            )
             (folder / "report.html").write_text(page, encoding="utf-8")
