@@ -8,6 +8,7 @@ import pytest
 from gnn_limits.experiments.sweep import analysis
 from gnn_limits.experiments.sweep.folder import Run
 from gnn_limits.experiments.sweep.runner import Sweep
+from gnn_limits.experiments.sweep.verdicts import verdict
 from tests.helpers import run_cli
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +54,16 @@ def test_a_stopped_sweep_goes_on_and_ends_the_same(tmp_path, monkeypatch):
     assert trained == [8, 16, 16, 32]
     for name in ("runs.csv", "curves.csv", "slopes.csv"):
         assert (tmp_path / "parts" / name).read_text() == (tmp_path / "whole" / name).read_text()
+
+
+def test_more_seeds_and_widths_extend_a_folder_at_the_same_rate(tmp_path):
+    gat = "--models=[gat]", "--steps=1"
+    assert sweep(tmp_path, *gat, "--attention-widths=[2]") == 0
+    first = pd.read_csv(tmp_path / "runs.csv")
+    assert sweep(tmp_path, *gat, "--attention-widths=[2,3]", "--seeds=2") == 0
+    runs = pd.read_csv(tmp_path / "runs.csv")
+    pd.testing.assert_frame_equal(runs[:1], first)
+    assert (len(runs), runs["lr"].nunique()) == (4, 1)
 
 
 def test_folder_format_1_opens_and_refuses_another_config(tmp_path, monkeypatch, capsys):
@@ -118,6 +129,7 @@ def test_mistakes_are_named_before_training(argument, message, tmp_path, capsys)
     [
         (-0.5, 0.05, 4, 1.0, "in the NTK regime"),
         (-0.5, 0.05, 4, 2.1, "step above the stability limit"),
+        (-0.3, 0.02, 4, 1.0, "approaching the NTK regime"),
         (0.0, 0.05, 4, 1.0, "not in the NTK regime"),
         (-0.5, 0.05, 2, 1.0, "too few widths to tell"),
         (-0.3, 2.0, 3, 1.0, "too few widths to tell"),
@@ -132,6 +144,27 @@ def test_verdicts_on_planted_slopes(slope, noise, widths, sharpness, expected):
             runs.append(Run("m", width, seed, 0.1, sharpness, False, curve))
     table = analysis.runs_table(runs)
     slopes = analysis.slopes_table(table)
-    assert analysis.verdict("m", table, slopes, True).verdict == expected
+    assert verdict("m", table, slopes, "SGD").verdict == expected
     drifts = slopes[slopes["quantity"] != "loss"]
     assert ((drifts["low"] < slope) & (slope < drifts["high"])).all()
+
+
+@pytest.mark.parametrize(
+    ("ntk_drift", "loss", "optimizer", "expected", "words"),
+    [
+        (lambda width: 0.0, 0.5, "SGD", "in the NTK regime", "does not move"),
+        (lambda width: 8 / width**0.5, 0.5, "SGD", "approaching the NTK regime", "width 6,400"),
+        (lambda width: 1 / width, 0.8, "SGD", "approaching the NTK regime", "30% of its start"),
+        (lambda width: 1 / width, 0.5, "Adam", "in the NTK regime", "theory is for gradient"),
+    ],
+)
+def test_verdicts_rest_on_sizes(ntk_drift, loss, optimizer, expected, words):
+    def run(width):
+        end = {"loss": loss, "predicted_loss": 0.5, "ntk_drift": ntk_drift(width)}
+        curve = [{"step": 0, "loss": 1.0}, {"step": 1, "weight_drift": 1 / width} | end]
+        return Run("m", width, 0, 0.1, 1.0, False, curve)
+
+    table = analysis.runs_table([run(width) for width in (16, 64, 256)])
+    _, conclusion, reason = verdict("m", table, analysis.slopes_table(table), optimizer)
+    assert conclusion == expected
+    assert words in reason

@@ -17,7 +17,8 @@ def _parser(command: str) -> shared.Parser:
     parser = shared.command_parser(
         command,
         "Train networks of many widths on half the summed squared error, and say whether they are "
-        "in the NTK regime. Write lists as [a,b]. Run it again to go on where it stopped.",
+        "in the NTK regime. Write lists as [a,b]. Run it again to go on where it stopped, or "
+        "with more seeds or widths.",
     )
     data.add_options(parser)
     add = parser.add_argument
@@ -61,6 +62,7 @@ def run(command: str, arguments: list[str]) -> None:
     from gnn_limits.experiments.sweep import analysis, plots
     from gnn_limits.experiments.sweep.config import SweepConfig
     from gnn_limits.experiments.sweep.runner import Sweep
+    from gnn_limits.experiments.sweep.verdicts import Verdict, verdict
 
     given = {f.name: options[f.name] for f in fields(SweepConfig) if f.name != "options"}
     given["architectures"] = {n: rebuild_architecture(a) for n, a in options.architectures.items()}
@@ -74,20 +76,18 @@ def run(command: str, arguments: list[str]) -> None:
         finished = list(track(sweep, len(sweep.keys), "runs"))
     runs, curves = analysis.runs_table(finished), analysis.curves_table(finished)
     slopes = analysis.slopes_table(runs)
-    verdicts = [
-        analysis.verdict(s.name, runs, slopes, config.optimizer == "SGD") for s in sweep.series
-    ]
+    verdicts = [verdict(s.name, runs, slopes, config.optimizer) for s in sweep.series]
     with results.replacing() as folder:
         for name, table in (("runs", runs), ("curves", curves), ("slopes", slopes)):
             cells = table.astype(object).where(table.notna(), None)
             write_csv(folder / f"{name}.csv", list(table), cells.to_numpy())
-        write_csv(folder / "verdicts.csv", analysis.Verdict._fields, verdicts)
+        write_csv(folder / "verdicts.csv", Verdict._fields, verdicts)
         words = {v.model: v.verdict for v in verdicts}
         plots.training_figure(curves, runs, words).savefig(folder / "training.png")
         plots.width_figure(runs).savefig(folder / "widths.png")
 
     rows = ([m, q, f"{s:.2f}", f"[{lo:.2f}, {hi:.2f}]"] for m, q, s, lo, hi in slopes.to_numpy())
     print_table("Log-log slopes against width", ["model", "quantity", "slope", "95%"], rows, 2)
-    for verdict in verdicts:
-        print(f"{verdict.model}: {verdict.verdict}. {verdict.reason}")
+    for model, conclusion, reason in verdicts:
+        print(f"{model}: {conclusion}. {reason}")
     print(f"\nWrote tables and figures to {out}")

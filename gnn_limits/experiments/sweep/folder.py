@@ -15,6 +15,7 @@ from gnn_limits.checks import check_format
 from gnn_limits.files import prepare_folder, write_json
 
 FORMAT = 1
+_MAY_GROW = "seeds", "widths", "attention_widths"  # they only say which runs are wanted
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class SweepFolder:
             number, earlier = stored.get("format"), dict(stored.get("config", {}))
         check_format("sweep folder", number, FORMAT)
         prepare_folder(path)
-        for key in earlier | config:
+        for key in (key for key in earlier | config if key not in _MAY_GROW):
             if (theirs := earlier.get(key)) != config.get(key):
                 raise ValueError(
                     f"{path} belongs to a sweep with {key}={theirs}, not {config.get(key)}. "
@@ -66,13 +67,20 @@ class SweepFolder:
         return self.path / "runs" / f"{'-'.join(map(str, key))}.json"
 
     def load(self, key: tuple[int, int, int]) -> Run | None:
-        if not (path := self._file(key)).exists():
-            return None
-        with _readable(path):
-            return Run(**json.loads(path.read_bytes())).checked()
+        return _read_run(path) if (path := self._file(key)).exists() else None
+
+    def any_of(self, series: int) -> Run | None:
+        """A stored run of the series that has this index."""
+        path = next((self.path / "runs").glob(f"{series}-*-*.json"), None)
+        return _read_run(path) if path else None
 
     def save(self, key: tuple[int, int, int], run: Run) -> None:
         write_json(self._file(key), asdict(run))
+
+
+def _read_run(path: Path) -> Run:
+    with _readable(path):
+        return Run(**json.loads(path.read_bytes())).checked()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,10 @@ class Sweep:
             graph = Graph.read(self.served.data).fingerprint().encode()
             where["files"] = hashlib.sha256(b"".join([graph, *labels])).hexdigest()[:16]
         self.folder = SweepFolder(out, describe(vars(config) | where))
+        for index, series in enumerate(self.series):
+            # A sampled limit changes with the largest width, and the rate must not.
+            if not series.architecture.layers.has_limit and (run := self.folder.any_of(index)):
+                self.series[index] = replace(series, lr=run.lr)
         self._limits: dict[Architecture, torch.Tensor] = {}
         self.keys = [
             (index, width, seed)
