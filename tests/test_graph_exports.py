@@ -17,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gnn_limits as gl
+from tests.helpers import run_cli
 
 PAIRS = [(0, 1), (1, 2), (2, 3), (3, 1), (4, 2), (3, 4), (5, 4)]
 NAMES = ["ann", "bo", "cy", "dee", "eli", "flo"]
@@ -387,3 +388,18 @@ def test_short_texts_full_of_signs_keep_their_encoding(encoding, read):
     data = read(lines("source,target\n", "{a},{b}", pairs).encode(encoding))
     assert edges_of(data) == pairs
     assert ("Windows-1252" in data.summary) == (encoding == "cp1252")
+
+
+def test_the_commands_take_the_options_that_settle_a_reading(tmp_path, capsys):
+    (nodes := tmp_path / "n").write_text(
+        "".join(f"{n}|{i}|{'xy'[i % 2]}\n" for i, n in enumerate(NAMES))
+    )
+    (edges := tmp_path / "e").write_text(lines("# part whom who\n", "0 {b} {a}"))
+    files = "--nodes", nodes, "--edges", edges, "--target", "3", "--node-header", "no"
+    files += "--edge-header", "comment", "--ends", "who,whom", "--separator", "|", "--out", tmp_path
+    network = "--model.architecture=gnn_limits.GCN", "--model.width=2", "--trainer.max_epochs=1"
+    for command in (("gp", *files, "--fixed-variances"), ("fit", *files, *network)):
+        assert run_cli(*command) == 0
+        assert "who to whom" in (printed := capsys.readouterr().out)
+        assert "Labels: 6 in column 3" in printed
+    assert run_cli("predict", "--out", tmp_path) == 0

@@ -121,7 +121,7 @@ def test_update_on_a_grown_table_is_the_posterior_at_the_fitted_values(capsys):
     nodes = nodes.assign(split=["train"] * 47 + [""] * 3).sample(frac=1, random_state=0)
     gp.update(grown := read(nodes, edges))
     assert "New nodes: 10; new edges: " in (said := capsys.readouterr().err)
-    assert "new labels: 7" in said
+    assert "new labels: 7. The 3 labels outside train_mask are held out" in said
 
     grown.x, train = by_hand(nodes, small), grown.train_mask
     kernel, y = GCN.kernels(grown, cols=train).nngp, grown.y[train]

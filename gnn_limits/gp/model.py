@@ -173,10 +173,12 @@ class NodeGP:
         The prior keeps its fitted values, so this is faster than ``fit``. Nodes, columns and
         classes from ``read_graph`` are matched by name, and any others by position.
         """
-        if not Roles.of(data).labelled.any():
+        if not (roles := Roles.of(data)).labelled.any():
             return self._moved_to(data)
         if news := self._take_in(data):
-            progress.say(news)
+            held_out = int((roles.labelled & ~roles.train).sum())
+            unused = f" The {held_out:,} labels outside train_mask are held out."
+            progress.say(news + unused * bool(held_out))
         return self
 
     @torch.inference_mode(False)
