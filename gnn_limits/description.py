@@ -9,7 +9,7 @@ from gnn_limits import layers, recipes
 from gnn_limits.architecture import Architecture, Part, Sum
 from gnn_limits.checks import check_choice
 from gnn_limits.layers.inputs import INPUTS
-from gnn_limits.layers.wiring import StandardDense, Wiring
+from gnn_limits.layers.wiring import Shift, StandardDense, Wiring
 
 _CLASSES: dict[str, type[Any]] = {
     f"gnn_limits.{name}": value
@@ -17,7 +17,8 @@ _CLASSES: dict[str, type[Any]] = {
     if isinstance(value, type) and issubclass(value, Architecture)
 } | {f"gnn_limits.layers.{name}": getattr(layers, name) for name in layers.__all__}
 _CLASSES |= {
-    f"{cls.__module__}.{cls.__name__}": cls for cls in (Sum, Part, StandardDense, Wiring, *INPUTS)
+    f"{cls.__module__}.{cls.__name__}": cls
+    for cls in (Sum, Part, Shift, StandardDense, Wiring, *INPUTS)
 }
 _PATHS = {cls: path for path, cls in _CLASSES.items()}
 

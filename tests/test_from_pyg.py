@@ -1,5 +1,7 @@
 """The kernels of a traced model are the limits of that model's own class."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -42,6 +44,30 @@ def test_a_linear_model_has_its_ntk_exactly(data):
     torch.testing.assert_close(gl.from_pyg(model).kernels(data).ntk, gl.empirical_ntk(model, data))
 
 
+class Normalised(nn.Module):
+    """It is linear, and takes its weights from ``edge_attr``."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.conv = nn.BatchNorm1d(4), pyg.GCNConv(4, 100)
+        self.norm.weight.requires_grad_(False)
+
+    def forward(self, x, edge_index, edge_attr=None):
+        return self.conv(self.norm(x), edge_index, edge_attr)
+
+
+def test_a_shift_and_weights_in_edge_attr_count(data):
+    data.edge_attr, data.edge_weight = data.edge_weight, None
+    model, ntks = Normalised().double(), []
+    for is_learnt in (False, True):
+        model.norm.bias.requires_grad_(is_learnt)
+        ntks.append((gl.from_pyg(model).kernels(data).ntk, gl.empirical_ntk(model, data)))
+    (frozen, measured), (learnt, measured_with_shift) = ntks
+    torch.testing.assert_close(frozen, measured)
+    # The shift's share is the mean square of 400 weights, which varies by 5%.
+    assert relative_error(learnt - frozen, measured_with_shift - measured) < 0.2
+
+
 def test_the_model_is_left_as_it_was_and_a_gp_takes_its_architecture(data):
     model, karate = MODELS["tutorial"](34, 64, 4), gl.load_dataset("KarateClub")
     before, state = model.eval()(karate), torch.get_rng_state()
@@ -60,7 +86,7 @@ class Model(nn.Module):
     def __init__(self, steps):
         super().__init__()
         self.conv, self.linear, self.steps = pyg.GCNConv(4, 8), nn.Linear(8, 8), steps
-        self.spread = pyg.APPNP(1, 0.1)
+        self.spread, self.copy = pyg.APPNP(1, 0.1), copy.deepcopy(self.linear)
 
     def forward(self, x, edge_index):
         return self.steps(self, self.conv(x, edge_index), edge_index)
@@ -86,6 +112,10 @@ class Model(nn.Module):
         (Model(lambda m, h, e: pyg.APPNP(1, 0.1)(h, e)), "no rule"),
         (Model(lambda m, h, e: pyg.global_mean_pool(h, e[0] * 0)), "If it pools the nodes"),
         (Model(lambda m, h, e: m.spread(h, remove_self_loops(e)[0])), "other edges"),
+        (Model(lambda m, h, e: torch.no_grad()(m.linear)(h)), "under no_grad"),
+        (Model(lambda m, h, e: nn.functional.dropout(h)), "training=self.training"),
+        (Model(lambda m, h, e: m.spread(h, e.clamp_(max=9))), "other edges"),
+        (Model(lambda m, h, e: m.copy(m.linear(h))), "copy.weight is a copy of linear.weight"),
         (Model(lambda m, h, e: (h, h)), "not one tensor"),
     ],
 )
@@ -99,6 +129,9 @@ def test_what_is_read_in_a_particular_way_gets_a_warning():
     plain = gl.from_pyg(Model(lambda m, h, e: m.linear(h.relu())))
     with pytest.warns(UserWarning, match="those of the logits"):
         assert gl.from_pyg(Model(lambda m, h, e: m.linear(h.relu()).log_softmax(1))) == plain
+    assert gl.from_pyg(Model(lambda m, h, e: m.linear((h.view(-1, 8).relu_(), h)[1]))) == plain
+    with pytest.warns(UserWarning, match="hidden layer of width 2"):
+        gl.from_pyg(pyg.MLP([4, 2, 3], norm=None))
     model = Model(lambda m, h, e: m.linear(h))
     nn.init.normal_(model.linear.weight, std=5)
     with pytest.warns(UserWarning, match="linear.weight follows no usual"):

@@ -105,6 +105,15 @@ class Signal:
             terms.append(Term(ONES, (), bias_var, bias_rate))
         return self._independent(terms)
 
+    def shifted(self) -> Signal:
+        """With a bias that is 0 and will be learnt: ``K' = K`` and ``Θ' = Θ + 1``."""
+        steps = (
+            self.program.add_mix([Term(g.step), Term(ONES, (), 0.0, 1.0)]) for g in self.groups
+        )
+        pairs = zip(steps, self.groups, strict=True)
+        groups = (_Channels(step, g.origins, g.is_gaussian, g.means) for step, g in pairs)
+        return replace(self, groups=tuple(groups))
+
     def edge_pairs(self, rule: EdgeRule, adjacency: str) -> Signal:
         """A layer with new weights, whose kernels ``rule`` sums over pairs of edges."""
         step = self.program.add(EdgePairs(self.kernels(), rule, adjacency))

@@ -66,6 +66,26 @@ class _RatedLinear(Linear):
 
 
 @dataclass(frozen=True)
+class Shift(Layer):
+    """A normalisation's learnt shift, which starts at 0: ``K' = K`` and ``Θ' = Θ + 1``."""
+
+    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
+        return _AddBias(in_channels), in_channels
+
+    def lower(self, signal: Signal) -> Signal:
+        return signal.shifted()
+
+
+class _AddBias(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, hidden: Hidden) -> Tensor:
+        return as_tensor(hidden) + self.bias
+
+
+@dataclass(frozen=True)
 class Wiring(Layer):
     """Blocks of layers, each of which reads the sum of some earlier ones. The last is the output.
 

@@ -23,7 +23,7 @@ def check_convolution(conv: Any) -> None:
     """Refuse one that has no rule, or that sends its messages the other way."""
     if type(conv) not in RULES:
         known = ", ".join(kind.__name__ for kind in RULES)
-        raise Unsupported(_CAUSES.get(type(conv), f"The convolutions that have one are {known}."))
+        raise Unsupported(_CAUSES.get(type(conv), f"Only {known} have one, and no subclass."))
     _require(conv, flow=["source_to_target"], node_dim=[-2, 0])
 
 

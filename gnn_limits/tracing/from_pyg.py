@@ -12,6 +12,7 @@ from gnn_limits.layers.base import Layer
 from gnn_limits.network import seeded
 from gnn_limits.tracing.tracer import Tracer
 
+_WRONG_INPUT = RuntimeError, TypeError, AttributeError, AssertionError, LookupError
 _SIZES = 5, 7  # of the two graphs on which it is followed
 
 
@@ -55,26 +56,32 @@ def _first_trace(model: nn.Module) -> tuple[int, list[Layer]]:
     for features in dict.fromkeys(p.shape[1] for p in model.parameters() if p.ndim == 2):
         try:
             return features, _layers(model, features, _SIZES[0])
-        except (RuntimeError, TypeError, AttributeError) as error:  # a wrong or lacking input
+        except _WRONG_INPUT as error:
             failure = failure or error
     raise ValueError(
         f"{type(model).__name__} cannot be run on a small graph with x and edge_index "
-        f"({failure or 'it has no weight matrix'}). Estimate its kernels with monte_carlo_kernels."
+        f"({repr(failure) if failure else 'it has no weight matrix'}). Estimate its kernels "
+        "with monte_carlo_kernels."
     )
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def _layers(model: nn.Module, features: int, nodes: int) -> list[Layer]:
-    stand_in = copy.deepcopy(model).cpu().eval()
+    kept = (value for module in model.modules() for value in vars(module).values())
+    activations = {id(t): t.detach() for t in kept if isinstance(t, torch.Tensor) and not t.is_leaf}
+    stand_in = copy.deepcopy(model, activations).cpu().eval()  # deepcopy refuses those
     for module in stand_in.modules():  # a convolution may hold on to its first graph
         for name in [name for name in vars(module) if name.startswith("_cached_")]:
             setattr(module, name, None)
     dtype, ring = next(stand_in.parameters()).dtype, torch.arange(nodes)
     with seeded(0), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The graph's edge weights are not used")
+        warnings.filterwarnings("ignore", "The graph's edge weights|data.edge_attr")
         data = Data(
             x=torch.randn(nodes, features, dtype=dtype),
             edge_index=torch.stack([ring, ring.roll(1)]),
             batch=torch.zeros_like(ring),
             edge_weight=1 + torch.rand(nodes, dtype=dtype),
+            edge_attr=1 + torch.rand(nodes, dtype=dtype),
         )
         return Tracer(stand_in, data).layers()

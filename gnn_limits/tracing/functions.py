@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from gnn_limits.layers import Activation, LayerNorm, Scale
+from gnn_limits.layers.wiring import Shift
 from gnn_limits.tracing.trace import Channels, Trace, Unsupported, Value
+
+_FEW_CHANNELS = 16
 
 
 def _is_value(argument: Any) -> bool:
@@ -25,6 +28,14 @@ def _number(argument: Any) -> float:
 
 
 def _same(trace: Trace, input: Value, *_: Any, **__: Any) -> Value:
+    return input
+
+
+def _dropout(
+    trace: Trace, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Value:
+    if training and p:
+        raise Unsupported("It stays on in evaluation mode. Pass training=self.training.")
     return input
 
 
@@ -73,8 +84,8 @@ def _divide(trace: Trace, input: Any, other: Any) -> Value:
     return _multiply(trace, input, 1 / _number(other))
 
 
-def _concatenate(trace: Trace, tensors: Sequence[Any], dim: int = 0) -> Value:
-    if dim not in (1, -1) or not all(map(_is_value, tensors)):
+def _concatenate(trace: Trace, tensors: Sequence[Any], dim: int = 0, axis: int = 0) -> Value:
+    if (dim or axis) not in (1, -1) or not all(map(_is_value, tensors)):
         raise Unsupported("It joins more than hidden features, side by side.")
     return sum(tensors, ())
 
@@ -90,7 +101,12 @@ def _layer_norm(
     if len(input) > 1 or len(normalized_shape) > 1:
         raise Unsupported("It normalises a concatenation, or over more than a node's channels.")
     _check_untrained(ones=[weight], zeros=[bias])
-    return trace.apply(input, LayerNorm(eps))
+    if input[0].width < _FEW_CHANNELS:
+        warnings.warn(
+            f"LayerNorm over {input[0].width} channels is far from its limit over many.",
+            stacklevel=1,
+        )
+    return trace.apply(input, LayerNorm(eps), *_shift(bias))
 
 
 def _batch_norm(
@@ -108,11 +124,15 @@ def _batch_norm(
         raise Unsupported("It normalises over the nodes.")
     _check_untrained(ones=[weight, running_var], zeros=[bias, running_mean])
     warnings.warn(
-        "Batch normalisation is taken in evaluation mode, in which a new one changes nothing. The "
+        "Batch normalisation is taken in evaluation mode, in which a new one passes all on. The "
         "kernels do not describe how the model trains. Build it with norm=None for that.",
         stacklevel=1,
     )
-    return trace.apply(input, Scale((1 + eps) ** -0.5))
+    return trace.apply(input, Scale((1 + eps) ** -0.5), *_shift(bias))
+
+
+def _shift(bias: Tensor | None) -> list[Shift]:
+    return [Shift()] if bias is not None and bias.requires_grad else []
 
 
 def _check_untrained(ones: Sequence[Tensor | None], zeros: Sequence[Tensor | None]) -> None:
@@ -132,13 +152,14 @@ ACTIVATIONS = "relu", "erf", "sin", "tanh", "sigmoid"
 # By the function's name, without the underscores of an operator or of an in-place form.
 RULES: dict[str, Callable[..., Value]] = {
     **{name: _activation(name) for name in ACTIVATIONS},
-    **dict.fromkeys(("dropout", "clone", "contiguous", "float", "double"), _same),
+    **dict.fromkeys(("clone", "contiguous", "cpu", "float", "double", "type_as"), _same),
     **dict.fromkeys(("add", "radd", "iadd"), _add),
     **dict.fromkeys(("sub", "isub"), _subtract),
     **dict.fromkeys(("mul", "rmul", "imul"), _multiply),
     **dict.fromkeys(("div", "truediv", "itruediv"), _divide),
     **dict.fromkeys(("cat", "concat", "concatenate"), _concatenate),
     "neg": lambda trace, input: _multiply(trace, input, -1),
+    "dropout": _dropout,
     "leaky_relu": _leaky_relu,
     "gelu": _gelu,
     "linear": _linear,

@@ -1,5 +1,6 @@
 """What a model has computed so far, as blocks of layers."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.layers.wiring import StandardDense, Wiring
 from gnn_limits.tracing.initialisation import drawn_variance, weight_schemes
+
+_NARROW = 8
 
 
 class Unsupported(Exception):
@@ -39,7 +42,8 @@ class Trace:
     blocks: list[Sequence[Layer]] = field(default_factory=list)
     inputs: list[Sequence[int]] = field(default_factory=list)
     _signals: list[Signal] = field(default_factory=lambda: [Signal.input(Program(), 1)])
-    _used: set[int] = field(default_factory=set)
+    _used: dict[str, Tensor] = field(default_factory=dict)
+    _hidden: set[int] = field(default_factory=set)  # the blocks that follow weights
 
     def apply(self, value: Value, *layers: Layer) -> Value:
         """``layers``, which have no weights, on each part of ``value``."""
@@ -61,6 +65,12 @@ class Trace:
         bias_rate = float(bias is not None and bias.requires_grad)
         parts = []
         for part in value:
+            if part.width < _NARROW and part.block in self._hidden:
+                warnings.warn(
+                    f"{self._name(weight)} reads a hidden layer of width {part.width}, which is "
+                    "far from the limit.",
+                    stacklevel=1,
+                )
             rate = float(part.width * weight.requires_grad)
             layer = StandardDense(part.width * variance, bias_var, rate, bias_rate)
             parts.append(self._block([part.block], [layer]))
@@ -81,6 +91,8 @@ class Trace:
             raise Unsupported(error.args[0].split(". ")[0] + ".") from error  # without the remedy
         self.blocks.append(layers)
         self.inputs.append(inputs)
+        if LayerSequence(layers).has_weights or self._hidden.intersection(inputs):
+            self._hidden.add(len(self.blocks))
         return len(self.blocks)
 
     def _owner(self, parameter: Tensor) -> Any:
@@ -94,7 +106,10 @@ class Trace:
 
     def _variance(self, parameter: Tensor, schemes: Sequence[float]) -> float:
         name = self._name(parameter)
-        if id(parameter) in self._used:
-            raise Unsupported(f"It uses {name} a second time, and shared weights have no rule.")
-        self._used.add(id(parameter))
+        for earlier, values in self._used.items():
+            if values is parameter:
+                raise Unsupported(f"It uses {name} a second time, and shared weights have no rule.")
+            if values.numel() > 1 and values.any() and values.equal(parameter):
+                raise Unsupported(f"{name} is a copy of {earlier}. Build each layer anew.")
+        self._used[name] = parameter
         return drawn_variance(name, parameter, schemes)

@@ -38,13 +38,15 @@ class Tracer(TorchFunctionMode):
         self._softmaxed: set[int] = set()
         self._modules: list[str] = []
         self._is_paused = False
+        edges = data.edge_index, data.edge_weight, data.edge_attr
+        self._edge_versions = [(tensor, tensor._version) for tensor in edges]
 
     def layers(self) -> list[Layer]:
         """Those of the model. It gets hooks, so it should be a copy."""
         for name, module in self.model.named_modules():
             self._watch(module, f"{name} ({type(module).__name__})" if name else "")
         self._mark(self.data.x, (Channels(0, self.data.num_features),))
-        with torch.no_grad(), self:
+        with self:
             out = call_on(self.model, self.data)
         with self._step("Its output"):
             if not isinstance(out, Tensor) or id(out) not in self._values:
@@ -65,7 +67,11 @@ class Tracer(TorchFunctionMode):
         has_tensors = any(True for _ in _tensors(result))
         if has_tensors or name in _READ_VALUES or name == "setitem":
             with self._step(name):
-                self._mark(result, self._function(name, given, result, args, kwargs))
+                self._mark(result, value := self._function(name, given, result, args, kwargs))
+            if result is given[0]:  # a change in place reaches the tensor's views too
+                for view, _ in list(self._values.values()):
+                    if view.data_ptr() == result.data_ptr():
+                        self._mark(view, value)
         return result
 
     def _function(
@@ -131,15 +137,18 @@ class Tracer(TorchFunctionMode):
         self._mark(out, value)
 
     def _are_the_graphs(self, edge_index: Any, weights: Tensor | None) -> bool:
-        """The very tensors: a function of them might change nothing on this graph alone."""
-        return edge_index is self.data.edge_index and (
-            weights is None or weights is self.data.edge_weight
-        )
+        """The very tensors, unedited: a function of them might change nothing on this graph."""
+        data = self.data
+        are_own = weights is None or weights is data.edge_weight or weights is data.edge_attr
+        is_edited = any(t._version != version for t, version in self._edge_versions)
+        return edge_index is data.edge_index and are_own and not is_edited
 
     @contextmanager
     def _step(self, function: str) -> Iterator[None]:
         """Name the function and the module in a refusal."""
         try:
+            if not torch.is_grad_enabled():
+                raise Unsupported("It runs under no_grad. Freeze parameters with requires_grad_.")
             yield
         except Unsupported as cause:
             place = " in ".join(filter(None, [function, *self._modules[-1:]])) or "It"
