@@ -27,6 +27,11 @@ class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         refuse(message, self.prog)
 
+    def add_class_arguments(self, cls: type, *arguments: Any, **options: Any) -> list[str]:
+        if cls is GraphDataModule:  # ``like`` comes from a checkpoint, and is no option
+            options["skip"] = {"like"}
+        return super().add_class_arguments(cls, *arguments, **options)
+
 
 def _as_dict(section: Any) -> dict[str, Any] | None:
     return section.as_dict() if isinstance(section, Namespace) else section
@@ -76,7 +81,7 @@ class _Command(LightningCLI):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         written, config = self.config[self.subcommand], self.config_init[self.subcommand]
-        written.data.like = None  # config.yaml has only what a user could have typed
+        del written.data["like"]  # config.yaml has only what a user could have typed
         data.tell(self.datamodule.data)
         prepare_folder(self.out)
         given = config.trainer.callbacks or []
