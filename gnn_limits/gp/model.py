@@ -28,7 +28,7 @@ from gnn_limits.gp.prior.learning import in_words, learnt_parts
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.changes import Changes
 from gnn_limits.graph.graph import Graph, Nodes, checked_device, node_ids
-from gnn_limits.graph.matching import as_another_graph, with_features_of, with_labels_of
+from gnn_limits.graph.matching import as_another_graph, matched_to, with_features_of
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.task import Task
@@ -184,7 +184,7 @@ class NodeGP:
     @torch.inference_mode(False)
     def _take_in(self, data: Data) -> str:
         """``update``, which returns what was new in a sentence."""
-        state, data = self._fitted, with_labels_of(self.names, with_features_of(self.names, data))
+        state, data = self._fitted, matched_to(self.names, data)
         graph, task = self._read(data), Task.read(data, needs=("train",))
         if task.y.dtype != state.targets.y.dtype:
             raise ValueError("Classes and real targets cannot take each other's place. Fit again.")

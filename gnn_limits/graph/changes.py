@@ -28,11 +28,11 @@ class Changes:
 
     places: np.ndarray
     new_nodes: int
-    new_edges: int = 0
-    kept_edges: int = 0
-    cut_edges: int = 0
-    changed_edges: int = 0
-    changed_nodes: int = 0
+    new_edges: int
+    kept_edges: int
+    cut_edges: int
+    changed_edges: int
+    changed_nodes: int
 
     @classmethod
     def between(cls, earlier: Graph, later: Graph, places: np.ndarray) -> Self:
@@ -40,13 +40,14 @@ class Changes:
         old = np.flatnonzero(places >= 0)
         new = places[old]
         before, after = earlier.topology.weights[old][:, old], later.topology.weights[new][:, new]
-        kept = _pairs(before).multiply(_pairs(after))
+        joined_before = _pairs(before)
+        kept = joined_before.multiply(_pairs(after))
         return cls(
             places,
             new_nodes=len(later) - len(new),
             new_edges=_pairs(later.topology.weights).nnz - kept.nnz,
             kept_edges=kept.nnz,
-            cut_edges=_pairs(before).nnz - kept.nnz,
+            cut_edges=joined_before.nnz - kept.nnz,
             changed_edges=kept.multiply(_pairs(before - after)).nnz,
             changed_nodes=_changed_rows(earlier, old, later, new),
         )

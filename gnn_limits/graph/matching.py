@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -68,6 +69,11 @@ def with_labels_of(known: Names, data: Data) -> Data:
     return matched
 
 
+def matched_to(known: Names, data: Data) -> Data:
+    """``data``, with both the features and the class numbers of ``known``."""
+    return with_labels_of(known, with_features_of(known, data))
+
+
 def as_another_graph(known: Names, data: Data) -> Data:
     """``with_features_of``, for a graph whose nodes are not those of ``known``."""
     names = Names.of(data)
@@ -97,8 +103,9 @@ def beside(first: Data, other: Data) -> Data:
     known, names = Names.of(first), Names.of(other)
     ours, theirs = ([c for c in n.columns if c.width] for n in (known, names))
     for these, those in ((ours, theirs), (theirs, ours)) if ours and theirs else ():
+        others = _ByName(those)
         for column in these:
-            if not ((twin := _namesake(column, those)) and column.means_the_same(twin)):
+            if not ((twin := others.namesake(column)) and column.means_the_same(twin)):
                 raise ValueError(
                     f"{column.name!r} does not give both graphs the same features: each was "
                     f"scaled and encoded on its own. One graph must follow the other. {_READ_ALIKE}"
@@ -106,12 +113,21 @@ def beside(first: Data, other: Data) -> Data:
     return with_features_of(known, other)
 
 
-def _namesake(column: Column, among: Sequence[Column]) -> Column | None:
-    alike = [other for other in among if key(other.name) == key(column.name)]
-    alike = [other for other in alike if other.name == column.name] or alike
-    if len(alike) > 1:
-        raise ValueError(f"Two columns are called {column.name!r}. Rename one, and fit again.")
-    return alike[0] if alike else None
+class _ByName:
+    """Columns to look up by name, in any letter case and spacing."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns: dict[str, list[Column]] = defaultdict(list)
+        for column in columns:
+            self._columns[key(column.name)].append(column)
+
+    def namesake(self, column: Column) -> Column | None:
+        """The one that is called as ``column`` is. An exact name goes first."""
+        alike = self._columns[key(column.name)]
+        alike = [other for other in alike if other.name == column.name] or alike
+        if len(alike) > 1:
+            raise ValueError(f"Two columns are called {column.name!r}. Rename one, and fit again.")
+        return alike[0] if alike else None
 
 
 def _encoded(columns: Sequence[Column], names: Names, x: Tensor) -> Tensor:
@@ -121,19 +137,20 @@ def _encoded(columns: Sequence[Column], names: Names, x: Tensor) -> Tensor:
     ends = np.cumsum([column.width for column in names.columns])
     unused = {c: slice(end - c.width, end) for c, end in zip(names.columns, ends, strict=True)}
     blocks: list[Block] = []
+    given = _ByName(names.columns)
     for column in columns:
         if isinstance(column, NodeIds):
             blocks.append(column.encode(names.nodes))
         elif column.width:
-            twin = _checked_twin(column, names.columns)
+            twin = _checked_twin(column, given)
             blocks.append(column.encode(twin.decode(matrix[:, unused.pop(twin)])))
     if extra := [c.name for c in unused if c.width and not isinstance(c, NodeIds)]:
         warnings.warn(f"The model does not use the columns {listing(extra)}.", stacklevel=1)
     return feature_tensor(side_by_side(blocks)).to(x.device)
 
 
-def _checked_twin(column: Column, among: Sequence[Column]) -> Column:
-    if (twin := _namesake(column, among)) is None:
+def _checked_twin(column: Column, among: _ByName) -> Column:
+    if (twin := among.namesake(column)) is None:
         raise ValueError(
             f"The model needs {column.name!r}, which is not among these features. If the table "
             f"lacks it, add it or fit again. If it was left out: {_READ_ALIKE}"

@@ -148,10 +148,10 @@ def _cast(trace: Trace, input: Value, *arguments: Any, **named: Any) -> Value:
     return input
 
 
-ACTIVATIONS = "relu", "erf", "sin", "tanh", "sigmoid"
+_WITHOUT_ARGUMENTS = "relu", "erf", "sin", "tanh", "sigmoid"  # activations
 # By the function's name, without the underscores of an operator or of an in-place form.
 RULES: dict[str, Callable[..., Value]] = {
-    **{name: _activation(name) for name in ACTIVATIONS},
+    **{name: _activation(name) for name in _WITHOUT_ARGUMENTS},
     **dict.fromkeys(("clone", "contiguous", "cpu", "float", "double", "type_as"), _same),
     **dict.fromkeys(("add", "radd", "iadd"), _add),
     **dict.fromkeys(("sub", "isub"), _subtract),

@@ -15,7 +15,7 @@ from torch_geometric.data import Batch, Data
 from gnn_limits.checks import check_count, check_number
 from gnn_limits.description import describe
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.matching import with_features_of, with_labels_of
+from gnn_limits.graph.matching import matched_to
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import with_edge_index
 from gnn_limits.graph.roles import Roles
@@ -118,7 +118,7 @@ class GraphDataModule(LightningDataModule):
         data, graph, units = self._own, self._given, self._own_units
         if trainings:
             known, units = trainings[-1].roles.names, trainings[-1].units
-            graph = with_labels_of(known, with_features_of(known, graph))
+            graph = matched_to(known, graph)
             own = replace(Roles.of(self._own), names=Names.of(graph))
             roles = split_after(trainings, own, Looks.of(graph), self._is_drawn, resumes)
             if graph is not self._given or units != self._own_units:

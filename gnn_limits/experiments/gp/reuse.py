@@ -7,13 +7,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.gp.model import NodeGP
 from gnn_limits.graph.likeness import reappear, row_hashes
-from gnn_limits.graph.matching import with_features_of, with_labels_of
 from gnn_limits.graph.roles import Roles
-
-
-def matched(gp: NodeGP, data: Data) -> Data:
-    """``data`` with the model's features and class numbers."""
-    return with_labels_of(gp.names, with_features_of(gp.names, data))
 
 
 def is_its_own_graph(gp: NodeGP, data: Data) -> bool:

@@ -16,6 +16,7 @@ from gnn_limits.experiments.gp.out_of_sample import out_of_sample
 from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.model_file import WITH_GRAPH
 from gnn_limits.gp.prediction import Prediction
+from gnn_limits.graph.matching import matched_to
 from gnn_limits.progress import status
 
 _LAST_IN_SAMPLE = 3  # up to this format, a training node's row read its own label too
@@ -68,7 +69,7 @@ def fitted(title: str, gp: NodeGP, data: Data) -> Outcome:
 
 def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int) -> Outcome:
     """Apply a model of the format ``number`` to its own graph, perhaps grown, or to another."""
-    data = reuse.matched(gp, data)
+    data = matched_to(gp.names, data)
     if not (reuse.is_its_own_graph(gp, data) if is_same is None else is_same):
         return _on_another_graph(title, gp, data)
 
