@@ -176,8 +176,9 @@ class Architecture:
             in_channels: Features per node.
             out_channels: Outputs per node.
             width: Channels of each hidden layer, and of each attention head.
-            parameterization: ``"ntk"``, whose limits ``kernels`` gives, or ``"standard"``, which
-                leaves the variances unused and starts from PyG's initialisation.
+            parameterization: ``"ntk"``, whose limits ``kernels`` gives. Or ``"standard"``, which
+                leaves the variances unused and starts from PyG's initialisation. Or ``"mup"``,
+                which starts with the same NTK, and under SGD learns features at any width.
             heads: Heads of each attention layer.
             concat: Put hidden heads side by side instead of adding them up (``"standard"`` only).
             dropout: The rate after each hidden activation, and on attention scores.

@@ -151,10 +151,10 @@ class SoftmaxHeads(_HeadsModule):
             self.divisor = heads  # the mean, as in PyG
         self.values = Linear(in_channels, heads * width, build, layer.weight_var, None)
         self.ends = Linear(in_channels if self.untied else width, 2 * heads, build, score_var, None)
-        self.bias_scale = 1.0 if self.values.standard else math.sqrt(layer.bias_var)
+        self.bias_scale = 1.0 if self.values.standard else build.richness * layer.bias_var**0.5
         start = torch.zeros if self.values.standard else torch.randn
         biased = build.bias and self.bias_scale > 0
-        self.bias = nn.Parameter(start(self.out_channels)) if biased else None
+        self.bias = nn.Parameter(start(self.out_channels) / build.richness) if biased else None
 
     def forward(self, hidden: Hidden, adjacency: Sparse) -> Tensor:
         from torch_geometric.utils import softmax

@@ -16,6 +16,7 @@ from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.primitives.kernel_pair import KernelPair
 
 Hidden = Tensor | Features
+PARAMETERIZATIONS = "ntk", "standard", "mup"
 
 # Users' layers that have a ``limit`` method import these. That keeps their finite forms working,
 # and lets them reach the refusal of their limit, which says what to write instead.
@@ -44,16 +45,26 @@ class Build:
     precedes_weights: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("parameterization", self.parameterization, ("ntk", "standard"))
+        check_choice("parameterization", self.parameterization, PARAMETERIZATIONS)
         check_count("width", self.width)
         check_count("heads", self.heads)
         for name in ("dropout", "input_dropout"):
             if not 0 <= (rate := getattr(self, name)) < 1:
                 raise ValueError(f"{name} must be at least 0 and below 1, not {rate!r}.")
-        if self.concat and self.parameterization == "ntk":
+        if self.concat and self.parameterization != "standard":
             raise ValueError(
                 "concat=True needs parameterization='standard': the limit sums its heads."
             )
+
+    @property
+    def richness(self) -> float:
+        """``√width`` under muP, and else 1.
+
+        muP is the NTK parameterisation with its outputs divided by this, and its learning rate
+        multiplied by the square. The second is built in: each parameter starts smaller by this
+        factor, and is multiplied by it. So both start with the same NTK, and take the same rate.
+        """
+        return self.width**0.5 if self.parameterization == "mup" else 1.0
 
 
 class Layer(ABC):

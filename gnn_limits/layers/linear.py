@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 
 import torch
@@ -161,29 +162,30 @@ def affine(kernel: Tensor, scale: float, shift: float = 0.0) -> Tensor:
 
 
 class Linear(nn.Module):
-    """An affine map in either parameterisation.
+    """An affine map in any parameterisation.
 
-    Under ``"ntk"`` the parameters are standard normal and the variances multiply the output. Under
-    ``"standard"`` the variances are unused, with Glorot weights and a zero bias as in PyG.
-    A ``bias_var`` of ``None`` means no bias under either.
+    Under ``"ntk"`` the parameters are standard normal and the variances multiply the output, and
+    ``"mup"`` differs by ``Build.richness``. Under ``"standard"`` the variances are unused, with
+    Glorot weights and a zero bias as in PyG. A ``bias_var`` of ``None`` means no bias.
     """
 
     def __init__(
         self, fan_in: int, fan_out: int, build: Build, weight_var: float, bias_var: float | None
     ) -> None:
         super().__init__()
-        self.standard = build.parameterization == "standard"
-        self.weight_scale = 1.0 if self.standard else math.sqrt(weight_var / fan_in)
-        self.bias_scale = 1.0 if self.standard else math.sqrt(bias_var or 0)
+        self.standard, self.richness = build.parameterization == "standard", build.richness
+        self.weight_scale = 1.0 if self.standard else self.richness * math.sqrt(weight_var / fan_in)
+        self.bias_scale = 1.0 if self.standard else self.richness * math.sqrt(bias_var or 0)
         self.weight = nn.Parameter(torch.empty(fan_out, fan_in))
         biased = build.bias and bias_var is not None and self.bias_scale > 0
         self.bias = nn.Parameter(torch.empty(fan_out)) if biased else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        (nn.init.xavier_uniform_ if self.standard else nn.init.normal_)(self.weight)
+        normal = partial(nn.init.normal_, std=1 / self.richness)
+        (nn.init.xavier_uniform_ if self.standard else normal)(self.weight)
         if self.bias is not None:
-            (nn.init.zeros_ if self.standard else nn.init.normal_)(self.bias)
+            (nn.init.zeros_ if self.standard else normal)(self.bias)
 
     def forward(self, hidden: Hidden) -> Tensor:
         if isinstance(hidden, Features) and hidden.lazy:

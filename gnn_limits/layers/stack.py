@@ -31,6 +31,17 @@ class FieldModule(nn.Module, ABC):
         return self.run(hidden, field, hops)
 
 
+class _Divided(nn.Module):
+    """An output layer under muP."""
+
+    def __init__(self, layer: nn.Module, divisor: float) -> None:
+        super().__init__()
+        self.layer, self.divisor = layer, divisor
+
+    def forward(self, *inputs: object) -> Tensor:
+        return self.layer(*inputs) / self.divisor
+
+
 class Stack(FieldModule):
     """The modules of ``layers``, with batch normalisation and dropout around hidden activations.
 
@@ -71,6 +82,10 @@ class Stack(FieldModule):
             )
             width = out_channels if is_last or layer.is_side_output else build.width
             module, channels = layer.module(self.channels, width, here)
+            is_last_map = is_last and layer.has_weights and not isinstance(module, FieldModule)
+            makes_outputs = (is_last_map or layer.is_side_output) and not build.precedes_weights
+            if makes_outputs and build.richness != 1:
+                module = _Divided(module, build.richness)
             self._add(module, layer.operator, layer.is_side_output)
             if layer.is_side_output:
                 side_channels.add(channels)

@@ -38,7 +38,7 @@ class StandardDense(Dense):
         check_number("bias_rate", self.bias_rate)
 
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        if build.parameterization != "ntk":
+        if build.parameterization == "standard":
             return super().module(in_channels, width, build)
         return _RatedLinear(self, in_channels, width, build), width
 
@@ -62,7 +62,7 @@ class _RatedLinear(Linear):
     def reset_parameters(self) -> None:
         for parameter, std in zip((self.weight, self.bias), self.stds, strict=True):
             if parameter is not None:
-                parameter.normal_().mul_(std)
+                parameter.normal_().mul_(std / self.richness)
 
 
 @dataclass(frozen=True)
@@ -70,19 +70,19 @@ class Shift(Layer):
     """A normalisation's learnt shift, which starts at 0: ``K' = K`` and ``Θ' = Θ + 1``."""
 
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        return _AddBias(in_channels), in_channels
+        return _AddBias(in_channels, build.richness), in_channels
 
     def lower(self, signal: Signal) -> Signal:
         return signal.shifted()
 
 
 class _AddBias(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, scale: float) -> None:
         super().__init__()
-        self.bias = nn.Parameter(torch.zeros(channels))
+        self.bias, self.scale = nn.Parameter(torch.zeros(channels)), scale
 
     def forward(self, hidden: Hidden) -> Tensor:
-        return as_tensor(hidden) + self.bias
+        return as_tensor(hidden) + self.scale * self.bias
 
 
 @dataclass(frozen=True)

@@ -119,8 +119,8 @@ class NTKDrift(_Drift):
     Args:
         every_n_steps: Optimiser steps between measurements.
         nodes: The nodes of ``Θ``, by default those of the batch's ``train_mask``.
-        architecture: Gives ``Θ∞``. By default a ``GNNModule``'s own, if that has a limit and the
-            NTK parameterisation. Without one, ``ntk_error`` is not logged.
+        architecture: Gives ``Θ∞``. By default a ``GNNModule``'s own, if that has a limit and is
+            not in the standard parameterisation. Without one, ``ntk_error`` is not logged.
         max_memory: As for ``empirical_ntk``.
 
     Example:
@@ -218,5 +218,7 @@ def _own_limit(module: LightningModule) -> Architecture | None:
     if not isinstance(module, GNNModule) or not module.architecture.layers.has_limit:
         return None
     options = module.hparams
-    plain = options["parameterization"] == "ntk" and options["bias"] and not options["batch_norm"]
+    plain = (
+        options["parameterization"] != "standard" and options["bias"] and not options["batch_norm"]
+    )
     return module.architecture if plain else None

@@ -21,7 +21,12 @@ from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import read_edges
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.history import Training, extended, stored_trainings
-from gnn_limits.training.optimizers import apply_new_options, build_optimizer, build_scheduler
+from gnn_limits.training.optimizers import (
+    apply_new_options,
+    build_optimizer,
+    build_scheduler,
+    is_descent,
+)
 
 FORMAT = 2
 _NETWORK_OPTIONS = (
@@ -44,7 +49,7 @@ class GNNModule(LightningModule):
         out_channels: Classes, or regression targets per node.
         task: ``"classification"`` or ``"regression"``.
         width: Channels of each hidden layer, and of each attention head.
-        parameterization: ``"ntk"`` or ``"standard"``.
+        parameterization: ``"ntk"``, ``"standard"``, or ``"mup"``, which needs SGD.
         heads: Heads of each attention layer.
         concat: Put hidden heads side by side (``"standard"`` only).
         dropout: The rate after each hidden activation, and on attention scores.
@@ -100,6 +105,11 @@ class GNNModule(LightningModule):
         check_choice(f"loss for {task}", self.loss, losses)
         check_number("lr", lr, positive=True)
         check_number("weight_decay", weight_decay)
+        if parameterization == "mup" and not is_descent(optimizer):
+            raise ValueError(
+                f"parameterization='mup' is scaled for SGD. Under {optimizer} its steps would grow "
+                "with the width. Use optimizer='SGD'."
+            )
 
         self.architecture, self._stage = architecture, ""
         self._trainings: list[Training] = []

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import SGD, Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 _OPTIONS = "lr", "weight_decay"
@@ -22,6 +22,11 @@ def _named_class(what: str, name: str, home: str, base: type) -> Any:
             f"Unknown {what} {name!r}. Name a class in {home}, or give an import path."
         )
     return cls
+
+
+def is_descent(optimizer: str) -> bool:
+    """Whether the optimiser of this name is plain gradient descent."""
+    return _named_class("optimizer", optimizer, "torch.optim", Optimizer) is SGD
 
 
 def _built(cls: Any, first: Any, **arguments: Any) -> Any:
