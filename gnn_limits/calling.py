@@ -53,6 +53,14 @@ def call_on(
     return net(*map(convert, [data.x, *edges]), **{k: convert(v) for k, v in more.items()})
 
 
+def converted_like(parameter: Tensor, value: Any) -> Any:
+    """An input on the device of a parameter, and in its dtype if it is real."""
+    if not isinstance(value, Tensor):
+        return value
+    dtype = parameter.dtype if value.is_floating_point() else value.dtype
+    return value.to(parameter.device, dtype, copy=value.is_inference())
+
+
 def refuse_a_bare_model(given: object, what: str) -> None:
     """``what`` needs an architecture, and not a model that is already built."""
     if isinstance(given, nn.Module):

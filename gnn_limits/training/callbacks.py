@@ -15,6 +15,7 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.checks import check_count
 from gnn_limits.training.empirical import empirical_ntk
 from gnn_limits.training.module import GNNModule
+from gnn_limits.training.supervised import SupervisedModule
 
 
 class _Recorder(Callback):
@@ -211,7 +212,7 @@ class WidthLogger(_Recorder):
 
 
 def _network(module: LightningModule) -> nn.Module:
-    return module.network if isinstance(module, GNNModule) else module
+    return module.network if isinstance(module, SupervisedModule) else module
 
 
 def _own_limit(module: LightningModule) -> Architecture | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,6 +52,24 @@ class Descent:
         """``Θ⁻¹ (I - (I - lr Θ)ᵗ) residual``."""
         learnt = (1 - self.remaining(steps)) / self.spectrum.where(self.spectrum > 0, torch.inf)
         return self.basis @ (learnt[..., None] * (self.basis.T @ residual))
+
+
+def descend(
+    ntk: Tensor, start: Tensor, loss: Callable[[Tensor], Tensor], lr: float, steps: int
+) -> tuple[list[float], Tensor]:
+    """Descent under a fixed NTK, step by step, for any loss of the training nodes' outputs.
+
+    ``ntk`` has a column per training node. Those nodes come first among its rows, and among those
+    of the outputs ``start``. Returns the loss after 0 to ``steps`` steps, and the last outputs.
+    """
+    count = ntk.shape[1]
+    summed, losses = torch.zeros_like(start[:count]), []
+    for _ in range(steps):
+        gradient, value = torch.func.grad_and_value(loss)(start[:count] - ntk[:count] @ summed)
+        losses.append(float(value))
+        summed = summed + lr * gradient
+    end = start - ntk @ summed
+    return [*losses, float(loss(end[:count]))], end
 
 
 class TrainingDynamics:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from gnn_limits import memory
 from gnn_limits.architecture import Architecture
-from gnn_limits.calling import call_on
+from gnn_limits.calling import call_on, converted_like
 from gnn_limits.checks import check_count
 from gnn_limits.graph.graph import Nodes, node_ids
 from gnn_limits.graph.pyg import read_edges
@@ -108,7 +108,7 @@ def monte_carlo_kernels(
             net = architecture(width)
         net = net.to(device, torch.float64).eval()
         with torch.no_grad():
-            out = call_on(net, data, partial(_usable, next(net.parameters())))
+            out = call_on(net, data, partial(converted_like, next(net.parameters())))
         rows = node_ids(nodes, len(out))
         memory.require(
             64 * len(rows) ** 2, f"An estimate on {len(rows):,} nodes", "Pass fewer nodes."
@@ -198,14 +198,6 @@ def _contract(ours: list[Row], theirs: list[Row], entries: int) -> Tensor:
     return sum((inner_products(*pair, entries) for pair in zip(a, b, strict=True)), torch.zeros(()))
 
 
-def _usable(like: Tensor, tensor: Any) -> Any:
-    """An input on the device of the parameters, and in their dtype if it is real."""
-    if not isinstance(tensor, Tensor):
-        return tensor
-    dtype = like.dtype if tensor.is_floating_point() else tensor.dtype
-    return tensor.to(like.device, dtype, copy=tensor.is_inference())
-
-
 def _recorded_forward(
     net: nn.Module, data: Data, parameters: list[Tensor]
 ) -> tuple[int, Callable[[int], tuple[Tape, Tensor]]]:
@@ -221,5 +213,5 @@ def _recorded_forward(
         return len(graph), on_field
 
     with Tape(parameters) as whole:
-        out = call_on(net, data, partial(_usable, parameters[0]))
+        out = call_on(net, data, partial(converted_like, parameters[0]))
     return len(out), lambda node: (whole, out[node].flatten())

@@ -6,18 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.data import Data
 from torchmetrics import R2Score
 from torchmetrics.classification import MulticlassAccuracy
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.calling import refuse_a_bare_model
-from gnn_limits.checks import check_choice, check_format, check_number
+from gnn_limits.checks import check_format, check_number
 from gnn_limits.description import describe, rebuild_architecture
-from gnn_limits.graph.graph import node_ids
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import read_edges
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.history import Training, extended, stored_trainings
@@ -27,6 +24,7 @@ from gnn_limits.training.optimizers import (
     build_scheduler,
     is_descent,
 )
+from gnn_limits.training.supervised import SupervisedModule
 
 FORMAT = 2
 _NETWORK_OPTIONS = (
@@ -38,7 +36,7 @@ _FIXED = (
 )
 
 
-class GNNModule(LightningModule):
+class GNNModule(SupervisedModule):
     """Classification or regression of nodes or graphs, on batches that carry ``y`` and masks.
 
     It logs ``train_loss``, and for validation and test the loss and ``accuracy`` or ``r2``.
@@ -94,15 +92,10 @@ class GNNModule(LightningModule):
         lr_scheduler: dict[str, Any] | None = None,
     ) -> None:
         given = dict(locals())
-        super().__init__()
         refuse_a_bare_model(architecture, "GNNModule")
+        super().__init__(task, loss)
         if isinstance(architecture, Mapping):  # as a checkpoint has it
             architecture = rebuild_architecture(architecture)
-        check_choice("task", task, ("classification", "regression"))
-        self.classifies = task == "classification"
-        self.loss = loss or ("cross_entropy" if self.classifies else "mse")
-        losses = ("cross_entropy",) * self.classifies + ("mse", "half_sse")
-        check_choice(f"loss for {task}", self.loss, losses)
         check_number("lr", lr, positive=True)
         check_number("weight_decay", weight_decay)
         if parameterization == "mup" and not is_descent(optimizer):
@@ -143,46 +136,6 @@ class GNNModule(LightningModule):
         if not (scheduler := self.hparams["lr_scheduler"]):
             return optimizer
         return {"optimizer": optimizer, "lr_scheduler": build_scheduler(optimizer, scheduler)}
-
-    def _select(self, batch: Data, part: str) -> tuple[Tensor, Tensor]:
-        out = self.predict_step(batch, 0)
-        if len(out) != len(batch.y):
-            remedy = "Leave out pooling." if self.network.pooling else "Set pooling to sum or mean."
-            raise ValueError(f"There are {len(batch.y)} targets for {len(out)} outputs. {remedy}")
-        nodes = node_ids(batch[f"{part}_mask"], len(out))
-        out, y = out[nodes], batch.y[nodes]
-        if y.is_floating_point() == self.classifies:
-            wanted = "regression" if self.classifies else "classification"
-            raise ValueError(f"The targets have dtype {y.dtype}. Build with task={wanted!r}.")
-        if self.classifies and len(unknown := y[y >= out.shape[1]]):
-            names, number = Names.of(batch), int(unknown[0])
-            raise ValueError(
-                f"{names.target or 'y'} has the class {names.class_names(number + 1)[number]!r}, "
-                "for which the network has no output. Remove those labels, or fit again."
-            )
-        return out, y.flatten().long() if self.classifies else y.to(out).reshape(out.shape)
-
-    def _loss(self, out: Tensor, y: Tensor) -> Tensor:
-        if self.loss == "cross_entropy":
-            return nn.functional.cross_entropy(out, y)
-        errors = (out - (nn.functional.one_hot(y, out.shape[1]) if self.classifies else y)).square()
-        return errors.mean() if self.loss == "mse" else errors.sum() / 2
-
-    def loss_on(self, batch: Data, part: str) -> Tensor:
-        """The loss on the ``"train"``, ``"val"`` or ``"test"`` part of a batch."""
-        return self._loss(*self._select(batch, part))
-
-    def training_step(self, batch: Data, batch_index: int) -> Tensor:
-        out, y = self._select(batch, "train")
-        loss = self._loss(out, y)
-        if not loss.isfinite():
-            raise FloatingPointError(
-                f"Training diverged: the loss is {loss.item()} at step {self.global_step}. "
-                f"Use a learning rate below {self.hparams['lr']:g}."
-            )
-        # Per epoch, because Lightning's default interval would skip 49 of 50 full-batch steps.
-        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(y), prog_bar=True)
-        return loss
 
     def _evaluate(self, batch: Data, part: str) -> None:
         out, y = self._select(batch, part)
