@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gnn_limits import analysis, callbacks, layers
     from gnn_limits.architecture import Architecture
     from gnn_limits.cluster import scheduler
+    from gnn_limits.experiments.sweep.function import sweep
     from gnn_limits.gp.kernel import GraphKernel, NodeKernel
     from gnn_limits.gp.model import NodeGP
     from gnn_limits.gp.transformer import GraphKernelTransformer
@@ -51,11 +52,13 @@ __all__ = [
     "monte_carlo_kernels",
     "read_graph",
     "scheduler",
+    "sweep",
 ]
 
 _HOMES = {
     "architecture": ["Architecture"],
     "cluster": ["scheduler"],
+    "experiments.sweep.function": ["sweep"],
     "gp.kernel": ["GraphKernel", "NodeKernel"],
     "gp.transformer": ["GraphKernelTransformer"],
     "gp.model": ["NodeGP"],

@@ -10,6 +10,7 @@ from gnn_limits.experiments.sweep.folder import Run
 
 QUANTITIES = ("weight_drift", "ntk_drift", "ntk_error", "loss")
 MEASURES = (*QUANTITIES, "predicted_loss", "ntk_min_eigenvalue", "ntk_max_eigenvalue")
+SCORES = ("val_score", "test_score", "predicted_val_score", "predicted_test_score")
 LEAST_WIDTHS = 3
 
 
@@ -33,15 +34,16 @@ def runs_table(runs: Sequence[Run]) -> pd.DataFrame:
         if not run.diverged:
             curve = pd.DataFrame(run.curve).reindex(columns=MEASURES)
             row |= {name: curve[name].iloc[-1] for name in (*QUANTITIES, "predicted_loss")}
+            row |= {name: run.curve[-1].get(name) for name in SCORES}
             resolved = curve[curve["predicted_loss"] > 1e-6 * curve["loss"].iloc[0]]
             row["loss_gap"] = (resolved["loss"] / resolved["predicted_loss"] - 1).abs().max()
             distances = (curve["loss"] - curve["predicted_loss"]).abs()
             row["loss_distance"] = distances.max() / curve["loss"].iloc[0]
         rows.append(row | {"ntk_error": run.curve[0].get("ntk_error")})
     first = ["model", "width", "seed", "lr", "lr_times_lambda_max", "status"]
-    return pd.DataFrame(rows).reindex(
-        columns=[*first, *QUANTITIES, "loss_gap", "loss_distance", "predicted_loss"]
-    )
+    measured = [*QUANTITIES, "loss_gap", "loss_distance", "predicted_loss", *SCORES]
+    table = pd.DataFrame(rows).reindex(columns=first + measured)
+    return table.astype(dict.fromkeys(measured, float))
 
 
 def slopes_table(runs: pd.DataFrame) -> pd.DataFrame:
@@ -49,7 +51,7 @@ def slopes_table(runs: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for model, group in runs.groupby("model", sort=False):
         for quantity in QUANTITIES:
-            usable = group[group[quantity].astype(float) > 0]
+            usable = group[group[quantity] > 0]
             if usable["width"].nunique() >= LEAST_WIDTHS:
                 fit = stats.linregress(*np.log(usable[["width", quantity]].to_numpy(float)).T)
                 margin = stats.t.ppf(0.975, len(usable) - 2) * fit.stderr

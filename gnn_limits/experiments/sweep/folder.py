@@ -16,6 +16,7 @@ from gnn_limits.files import prepare_folder, write_json
 
 FORMAT = 1
 _MAY_GROW = "seeds", "widths", "attention_widths"  # they only say which runs are wanted
+_BY_DEFAULT: dict[str, Any] = {"loss": "half_sse", "factories": []}  # where a folder does not say
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class SweepFolder:
             number, earlier = stored.get("format"), dict(stored.get("config", {}))
         check_format("sweep folder", number, FORMAT)
         prepare_folder(path)
+        earlier = _BY_DEFAULT | {"held_out": config.get("held_out")} | earlier
         for key in (key for key in earlier | config if key not in _MAY_GROW):
             if (theirs := earlier.get(key)) != config.get(key):
                 raise ValueError(

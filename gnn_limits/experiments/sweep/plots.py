@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.typing import LineStyleType
+from scipy import stats
 
 _TITLES = {
     "loss": "training loss",
@@ -59,42 +62,55 @@ def _training_row(axes: np.ndarray, curves: pd.DataFrame) -> None:
     )
 
 
-def width_figure(runs: pd.DataFrame) -> Figure:
-    """Each run's drifts and final loss against its width, with geometric means.
+def width_figure(runs: pd.DataFrame, metric: str) -> Figure:
+    """Each run's drifts, final loss and test score against its width, with their means.
 
-    The drifts have a line of slope -1/2 beside them, and the loss that of the infinite network.
+    The drifts have a line of slope -1/2 beside them, and the others that of the infinite network.
     """
-    figure = Figure(figsize=(16, 4), layout="constrained")
-    axes, entries = figure.subplots(1, 4), {}
-    for ax, quantity in zip(axes, ("weight_drift", "ntk_drift", "ntk_error", "loss"), strict=True):
-        ax.set_title(_TITLES[quantity], fontsize="medium")
-        usable = runs[runs[quantity].astype(float) > 0].astype({quantity: float})
-        if usable.empty:
-            words = "exactly 0" if (runs[quantity] == 0).any() else "not measured"
-            ax.text(0.5, 0.5, words, ha="center", transform=ax.transAxes)
-            ax.set_axis_off()
-            continue
-        for index, model in enumerate(runs["model"].unique()):
-            group, color = usable[usable["model"] == model], f"C{index}"
-            ax.plot(group["width"], group[quantity], ".", color=color, alpha=0.4)
-            means = np.exp(np.log(group[quantity]).groupby(group["width"]).mean())
-            (entries[model],) = ax.plot(means, color=color)
-            infinite = group["predicted_loss"].mean()  # it may lie far below float32's rounding
-            if quantity == "loss" and infinite > usable["loss"].min() / 1000:
-                ax.axhline(infinite, linestyle="--", color=color)
-                entries["infinite width"] = Line2D([], [], linestyle="--", color="gray")
-        if quantity != "loss":
-            ends = usable["width"].agg(["min", "max"]).to_numpy()
-            guide = 1.5 * (usable[quantity] * usable["width"] ** 0.5).max() / ends**0.5
-            (entries["slope −1/2"],) = ax.plot(ends, guide, ":", color="gray")
-        ax.set(xlabel="width", yscale="log")
-        ax.set_xscale("log", base=2)
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.grid(alpha=0.25)
-    guides_last = sorted(entries, key=lambda name: name not in set(runs["model"]))
-    legend = figure.legend(
-        [entries[name] for name in guides_last], guides_last, loc="outside right upper"
+    figure = Figure(figsize=(12, 7), layout="constrained")
+    axes = figure.subplot_mosaic(
+        [["weight_drift", "ntk_drift", "ntk_error"], ["loss", "test_score", "legend"]]
     )
-    for name in legend.get_texts():
+    legend = axes.pop("legend")
+    titles = _TITLES | {"test_score": f"test {'R²' if metric == 'r2' else metric}"}
+    colors = {model: f"C{index}" for index, model in enumerate(runs["model"].unique())}
+    for quantity, ax in axes.items():
+        ax.set_title(titles[quantity], fontsize="medium")
+        _width_panel(ax, runs, quantity, colors)
+
+    handles = [Line2D([], [], color=color) for color in colors.values()]
+    guides: dict[str, LineStyleType] = {"slope −1/2": ":"}
+    if any(line.get_linestyle() == "--" for ax in axes.values() for line in ax.lines):
+        guides["infinite width"] = "--"
+    handles += [Line2D([], [], color="gray", linestyle=style) for style in guides.values()]
+    legend.set_axis_off()
+    for name in legend.legend(handles, [*colors, *guides], loc="center left").get_texts():
         name.set_parse_math(False)
     return figure
+
+
+def _width_panel(ax: Axes, runs: pd.DataFrame, quantity: str, colors: dict[str, str]) -> None:
+    is_score = quantity == "test_score"
+    usable = runs[runs[quantity].notna() if is_score else runs[quantity] > 0]
+    if usable.empty:
+        words = "exactly 0" if (runs[quantity] == 0).any() else "not measured"
+        ax.text(0.5, 0.5, words, ha="center", transform=ax.transAxes)
+        ax.set_axis_off()
+        return
+    for model, group in usable.groupby("model", sort=False):
+        color, by_width = colors[str(model)], group.groupby("width")[quantity]
+        ax.plot(group["width"], group[quantity], ".", color=color, alpha=0.4)
+        ax.plot(by_width.mean() if is_score else by_width.agg(stats.gmean), color=color)
+        if f"predicted_{quantity}" in group:
+            infinite = group[group["width"] == group["width"].max()][f"predicted_{quantity}"].mean()
+            # A predicted loss may lie far below float32's rounding.
+            if infinite > (-np.inf if is_score else usable[quantity].min() / 1000):
+                ax.axhline(infinite, linestyle="--", color=color)
+    if f"predicted_{quantity}" not in usable:
+        ends = usable["width"].agg(["min", "max"]).to_numpy()
+        narrowest = usable[usable["width"] == ends[0]]
+        ax.plot(ends, 1.5 * narrowest[quantity].max() * (ends / ends[0]) ** -0.5, ":", color="gray")
+    ax.set(xlabel="width", yscale="linear" if is_score else "log")
+    ax.set_xscale("log", base=2)
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.grid(alpha=0.25)

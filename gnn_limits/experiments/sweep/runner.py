@@ -1,7 +1,7 @@
-"""Training at many widths, and measuring how the drift falls with the width."""
+"""The runs of a sweep: checked first, trained once each, and kept in its folder."""
 
 import hashlib
-from collections import defaultdict
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,17 +15,9 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.description import describe
 from gnn_limits.experiments.sweep.config import Series, SweepConfig
 from gnn_limits.experiments.sweep.folder import Run, SweepFolder
+from gnn_limits.experiments.sweep.trial import Trials
 from gnn_limits.graph.graph import Graph, checked_device
-from gnn_limits.graph.task import Task
-from gnn_limits.network import seeded
-from gnn_limits.training.callbacks import NTKDrift, WeightDrift, WidthLogger
 from gnn_limits.training.data_module import GraphDataModule
-from gnn_limits.training.dynamics import Descent
-from gnn_limits.training.empirical import monte_carlo_kernels
-from gnn_limits.training.module import GNNModule
-from gnn_limits.training.quiet import train
-
-_DIVERGED_ABOVE = 10  # times the initial loss, at the end
 
 
 class Sweep:
@@ -41,33 +33,20 @@ class Sweep:
     def __init__(
         self, config: SweepConfig, data_options: dict[str, Any], out: Path, device: str = "cpu"
     ) -> None:
-        self.device = str(checked_device(device))
+        device = str(checked_device(device))
         self.config, self.series = config, config.series()
         self.served = GraphDataModule(**data_options)
-        self.task = Task.read(self.served.data, needs=("train",))
+        self.trials = Trials(config, self.served, device)
         for series in self.series:
-            with torch.device("meta"):
-                widest = self._module(series, series.widths[-1], lr=1.0)
-            # The weights, their start, their gradient and the optimiser's state.
-            size = 5 * sum(parameter.nbytes for parameter in widest.parameters())
-            memory.require(size, f"{series.name} at width {series.widths[-1]}", "Use less width.")
-        where = {key: value for key, value in data_options.items() if key != "root"}
-        if "edges" in where:  # files may change, or move
-            where = {key: where[key] for key in where.keys() - {"nodes", "edges", "features"}}
-            labels = (np.asarray(part).tobytes() for part in (self.task.y, self.task.train))
-            graph = Graph.read(self.served.data).fingerprint().encode()
-            where["files"] = hashlib.sha256(b"".join([graph, *labels])).hexdigest()[:16]
-        self.folder = SweepFolder(out, describe(vars(config) | where))
-        for index, series in enumerate(self.series):
-            # A sampled limit changes with the largest width, and the rate must not.
-            if not series.architecture.layers.has_limit and (run := self.folder.any_of(index)):
-                self.series[index] = replace(series, lr=run.lr)
-        self._limits: dict[Architecture, torch.Tensor] = {}
+            self._check(series)
+        described = vars(config) | {"factories": list(config.factories)}
+        self.folder = SweepFolder(out, describe(described | self._data_identity(data_options)))
+        self.series = [self._continued(*numbered) for numbered in enumerate(self.series)]
         self.keys = [
             (index, width, seed)
             for index, series in enumerate(self.series)
             for width in series.widths
-            for seed in range(config.seeds)
+            for seed in config.each_seed
         ]
 
     def __iter__(self) -> Iterator[Run]:
@@ -79,68 +58,51 @@ class Sweep:
                 self.folder.save(key, run := next(new))
             yield run
 
-    def _module(self, series: Series, width: int, lr: float) -> GNNModule:
-        return GNNModule(
-            series.architecture,
-            self.served.num_features,
-            self.served.num_outputs,
-            self.served.task,
-            width,
-            self.config.parameterization,
-            heads=width,
-            loss="half_sse",
-            optimizer=self.config.optimizer,
-            lr=lr,
-        )
-
-    def _limit(self, series: Series) -> torch.Tensor:
-        """The NTK on the training nodes: exact, or else sampled at the largest width."""
-        architecture, data, nodes = series.architecture, self.served.data, self.task.train
-        if architecture not in self._limits:
-            width = series.widths[-1]
-            self._limits[architecture] = (
-                architecture.kernels(data, nodes, nodes, kind="ntk")
-                if architecture.layers.has_limit
-                else monte_carlo_kernels(architecture, data, nodes, width=width, heads=width)
-            )[1]  # type: ignore[assignment]
-        return self._limits[architecture]
-
     def _train(self, series: Series, width: int, seed: int) -> Run:
-        config, data, nodes = self.config, self.served.data, self.task.train
-        lr = None if isinstance(series.lr, str) else series.lr
-        descent = Descent(self._limit(series), lr) if config.follows_theory else None
-        lr = descent.lr if descent else float(series.lr)
-        every = config.every_n_steps
-        callbacks = WidthLogger(), WeightDrift(every), NTKDrift(every)
+        return self.trials.run(series, width, seed)
 
-        with seeded(seed):
-            module = self._module(series, width, lr)
+    def _check(self, series: Series) -> None:
+        widest = series.widths[-1]
+        if isinstance(series.model, Architecture):
+            with torch.device("meta"):
+                size = sum(p.nbytes for p in self.trials.module(series, widest).parameters())
+        else:
+            own = self.trials.own_model(series)
+            own.check(series.widths)
+            size = own.least_bytes(series.widths)
+            self.trials.module(series, series.widths[0])  # which checks the loss against the task
+        # The weights, their start, their gradient and the optimiser's state.
+        memory.require(5 * size, f"{series.name} at width {widest}", "Use less width.")
 
-            @torch.no_grad()
-            def residual() -> torch.Tensor:
-                return self.task.targets(nodes) - module.predict_step(data, 0)[nodes]
+    def _data_identity(self, data_options: dict[str, Any]) -> dict[str, Any]:
+        """The options that chose the data, with a hash in place of files or a ``Data``."""
+        where = {key: value for key, value in data_options.items() if key != "root"}
+        if "edges" not in where and isinstance(where.get("dataset"), str):
+            return where
+        task, graph = self.trials.task, Graph.read(self.served.data).fingerprint().encode()
+        kept = {key: where[key] for key in where.keys() - {"dataset", "nodes", "edges", "features"}}
+        return kept | {
+            "files": _hash(graph, task.y, task.train),
+            "held_out": _hash(b"", task.val, [-1], task.test),
+        }
 
-            start, diverged = residual(), False
-            try:
-                train(module, self.served, config.steps, callbacks, self.device)
-            except FloatingPointError:
-                diverged, module = True, module.cpu()
-        final = float(residual().square().sum() / 2)
-        diverged = diverged or not final <= _DIVERGED_ABOVE * float(start.square().sum() / 2)
+    def _continued(self, index: int, series: Series) -> Series:
+        """The series, made to agree with the runs that the folder has of it."""
+        if (run := self.folder.any_of(index)) is None:
+            return series
+        if isinstance(series.model, Architecture):
+            # A sampled limit changes with the largest width, and the rate must not.
+            is_sampled = series.parameterization != "standard" and not series.model.layers.has_limit
+            return replace(series, lr=run.lr) if is_sampled else series
+        now = self.trials.own_model(series).fingerprint(run.width, run.seed)
+        if not math.isclose(now, run.curve[0].get("fingerprint", math.nan), rel_tol=1e-4):
+            raise ValueError(
+                f"{series.name} has changed since its runs in {self.folder.path} were trained. "
+                "Choose another --out."
+            )
+        return series
 
-        rows: dict[int, dict[str, float]] = defaultdict(dict)
-        for row in (row for callback in callbacks for row in callback.history):
-            rows[int(row["step"])] |= {
-                k: v for k, v in row.items() if "/" not in k and k != "width"
-            }
-        if not diverged:
-            rows[config.steps]["loss"] = final
-        if descent:
-            for step, loss in enumerate(descent.loss(range(config.steps + 1), start).tolist()):
-                rows[step] |= {"step": step, "predicted_loss": loss}
-        largest = descent.largest if descent else rows[0]["ntk_max_eigenvalue"]
-        curve = [
-            {name: value for name, value in rows[step].items() if abs(value) < torch.inf}
-            for step in sorted(rows)
-        ]
-        return Run(series.name, width, seed, lr, lr * largest, diverged, curve)
+
+def _hash(start: bytes, *arrays: Any) -> str:
+    parts = (np.asarray(array).tobytes() for array in arrays)
+    return hashlib.sha256(b"".join([start, *parts])).hexdigest()[:16]

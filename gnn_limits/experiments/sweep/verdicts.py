@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from gnn_limits.experiments.sweep.analysis import LEAST_WIDTHS
+from gnn_limits.training.optimizers import is_descent
 
 FALLING = -0.25  # halfway between the theory's slope of -1/2 or steeper, and no fall at all
 SMALL = 0.1
@@ -19,21 +20,24 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def verdict(model: str, runs: pd.DataFrame, slopes: pd.DataFrame, optimizer: str) -> Verdict:
+def verdict(
+    model: str, runs: pd.DataFrame, slopes: pd.DataFrame, optimizer: str, loss: str = "half_sse"
+) -> Verdict:
     """The conclusion for one model, with the figures that it rests on."""
     runs, slopes = runs[runs["model"] == model], slopes[slopes["model"] == model]
-    conclusion, reason = _concluded(runs, slopes.set_index("quantity"), optimizer == "SGD")
+    can_diverge = is_descent(optimizer) and loss == "half_sse"  # cross-entropy flattens out
+    conclusion, reason = _concluded(runs, slopes.set_index("quantity"), can_diverge)
     if diverged := int((runs["status"] == "diverged").sum()):
         reason += f" {diverged} of {len(runs)} runs diverged."
-    if optimizer != "SGD":
+    if not is_descent(optimizer):
         reason += f" The theory is for gradient descent, and does not predict {optimizer}'s course."
     return Verdict(model, conclusion, reason)
 
 
-def _concluded(runs: pd.DataFrame, slopes: pd.DataFrame, is_descent: bool) -> tuple[str, str]:
+def _concluded(runs: pd.DataFrame, slopes: pd.DataFrame, can_diverge: bool) -> tuple[str, str]:
     width = int(runs["width"].max())
     widest = runs[runs["width"] == width]
-    if is_descent and (sharpness := widest["lr_times_lambda_max"].mean()) > 2:
+    if can_diverge and (sharpness := widest["lr_times_lambda_max"].mean()) > 2:
         limit = 2 * widest["lr"].mean() / sharpness
         return "step above the stability limit", (
             f"lr · λ_max is {sharpness:.3g}, above 2, so descent under a fixed NTK diverges. "
@@ -42,7 +46,7 @@ def _concluded(runs: pd.DataFrame, slopes: pd.DataFrame, is_descent: bool) -> tu
     if (widest["status"] == "diverged").any():
         return _OUT, "Training diverged at the largest width."
 
-    sizes = widest[[*_DRIFTS, "loss_distance"]].astype(float).mean().dropna()
+    sizes = widest[[*_DRIFTS, "loss_distance"]].mean().dropna()
     at_widest = _sizes_in_words(sizes, width)
     if (runs["ntk_drift"] < _ROUNDING).all():
         return _IN, f"The NTK does not move at any width. {at_widest}"
