@@ -43,11 +43,11 @@ def test_a_stopped_sweep_goes_on_and_ends_the_same(tmp_path, monkeypatch):
     assert sweep(tmp_path / "whole") == 0
     trained, train = [], Sweep._train
 
-    def interrupted_once(self, series, width, seed):
-        trained.append(width)
+    def interrupted_once(self, key):
+        trained.append(key[1])
         if trained == [8, 16]:
             raise KeyboardInterrupt
-        return train(self, series, width, seed)
+        return train(self, key)
 
     monkeypatch.setattr(Sweep, "_train", interrupted_once)
     assert [sweep(tmp_path / "parts") for _ in range(2)] == [130, 0]
@@ -68,7 +68,7 @@ def test_more_seeds_and_widths_extend_a_folder_at_the_same_rate(tmp_path):
 
 def test_folder_format_1_opens_and_refuses_another_config(tmp_path, monkeypatch, capsys):
     out = shutil.copytree(ROOT / "tests/fixtures/sweep-1", tmp_path / "out")
-    monkeypatch.delattr(Sweep, "_train")
+    monkeypatch.setattr(Sweep, "_train", None)
     assert sweep(out, "--steps=4") == 1
     assert "steps=3, not 4" in capsys.readouterr().err
     assert sweep(out) == 0
@@ -77,7 +77,9 @@ def test_folder_format_1_opens_and_refuses_another_config(tmp_path, monkeypatch,
     assert "files that no sweep made" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("name", "series"), [("karate", 5), ("adjacency", 4)])
+@pytest.mark.parametrize(
+    ("name", "series"), [("karate", 5), ("adjacency", 4), ("parameterizations", 3)]
+)
 def test_shipped_configs_run(name, series, tmp_path):
     config = ROOT / f"configs/sweep/{name}.yaml"
     assert (

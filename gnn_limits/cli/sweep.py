@@ -95,7 +95,8 @@ def run(command: str, arguments: list[str]) -> None:
 
     slopes = result.slopes.to_numpy()
     rows = ([m, q, f"{s:.2f}", f"[{lo:.2f}, {hi:.2f}]"] for m, q, s, lo, hi in slopes)
-    print_table("Log-log slopes against width", ["model", "quantity", "slope", "95%"], rows, 2)
+    if len(slopes):
+        print_table("Log-log slopes against width", ["model", "quantity", "slope", "95%"], rows, 2)
     print(result)
     print(f"\nWrote tables and figures to {out}")
 

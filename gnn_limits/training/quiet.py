@@ -24,6 +24,7 @@ def without_advice() -> Iterator[None]:
             "LeafSpec",
             "args parameter is intended",
             "tensorboardX",
+            "but have no `validation_step`",
         ):
             warnings.filterwarnings("ignore", f".*{hint}")
         warnings.filterwarnings(

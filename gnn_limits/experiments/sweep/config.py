@@ -71,6 +71,7 @@ class SweepConfig:
             raise ValueError("Nothing to sweep. Give models, widths and learning_rates.")
 
     def _check_training(self) -> None:
+        check_count("The number of parameterisations", len(self.parameterizations))
         for parameterization in self.parameterizations:
             check_choice("parameterization", parameterization, PARAMETERIZATIONS)
         if self.parameterizations != ["ntk"] and not (self.models or self.architectures):

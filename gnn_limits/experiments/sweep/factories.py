@@ -1,16 +1,20 @@
 """A user's own model in a sweep: a function from the width to a new torch module."""
 
+import importlib.util
 import inspect
-import pkgutil
+import itertools
+import operator
 import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
+from torch_geometric.nn import MessagePassing
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.calling import call_on, converted_like
@@ -24,18 +28,30 @@ Factory = Callable[..., nn.Module]
 def imported(location: str) -> Factory:
     """The factory at ``FILE.py:NAME``, or at ``MODULE:NAME`` as seen from the working folder."""
     place, _, name = location.rpartition(":")
-    file = Path(place).expanduser()
-    folder, module = (file.parent, file.stem) if file.suffix == ".py" else (Path(), place)
-    sys.path.insert(0, str(folder.absolute()))
+    file = Path(place).expanduser().absolute()
+    is_file = file.suffix == ".py"
+    sys.path.insert(0, str(file.parent if is_file else Path.cwd()))
     try:
-        factory = pkgutil.resolve_name(f"{module}:{name}")
-    except (ImportError, AttributeError, ValueError) as error:
+        module = _run_file(file) if is_file else importlib.import_module(place)
+        factory = operator.attrgetter(name)(module)
+    except (ImportError, AttributeError, ValueError, OSError, SyntaxError) as error:
         raise ValueError(
             f"Cannot import {location} ({error}). Write it as FILE.py:NAME or MODULE:NAME."
         ) from error
     if isinstance(factory, nn.Module) or not callable(factory):
         raise ValueError(f"{location} builds no model. Name a function of the width, or a class.")
     return factory
+
+
+def _run_file(file: Path) -> ModuleType:
+    """The file as a module, under its own name unless another module has that."""
+    names = (file.stem + "_" * count for count in itertools.count())
+    name = next(name for name in names if name not in sys.modules)
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader  # noqa: PT018
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)  # where PyG looks for it
+    spec.loader.exec_module(module)
+    return module
 
 
 class OwnModel:
@@ -64,6 +80,9 @@ class OwnModel:
         model = self._factory(*sizes)
         if not isinstance(model, nn.Module) or not any(p.requires_grad for p in model.parameters()):
             raise ValueError(f"{self.name} must return a torch module with trainable parameters.")
+        for module in model.modules():
+            if isinstance(module, MessagePassing) and hasattr(module, "cached"):
+                module.cached = False  # a cache would not follow the model between devices
         self._call(model.cpu().eval())
         return model.train()
 
@@ -78,7 +97,7 @@ class OwnModel:
                     f"{widths[1]}. Make it build a new model of the width that it is given."
                 )
             try:
-                from_pyg(first)
+                _architecture(first)
             except ValueError as error:
                 cause = str(error).partition(" Estimate ")[0]
                 warnings.warn(f"{self.name} is swept without a limit. {cause}", stacklevel=1)
@@ -137,9 +156,15 @@ class OwnModel:
 def traced(model: nn.Module) -> Architecture | None:
     """Its architecture, if it has one. ``OwnModel.check`` has said why not."""
     try:
-        return from_pyg(model)
+        return _architecture(model)
     except ValueError:
         return None
+
+
+def _architecture(model: nn.Module) -> Architecture:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* far from (the|its) limit")  # a sweep measures how far
+        return from_pyg(model)
 
 
 def _size(model: nn.Module) -> int:

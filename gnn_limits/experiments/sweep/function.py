@@ -85,10 +85,11 @@ def sweep(
         steps=steps,
         every_n_steps=every_n_steps,
     )
-    with tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as folder:
-        result = SweepResult.of(Sweep(config, {"dataset": data}, Path(folder), device))
+    with tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as place:
+        folder = Path(place).expanduser()
+        result = SweepResult.of(Sweep(config, {"dataset": data}, folder, device))
     if out is not None:
-        with ResultFolder(Path(out), FILES).replacing() as staging:
+        with ResultFolder(folder, FILES).replacing() as staging:
             result.write(staging)
     return result
 

@@ -39,7 +39,11 @@ class Sweep:
         self.trials = Trials(config, self.served, device)
         for series in self.series:
             self._check(series)
-        described = vars(config) | {"factories": list(config.factories)}
+        ways = config.parameterizations
+        described = vars(config) | {
+            "factories": list(config.factories),
+            "parameterization": ways if ways[1:] else ways[0],
+        }
         self.folder = SweepFolder(out, describe(described | self._data_identity(data_options)))
         self.series = [self._continued(*numbered) for numbered in enumerate(self.series)]
         self.keys = [
@@ -52,14 +56,15 @@ class Sweep:
     def __iter__(self) -> Iterator[Run]:
         stored = {key: self.folder.load(key) for key in self.keys}
         missing = [key for key, run in stored.items() if run is None]
-        new = cluster.spread(lambda key: self._train(self.series[key[0]], *key[1:]), missing, self)
+        new = cluster.spread(self._train, missing, self)
         for key, run in stored.items():
             if run is None:
                 self.folder.save(key, run := next(new))
             yield run
 
-    def _train(self, series: Series, width: int, seed: int) -> Run:
-        return self.trials.run(series, width, seed)
+    def _train(self, key: tuple[int, int, int]) -> Run:
+        index, width, seed = key
+        return self.trials.run(self.series[index], width, seed)
 
     def _check(self, series: Series) -> None:
         widest = series.widths[-1]
@@ -82,8 +87,8 @@ class Sweep:
         task, graph = self.trials.task, Graph.read(self.served.data).fingerprint().encode()
         kept = {key: where[key] for key in where.keys() - {"dataset", "nodes", "edges", "features"}}
         return kept | {
-            "files": _hash(graph, task.y, task.train),
-            "held_out": _hash(b"", task.val, [-1], task.test),
+            "files": _hash(task.y, task.train, start=graph),
+            "held_out": _hash(task.val, [-1], task.test),
         }
 
     def _continued(self, index: int, series: Series) -> Series:
@@ -103,6 +108,6 @@ class Sweep:
         return series
 
 
-def _hash(start: bytes, *arrays: Any) -> str:
+def _hash(*arrays: Any, start: bytes = b"") -> str:
     parts = (np.asarray(array).tobytes() for array in arrays)
     return hashlib.sha256(b"".join([start, *parts])).hexdigest()[:16]

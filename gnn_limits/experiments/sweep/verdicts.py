@@ -75,10 +75,14 @@ def _concluded(runs: pd.DataFrame, slopes: pd.DataFrame, can_diverge: bool) -> t
 
 def _sizes_in_words(sizes: pd.Series, width: int) -> str:
     words = (
-        f"At width {width:,} the weights move by {100 * sizes['weight_drift']:.3g}% and the NTK by "
-        f"{100 * sizes['ntk_drift']:.3g}%."
+        f"At width {width:,} the weights move by {_percent(sizes['weight_drift'])} and the NTK by "
+        f"{_percent(sizes['ntk_drift'])}."
     )
     if "loss_distance" in sizes:
-        share = 100 * sizes["loss_distance"]
-        words += f" The loss is up to {share:.3g}% of its start from the predicted one."
+        share = _percent(sizes["loss_distance"])
+        words += f" The loss is up to {share} of its start from the predicted one."
     return words
+
+
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if share >= 1 else f"{100 * share:.3g}%"
