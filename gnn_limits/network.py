@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from gnn_limits.checks import check_choice, check_count
-from gnn_limits.graph.adjacency import Topology, edge_matrix
+from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import POOLINGS
 from gnn_limits.layers.base import Build, Layer, as_tensor
 from gnn_limits.layers.stack import Stack
+from gnn_limits.primitives.dispatch import needs_grad, outside_transforms
 
 
 @contextmanager
@@ -88,7 +89,7 @@ class Network(Stack):
         """The checked graph. The last one is kept while its tensors stay unchanged."""
         weight = next(self.parameters())
         inputs = x, edge_index, edge_weight
-        if self._last is not None:
+        if self._last is not None and not needs_grad(*inputs):
             seen, graph = self._last
             like = graph.features.like
             if (like.dtype, like.device) == (weight.dtype, weight.device) and all(
@@ -97,12 +98,10 @@ class Network(Stack):
             ):
                 return graph
 
-        # torch.func would wrap these constants, and a wrapped tensor cannot become an array.
-        # Neither this switch nor the version counter above has a public counterpart.
-        with torch._C._DisableFuncTorch(), torch.inference_mode(False):
+        with outside_transforms(), torch.inference_mode(False):
             like = torch.empty(0, dtype=weight.dtype, device=weight.device)
             features = Features.read(x, like)
-            graph = Graph(features, Topology(edge_matrix(edge_index, edge_weight, len(x))))
+            graph = Graph(features, Topology.read(edge_index, edge_weight, len(x)))
         if features.width != self.in_channels:
             raise ValueError(
                 f"x has {features.width} features, but the network was built for "

@@ -3,12 +3,12 @@ import torch
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import coalesce, get_laplacian, to_dense_adj
 
-from gnn_limits.graph.adjacency import ADJACENCIES, Topology, edge_matrix
+from gnn_limits.graph.adjacency import ADJACENCIES, Topology
 from tests.helpers import random_graph
 
 
 def operator(name, edge_index, edge_weight=None, nodes=3):
-    topology = Topology(edge_matrix(torch.as_tensor(edge_index), edge_weight, nodes))
+    topology = Topology.read(torch.as_tensor(edge_index), edge_weight, nodes)
     return torch.from_numpy(topology.operator(name).csr.toarray())
 
 

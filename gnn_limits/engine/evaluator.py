@@ -43,7 +43,7 @@ class Evaluator:
         ]
         rules = (step.rule for step in program.steps if isinstance(step, EdgePairs))
         scalars += [value for rule in rules for value in vars(rule).values()]
-        self.learning = needs_grad(graph.features.x, *scalars)
+        self.learning = graph.is_learnt or needs_grad(*scalars)
 
     def field(self, nodes: np.ndarray) -> ReceptiveField:
         return ReceptiveField(self.graph, nodes)

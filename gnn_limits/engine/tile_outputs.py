@@ -18,6 +18,7 @@ from gnn_limits.engine.steps import EdgePairs
 from gnn_limits.graph.field import ReceptiveField, renumbered, with_senders
 from gnn_limits.primitives.kernel_pair import KernelPair, WeightedSum
 from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.progress import Tracker, untracked
 
 _RULE_COST = 3  # a tile of edge pairs, relative to computing its input
@@ -124,7 +125,7 @@ class TileEdges(_Tiles):
     def _tile(self, rows: _Segment, cols: _Segment) -> KernelPair:
         evaluator, block = self.request.evaluator, self._block(rows, cols)
         inputs = WeightedSum(evaluator.with_ntk, self._plan(self.step, block).kernels())
-        left, right = (renumbered(side.edges, side.nodes) for side in (rows, cols))
+        left, right = (Sparse(renumbered(side.edges, side.nodes)) for side in (rows, cols))
         return evaluator.edge_pairs(
             self.edge_pairs,
             inputs,

@@ -68,6 +68,25 @@ def _warn_if_inexact(rows: int) -> None:
         )
 
 
+class _Source:
+    """Where a kernel's graphs come from. GPyTorch's copies of a kernel share it.
+
+    Attributes:
+        start: The graphs as they were first read, without gradients.
+        read: Reads them as they are now. It is ``None`` unless they need gradients.
+    """
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        with torch.enable_grad():
+            first = read()
+            self.read = read if first.is_learnt else None
+        with torch.no_grad():
+            self.start = read() if self.read else first
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Source":
+        return self
+
+
 class _IdKernel(Kernel):
     """A ``LimitKernel`` whose variances are constrained parameters."""
 
@@ -75,7 +94,7 @@ class _IdKernel(Kernel):
     bias_var = property(partial(_get, "bias_var"), partial(_set, "bias_var"))
     attention_var = property(partial(_get, "attention_var"), partial(_set, "attention_var"))
 
-    def __init__(self, limit: LimitKernel, **kwargs: Any) -> None:
+    def __init__(self, limit: LimitKernel, source: _Source, **kwargs: Any) -> None:
         priors = {name: kwargs.pop(f"{name}_prior", None) for name in VARIANCES}
         constraints = {name: kwargs.pop(f"{name}_constraint", None) for name in VARIANCES}
         known = {
@@ -88,7 +107,7 @@ class _IdKernel(Kernel):
         super().__init__(**kwargs)
         check_choice("kind", limit.kind, KINDS)
         limit.layers.check_limit()
-        self._entries = Entries(limit)
+        self._entries, self._source = Entries(limit), source
         for name, prior in priors.items():
             if starts := [shared.value for shared in self._entries.shared if shared.name == name]:
                 raw = torch.nn.Parameter(torch.zeros(*self.batch_shape, len(starts)))
@@ -134,7 +153,17 @@ class _IdKernel(Kernel):
         return self.lengthscale[..., 0, :] if self.has_lengthscale else torch.empty(0)
 
     def _entries_at(self, values: Tensor, lengthscales: Tensor) -> _EntriesAt:
-        return partial(self._entries, values)
+        """A graph that can change needs autograd all the way, and no block can be kept."""
+        if not (self._source.read or self.has_lengthscale):
+            return partial(self._entries, values)
+        kernel = self._entries.at(values.double().unbind())
+        graph = (self._source.read() if self._source.read else kernel.graph).to(values.device)
+        if self.has_lengthscale:
+            assert isinstance(graph, Graph)
+            x = graph.features.dense() / lengthscales
+            graph = Graph(Features(x, graph.features.like), graph.topology)
+        kernel = replace(kernel, graph=graph)
+        return lambda rows, cols: kernel.block(rows, cols).to(values)
 
     def _ids(self, x: Tensor) -> np.ndarray:
         if x.is_floating_point():
@@ -162,8 +191,8 @@ class NodeKernel(_IdKernel):
     distinct value if the layers differ. In a sum ``a + b``, each summand has entries of its own.
 
     The kernel is computed in float64 and returned in the dtype of the parameters. The graph is no
-    part of ``state_dict``. A dense ``data.x`` that requires a gradient gets one, and is read anew
-    at each call.
+    part of ``state_dict``. Features or edge weights that require a gradient get one, and ``data``
+    is then read anew at each call.
 
     Args:
         architecture: An architecture that has a limit.
@@ -194,8 +223,8 @@ class NodeKernel(_IdKernel):
         **kwargs: Any,
     ) -> None:
         refuse_a_bare_model(architecture, "NodeKernel")
-        with torch.no_grad():
-            graph = Graph.read(data)
+        source = _Source(partial(Graph.read, data))
+        graph = source.start
         self.has_lengthscale = ard_num_dims is not None
         if self.has_lengthscale:
             if ard_num_dims not in (1, graph.features.width):
@@ -204,34 +233,12 @@ class NodeKernel(_IdKernel):
                     "features. Pass that number."
                 )
             kwargs["ard_num_dims"] = ard_num_dims
-        super().__init__(LimitKernel(architecture.layers, graph, kind, max_memory), **kwargs)
+        super().__init__(
+            LimitKernel(architecture.layers, graph, kind, max_memory), source, **kwargs
+        )
         self.ard_num_dims = None  # or GPyTorch would want as many columns of ids
         if self.has_lengthscale and "lengthscale_constraint" not in kwargs:
             self.lengthscale = 1.0
-        x = getattr(data, "x", None)
-        self._live = _Live(x if x is not None and x.requires_grad else None)
-
-    def _entries_at(self, values: Tensor, lengthscales: Tensor) -> _EntriesAt:
-        """Features that can change need autograd all the way, and no block can be kept."""
-        if self._live.x is None and not self.has_lengthscale:
-            return super()._entries_at(values, lengthscales)
-        kernel = self._entries.at(values.double().unbind())
-        graph = kernel.node_graph
-        x = graph.features.dense() if self._live.x is None else self._live.x.to_dense()
-        x = x.to(values.device, torch.float64)
-        x = x / lengthscales if self.has_lengthscale else x
-        kernel = replace(kernel, graph=Graph(Features(x, x.new_empty(0)), graph.topology))
-        return lambda rows, cols: kernel.block(rows, cols).to(values)
-
-
-class _Live:
-    """The user's own ``x``. GPyTorch's copies of a kernel share it, and so feed its gradient."""
-
-    def __init__(self, x: Tensor | None) -> None:
-        self.x = x
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Live":
-        return self
 
 
 class GraphKernel(_IdKernel):
@@ -256,6 +263,7 @@ class GraphKernel(_IdKernel):
         max_memory: float | str | None = None,
         **kwargs: Any,
     ) -> None:
-        together = GraphSet.read(listed(graphs, "graphs"), featureless)
-        limit = LimitKernel(architecture.layers, together, kind, max_memory, pooling)
-        super().__init__(limit, **kwargs)
+        refuse_a_bare_model(architecture, "GraphKernel")
+        source = _Source(partial(GraphSet.read, listed(graphs, "graphs"), featureless))
+        limit = LimitKernel(architecture.layers, source.start, kind, max_memory, pooling)
+        super().__init__(limit, source, **kwargs)

@@ -20,8 +20,8 @@ from torch_geometric.datasets import KarateClub
 from gnn_limits import memory
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.graph import formats, tu
-from gnn_limits.graph.adjacency import simple_edges
 from gnn_limits.graph.download import ensure_files
+from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.features import feature_tensor
 from gnn_limits.graph.formats import Raw, Splits
 from gnn_limits.graph.splits import Masks, drawn_masks

@@ -40,10 +40,17 @@ class Features:
     matrices: tuple[Sparse, ...] = ()
     lazy: bool = True
 
+    def __post_init__(self) -> None:
+        # Sparse features are multiplied out by SciPy, which passes no gradient to the matrices.
+        if isinstance(self.x, Sparse) and any(matrix.is_learnt for matrix in self.matrices):
+            object.__setattr__(self, "x", Features(self.x, self.like).dense())
+
     @classmethod
     def read(cls, x: Tensor | None, like: Tensor) -> Features:
         """Check a user's feature matrix, and store it sparse if it is mostly zeros."""
         x = checked_features(x)
+        if needs_grad(x):
+            return cls(x.to_dense().to(like), like)
         if x.layout != torch.strided:
             entries = x.detach().cpu().to_sparse_coo().coalesce()
             values, (row, col) = entries.values().double().numpy(), entries.indices().numpy()

@@ -59,7 +59,8 @@ class ReceptiveField:
         if isinstance(operator, str):
             matrix = self.graph.topology.operator(operator)
             if not self._is_whole:
-                matrix = renumbered(matrix.csr[self.nodes(hops)], self.nodes(hops + 1))
+                rows, columns = self.nodes(hops), self.nodes(hops + 1)
+                matrix = matrix.rearranged(lambda whole: renumbered(whole[rows], columns))
         else:
             sizes = [len(self.nodes(hops + k)) for k in range(count_hops(operator) + 1)]
             matrix = SparsePolynomial(
@@ -91,8 +92,11 @@ class ReceptiveField:
         plain_first = operators and isinstance(operators[0], str) and operators[0] != POOL
         if plain_first and isinstance(x, Tensor) and x.is_contiguous() and not self._is_whole:
             # The first adjacency keeps the graph's own columns, which spares a copy of x.
-            first = self.graph.topology.operator(str(operators[0])).csr[self.nodes(reach - 1)]
-            matrices = [Sparse(first), *self.matrices(operators[1:], hops)]
+            first, rows = self.graph.topology.operator(str(operators[0])), self.nodes(reach - 1)
+            matrices = [
+                first.rearranged(lambda whole: whole[rows]),
+                *self.matrices(operators[1:], hops),
+            ]
         else:
             matrices = self.matrices(operators, hops)
             if not self._is_whole:
@@ -123,12 +127,12 @@ def with_senders(rows: sp.csr_array, nodes: np.ndarray) -> np.ndarray:
     return np.concatenate([nodes, new[np.diff(new, prepend=-1) != 0]])
 
 
-def renumbered(rows: sp.csr_array, columns: np.ndarray) -> Sparse:
+def renumbered(rows: sp.csr_array, columns: np.ndarray) -> sp.csr_array:
     """``rows[:, columns]``, for ``columns`` that hold all of their entries."""
     position = np.empty(rows.shape[1], np.int32)
     position[columns] = np.arange(len(columns))
     entries = rows.data, position[rows.indices], rows.indptr
-    return Sparse(sp.csr_array(entries, shape=(rows.shape[0], len(columns))))
+    return sp.csr_array(entries, shape=(rows.shape[0], len(columns)))
 
 
 def joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -13,9 +13,10 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.adjacency import Topology, edge_matrix
+from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.pyg import read_edges, warn_of_category_codes
+from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.sparse import Sparse
 
 if TYPE_CHECKING:
@@ -64,10 +65,15 @@ class Graph:
                 f"The graph has {data.num_nodes} nodes, but x has {nodes} rows. Give every node a "
                 "row of features."
             )
-        return cls(features, Topology(edge_matrix(*edges, nodes)))
+        return cls(features, Topology.read(*edges, nodes))
 
     def __len__(self) -> int:
         return self.features.x.shape[0]
+
+    @property
+    def is_learnt(self) -> bool:
+        """Whether autograd is recording what happens to its features or edge weights."""
+        return needs_grad(self.features.x, self.topology.learnt)
 
     def derived(self, source: Source | None) -> Features:
         """What ``source`` makes of this graph, which is kept. Without one, the graph's features."""
@@ -109,8 +115,7 @@ class Graph:
             x = Sparse(sp.vstack([ours.x.csr, theirs.x.csr]))
         else:
             x = torch.cat([ours.dense(), theirs.dense().to(ours.like)])
-        weights = sp.block_diag([self.topology.weights, other.topology.weights], format="csr")
-        return Graph(Features(x, ours.like), Topology(weights))
+        return Graph(Features(x, ours.like), self.topology.beside(other.topology))
 
 
 def fingerprint(*matrices: np.ndarray | sp.sparray) -> str:

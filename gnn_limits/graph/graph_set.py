@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.checks import check_choice
-from gnn_limits.graph.adjacency import checked_edges, edge_matrix
+from gnn_limits.graph.edge_lists import checked_edges, edge_matrix
 from gnn_limits.graph.features import Features, checked_features, feature_tensor
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
@@ -100,6 +100,10 @@ class GraphSet:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    @property
+    def is_learnt(self) -> bool:
+        return self.union.is_learnt
+
     def to(self, device: torch.device) -> GraphSet:
         union = self.union.to(device)
         return self if union is self.union else GraphSet(union, self.starts)
@@ -139,9 +143,9 @@ def _parts(graph: Data, first: Data) -> tuple[Any, Tensor, Tensor, int]:
     warn_of_category_codes(x)
     edge_index, edge_weight = read_edges(graph)
     edge_index = torch.empty(2, 0) if edge_index is None else edge_index
-    pairs, weight = checked_edges(edge_index, edge_weight, count)
-    ones = torch.ones(pairs.shape[1], dtype=torch.float64)
-    return x, torch.from_numpy(pairs), ones if weight is None else torch.from_numpy(weight), count
+    pairs, _ = checked_edges(edge_index, edge_weight, count)
+    weight = torch.ones(pairs.shape[1]) if edge_weight is None else edge_weight.cpu()
+    return x, torch.from_numpy(pairs), weight.double(), count
 
 
 def degree_features(

@@ -87,7 +87,7 @@ def _is_weights(edge_attr: Any) -> bool:
 
 
 def _entries(matrix: Any, key: str) -> tuple[Tensor, Tensor | None]:
-    """The rows and columns of a matrix's entries, and their values unless all are 1."""
+    """The rows and columns of a matrix's entries, and their values unless all are a fixed 1."""
     if hasattr(matrix, "to_torch_sparse_coo_tensor"):  # torch_sparse's own class
         matrix = matrix.to_torch_sparse_coo_tensor()
     if not isinstance(matrix, Tensor) or matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
@@ -96,4 +96,5 @@ def _entries(matrix: Any, key: str) -> tuple[Tensor, Tensor | None]:
             "edge_weight for each."
         )
     entries = matrix.to_sparse_coo().coalesce()
-    return entries.indices(), None if (entries.values() == 1).all() else entries.values()
+    values = entries.values()
+    return entries.indices(), values if values.requires_grad or (values != 1).any() else None

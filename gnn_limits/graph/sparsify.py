@@ -11,7 +11,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
 from gnn_limits.checks import check_count
-from gnn_limits.graph.adjacency import edge_matrix
+from gnn_limits.graph.edge_lists import edge_matrix
 from gnn_limits.graph.laplacian import Laplacian
 from gnn_limits.graph.pyg import with_edge_index
 

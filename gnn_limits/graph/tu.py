@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-from gnn_limits.graph.adjacency import simple_edges
+from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.graph_set import degree_features
 
 NAMES = ("MUTAG", "PTC_MR", "PROTEINS", "IMDB-BINARY", "NCI1")

@@ -165,8 +165,10 @@ class SoftmaxHeads(_HeadsModule):
         else:
             vectors = self.ends.weight.unflatten(0, (2, self.heads)) * self.ends.weight_scale
             ends = torch.einsum("nhw,ehw->neh", values, vectors)
-        target, source, _ = edges = adjacency.entries(values)
+        target, source, weight = edges = adjacency.entries(values)
         scores = self.score(ends[:, 0].index_select(0, target) + ends[:, 1].index_select(0, source))
+        if adjacency.is_learnt:  # it has kept its zeros, which are no edges
+            scores = scores.masked_fill(weight[:, None] == 0, torch.finfo(scores.dtype).min)
         n = adjacency.shape[0]
         out = self.gather(softmax(scores, target, num_nodes=n), values, edges, n)
         return out if self.bias is None else out + self.bias_scale * self.bias

@@ -15,6 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -142,7 +143,7 @@ class AttentionRule:
                     total[row_batch.nodes] += row_batch.to_targets.mix(tile, 0)
             return [batch.to_targets.mix(total, 1) for total in sums]
 
-        recompute = needs_grad(*inputs.present, self.w, self.b, self.c)
+        recompute = rows.adjacency.is_learnt or needs_grad(*inputs.present, self.w, self.b, self.c)
         out = inputs.map(lambda kernel: kernel.new_zeros(height, width))
         for batch in self._batches(inputs.nngp, cols, _TILE[1] * larger):
             if recompute:
@@ -161,17 +162,12 @@ class AttentionRule:
             variance = self.c * (variance + square[target, source] + square[source, target])
         else:
             variance = self.c / 2 * variance
-        edges, batches = side.adjacency.csr.tocoo(), []
+        owners, batches = target.cpu().numpy(), []
         for start in range(0, len(target), length):
             batch = slice(start, start + length)
-            owners = edges.row[batch]
-            to_targets = sp.csr_array(
-                (edges.data[batch], (owners - owners[0], np.arange(len(owners))))
-            )
-            nodes = slice(int(owners[0]), int(owners[-1]) + 1)
-            batches.append(
-                _Edges(target[batch], source[batch], variance[batch], nodes, Sparse(to_targets))
-            )
+            nodes = slice(int(owners[batch][0]), int(owners[batch][-1]) + 1)
+            to_targets = side.adjacency.rearranged(partial(_column_per_entry, nodes, batch))
+            batches.append(_Edges(target[batch], source[batch], variance[batch], nodes, to_targets))
         return batches
 
     def _ends(self, kernel: Tensor, batch: _Edges) -> tuple[Tensor, Tensor]:
@@ -198,3 +194,10 @@ class AttentionRule:
             return [nngp]
         ntk = torch.addcmul(nngp, affine(sources[1], self.w), psi)
         return [nngp, torch.addcmul(ntk, value * psi_dot, gammas[0] + gammas[1])]
+
+
+def _column_per_entry(rows: slice, entries: slice, matrix: sp.csr_array) -> sp.csr_array:
+    """These stored ``entries``, which lie in these ``rows``, each in a column of its own."""
+    values = matrix.data[entries]
+    starts = (matrix.indptr[rows.start : rows.stop + 1] - entries.start).clip(0, len(values))
+    return sp.csr_array((values, np.arange(len(values)), starts))

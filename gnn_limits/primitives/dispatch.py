@@ -21,6 +21,16 @@ def plain_path() -> Iterator[None]:
         _plain.reset(token)
 
 
+@contextmanager
+def outside_transforms() -> Iterator[None]:
+    """For tensors that become arrays, which those that ``torch.func`` has wrapped cannot.
+
+    The switch has no public counterpart.
+    """
+    with torch._C._DisableFuncTorch():
+        yield
+
+
 def needs_grad(*values: object) -> bool:
     """Whether autograd is recording what happens to any of these."""
     return torch.is_grad_enabled() and any(

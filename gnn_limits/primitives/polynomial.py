@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -42,6 +43,10 @@ class SparsePolynomial(Sparse):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tensors": {}}
+
+    @property
+    def is_learnt(self) -> bool:
+        return any(hop.is_learnt for hop in self._last_hops.values())
 
     @cached_property
     def csr(self) -> sp.csr_array:
@@ -95,12 +100,12 @@ class SparsePolynomial(Sparse):
         return rests[()]
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        return self._horner(lambda size: dense[:size], Sparse.__matmul__)
+        return self._horner(lambda size: dense[:size], operator.matmul)
 
     def mix(
         self, dense: Tensor, axis: int, overwrite: bool = False, symmetric: bool = False
     ) -> Tensor:
-        if needs_grad(dense):
+        if needs_grad(dense) or self.is_learnt:
             return self @ dense if axis == 0 else (self @ dense.T).T
         return self._horner(
             lambda size: dense.narrow(axis, 0, size),

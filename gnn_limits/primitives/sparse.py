@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -28,9 +29,18 @@ class Sparse:
     def __getstate__(self) -> dict[str, Any]:
         return {"csr": self.csr, "shape": self.shape, "_tensors": {}}
 
+    @property
+    def is_learnt(self) -> bool:
+        """Whether autograd is recording what happens to the matrix's own values."""
+        return False
+
+    def rearranged(self, move: Callable[[sp.csr_array], sp.sparray]) -> Sparse:
+        """What ``move`` makes of this matrix. It may pick and move entries, but not change them."""
+        return Sparse(move(self.csr))
+
     @cached_property
     def T(self) -> Sparse:
-        return Sparse(self.csr.T)
+        return self.rearranged(lambda matrix: matrix.T)
 
     def tensor(self, like: Tensor) -> Tensor:
         """This matrix with the dtype and device of ``like``: CSR, unless it is mostly filled."""

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
 
-from gnn_limits.graph.adjacency import edge_matrix
+from gnn_limits.graph.edge_lists import edge_matrix
 from gnn_limits.graph.graph import node_ids
 from gnn_limits.graph.pyg import read_edges
 from gnn_limits.graph.splits import PARTS

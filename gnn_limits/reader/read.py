@@ -8,7 +8,7 @@ import numpy as np
 from torch_geometric.data import Data
 
 from gnn_limits.checks import check_choice, check_count
-from gnn_limits.graph.adjacency import simple_edges
+from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.matching import magnitude, with_labels_of
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Masks

@@ -1,0 +1,80 @@
+"""A user's edge list: checked, and with each edge once."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+
+def edge_matrix(edge_index: Tensor | None, edge_weight: Tensor | None, nodes: int) -> sp.csr_array:
+    """The raw adjacency. A repeated edge counts once, with its largest weight."""
+    return edge_matrix_and_origins(edge_index, edge_weight, nodes)[0]
+
+
+def edge_matrix_and_origins(
+    edge_index: Tensor | None, edge_weight: Tensor | None, nodes: int
+) -> tuple[sp.csr_array, np.ndarray | None]:
+    """``edge_matrix``, and for a weighted graph the place in ``edge_weight`` of each entry."""
+    if edge_index is None:
+        return sp.csr_array((nodes, nodes)), None
+    (source, target), weights = checked_edges(edge_index, edge_weight, nodes)
+    keys = target * nodes + source
+    if weights is None:
+        keys, weights, order = np.sort(keys), np.ones(len(keys)), None
+    else:
+        order = np.lexsort((-weights, keys))
+        keys, weights = keys[order], weights[order]
+    first = np.diff(keys, prepend=-1) != 0
+    matrix = sp.csr_array((weights[first], np.divmod(keys[first], nodes)), shape=(nodes, nodes))
+    return matrix, None if order is None else order[first]
+
+
+def simple_edges(
+    pairs: np.ndarray, weights: np.ndarray | None, nodes: int, both_ways: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Sorted ``edge_index`` and ``edge_weight``, without self-loops, repeats or weights of 0."""
+    real = (pairs[0] != pairs[1]) & (True if weights is None else weights != 0)
+    given = None if weights is None else torch.from_numpy(weights[real])
+    matrix = edge_matrix(torch.from_numpy(pairs[:, real]), given, nodes)
+    edges = (matrix.maximum(matrix.T) if both_ways else matrix.T.tocsr()).tocoo()
+    edge_index = torch.from_numpy(np.array(edges.coords, dtype=np.int64))
+    return edge_index, None if weights is None else torch.from_numpy(edges.data)
+
+
+def checked_edges(
+    edge_index: Tensor, edge_weight: Tensor | None, nodes: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    pairs = _checked_pairs(edge_index, nodes)
+    return pairs, None if edge_weight is None else _checked_weights(edge_weight, pairs.shape[1])
+
+
+def _checked_pairs(edge_index: Tensor, nodes: int) -> np.ndarray:
+    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+        raise ValueError("edge_index must be a dense tensor of shape (2, edges). Convert it first.")
+    if edge_index.ndim != 2 or len(edge_index) != 2:
+        raise ValueError(
+            f"edge_index has shape {tuple(edge_index.shape)}, not (2, edges). "
+            "Put the sources in its first row and the targets in its second."
+        )
+    if edge_index.is_floating_point() and edge_index.numel():
+        raise ValueError(f"edge_index has dtype {edge_index.dtype}. Convert it with .long().")
+    edges = edge_index.cpu().long().numpy()
+    if len(missing := np.flatnonzero(((edges < 0) | (edges >= nodes)).any(axis=0))):
+        source, target = edges[:, missing[0]]
+        raise ValueError(
+            f"Edge {missing[0]} goes from node {source} to node {target}, but x has rows for nodes "
+            f"0 to {nodes - 1} only. Add the missing node to x, or remove the edge."
+        )
+    return edges
+
+
+def _checked_weights(edge_weight: Tensor, edges: int) -> np.ndarray:
+    if edge_weight.shape != (edges,):
+        raise ValueError(
+            f"edge_weight has shape {tuple(edge_weight.shape)}, but there are {edges} edges. "
+            "Give one weight per column of edge_index."
+        )
+    weights = edge_weight.detach().cpu().double().numpy()
+    if len(bad := np.flatnonzero(~np.isfinite(weights))):
+        raise ValueError(f"Edge {bad[0]} has weight {weights[bad[0]]}. Give it a finite weight.")
+    return weights
