@@ -133,7 +133,8 @@ class Architecture:
         Args:
             graphs: A list of ``Data``, a PyG data set or a ``Batch``.
             others: The graphs of the columns. By default the same ones.
-            pooling: ``"sum"`` or ``"mean"`` over a graph's nodes.
+            pooling: ``"sum"`` or ``"mean"`` over a graph's nodes. An architecture from
+                ``from_pyg`` whose model pools keeps that model's own pooling.
             featureless: What graphs without ``x`` get: ``"degree"``, one-hot, or ``"constant"``.
             diag: Give each of ``graphs`` with itself, as a vector.
             dtype: As for ``kernels``. Likewise ``kind``, ``max_memory`` and ``device``.

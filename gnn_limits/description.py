@@ -9,6 +9,7 @@ from gnn_limits import layers, recipes
 from gnn_limits.architecture import Architecture, Part, Sum
 from gnn_limits.checks import check_choice
 from gnn_limits.layers.inputs import INPUTS
+from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.layers.wiring import Shift, StandardDense, Wiring
 
 _CLASSES: dict[str, type[Any]] = {
@@ -18,7 +19,7 @@ _CLASSES: dict[str, type[Any]] = {
 } | {f"gnn_limits.layers.{name}": getattr(layers, name) for name in layers.__all__}
 _CLASSES |= {
     f"{cls.__module__}.{cls.__name__}": cls
-    for cls in (Sum, Part, Shift, StandardDense, Wiring, *INPUTS)
+    for cls in (Sum, Part, GlobalPool, Shift, StandardDense, Wiring, *INPUTS)
 }
 _PATHS = {cls: path for path, cls in _CLASSES.items()}
 

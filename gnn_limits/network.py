@@ -18,6 +18,7 @@ from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import POOLINGS
 from gnn_limits.layers.base import Build, Layer, as_tensor
+from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.stack import Stack
 from gnn_limits.primitives.dispatch import needs_grad, outside_transforms
 
@@ -44,6 +45,13 @@ class Network(Stack):
     ) -> None:
         if pooling is not None:
             check_choice("pooling", pooling, POOLINGS)
+        own_pooling = LayerSequence(layers).poolings
+        if own_pooling:
+            LayerSequence(layers).check_limit()  # which sees that every branch is pooled once
+            if pooling or build.batch_norm:
+                raise ValueError(
+                    "This architecture pools by itself. Leave out pooling and batch_norm."
+                )
         check_count("in_channels", in_channels)
         check_count("out_channels", out_channels)
         super().__init__(layers, in_channels, out_channels, build)
@@ -54,7 +62,9 @@ class Network(Stack):
             )
         self.in_channels, self.out_channels, self.width = in_channels, out_channels, build.width
         self.pooling, self.parameterization = pooling, build.parameterization
-        self.local = not (build.batch_norm or pooling)  # whether a node reads its field alone
+        self._has_readouts = bool(own_pooling)
+        # Whether there is an output for each node, which reads that node's field alone.
+        self.local = not (build.batch_norm or pooling or own_pooling)
         self._last: tuple[list[tuple[Tensor | None, int]], Graph] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,6 +79,8 @@ class Network(Stack):
     ) -> Tensor:
         """One row of outputs per node or, with pooling, per graph in ``batch``."""
         graph = self.read(x, edge_index, edge_weight)
+        if self._has_readouts:
+            return self._read_out(graph, batch)
         field = ReceptiveField(graph, np.arange(len(graph)))
         out = as_tensor(self.run(graph.features, field, self.hops))
         if not self.pooling:
@@ -78,8 +90,15 @@ class Network(Stack):
         sums = out.new_zeros(len(sizes), out.shape[1]).index_add(0, batch, out)
         return sums if self.pooling == "sum" else sums / sizes.clamp_min(1)[:, None]
 
+    def _read_out(self, graph: Graph, batch: Tensor | None) -> Tensor:
+        """The outputs of layers that pool by themselves."""
+        with outside_transforms():
+            owners = np.zeros(len(graph), int) if batch is None else batch.numpy(force=True)
+            extended = graph.with_readouts(owners)
+        return self.forward_on(extended, np.arange(len(graph), len(extended)))
+
     def forward_on(self, graph: Graph, nodes: np.ndarray) -> Tensor:
-        """The outputs of a ``local`` network for distinct ``nodes``, from their receptive field."""
+        """The outputs at distinct ``nodes``, from their receptive field alone."""
         field = ReceptiveField(graph, nodes)
         # Dense inputs let empirical_ntk keep the first layer's gradients in factored form.
         features = replace(field.features(graph.features, (), self.hops), lazy=False)

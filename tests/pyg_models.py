@@ -77,6 +77,38 @@ class GCNII(nn.Module):
         return self.leave(h)
 
 
+class Classifier(nn.Module):
+    """A model of whole graphs, which ends in a linear map."""
+
+    def __init__(self, features, width, outputs):
+        super().__init__()
+        self.body, self.leave = pyg.GCN(features, width, 2), nn.Linear(width, outputs)
+
+    def forward(self, x, edge_index, batch, edge_weight=None):
+        h = pyg.global_mean_pool(self.body(x, edge_index, edge_weight), batch)
+        return self.leave(F.dropout(h, training=self.training))
+
+
+class Readouts(nn.Module):
+    """It pools the features and each layer, in several ways, and goes on with a hidden layer."""
+
+    def __init__(self, features, width, outputs):
+        super().__init__()
+        self.first = pyg.GINConv(pyg.MLP([features, width, width], norm=None))
+        self.second, self.mean = pyg.SAGEConv(width, width // 2), pyg.aggr.MeanAggregation()
+        self.head = pyg.MLP(
+            [features + width + width // 2, width, outputs],
+            norm="layer_norm",
+            norm_kwargs={"mode": "node"},
+        )
+
+    def forward(self, data):
+        first = self.first(data.x, data.edge_index).relu()
+        second = self.second(first, data.edge_index).tanh()
+        sums = [pyg.global_add_pool(h, data.batch) for h in (data.x, first)]
+        return self.head(torch.cat([*sums, self.mean(second, data.batch)], 1))
+
+
 def sequential(features, width, outputs):
     steps = [(pyg.GCNConv(features, width, normalize=False), "x, edge_index -> x"), nn.Sigmoid()]
     return pyg.Sequential("x, edge_index", [*steps, nn.Dropout(), pyg.Linear(width, outputs)])
@@ -94,3 +126,4 @@ MODELS = {
     "GIN": lambda d, width, c: pyg.GIN(d, width, 2, jk="last", out_channels=c, eps=0.3),
     "MLP": lambda d, width, c: pyg.MLP([d, width, width, c]),
 }
+GRAPH_MODELS = {"classifier": Classifier, "readouts": Readouts}

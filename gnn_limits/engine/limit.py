@@ -44,7 +44,8 @@ class LimitKernel:
     graph's features.
 
     Attributes:
-        layers: An architecture's. The engine calls only their ``write_steps`` and ``with_values``.
+        layers: An architecture's. The engine uses only their ``write_steps``, ``with_values`` and
+            ``poolings``.
         kind: ``"nngp"`` or ``"ntk"``. With ``None``, ``compute`` gives both.
         max_memory: Working memory beside the result. By default, what is free.
         pooling: For a set of graphs, ``"sum"`` or ``"mean"``.
@@ -62,6 +63,12 @@ class LimitKernel:
         check_choice("pooling", self.pooling, POOLINGS)
         if self.kind is not None:
             check_choice("kind", self.kind, KINDS)
+        if isinstance(self.graph, GraphSet) and (own := self.layers.poolings):
+            if self.pooling == "mean" and own != {"mean"}:
+                raise ValueError(
+                    "This architecture pools by itself, with a sum. Leave out pooling."
+                )
+            object.__setattr__(self, "graph", self.graph.with_readouts())
 
     @property
     def like(self) -> Tensor:
@@ -152,9 +159,10 @@ class LimitKernel:
 
     def computation(self, architectures: Sequence[Any] = ()) -> Computation:
         """The layers, or else ``architectures``, lowered to a program that is ready to run."""
-        program = Program()
+        program, features = Program(), self.node_graph.features.width
+        has_readouts = isinstance(self.graph, GraphSet) and self.graph.has_readouts
         for layers in architectures or [self.layers]:
-            program.add_output(layers.write_steps(program, self.node_graph.features.width))
+            program.add_output(layers.write_steps(program, features, has_readouts))
         program.fuse()
         evaluator = Evaluator(program, self.node_graph, with_ntk=self.kind != "nngp")
         return Computation(evaluator, Budget.of(evaluator, self.max_memory))

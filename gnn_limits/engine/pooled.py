@@ -33,6 +33,7 @@ class PooledTiles:
         ntk_only: bool,
     ) -> None:
         self.computation, self.ntk_only, self.is_diagonal = computation, ntk_only, cols is None
+        self.has_readouts = graphs.has_readouts
         program, budget = computation.evaluator.program, computation.budget
         self.steps = [program.pooled(output) for output in program.outputs]
         self.shape = [len(ids) for ids in (rows, cols) if ids is not None]
@@ -86,8 +87,10 @@ class PooledTiles:
         """The operations of all tiles and the bytes of one. Gradients keep all, and must fit."""
         evaluator, budget = self.computation.evaluator, self.computation.budget
         schedule, sample = evaluator.schedule(*self.steps), self._blocks(0)[0]
-        entries = sum(math.prod(b.shape(0)) for i in range(len(self.rows)) for b in self._blocks(i))
+        hops = int(self.has_readouts)  # at which a field holds all the nodes of its graphs
+        blocks = (block for index in range(len(self.rows)) for block in self._blocks(index))
+        entries = sum(math.prod(block.shape(hops)) for block in blocks)
         if evaluator.learning and (size := entries * budget.entry_bytes) > budget.limit:
             raise budget.refusal("Gradients of this block need", size, "Ask for fewer at a time.")
-        tiles = entries / math.prod(sample.shape(0)) if schedule.rounds else 0
+        tiles = entries / math.prod(sample.shape(hops)) if schedule.rounds else 0
         return tiles * budget.operations(schedule, sample), budget.needed(schedule, sample)

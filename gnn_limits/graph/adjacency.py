@@ -18,7 +18,7 @@ from torch import Tensor
 from gnn_limits.graph.edge_lists import edge_matrix_and_origins
 from gnn_limits.primitives.dispatch import needs_grad, outside_transforms
 from gnn_limits.primitives.learnt_sparse import LearntSparse
-from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.primitives.sparse import Sparse, widened
 
 
 @dataclass(frozen=True)
@@ -141,6 +141,12 @@ class Topology:
         """The disjoint union, in which the nodes of ``other`` follow these."""
         weights = sp.block_diag([self.weights, other.weights], format="csr")
         return Topology(weights, torch.cat([self.values, other.values]))
+
+    def with_readouts(self, members: sp.csr_array) -> Topology:
+        """With a further node for each row of ``members``, to which that row's columns send."""
+        weights = sp.vstack([self.weights, members], format="csr")
+        values = torch.cat([self.values, torch.from_numpy(members.data)])
+        return Topology(widened(weights, weights.shape[0]), values)
 
     def operator(self, name: str) -> Sparse:
         """The ``(n, n)`` adjacency called ``name``."""

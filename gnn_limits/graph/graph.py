@@ -117,6 +117,19 @@ class Graph:
             x = torch.cat([ours.dense(), theirs.dense().to(ours.like)])
         return Graph(Features(x, ours.like), self.topology.beside(other.topology))
 
+    def with_readouts(self, batch: np.ndarray) -> Graph:
+        """With a node appended for each graph in ``batch``, which hears all of that graph's nodes.
+
+        A readout node has features of 0 and sends to none, so the other nodes do not notice it.
+        """
+        members = sp.csr_array((np.ones(len(self)), (batch, np.arange(len(self)))))
+        x, shape = self.features.x, (members.shape[0], self.features.width)
+        if isinstance(x, Sparse):
+            x = Sparse(sp.vstack([x.csr, sp.csr_array(shape)]))
+        else:
+            x = torch.cat([x, x.new_zeros(shape)])
+        return Graph(Features(x, self.features.like), self.topology.with_readouts(members))
+
 
 def fingerprint(*matrices: np.ndarray | sp.sparray) -> str:
     """A hash of the matrices' values in float32, whether they are stored dense or sparse."""

@@ -59,7 +59,10 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GraphSet:
-    """Graph ``i`` has the nodes from ``starts[i]`` up to ``starts[i + 1]`` of ``union``."""
+    """Graph ``i`` has the nodes from ``starts[i]`` up to ``starts[i + 1]`` of ``union``.
+
+    Any further nodes of ``union`` are the graphs' readouts.
+    """
 
     union: Graph
     starts: np.ndarray
@@ -104,6 +107,17 @@ class GraphSet:
     def is_learnt(self) -> bool:
         return self.union.is_learnt
 
+    @property
+    def has_readouts(self) -> bool:
+        return len(self.union) > self.starts[-1]
+
+    def with_readouts(self) -> GraphSet:
+        """The set for a network that pools by itself."""
+        if self.has_readouts:
+            return self
+        batch = np.repeat(np.arange(len(self)), np.diff(self.starts))
+        return GraphSet(self.union.with_readouts(batch), self.starts)
+
     def to(self, device: torch.device) -> GraphSet:
         union = self.union.to(device)
         return self if union is self.union else GraphSet(union, self.starts)
@@ -120,7 +134,9 @@ class GraphSet:
         return [Group(place, self._field(ids[place], pooling)) for place in places]
 
     def _field(self, ids: np.ndarray, pooling: str) -> ReceptiveField:
-        """The nodes of these graphs, with the matrix that pools them."""
+        """The nodes of these graphs or their readouts, with the matrix that pools them."""
+        if self.has_readouts:
+            return ReceptiveField(self.union, self.starts[-1] + ids, Sparse(sp.eye_array(len(ids))))
         sizes = np.diff(self.starts)[ids]
         ends = np.concatenate([[0], sizes.cumsum()])
         nodes = np.arange(ends[-1]) + np.repeat(self.starts[ids] - ends[:-1], sizes)

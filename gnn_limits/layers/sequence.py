@@ -8,6 +8,7 @@ from typing import Any
 
 from gnn_limits.engine.program import Program
 from gnn_limits.layers.base import Layer
+from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.layers.signal import NoLimit, Signal
 
 VARIANCES = ("weight_var", "bias_var", "attention_var")
@@ -30,6 +31,11 @@ class LayerSequence(tuple[Layer, ...]):
     def has_weights(self) -> bool:
         return any(layer.has_weights for layer in self)
 
+    @property
+    def poolings(self) -> set[str]:
+        """How it pools each graph's nodes by itself. It is empty for a network of nodes."""
+        return {part.pooling for _, part in walk(self) if isinstance(part, GlobalPool)}
+
     def lower(self, signal: Signal) -> Signal:
         """The output in the limit. Raises a ``NoLimit`` that names the layer, if one has none."""
         side_outputs = []
@@ -51,9 +57,18 @@ class LayerSequence(tuple[Layer, ...]):
             error.place = "Readout"
             raise
 
-    def write_steps(self, program: Program, features: int) -> int:
-        """Add the steps for so many input features to ``program``, and return the output's."""
-        return self.lower(Signal.input(program, features)).kernels()
+    def write_steps(self, program: Program, features: int, has_readouts: bool = False) -> int:
+        """Add the steps for so many input features to ``program``, and return the output's.
+
+        Layers that pool need a graph that ``has_readouts``, and no others can use one.
+        """
+        output = self.lower(Signal.input(program, features))
+        if output.is_pooled != has_readouts:
+            raise ValueError(
+                "This architecture pools each graph's nodes, so its kernels are between whole "
+                "graphs. Use graph_kernels or GraphKernel."
+            )
+        return output.kernels()
 
     def check_limit(self) -> Signal:
         """The output in the limit, on no graph in particular. Raises ``NoLimit`` without one."""

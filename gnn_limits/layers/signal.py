@@ -25,7 +25,7 @@ from gnn_limits.engine.steps import (
     Vector,
 )
 from gnn_limits.graph.graph import Source
-from gnn_limits.graph.operators import AdjacencyPolynomial
+from gnn_limits.graph.operators import AdjacencyPolynomial, count_hops
 from gnn_limits.primitives.kernel_pair import KernelPair, Scalar
 
 _IDENTITY = AdjacencyPolynomial.constant(1.0)
@@ -68,10 +68,15 @@ class _Channels:
 
 @dataclass(frozen=True)
 class Signal:
-    """The hidden features ``H``: one or more groups of channels of equal width, side by side."""
+    """The hidden features ``H``: one or more groups of channels of equal width, side by side.
+
+    Attributes:
+        is_pooled: Whether they have a row for each graph, and no longer for each node.
+    """
 
     program: Program
     groups: tuple[_Channels, ...]
+    is_pooled: bool = False
 
     @classmethod
     def input(cls, program: Program, features: int, source: Source | None = None) -> Signal:
@@ -116,6 +121,7 @@ class Signal:
 
     def edge_pairs(self, rule: EdgeRule, adjacency: str) -> Signal:
         """A layer with new weights, whose kernels ``rule`` sums over pairs of edges."""
+        self._check_has_nodes()
         step = self.program.add(EdgePairs(self.kernels(), rule, adjacency))
         return self._independent([Term(step)])
 
@@ -138,7 +144,13 @@ class Signal:
 
     def aggregated(self, operator: AdjacencyPolynomial) -> Signal:
         """``P H``, so that ``K' = P K Pᵀ`` and ``Θ' = P Θ Pᵀ``."""
+        if count_hops(operator):
+            self._check_has_nodes()
         return replace(self, groups=tuple(self._sum([(g, operator)]) for g in self.groups))
+
+    def _check_has_nodes(self) -> None:
+        if self.is_pooled:
+            raise NoLimit("It mixes nodes that have been pooled. Put it before the pooling.")
 
     @staticmethod
     def sum(signals: Sequence[Signal]) -> Signal:
@@ -146,7 +158,7 @@ class Signal:
         first, *others = signals
         if not others:
             return first
-        _check_finite_or_wide(signals)
+        _check_joinable(signals)
         if any(len(signal.groups) != len(first.groups) for signal in others):
             raise NoLimit("It adds branches of different widths. End each with a Dense layer.")
         aligned = zip(*(signal.groups for signal in signals), strict=True)
@@ -156,7 +168,7 @@ class Signal:
     @staticmethod
     def concat(signals: Sequence[Signal]) -> Signal:
         """The signals side by side."""
-        _check_finite_or_wide(signals)
+        _check_joinable(signals)
         groups = tuple(group for signal in signals for group in signal.groups)
         joined = replace(signals[0], groups=groups)
         return joined._with_fused_skip() if len(groups) == 2 else joined
@@ -227,7 +239,9 @@ def _independent_summands(
     return _independent_summands([*totals.items(), *written_out])
 
 
-def _check_finite_or_wide(signals: Sequence[Signal]) -> None:
+def _check_joinable(signals: Sequence[Signal]) -> None:
+    if len({signal.is_pooled for signal in signals}) > 1:
+        raise NoLimit("It joins pooled features with those of single nodes. Pool each branch.")
     if len({signal.groups[0].origins == _INPUT for signal in signals}) > 1:
         raise NoLimit(
             "It joins the input features, whose number is fixed, with channels that grow with the "

@@ -20,8 +20,9 @@ def from_pyg(model: nn.Module) -> Architecture:
     """The architecture whose kernels are those of ``model``, as it starts and at its own widths.
 
     It follows ``forward`` in evaluation mode, through ``Linear``, ``GCNConv``, ``SAGEConv``,
-    ``GraphConv``, ``GINConv``, ``SGConv``, ``APPNP``, activations, ``LayerNorm``, dropout, sums and
-    concatenation. Any other step is refused by name. The model itself is left as it is.
+    ``GraphConv``, ``GINConv``, ``SGConv``, ``APPNP``, activations, ``LayerNorm``, dropout, sums,
+    concatenation, and global pooling by sum or mean. Any other step is refused by name. The model
+    itself is left as it is. If it pools, its kernels are those of ``graph_kernels``.
 
     The NTK is that of the model's own parameters, so it grows with the widths. The mean empirical
     NTK nears it as ``1 / √width``. It describes small steps of SGD, and not Adam.
@@ -80,7 +81,7 @@ def _layers(model: nn.Module, features: int, nodes: int) -> list[Layer]:
         data = Data(
             x=torch.randn(nodes, features, dtype=dtype),
             edge_index=torch.stack([ring, ring.roll(1)]),
-            batch=torch.zeros_like(ring),
+            batch=(ring >= 2).long(),
             edge_weight=1 + torch.rand(nodes, dtype=dtype),
             edge_attr=1 + torch.rand(nodes, dtype=dtype),
         )

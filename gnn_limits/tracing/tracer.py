@@ -13,15 +13,18 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GINConv, MessagePassing
 
 from gnn_limits.calling import call_on
+from gnn_limits.graph.graph_set import POOLINGS
 from gnn_limits.layers.base import Layer
 from gnn_limits.tracing import convolutions, functions
+from gnn_limits.tracing.pools import Pools
 from gnn_limits.tracing.trace import Channels, Trace, Unsupported, Value
 
 _SOFTMAXES = "softmax", "log_softmax"
 _RESHAPES = "squeeze", "view", "reshape", "flatten"
 _READ_VALUES = "item", "bool", "tolist", "numpy", "int"
-_POOLS = "new_zeros", "new_ones", "sum", "mean", "max"  # with which PyG's pooling begins
-_NO_POOLING = "If it pools the nodes, trace the model without that, and use graph_kernels."
+_READ_SHAPES = "new_zeros", "new_ones"
+_DIVISIONS = "div", "truediv", "itruediv"
+_EXTREMES = "max", "min", "amax", "amin", "scatter_reduce"
 _PROBABILITIES = "The kernels are those of the logits, before the model's final softmax."
 
 
@@ -34,6 +37,7 @@ class Tracer(TorchFunctionMode):
     def __init__(self, model: nn.Module, data: Data) -> None:
         super().__init__()
         self.model, self.data, self.trace = model, data, Trace(model)
+        self._pools = Pools(self.trace, data.batch.clone())
         self._values: dict[int, tuple[Tensor, Value]] = {}  # a tensor that is kept keeps its id
         self._softmaxed: set[int] = set()
         self._modules: list[str] = []
@@ -60,10 +64,14 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         given = [t for t in _tensors([args, list(kwargs.values())]) if id(t) in self._values]
-        result = func(*args, **kwargs)
         if self._is_paused or not given:
+            return func(*args, **kwargs)
+        name, live = func.__name__.strip("_"), args
+        if name == "scatter_add" and args and id(args[0]) not in self._values:
+            args = args[0].clone(), *args[1:]  # its rule reads what the call overwrites
+        result = func(*live, **kwargs)
+        if name in _READ_SHAPES or (name == "expand_as" and id(args[0]) not in self._values):
             return result
-        name = func.__name__.strip("_")
         has_tensors = any(True for _ in _tensors(result))
         if has_tensors or name in _READ_VALUES or name == "setitem":
             with self._step(name):
@@ -86,13 +94,27 @@ class Tracer(TorchFunctionMode):
         keeps_rows = name in _RESHAPES and result.shape[:1] == first.shape[:1]
         if keeps_rows and result.ndim <= 2:  # it changes nothing, or flattens a single output
             return value
-        if name not in functions.RULES:
-            raise Unsupported(_NO_POOLING if name in _POOLS else "")
         named = {key: self._symbolic(argument) for key, argument in kwargs.items()}
         try:
-            return functions.RULES[name](self.trace, *map(self._symbolic, args), **named)
+            return self._by_rule(name, *map(self._symbolic, args), **named)
         except TypeError as error:
             raise Unsupported(f"It has an argument that is not handled ({error}).") from error
+
+    def _by_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Value:
+        if name in POOLINGS:
+            return self._pools.reduced(name, *args, **kwargs)
+        if name == "scatter_add":
+            return self._pools.scattered(*args, **kwargs)
+        if (
+            name in _DIVISIONS
+            and len(args) == 2
+            and not kwargs
+            and (mean := self._pools.mean(*args))
+        ):
+            return mean
+        if name not in functions.RULES:
+            raise Unsupported("Only sums and means of nodes have one." if name in _EXTREMES else "")
+        return functions.RULES[name](self.trace, *args, **kwargs)
 
     def _symbolic(self, argument: Any) -> Any:
         if isinstance(argument, list | tuple):

@@ -30,7 +30,8 @@ class SupervisedModule(LightningModule):
     def _select(self, batch: Data, part: str) -> tuple[Tensor, Tensor]:
         out = self.predict_step(batch, 0)
         if len(out) != len(batch.y):
-            remedy = "Leave out pooling." if self.network.pooling else "Set pooling to sum or mean."
+            pools = len(out) < len(batch.y)
+            remedy = "Leave out pooling." if pools else "Set pooling to sum or mean."
             raise ValueError(f"There are {len(batch.y)} targets for {len(out)} outputs. {remedy}")
         nodes = node_ids(batch[f"{part}_mask"], len(out))
         out, y = out[nodes], batch.y[nodes]
