@@ -1,0 +1,35 @@
+"""Whether the verdicts on Cora hold for other seeds: four cases, three sets of seeds each."""
+
+import gnn_limits as gl
+from gnn_limits.cli.output import print_table
+
+_SEEDS = range(3), range(3, 6), range(6, 9)
+_NARROW, _WIDE = (16, 32, 64, 128), (256, 1024, 4096)
+_CASES = {  # the depth, the widths and the parameterisation
+    "narrow GCN": (2, _NARROW, "ntk"),
+    "GCN of depth 1": (1, _NARROW, "ntk"),
+    "wide GCN": (2, _WIDE, "ntk"),
+    "wide GCN under muP": (2, _WIDE, "mup"),
+}
+
+
+def main() -> None:
+    rows = []
+    for name, (depth, widths, parameterization) in _CASES.items():
+        for seeds in _SEEDS:
+            result = gl.sweep(
+                gl.GCN(depth),
+                "Cora",
+                widths,
+                parameterization=parameterization,
+                seeds=seeds,
+                steps=60,
+                every_n_steps=60,
+            )
+            drift = result.runs.groupby("width")["ntk_drift"].mean().iloc[-1]
+            rows.append([name, f"{list(seeds)}", result.verdicts["verdict"][0], f"{drift:.1%}"])
+    print_table("Verdicts", ["case", "seeds", "verdict", "NTK drift when widest"], rows, 3)
+
+
+if __name__ == "__main__":
+    main()
