@@ -1,0 +1,158 @@
+"""What a fitted GP can be asked."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from gnn_limits import memory
+from gnn_limits.architecture import Architecture
+from gnn_limits.checks import check_count
+from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.gp import search
+from gnn_limits.gp.fitted import Fitted
+from gnn_limits.gp.fitted_values import fitted_values
+from gnn_limits.gp.logarithms import Logarithm
+from gnn_limits.gp.prediction import LogPrediction, Prediction
+from gnn_limits.gp.prior.learning import in_words, learnt_parts
+from gnn_limits.graph.graph import Graph, Nodes, node_ids
+from gnn_limits.graph.matching import as_another_graph
+from gnn_limits.graph.names import Names
+from gnn_limits.graph.roles import Roles
+
+_NOT_FITTED = "This NodeGP is not fitted. Call fit(data) first."
+
+
+class Posterior:
+    """The half of ``NodeGP`` that answers questions. ``NodeGP`` sets its attributes."""
+
+    architecture: Any  # an Architecture, but None until fit has learnt or chosen one
+    kind: str
+    unit_features: bool
+    max_memory: float | str | None
+    dtype: torch.dtype
+    device: torch.device
+    _roles: Roles
+    _state: Fitted | None = None
+    _logarithm: Logarithm | None = None
+
+    @torch.no_grad()
+    def _read(self, data: Data) -> Graph:
+        return Graph.read(data, self.dtype, self.device)
+
+    def _kernel(self, graph: Graph, architecture: Architecture | None = None) -> LimitKernel:
+        """The kernel of ``architecture``, by default this GP's, before any fitting."""
+        graph = graph.unit_features() if self.unit_features else graph
+        layers = (architecture or self.architecture).layers
+        return LimitKernel(layers, graph, self.kind, self.max_memory)
+
+    @property
+    def _fitted(self) -> Fitted:
+        if self._state is None:
+            raise ValueError(_NOT_FITTED)
+        return self._state
+
+    @property
+    def fitted_values(self) -> dict[str, Any]:
+        """The variances, and ``scale``, ``noise`` and ``jitter`` in the targets' squared units.
+
+        Also ``unit_diagonal``, ``log_marginal_likelihood``, and what calibrates it: for classes
+        ``temperature``, ``exponent`` and ``rate_power``, and else ``tail_degrees`` and
+        ``tail_scale``. A value is a list where layers or targets differ. A sum adds ``weights``,
+        and has those and its variances by the name of the summand. An approximation adds
+        ``inducing``, and its ``kernel_error`` and ``missed_variance`` on exact sampled entries.
+        """
+        return fitted_values(self._fitted, self.architecture)
+
+    @property
+    def summary(self) -> str:
+        """The prior in words. For the default prior, that is the shares of what it draws on."""
+        values = self._fitted.values
+        if (parts := learnt_parts(self.architecture)) and not values.weights:
+            return in_words(parts)
+        return str(
+            search.Model(self.architecture, self.kind, self.unit_features, values.unit_diagonal)
+        )
+
+    @property
+    def training_nodes(self) -> Tensor:
+        """The ids of the nodes that it was fitted to, in the order of ``leave_one_out``."""
+        return torch.tensor(self._fitted.train)
+
+    @property
+    def _training_labels(self) -> Tensor:
+        """Those of ``training_nodes``, in the target's own units."""
+        y = self._fitted.targets.y
+        return self._logarithm.back(y) if self._logarithm else y
+
+    @property
+    def names(self) -> Names:
+        """As ``data.names`` of the graph that it was fitted on, or last updated with."""
+        if self._state is None:
+            raise ValueError(_NOT_FITTED)
+        return self._roles.names
+
+    def predict(
+        self, nodes: Nodes = None, data: Data | None = None, *, variance: bool = True
+    ) -> Prediction:
+        """Predict ids or a mask, by default all nodes, of the fitted graph or of ``data``.
+
+        Args:
+            nodes: Ids or a mask.
+            data: Another graph, to which no edge leads. Its columns are matched by name, and scaled
+                as the fitted graph's were. For more nodes in the fitted graph, see ``update``.
+            variance: Without it, a large graph takes a fraction of the time. Classes still get
+                their probabilities.
+
+        Returns:
+            Means and variances with a row for each node, and for classes their probabilities.
+        """
+        state = self._fitted
+        kernel, own = state.kernel, state.kernel.node_graph
+        if data is None:
+            ids = node_ids(nodes, len(own))
+        else:  # its nodes follow ours in one graph
+            data = as_another_graph(self.names, data)
+            other = self._kernel(self._read(data)).node_graph
+            kernel, ids = (
+                replace(kernel, graph=own.beside(other)),
+                len(own) + node_ids(nodes, len(other)),
+            )
+        if variance or self._logarithm:  # a log-normal's mean depends on its variance
+            return self._prediction(*state.latent(kernel, ids))
+        return self._prediction(state.mean(kernel, ids))
+
+    def _prediction(self, mean: Tensor, variance: Tensor | None = None) -> Prediction:
+        prediction = self._fitted.prediction(mean, variance)
+        return LogPrediction.of(prediction, self._logarithm) if self._logarithm else prediction
+
+    def leave_one_out(self) -> Prediction:
+        """Each training node from all the others, in closed form, at the fitted values."""
+        return self._prediction(*self._fitted.leave_one_out(slice(None)))
+
+    def sample(
+        self, nodes: Nodes = None, count: int = 1, *, prior: bool = False, seed: int | None = None
+    ) -> Tensor:
+        """Joint draws of the noise-free function, shape ``(count, *mean.shape)``.
+
+        Args:
+            nodes: Ids or a mask, by default all nodes.
+            count: The number of draws.
+            prior: Draw from the prior at the fitted values, and not from the posterior.
+            seed: By default, torch's global random state is used.
+        """
+        check_count("count", count)
+        state = self._fitted
+        ids = node_ids(nodes, len(state.kernel.graph))
+        size = 5 * torch.float64.itemsize * len(ids) ** 2  # the covariance, and its eigenvectors
+        memory.require(size, f"A joint draw on {len(ids):,} nodes", "Pass fewer.")
+        mean, covariance = state.joint(ids, prior)
+        spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        shape = count, len(ids), len(state.targets.spread)
+        white = torch.randn(shape, generator=generator, dtype=torch.float64)
+        draws = mean + (basis * spectrum.clamp_min(0).sqrt()) @ white
+        draws = state.targets.shaped(state.targets.restored(draws))
+        return self._logarithm.back(draws) if self._logarithm else draws
