@@ -13,7 +13,8 @@ from torch import Tensor
 
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.calibration import Calibration
-from gnn_limits.gp.prediction import Prediction
+from gnn_limits.gp.conformal import Conformity
+from gnn_limits.gp.prediction import Prediction, concatenated
 from gnn_limits.gp.tails import Tails
 from gnn_limits.gp.targets import Labels, Targets
 from gnn_limits.graph.splits import sample
@@ -21,6 +22,8 @@ from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.sums import summands, weighted
 
 _CALIBRATION = 10_000  # nodes of each part, which are plenty for three values
+_VARIANCES = 2000  # validation nodes of a real target, each of which costs a variance
+_ENOUGH_VALIDATION = 100  # labels, with which conformal sets do without the training labels
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class Fitted(ABC):
     targets: Targets
     calibration: Calibration | None = field(default=None, kw_only=True)
     tails: Tails = field(default=Tails(), kw_only=True)
+    conformity: Conformity | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         self.kernel = replace(self.kernel, layers=weighted(self.values.layers, self.values.weights))
@@ -140,29 +144,36 @@ class Fitted(ABC):
         return (self.targets.standard[which] - mean) / (variance + self.noise).sqrt()[:, None]
 
     def calibrate(self, labels: Labels, variances: int) -> None:
-        """Fit ``calibration`` for classes, or ``tails`` for real targets.
+        """Fit ``calibration`` for classes or ``tails`` for real targets, and then ``conformity``.
 
-        Both read the training nodes, left out in turn, and classes also the validation nodes.
+        They read the training nodes, left out in turn, and all but ``tails`` the validation nodes.
         ``variances`` is how many were learnt from these labels.
         """
         which = sample(np.arange(len(self.train)), _CALIBRATION)
-        if not labels.classes:
+        val = sample(labels.validation, _CALIBRATION if labels.classes else _VARIANCES)
+        y = labels.task.y[np.concatenate([self.train[which], val])]
+        if labels.classes:
+            means = torch.cat([self.leave_one_out(which)[0], self.mean(self.kernel, val)])
+            self.calibration = Calibration.fit(labels.restored(means), y)
+            held_out = self.prediction(means)
+        else:
             tuned = 2 + len(summands(self.values.layers)) + variances  # with the mean and the noise
             self.tails = Tails.fit(self.left_out_errors(which), tuned)
-            return
-        val = sample(labels.validation, _CALIBRATION)
-        means = torch.cat([self.leave_one_out(which)[0], self.mean(self.kernel, val)])
-        y = torch.cat([labels.y[which], labels.task.y[val]])
-        self.calibration = Calibration.fit(labels.restored(means), y)
+            moments = self.leave_one_out(which), self.latent(self.kernel, val)
+            held_out = concatenated([self.prediction(*each) for each in moments])
+        first = len(which) if len(val) >= _ENOUGH_VALIDATION else 0
+        self.conformity = Conformity.of(held_out[first:], y[first:])
 
     def prediction(self, mean: Tensor, variance: Tensor | None = None) -> Prediction:
         """These moments in the targets' units, with the noise and any class probabilities."""
         targets, mean = self.targets, self.targets.shaped(self.targets.restored(mean))
         probabilities = self.calibration.logits(mean).softmax(1) if self.calibration else None
         if variance is None:
-            return Prediction(mean, None, None, probabilities)
+            return Prediction(mean, None, None, probabilities, conformity=self.conformity)
         noisy, latent = (
             targets.shaped((variance + noise)[:, None] * targets.spread.square())
             for noise in (self.noise, 0)
         )
-        return Prediction(mean, noisy, latent, probabilities, tails=self.tails)
+        return Prediction(
+            mean, noisy, latent, probabilities, tails=self.tails, conformity=self.conformity
+        )

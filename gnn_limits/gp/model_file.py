@@ -5,10 +5,11 @@ Format 5 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``
 ``dtype``, ``layerwise`` and the ``graph``'s fingerprint. ``hyperparameters`` has the fields of
 ``Hyperparameters``, where ``layers`` pairs the path of each variance with its value. ``train`` and
 ``y`` are the training nodes and their targets as they are modelled, and ``inducing`` is empty for
-an exact model. ``roles`` is the UTF-8 of the JSON of ``Roles``, with the ids and the columns. The
+an exact model. ``conformity`` has the scores of ``Conformity``, unless the model came from an older
+format. ``roles`` is the UTF-8 of the JSON of ``Roles``, with the ids and the columns. The
 graph is ``edges_*`` and ``x`` or ``x_*``, where ``*`` stands for the parts of a CSR matrix.
 
-Format 4 has neither the graph nor ``roles``. Its header has ``taken_in``: under ``val`` and
+Format 4 has no graph, ``roles`` or ``conformity``. Its header has ``taken_in``: under ``val`` and
 ``test``, the nodes of that part that are training nodes too.
 Format 3 also has no ``tails``, ``logarithm`` or ``taken_in``, and no ``rate_power``.
 Format 2 also has no weights, and its ``layers`` is a mapping of variances for each layer in turn.
@@ -33,6 +34,7 @@ from gnn_limits.checks import check_format, check_number
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.files import atomic
 from gnn_limits.gp.calibration import Calibration
+from gnn_limits.gp.conformal import Conformity
 from gnn_limits.gp.exact import Exact
 from gnn_limits.gp.fitted import Fitted, Hyperparameters
 from gnn_limits.gp.low_rank import LowRank
@@ -70,6 +72,7 @@ def write_model(path: Path, state: Fitted, graph: Graph, roles: Roles, own: dict
         "train": state.train,
         "y": state.targets.y.numpy(),
         "inducing": getattr(state, "inducing", state.train[:0]),
+        **({"conformity": state.conformity.scores.numpy()} if state.conformity else {}),
         **_csr_arrays("edges", graph.topology.weights),
         **({"x": _compact(x)} if isinstance(x, np.ndarray) else _csr_arrays("x", x)),
     }
@@ -195,6 +198,8 @@ class StoredModel:
             else None,
             "tails": Tails(*map(float, header.get("tails", []))),
         }
+        if "conformity" in arrays:
+            calibrated["conformity"] = Conformity(torch.from_numpy(arrays["conformity"]))
         if len(inducing):
             return LowRank(
                 kernel, values, train, targets, inducing, header["layerwise"], **calibrated

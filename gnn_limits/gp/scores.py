@@ -39,13 +39,15 @@ def reliability(probabilities: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tenso
     return (sums[0] / sizes)[sizes > 0], (sums[1] / sizes)[sizes > 0], sizes[sizes > 0]
 
 
+def with_classes_of(y: Tensor, probabilities: Tensor) -> Tensor:
+    """``probabilities``, and a column of zeros for each further class that ``y`` has."""
+    unseen = max(int(y.max()) + 1 - probabilities.shape[1], 0)
+    return torch.nn.functional.pad(probabilities, (0, unseen))
+
+
 def class_scores(probabilities: Tensor, y: Tensor) -> dict[str, float]:
     """``Prediction.scores`` for the probabilities of classes."""
-    if y.min() < 0:
-        raise ValueError("Some targets are negative. Score the labelled nodes only.")
-    padded = torch.nn.functional.pad(
-        probabilities, (0, max(int(y.max()) + 1 - probabilities.shape[1], 0))
-    )
+    padded = with_classes_of(y, probabilities)
     truth = padded.gather(1, y[:, None])
     confidence, accuracy, sizes = reliability(probabilities, y)
     return {

@@ -1,0 +1,54 @@
+"""Split conformal prediction: the errors on held-out labels say how large a set must be.
+
+See Angelopoulos and Bates 2023, "Conformal prediction: a gentle introduction".
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from gnn_limits.checks import check_level
+
+if TYPE_CHECKING:
+    from gnn_limits.gp.prediction import Prediction
+
+
+class TooFewLabels(ValueError):
+    """No finite set can promise the level that was asked for."""
+
+
+@dataclass(frozen=True, eq=False)
+class Conformity:
+    """How far each held-out label lay from its prediction.
+
+    Attributes:
+        scores: Shape ``(labels,)`` or ``(labels, targets)``. Larger is further.
+    """
+
+    scores: Tensor
+
+    @classmethod
+    def of(cls, held_out: Prediction, y: Tensor) -> Conformity:
+        """The doubts about the labels ``y``. A top class scores 0, since every set holds it."""
+        doubts = held_out.doubts(y)
+        if held_out.probabilities is None:
+            return cls(doubts)
+        return cls(doubts * (held_out.probabilities.argmax(1) != y.cpu().flatten()))
+
+    def threshold(self, level: float) -> Tensor:
+        """The score that one more such label stays within, with at least this probability."""
+        check_level(level)
+        share, count = Fraction(str(float(level))), len(self.scores)  # 0.9 is 9/10, and no more
+        rank = math.ceil(share * (count + 1))
+        if rank > count:
+            raise TooFewLabels(
+                f"A coverage of {100 * level:g}% needs at least {math.ceil(share / (1 - share)):,} "
+                f"held-out labels, and there are {count:,}. Label more nodes, or ask for less."
+            )
+        return torch.kthvalue(self.scores, rank, dim=0).values
