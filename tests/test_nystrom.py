@@ -32,7 +32,7 @@ def test_the_error_falls_to_zero_and_the_estimate_tells_it(name, kind):
     for layerwise in (False, True):
         errors = []
         for count in (5, 30, 60):
-            rows = nystrom.features(kernel, np.arange(count), layerwise)
+            rows = nystrom.factors(kernel, np.arange(count), layerwise).rows
             errors.append(relative_error((rows @ rows.T).triu(1), exact.triu(1)))
             estimate = nystrom.sampled_errors(kernel, rows)["kernel_error"]
             assert estimate == pytest.approx(errors[-1], abs=1e-7)

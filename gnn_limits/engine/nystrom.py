@@ -6,6 +6,7 @@ hidden layer's kernels are replaced by their own such factors on the way.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +31,18 @@ _SAMPLE = 128  # nodes on which the error is measured
 _SAMPLE_REACH, _MOST_REACH = 15_000, 60_000  # the nodes that they should reach, and may reach
 
 
+class Factors(NamedTuple):
+    """``K[:, a] = rows @ upper``, for the inducing nodes ``a``.
+
+    Attributes:
+        rows: ``Φ`` with ``Φ Φᵀ ≈ K``: a row for every node, and a column for each inducing node.
+        upper: The Cholesky factor of ``K[a, a]``, with its rounding errors drowned.
+    """
+
+    rows: Tensor
+    upper: Tensor
+
+
 def is_layerwise(kernel: LimitKernel) -> bool:
     """Whether the graph is large, and blocks are aggregated more than once."""
     rounds = kernel.computation().evaluator.schedule().rounds
@@ -43,8 +56,8 @@ def default_inducing(kernel: LimitKernel) -> int:
     return 4096 if len(kernel.graph) <= 80_000 else 2048
 
 
-def features(kernel: LimitKernel, inducing: np.ndarray, layerwise: bool) -> Tensor:
-    """``Φ`` with ``Φ Φᵀ ≈ K``: a row for every node, and a column for each inducing node."""
+def factors(kernel: LimitKernel, inducing: np.ndarray, layerwise: bool) -> Factors:
+    """The approximation on all nodes."""
     nodes, copies = np.arange(len(kernel.graph)), _LAYERWISE_COPIES if layerwise else _EXACT_COPIES
     memory.require(
         copies * kernel.like.element_size() * len(nodes) * len(inducing),
@@ -53,13 +66,13 @@ def features(kernel: LimitKernel, inducing: np.ndarray, layerwise: bool) -> Tens
         kernel.like.device,
     )
     if layerwise:
-        return _factor(_layerwise_columns(kernel, nodes, inducing), inducing)
+        return _factor(layerwise_columns(kernel, inducing), inducing)
     return _factor(kernel.block(nodes, inducing), inducing)
 
 
-def _layerwise_columns(kernel: LimitKernel, nodes: np.ndarray, inducing: np.ndarray) -> Tensor:
+def layerwise_columns(kernel: LimitKernel, inducing: np.ndarray) -> Tensor:
     """``K[:, a]``, after each step that is no ``Mix`` was replaced in turn by its own factors."""
-    evaluator = kernel.computation().evaluator
+    evaluator, nodes = kernel.computation().evaluator, np.arange(len(kernel.graph))
 
     def columns(step: int, ntk_only: bool) -> list[Tensor]:
         computation = Computation(evaluator, Budget.of(evaluator, kernel.max_memory))
@@ -69,13 +82,13 @@ def _layerwise_columns(kernel: LimitKernel, nodes: np.ndarray, inducing: np.ndar
     (output,) = evaluator.program.outputs
     for step in evaluator.schedule(output).hops:
         if not isinstance(evaluator.program[step], Mix):
-            factors = (_factor(kernels, inducing) for kernels in columns(step, ntk_only=False))
-            evaluator.approximate(step, [Features(factor, kernel.like) for factor in factors])
+            each = (_factor(kernels, inducing).rows for kernels in columns(step, ntk_only=False))
+            evaluator.approximate(step, [Features(rows, kernel.like) for rows in each])
     return columns(output, kernel.kind == "ntk")[-1]
 
 
-def _factor(columns: Tensor, inducing: np.ndarray) -> Tensor:
-    """``K[:, a] L⁻ᵀ`` in place, where ``L Lᵀ`` is ``K[a, a]`` with its rounding errors drowned."""
+def _factor(columns: Tensor, inducing: np.ndarray) -> Factors:
+    """The factors of ``K[:, a]``, whose memory the rows take over."""
     check_finite(columns)
     square = columns[inducing].double()
     rounding = _ROUNDING * torch.finfo(columns.dtype).eps * float(square.norm()) or 1.0
@@ -89,7 +102,7 @@ def _factor(columns: Tensor, inducing: np.ndarray) -> Tensor:
             columns[batch] = torch.linalg.solve_triangular(
                 upper, columns[batch], upper=True, left=False
             )
-    return columns
+    return Factors(columns, upper)
 
 
 def sampled_errors(kernel: LimitKernel, rows: Tensor) -> dict[str, float | None]:

@@ -80,10 +80,23 @@ class Exact(Fitted):
                 del block
         return means, self.values.scale * variances.clamp_min(0)
 
+    def _cross(self, kernel: LimitKernel, nodes: np.ndarray, gains: Tensor) -> Tensor:
+        """The normalised block of ``nodes``, which have these gains, by the training nodes."""
+        return gains[:, None] * kernel.block(nodes, self.train).cpu() * self._training[1]
+
+    def label_weights(self, node: int) -> Tensor:
+        nodes = np.array([node])
+        cross = self._cross(self.kernel, nodes, self._gains(self.kernel.diag(nodes)))
+        return torch.cholesky_solve(cross.T, self.solution.factor)[:, 0]
+
+    def part_means(self, node: int) -> Tensor:
+        gain = self._gains(self.kernel.diag(nodes := np.array([node])))
+        crosses = [self._cross(part, nodes, gain) for part in self._part_kernels()]
+        return torch.cat(crosses) @ self.solution.weights
+
     def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
-        (square, gains), (solution, train_gains) = self._square(nodes), self._training
+        square, gains = self._square(nodes)
         if prior:
             return gains.new_zeros(len(nodes), 1), self.values.scale * square
-        cross = gains[:, None] * self.kernel.block(nodes, self.train).cpu() * train_gains
-        half = solution.whitened(cross)
-        return cross @ solution.weights, self.values.scale * (square - half @ half.T)
+        half = self.solution.whitened(cross := self._cross(self.kernel, nodes, gains))
+        return cross @ self.solution.weights, self.values.scale * (square - half @ half.T)

@@ -138,6 +138,17 @@ class Fitted(ABC):
     def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
         """The means and the covariance, under the prior or the posterior."""
 
+    @abstractmethod
+    def label_weights(self, node: int) -> Tensor:
+        """The weight of each training label in the mean at ``node``: the equivalent kernel."""
+
+    @abstractmethod
+    def part_means(self, node: int) -> Tensor:
+        """The posterior mean at ``node`` of each summand of the prior: ``(summands, outputs)``."""
+
+    def _part_kernels(self) -> list[LimitKernel]:
+        return [replace(self.kernel, layers=part) for part in summands(self.kernel.layers).values()]
+
     def left_out_errors(self, which: np.ndarray | slice) -> Tensor:
         """The errors of ``leave_one_out``, in its standard deviations with the noise."""
         mean, variance = self.leave_one_out(which)

@@ -34,20 +34,20 @@ class LowRank(Fitted):
         return replace(super().moved(kernel, places), inducing=places[self.inducing])
 
     @cached_property
-    def _features(self) -> Tensor:
-        return nystrom.features(self.kernel, self.inducing, self.layerwise)
+    def _factors(self) -> nystrom.Factors:
+        return nystrom.factors(self.kernel, self.inducing, self.layerwise)
 
     @cached_property
     def errors(self) -> dict[str, float | None]:
-        return nystrom.sampled_errors(self.kernel, self._features)
+        return nystrom.sampled_errors(self.kernel, self._factors.rows)
 
     def _rows(
         self, kernel: LimitKernel, nodes: np.ndarray, unit: bool, what: str = ""
     ) -> Iterator[tuple[slice, Tensor]]:
         """``Φ`` on batches of ``nodes``. ``what`` names work that is quadratic in the rank."""
         is_own = kernel is self.kernel
-        features = (
-            self._features if is_own else nystrom.features(kernel, self.inducing, self.layerwise)
+        features, _ = (
+            self._factors if is_own else nystrom.factors(kernel, self.inducing, self.layerwise)
         )
         batches = even_slices(len(nodes), nystrom.BATCH_ROWS) or [slice(0)]
         operations = bool(what) * len(nodes) * len(self.inducing) ** 2 * features.element_size() / 2
@@ -103,6 +103,26 @@ class LowRank(Fitted):
         mean, variance = self.latent(self.kernel, self.train[which])
         kept, targets = (1 - variance / self.noise).clamp_min(1e-12), self.targets.standard[which]
         return targets - (targets - mean) / kept[:, None], variance / kept
+
+    def label_weights(self, node: int) -> Tensor:
+        unit = self.values.unit_diagonal
+        ((_, own),) = self._rows(self.kernel, np.array([node]), unit)
+        direction = torch.cholesky_solve(own.double().cpu().T, self.solution.factor)[:, 0]
+        batches = self._rows(self.kernel, self.train, unit)
+        return torch.cat([rows.double().cpu() @ direction for _, rows in batches])
+
+    def part_means(self, node: int) -> Tensor:
+        if len(parts := self._part_kernels()) == 1:
+            return self.mean(self.kernel, np.array([node]))
+        if self.layerwise:
+            own = [nystrom.layerwise_columns(part, self.inducing)[[node]] for part in parts]
+        else:
+            own = [part.block(np.array([node]), self.inducing) for part in parts]
+        rows, upper = self._factors
+        shares = torch.linalg.solve_triangular(upper, torch.cat(own), upper=True, left=False)
+        if self.values.unit_diagonal:
+            shares /= rows[node].norm().clamp_min(1e-30)
+        return shares.double().cpu() @ self.solution.weights
 
     def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
         batches = self._rows(self.kernel, nodes, self.values.unit_diagonal)

@@ -1,0 +1,89 @@
+"""Where a prediction comes from. A GP's mean is linear in the labels and in the kernel's parts."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from gnn_limits.gp.fitted import Fitted
+from gnn_limits.graph.names import Names
+
+_SHOWN = 5  # labelled nodes, and parts
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """One node's mean, split in two ways: ``base + by_node.sum(0)``, and ``base + Σ by_part``.
+
+    Print it for the largest shares, under your own ids. Under ``log_target``, all is in logarithms.
+
+    Attributes:
+        node: Its row in ``data.x``.
+        mean: As in ``Prediction``: a number, or one for each target or class. So is each share.
+        base: The mean of the training labels, or the rate of each class among them.
+        nodes: The rows of all training nodes, the most influential first.
+        by_node: The share of each: its weight, times its label's distance from ``base``.
+        by_part: The share of each part of the prior's sum, by name, the largest first.
+    """
+
+    node: int
+    mean: Tensor
+    base: Tensor
+    nodes: Tensor
+    by_node: Tensor
+    by_part: dict[str, Tensor]
+    _names: Names = field(repr=False)
+    _outputs: dict[int, str] = field(repr=False)  # the columns that are printed, in words
+
+    def __str__(self) -> str:
+        return "\n".join(self._about(column, words) for column, words in self._outputs.items())
+
+    def _about(self, column: int, words: str) -> str:
+        def at(values: Tensor) -> float:
+            return float(values.flatten()[column])
+
+        def lines(shares: dict[str, Tensor], rest: float, others: int) -> list[str]:
+            shown = [f"  {at(share):+10.3g}  {name}" for name, share in shares.items()]
+            return shown + [f"  {rest:+10.3g}  {others:,} others"] * (others > 0)
+
+        ids = self._names.nodes
+        nodes = dict(zip(ids[self.nodes[:_SHOWN].numpy()], self.by_node, strict=False))
+        return "\n".join(
+            [
+                f"Node {ids[self.node]}: {words} is {at(self.mean):.3g}, against a base of "
+                f"{at(self.base):.3g}.",
+                "By labelled node:",
+                *lines(nodes, at(self.by_node[_SHOWN:].sum(0)), len(self.nodes) - _SHOWN),
+                "By part of the prior:",
+                *lines(self.by_part, 0.0, 0),
+            ]
+        )
+
+
+def explanation(state: Fitted, node: int, parts: list[str], names: Names, what: str) -> Explanation:
+    """That of the mean at ``node``. ``parts`` names the summands, and ``what`` a real target."""
+    targets = state.targets
+    by_node = state.label_weights(node)[:, None] * targets.standard * targets.spread
+    by_part = state.part_means(node) * targets.spread
+    mean = targets.centre + by_node.sum(0)
+    if targets.classes:
+        top = int(mean.argmax())
+        outputs = {top: f"the score of class {names.class_names(targets.classes)[top]}"}
+    else:
+        outputs = {k: what + f" of target {k}" * (len(mean) > 1) for k in range(len(mean))}
+
+    def largest_first(shares: Tensor) -> Tensor:
+        sizes = (shares / targets.spread)[:, list(outputs)].norm(dim=1)
+        return sizes.argsort(descending=True, stable=True)
+
+    order = largest_first(by_node)
+    return Explanation(
+        node,
+        targets.shaped(mean),
+        targets.shaped(targets.centre),
+        torch.from_numpy(state.train)[order],
+        targets.shaped(by_node[order]),
+        {parts[k]: targets.shaped(by_part[k]) for k in largest_first(by_part).tolist()},
+        names,
+        outputs,
+    )
