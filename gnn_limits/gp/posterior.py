@@ -1,26 +1,33 @@
 """What a fitted GP can be asked."""
 
+import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits import memory
-from gnn_limits.architecture import Architecture
+from gnn_limits.architecture import Architecture, Sum, summand_names
 from gnn_limits.checks import check_count
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp import search
+from gnn_limits.gp import search, suggestions
+from gnn_limits.gp.explanation import Explanation, explanation
 from gnn_limits.gp.fitted import Fitted
 from gnn_limits.gp.fitted_values import fitted_values
 from gnn_limits.gp.logarithms import Logarithm
 from gnn_limits.gp.prediction import LogPrediction, Prediction
-from gnn_limits.gp.prior.learning import in_words, learnt_parts
-from gnn_limits.graph.graph import Graph, Nodes, node_ids
+from gnn_limits.gp.prior.learning import at_equal_shares, in_words, learnt_parts
+from gnn_limits.gp.suggestions import Belief
+from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.matching import as_another_graph
-from gnn_limits.graph.names import Names
+from gnn_limits.graph.names import NamedNodes, Names
 from gnn_limits.graph.roles import Roles
+from gnn_limits.layers.sums import summands
+from gnn_limits.recipes import FCN
 
 _NOT_FITTED = "This NodeGP is not fitted. Call fit(data) first."
 
@@ -95,12 +102,12 @@ class Posterior:
         return self._roles.names
 
     def predict(
-        self, nodes: Nodes = None, data: Data | None = None, *, variance: bool = True
+        self, nodes: NamedNodes = None, data: Data | None = None, *, variance: bool = True
     ) -> Prediction:
-        """Predict ids or a mask, by default all nodes, of the fitted graph or of ``data``.
+        """Predict some nodes, by default all, of the fitted graph or of ``data``.
 
         Args:
-            nodes: Ids or a mask.
+            nodes: Their rows in ``data.x``, a mask, or as text their ids in your table.
             data: Another graph, to which no edge leads. Its columns are matched by name, and scaled
                 as the fitted graph's were. For more nodes in the fitted graph, see ``update``.
             variance: Without it, a large graph takes a fraction of the time. Classes still get
@@ -112,14 +119,12 @@ class Posterior:
         state = self._fitted
         kernel, own = state.kernel, state.kernel.node_graph
         if data is None:
-            ids = node_ids(nodes, len(own))
+            ids = self.names.rows_of(nodes)
         else:  # its nodes follow ours in one graph
             data = as_another_graph(self.names, data)
             other = self._kernel(self._read(data)).node_graph
-            kernel, ids = (
-                replace(kernel, graph=own.beside(other)),
-                len(own) + node_ids(nodes, len(other)),
-            )
+            kernel = replace(kernel, graph=own.beside(other))
+            ids = len(own) + Names.of(data).rows_of(nodes)
         if variance or self._logarithm:  # a log-normal's mean depends on its variance
             return self._prediction(*state.latent(kernel, ids))
         return self._prediction(state.mean(kernel, ids))
@@ -133,19 +138,24 @@ class Posterior:
         return self._prediction(*self._fitted.leave_one_out(slice(None)))
 
     def sample(
-        self, nodes: Nodes = None, count: int = 1, *, prior: bool = False, seed: int | None = None
+        self,
+        nodes: NamedNodes = None,
+        count: int = 1,
+        *,
+        prior: bool = False,
+        seed: int | None = None,
     ) -> Tensor:
         """Joint draws of the noise-free function, shape ``(count, *mean.shape)``.
 
         Args:
-            nodes: Ids or a mask, by default all nodes.
+            nodes: As for ``predict``.
             count: The number of draws.
             prior: Draw from the prior at the fitted values, and not from the posterior.
             seed: By default, torch's global random state is used.
         """
         check_count("count", count)
         state = self._fitted
-        ids = node_ids(nodes, len(state.kernel.graph))
+        ids = self.names.rows_of(nodes)
         size = 5 * torch.float64.itemsize * len(ids) ** 2  # the covariance, and its eigenvectors
         memory.require(size, f"A joint draw on {len(ids):,} nodes", "Pass fewer.")
         mean, covariance = state.joint(ids, prior)
@@ -156,3 +166,76 @@ class Posterior:
         draws = mean + (basis * spectrum.clamp_min(0).sqrt()) @ white
         draws = state.targets.shaped(state.targets.restored(draws))
         return self._logarithm.back(draws) if self._logarithm else draws
+
+    def suggest(
+        self, count: int, candidates: NamedNodes = None, *, data: Data | None = None
+    ) -> Tensor:
+        """The rows of the nodes most worth labelling, the best first.
+
+        Each is the one whose label would remove the most variance from the whole graph, given the
+        labels of those before it. Above 3,000 nodes, it works on samples.
+
+        Args:
+            count: How many, up to 1,000.
+            candidates: As ``nodes`` in ``predict``. By default, all nodes without a label.
+            data: For a GP that is not fitted, the graph. It needs no labels, and the nodes of any
+                ``train_mask`` count as labelled.
+        """
+        check_count("count", count)
+        if count > suggestions.MOST_AT_ONCE:
+            raise ValueError(
+                f"At most {suggestions.MOST_AT_ONCE:,} nodes are suggested at once, not {count:,}. "
+                "Label those, and ask again."
+            )
+        if (data is None) == (self._state is None):
+            raise ValueError(
+                "Pass data= for a GP that is not fitted, and only then. A fitted one takes in "
+                "another state of its graph with update(data)."
+            )
+        roles = self._roles if data is None else Roles.of(data)
+        offered = (
+            suggestions.unlabelled(roles) if candidates is None else roles.names.rows_of(candidates)
+        )
+        offered = np.unique(offered[~roles.train[offered]])
+        if len(offered) < count:
+            warnings.warn(f"Only {len(offered):,} nodes are left to suggest.", stacklevel=2)
+        if not len(offered):
+            return torch.from_numpy(offered)
+        belief = self._belief() if data is None else self._belief_before_fitting(data, roles)
+        return torch.from_numpy(suggestions.most_informative(belief, offered, count))
+
+    def _belief(self) -> Belief:
+        state = self._fitted
+        graph = state.kernel.node_graph
+        return Belief(graph, lambda nodes: state.joint(nodes, prior=False)[1], state.noise)
+
+    @torch.no_grad()
+    def _belief_before_fitting(self, data: Data, roles: Roles) -> Belief:
+        kernel = self._kernel(self._read(data), FCN())  # it stands in for what is on offer
+        prior = partial(at_equal_shares, kernel, self.architecture)
+        return Belief.from_prior(kernel.node_graph, prior, np.flatnonzero(roles.train))
+
+    def suspects(self, count: int) -> Tensor:
+        """The rows of the ``count`` training nodes whose labels look most wrong, the worst first.
+
+        Each label is set against its prediction from all the others, by ``Prediction.doubts``.
+        """
+        check_count("count", count)
+        doubts = self.leave_one_out().doubts(self._training_labels)
+        worst = doubts.reshape(len(doubts), -1).amax(1)  # of a node's targets
+        return self.training_nodes[worst.argsort(descending=True, stable=True)[:count]]
+
+    def explain(self, node: int | str) -> Explanation:
+        """The shares of the labelled nodes, and of the prior's parts, in one node's prediction.
+
+        ``node`` is its row in ``data.x``, or as text its id in your table.
+        """
+        state, rows = self._fitted, self.names.rows_of(node)
+        if len(rows) != 1:
+            raise ValueError(f"explain takes one node, not {len(rows):,}. Call it for each.")
+        count = len(summands(state.kernel.layers))
+        is_sum = count > 1 or isinstance(self.architecture, Sum)
+        whole = [type(self.architecture).__name__]
+        parts = summand_names(self.architecture, count) if is_sum else whole
+        what = "the predicted logarithm" if self._logarithm else "the prediction"
+        return explanation(state, int(rows[0]), parts, self.names, what)

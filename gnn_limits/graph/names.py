@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from torch import Tensor
 
 from gnn_limits.graph.columns import Column, described, places_of, rebuilt
+from gnn_limits.graph.graph import Nodes, node_ids
 from gnn_limits.graph.pyg import check_is_data
 from gnn_limits.graph.task import labels_graphs
+from gnn_limits.text import listing
+
+NamedNodes = Nodes | str | Sequence[str]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -58,6 +63,19 @@ class Names:
 
     def class_names(self, count: int) -> list[str]:
         return list(self.classes[:count]) or list(map(str, range(count)))
+
+    def rows_of(self, nodes: NamedNodes) -> np.ndarray:
+        """The rows in ``data.x`` of nodes that are given by their ids as text, or as rows."""
+        ids = np.atleast_1d([] if isinstance(nodes, Tensor) else np.asarray(nodes))
+        if not ids.size or not isinstance(ids[0], str):
+            return node_ids(cast(Nodes, nodes), len(self.nodes))
+        if ((rows := places_of(ids, self.nodes)) < 0).any():
+            known = listing(list(map(repr, self.nodes[:3].tolist())))
+            raise ValueError(
+                f"No node has the id {str(ids[rows.argmin()])!r}. Write it as the graph does, "
+                f"whose first ids are {known}."
+            )
+        return rows
 
     def places_in(self, other: "Names") -> np.ndarray:
         """Where each of these nodes is among the other's, or -1. Without ids, it stays put."""

@@ -54,9 +54,8 @@ def learn_prior(
     for part in (offer := Offer(kernel.node_graph, walks, low_rank=bool(inducing))):
         if part.name == WEIGHTED_COLUMNS:
             part = _with_weighted_columns(part, kernel, labels)
-        graph = replace(kernel.node_graph)  # what this part derives is freed with the copy
-        block = replace(kernel, layers=part.layers, graph=graph).block(loss.rows, loss.train)
-        if variance := float(_variance_between_nodes(block := block.double().cpu())):
+        block = _block(kernel, part.layers, loss.rows, loss.train)
+        if variance := float(_variance_between_nodes(block)):
             parts.append(_scaled(part, 1 / variance))
             blocks.append(block.div_(variance))
     if offer.too_large:
@@ -81,6 +80,22 @@ def learn_prior(
     return Sum(sorted(kept, key=lambda part: -part.share)), ridge
 
 
+def at_equal_shares(kernel: LimitKernel, own: Architecture | None, nodes: np.ndarray) -> Tensor:
+    """A prior for when there are no labels to learn from, on ``nodes``.
+
+    It is that of ``own``, or else the mean of all parts on offer. Its variance between nodes is 1.
+    """
+    offered = [own] if own else Offer(kernel.node_graph, walks=len(nodes))
+    total, count = torch.zeros(len(nodes), len(nodes), dtype=torch.float64), 0
+    for part in offered:
+        block = _block(kernel, part.layers, nodes, nodes)
+        if variance := float(_variance_between_nodes(block)):
+            total, count = total.add_(block, alpha=1 / variance), count + 1
+    if not count:
+        raise ValueError("Neither features nor edges tell the nodes apart. Give the graph either.")
+    return total.div_(count)
+
+
 def learnt_parts(architecture: Architecture) -> list[Part]:
     """Those of a default prior, and none for any other architecture."""
     given = architecture.summands if isinstance(architecture, Sum) else []
@@ -99,6 +114,13 @@ def in_words(parts: list[Part]) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.0%}" if share > 0.005 else "under 1%"
+
+
+def _block(
+    kernel: LimitKernel, layers: LayerSequence, rows: np.ndarray, cols: np.ndarray
+) -> Tensor:
+    graph = replace(kernel.node_graph)  # what these layers derive is freed with the copy
+    return replace(kernel, layers=layers, graph=graph).block(rows, cols).double().cpu()
 
 
 def _scaled(part: Part, factor: float) -> Part:
