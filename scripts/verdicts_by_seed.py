@@ -14,8 +14,8 @@ _CASES = {  # the depth, the widths and the parameterisation
 
 
 def main() -> None:
-    rows = []
     for name, (depth, widths, parameterization) in _CASES.items():
+        rows = []
         for seeds in _SEEDS:
             result = gl.sweep(
                 gl.GCN(depth),
@@ -27,8 +27,8 @@ def main() -> None:
                 every_n_steps=60,
             )
             drift = result.runs.groupby("width")["ntk_drift"].mean().iloc[-1]
-            rows.append([name, f"{list(seeds)}", result.verdicts["verdict"][0], f"{drift:.1%}"])
-    print_table("Verdicts", ["case", "seeds", "verdict", "NTK drift when widest"], rows, 3)
+            rows.append([f"{list(seeds)}", result.verdicts["verdict"][0], f"{drift:.1%}"])
+        print_table(name, ["seeds", "verdict", "NTK drift when widest"], rows, 2)
 
 
 if __name__ == "__main__":
