@@ -1,22 +1,19 @@
 """The tables of a comparison, and one self-contained HTML page with them and its figures."""
 
-import base64
-import io
+from __future__ import annotations
+
 from dataclasses import dataclass, field
-from importlib.metadata import version
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from gnn_limits.experiments.compare.diagnostics import Diagnostics
 from gnn_limits.experiments.compare.protocol import Result
+from gnn_limits.experiments.pages import Table, write_page
 from gnn_limits.files import ResultFolder, write_csv
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 RESULTS = "results.csv", "report.html"
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 @dataclass
@@ -61,8 +58,8 @@ class Section:
     def choices(self) -> list[str]:
         return [f"{r.model} chose {r.extra['choice']}" for r in self.results if "choice" in r.extra]
 
-    def figures(self) -> dict[str, str]:
-        """Each caption with its PNG in base 64."""
+    def figures(self) -> dict[str, Figure]:
+        """Each by its caption."""
         from gnn_limits.experiments.compare import plots
 
         figures = {"Score against time. Networks are grey.": plots.score_against_time(self.results)}
@@ -76,11 +73,7 @@ class Section:
             figures["How depth smooths each recipe's kernel."] = plots.depth_profiles(
                 self.diagnostics
             )
-        images = {}
-        for caption, figure in figures.items():
-            figure.savefig(buffer := io.BytesIO(), format="png", dpi=130)
-            images[caption] = base64.b64encode(buffer.getvalue()).decode()
-        return images
+        return figures
 
 
 def _extra_columns(results: list[Result]) -> list[str]:
@@ -96,12 +89,4 @@ def write_results(
         rows = ([*result[:-1], *map(result.extra.get, extra)] for result in results)
         write_csv(folder / "results.csv", [*Result._fields[:-1], *extra], rows)
         if with_report:
-            import jinja2
-
-            pages = jinja2.Environment(
-                loader=jinja2.PackageLoader(__package__, ""), autoescape=True
-            )
-            page = pages.get_template("report.html").render(
-                sections=sections, command=command, version=version("gnn-limits")
-            )
-            (folder / "report.html").write_text(page, encoding="utf-8")
+            write_page(folder / "report.html", "compare.html", command, sections=sections)
