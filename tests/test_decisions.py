@@ -16,9 +16,15 @@ def by_brute_force(prior, noise, train, candidates, count):
     """Each time, the candidate with whose label a dense solve leaves the least variance."""
     chosen, everyone, zeros = [], torch.arange(len(prior)), torch.zeros(len(prior)).double()
 
+    centring = torch.eye(len(prior)).double() - 1 / len(prior)
+    at_first = (centring @ prior @ centring).diag()
+    at_first = at_first.clamp_min(0.05 * at_first.mean())
+    noise = noise if len(train) >= 30 else at_first.mean()
+
     def variance_left(node):
         labelled = torch.tensor([*train, *chosen, node])
-        return dense_posterior(prior, noise, zeros, labelled, everyone, 0)[1].trace()
+        left = dense_posterior(prior, noise, zeros, labelled, everyone, 0)[1].diag()
+        return (left / at_first).sum()
 
     for _ in range(count):
         chosen.append(min(set(candidates) - set(chosen), key=variance_left))
@@ -30,21 +36,21 @@ def cliques(count, size):
     return Data(x=torch.ones(count * size, 1), edge_index=block.nonzero().T)
 
 
-@pytest.mark.parametrize("unit", [False, True])
-def test_suggestions_are_those_of_brute_force(unit):
-    data = regression(60, 20)
-    data.y[35:] = torch.nan
+@pytest.mark.parametrize(("unit", "labels"), [(False, 30), (True, 30), (False, 8)])
+def test_suggestions_are_those_of_brute_force(unit, labels):
+    data = regression(70, labels)
+    data.y[45:] = torch.nan
     gp = gl.NodeGP(gl.GCN(bias_var=0.2), "ntk", unit_diagonal=unit).fit(data)
-    problem = *dense_prior(gp, data), range(20)
-    assert gp.suggest(6).tolist() == by_brute_force(*problem, range(35, 60), 6)
-    given = [3, 22, 22, 30, 41, 50]
+    problem = *dense_prior(gp, data), range(labels)
+    assert gp.suggest(6).tolist() == by_brute_force(*problem, range(45, 70), 6)
+    given = [3, 32, 32, 40, 51, 60]
     assert gp.suggest(3, given).tolist() == by_brute_force(*problem, given[1:], 3)
 
 
 def test_an_approximation_suggests_as_brute_force_does_on_its_own_kernel():
-    gp = gl.NodeGP(gl.GCN(), inducing=12).fit(regression(60, 20))
-    prior = gp._fitted.joint(np.arange(60), prior=True)[1]
-    expected = by_brute_force(prior, gp._fitted.noise, range(20), range(35, 60), 4)
+    gp = gl.NodeGP(gl.GCN(), inducing=12).fit(regression(70, 30))
+    prior = gp._fitted.joint(np.arange(70)).prior
+    expected = by_brute_force(prior, gp._fitted.noise, range(30), range(45, 70), 4)
     assert gp.suggest(4).tolist() == expected
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from gnn_limits import memory, progress
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.correlation import inverse_root
-from gnn_limits.gp.fitted import Fitted, Solution, cholesky
+from gnn_limits.gp.fitted import Fitted, Joint, Solution, cholesky
 from gnn_limits.primitives.row_tiles import even_slices
 
 _TILE_BYTES = 2**29  # larger tiles of predicted × training nodes share more of their fields
@@ -94,9 +94,9 @@ class Exact(Fitted):
         crosses = [self._cross(part, nodes, gain) for part in self._part_kernels()]
         return torch.cat(crosses) @ self.solution.weights
 
-    def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
-        square, gains = self._square(nodes)
-        if prior:
-            return gains.new_zeros(len(nodes), 1), self.values.scale * square
+    def joint(self, nodes: np.ndarray) -> Joint:
+        (square, gains), scale = self._square(nodes), self.values.scale
         half = self.solution.whitened(cross := self._cross(self.kernel, nodes, gains))
-        return cross @ self.solution.weights, self.values.scale * (square - half @ half.T)
+        return Joint(
+            cross @ self.solution.weights, scale * (square - half @ half.T), scale * square
+        )

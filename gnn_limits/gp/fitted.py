@@ -75,6 +75,14 @@ class Solution(NamedTuple):
         return torch.linalg.solve_triangular(self.factor.mT.to(rows), rows, upper=True, left=False)
 
 
+class Joint(NamedTuple):
+    """The posterior means of some nodes, and their covariance after and before the labels."""
+
+    mean: Tensor
+    posterior: Tensor
+    prior: Tensor
+
+
 @dataclass
 class Fitted(ABC):
     """Its moments are those of standardised targets without the noise, on the CPU in float64.
@@ -135,8 +143,8 @@ class Fitted(ABC):
         """``latent`` for each of ``train[which]``, given all the other training nodes."""
 
     @abstractmethod
-    def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
-        """The means and the covariance, under the prior or the posterior."""
+    def joint(self, nodes: np.ndarray) -> Joint:
+        """The joint distribution of ``nodes``."""
 
     @abstractmethod
     def label_weights(self, node: int) -> Tensor:

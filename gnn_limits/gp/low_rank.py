@@ -12,7 +12,7 @@ from torch import Tensor
 from gnn_limits import progress
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.fitted import Fitted, Solution, cholesky
+from gnn_limits.gp.fitted import Fitted, Joint, Solution, cholesky
 from gnn_limits.gp.selection import Candidate
 from gnn_limits.primitives.row_tiles import even_slices
 
@@ -124,10 +124,8 @@ class LowRank(Fitted):
             shares /= rows[node].norm().clamp_min(1e-30)
         return shares.double().cpu() @ self.solution.weights
 
-    def joint(self, nodes: np.ndarray, prior: bool) -> tuple[Tensor, Tensor]:
+    def joint(self, nodes: np.ndarray) -> Joint:
         batches = self._rows(self.kernel, nodes, self.values.unit_diagonal)
         rows = torch.cat([rows for _, rows in batches]).double().cpu()
-        if prior:
-            return rows.new_zeros(len(nodes), 1), self.values.scale * rows @ rows.T
-        half = self.solution.whitened(rows)
-        return rows @ self.solution.weights, self.noise * half @ half.T
+        half, prior = self.solution.whitened(rows), self.values.scale * rows @ rows.T
+        return Joint(rows @ self.solution.weights, self.noise * half @ half.T, prior)

@@ -156,9 +156,10 @@ class Posterior:
         check_count("count", count)
         state = self._fitted
         ids = self.names.rows_of(nodes)
-        size = 5 * torch.float64.itemsize * len(ids) ** 2  # the covariance, and its eigenvectors
+        size = 6 * torch.float64.itemsize * len(ids) ** 2  # two covariances, and eigenvectors
         memory.require(size, f"A joint draw on {len(ids):,} nodes", "Pass fewer.")
-        mean, covariance = state.joint(ids, prior)
+        joint = state.joint(ids)
+        mean, covariance = (0, joint.prior) if prior else (joint.mean, joint.posterior)
         spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         shape = count, len(ids), len(state.targets.spread)
@@ -201,19 +202,14 @@ class Posterior:
             warnings.warn(f"Only {len(offered):,} nodes are left to suggest.", stacklevel=2)
         if not len(offered):
             return torch.from_numpy(offered)
-        belief = self._belief() if data is None else self._belief_before_fitting(data, roles)
-        return torch.from_numpy(suggestions.most_informative(belief, offered, count))
-
-    def _belief(self) -> Belief:
-        state = self._fitted
-        graph = state.kernel.node_graph
-        return Belief(graph, lambda nodes: state.joint(nodes, prior=False)[1], state.noise)
-
-    @torch.no_grad()
-    def _belief_before_fitting(self, data: Data, roles: Roles) -> Belief:
-        kernel = self._kernel(self._read(data), FCN())  # it stands in for what is on offer
-        prior = partial(at_equal_shares, kernel, self.architecture)
-        return Belief.from_prior(kernel.node_graph, prior, np.flatnonzero(roles.train))
+        if data is None:
+            kernel, belief_on = self._fitted.kernel, partial(Belief.of_fit, self._fitted)
+        else:
+            kernel = self._kernel(self._read(data), FCN())  # it stands in for what is on offer
+            prior = partial(at_equal_shares, kernel, self.architecture)
+            belief_on = partial(Belief.of_prior, prior, np.flatnonzero(roles.train))
+        chosen = suggestions.most_informative(kernel.node_graph, belief_on, offered, count)
+        return torch.from_numpy(chosen)
 
     def suspects(self, count: int) -> Tensor:
         """The rows of the ``count`` training nodes whose labels look most wrong, the worst first.

@@ -8,37 +8,44 @@ import torch
 from torch import Tensor
 
 from gnn_limits import progress
+from gnn_limits.gp.fitted import Fitted
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.splits import sample
 
 MOST_AT_ONCE = 1000
-_FIRST_NOISE = 0.1  # beside a variance of 1 between nodes, until there are labels to learn it from
 _WHOLE_UP_TO = 3000  # nodes, up to which nothing is sampled
 _SAMPLE, _HUBS = 1000, 1000
-
-Covariance = Callable[[np.ndarray], Tensor]  # between these nodes
+_FEW_LABELS = 30  # with fewer, a fitted noise can be off by orders of magnitude
+_LEAST_VARIANCE = 0.05  # of the mean. A node near the mean of all would otherwise outweigh them.
 
 
 class Belief(NamedTuple):
-    """A GP's covariance given the labels so far, and the variance of a label's noise."""
+    """A GP's covariances between some nodes, and the variance of a label's noise."""
 
-    graph: Graph
-    covariance: Covariance
+    prior: Tensor
+    posterior: Tensor
     noise: float
 
     @classmethod
-    def from_prior(cls, graph: Graph, prior: Covariance, labelled: np.ndarray) -> "Belief":
-        """That after some nodes were labelled. Their labels do not enter a covariance."""
+    def of_fit(cls, state: Fitted, nodes: np.ndarray) -> "Belief":
+        """That of a fitted GP. Its noise is trusted only if it has more than a few labels."""
+        if len(state.train) < _FEW_LABELS:
+            return cls.of_prior(lambda some: state.joint(some).prior, state.train, nodes)
+        joint = state.joint(nodes)
+        return cls(joint.prior, joint.posterior, state.noise)
+
+    @classmethod
+    def of_prior(
+        cls, prior: Callable[[np.ndarray], Tensor], labelled: np.ndarray, nodes: np.ndarray
+    ) -> "Belief":
+        """That given labels at ``labelled``, whose noise is taken to be as large as the signal."""
         labelled = sample(labelled, _SAMPLE)
-
-        def posterior(nodes: np.ndarray) -> Tensor:
-            joint, count = prior(np.concatenate([labelled, nodes])), len(labelled)
-            noisy = joint[:count, :count] + _FIRST_NOISE * torch.eye(count)
-            cross = joint[:count, count:]
-            return joint[count:, count:] - cross.T @ torch.linalg.solve(noisy, cross)
-
-        return cls(graph, posterior, _FIRST_NOISE)
+        joint, count = prior(np.concatenate([labelled, nodes])), len(labelled)
+        own, cross = joint[count:, count:], joint[:count, count:]
+        noise = float(_about_the_mean(own).mean())
+        noisy = joint[:count, :count] + noise * torch.eye(count, dtype=joint.dtype)
+        return cls(own, own - cross.T @ torch.linalg.solve(noisy, cross), noise)
 
 
 class Pool(NamedTuple):
@@ -74,32 +81,44 @@ def unlabelled(roles: Roles) -> np.ndarray:
     return np.flatnonzero(~taken)
 
 
-def most_informative(belief: Belief, candidates: np.ndarray, count: int) -> np.ndarray:
+def most_informative(
+    graph: Graph, belief_on: Callable[[np.ndarray], Belief], candidates: np.ndarray, count: int
+) -> np.ndarray:
     """Up to ``count`` of the distinct ``candidates``, each the best given those before.
 
-    Under the covariance ``P``, a label at ``j`` lowers the sum of all variances by
-    ``Σ_i P_ij² / (P_jj + noise)`` whatever it turns out to be, and changes ``P`` by rank one.
+    Under the posterior ``P``, a label at ``j`` lowers the variance at ``i`` by
+    ``P_ij² / (P_jj + noise)`` whatever it turns out to be, and changes ``P`` by rank one. Each
+    node's gain counts as a share of its prior variance, so that a few outliers do not decide.
     """
-    graph, covariance, noise = belief
     pool = Pool.of(graph, candidates)
     if (offered := int(pool.is_candidate.sum())) < len(candidates):
         progress.say(
             f"Choosing among {offered:,} of the {len(candidates):,} candidates: the best "
             "connected, and a sample of the others."
         )
-    joint, weights = covariance(pool.nodes), torch.from_numpy(pool.stands_for)
+    prior, posterior, noise = belief_on(pool.nodes)
+    per_variance = 1 / _about_the_mean(prior)
+    weights = per_variance * torch.from_numpy(pool.stands_for)
     is_open, chosen = torch.from_numpy(pool.is_candidate), []
-    squares = torch.empty_like(joint)
+    squares = torch.empty_like(posterior)
     for _ in range(min(count, offered)):
-        variances = joint.diagonal().clamp_min(0)
-        at_others = weights @ torch.square(joint, out=squares).fill_diagonal_(0)
-        removed = (at_others + variances.square()) / (variances + noise)
-        best = int(removed.where(is_open, -1).argmax())
-        column = joint[best] / (variances[best] + noise).sqrt()
-        joint.addr_(column, column, alpha=-1)
+        variances = posterior.diagonal().clamp_min(0)
+        at_others = weights @ torch.square(posterior, out=squares).fill_diagonal_(0)
+        gains = (at_others + per_variance * variances.square()) / (variances + noise)
+        best = int(gains.where(is_open, -1).argmax())
+        column = posterior[best] / (variances[best] + noise).sqrt()
+        posterior.addr_(column, column, alpha=-1)
         is_open[best] = False
         chosen.append(best)
     return pool.nodes[chosen]
+
+
+def _about_the_mean(covariance: Tensor) -> Tensor:
+    """The variance of each node's difference from the mean of all."""
+    variances = covariance.diagonal() - 2 * covariance.mean(0) + covariance.mean()
+    if not variances.mean() > 0:
+        raise ValueError("The prior does not tell the nodes apart. Choose another model.")
+    return variances.clamp_min(_LEAST_VARIANCE * variances.mean())
 
 
 def _shortlist(graph: Graph, candidates: np.ndarray) -> np.ndarray:
