@@ -80,7 +80,7 @@ def _has_features(graph: Graph, task: Task) -> bool:
 def _features_alone(gp: NodeGP, data: Data, task: Task, nodes: np.ndarray) -> Tensor:
     """The default prior on the same nodes without their edges."""
     apart = with_edge_index(data)
-    apart.edge_index, apart.edge_weight = data.edge_index[:, :0], None
+    apart.edge_index, apart.edge_weight = apart.edge_index[:, :0], None
     options = {key: getattr(gp, key) for key in ("max_memory", "dtype", "device")}
     inducing = gp.inducing if isinstance(gp.inducing, int) else "auto"
     with warnings.catch_warnings():
