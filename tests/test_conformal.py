@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.gp.conformal import TooFewLabels
+from gnn_limits.gp.conformal import CannotCover
 from gnn_limits.gp.prediction import Prediction
 from tests.test_node_gp import regression
 
@@ -79,7 +79,7 @@ def test_intervals_cover_a_heavy_tailed_target_and_survive_a_file(options, tmp_p
 def test_what_cannot_be_promised_is_refused():
     prediction, y = careless("classes", 18)
     with pytest.raises(
-        TooFewLabels, match="95% needs at least 19 held-out labels, and there are 18"
+        CannotCover, match="95% needs at least 19 held-out labels, and there are 18"
     ):
         prediction.conformal(0.95, held_out=prediction, y=y)
     with pytest.raises(ValueError, match="between 0 and 1"):

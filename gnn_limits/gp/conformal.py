@@ -14,13 +14,14 @@ import torch
 from torch import Tensor
 
 from gnn_limits.checks import check_level
+from gnn_limits.gp.scores import with_classes_of
 
 if TYPE_CHECKING:
     from gnn_limits.gp.prediction import Prediction
 
 
-class TooFewLabels(ValueError):
-    """No finite set can promise the level that was asked for."""
+class CannotCover(ValueError):
+    """There are too few held-out labels to promise the level that was asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +44,22 @@ class Conformity:
 
     def threshold(self, level: float) -> Tensor:
         """The score that one more such label stays within, with at least this probability."""
-        check_level(level)
+        check_level("level", level)
         share, count = Fraction(str(float(level))), len(self.scores)  # 0.9 is 9/10, and no more
         rank = math.ceil(share * (count + 1))
         if rank > count:
-            raise TooFewLabels(
+            raise CannotCover(
                 f"A coverage of {100 * level:g}% needs at least {math.ceil(share / (1 - share)):,} "
                 f"held-out labels, and there are {count:,}. Label more nodes, or ask for less."
             )
         return torch.kthvalue(self.scores, rank, dim=0).values
+
+
+def coverage_and_size(sets: Tensor | tuple[Tensor, Tensor], y: Tensor) -> tuple[float, float]:
+    """The share of ``y`` inside ``sets``, and their mean number of classes or their mean width."""
+    if isinstance(sets, Tensor):
+        inside, sizes = with_classes_of(y, sets).gather(1, y[:, None]), sets.sum(1)
+    else:
+        (low, high), y = sets, y.reshape(sets[0].shape)
+        inside, sizes = (low <= y) & (y <= high), high - low
+    return float(inside.double().mean()), float(sizes.double().mean())

@@ -182,12 +182,7 @@ class Posterior:
             data: For a GP that is not fitted, the graph. It needs no labels, and the nodes of any
                 ``train_mask`` count as labelled.
         """
-        check_count("count", count)
-        if count > suggestions.MOST_AT_ONCE:
-            raise ValueError(
-                f"At most {suggestions.MOST_AT_ONCE:,} nodes are suggested at once, not {count:,}. "
-                "Label those, and ask again."
-            )
+        suggestions.check_batch("count", count)
         if (data is None) == (self._state is None):
             raise ValueError(
                 "Pass data= for a GP that is not fitted, and only then. A fitted one takes in "

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnn_limits.checks import check_level
 from gnn_limits.gp import scores
-from gnn_limits.gp.conformal import Conformity
+from gnn_limits.gp.conformal import CannotCover, Conformity
 from gnn_limits.gp.logarithms import Logarithm
 from gnn_limits.gp.tails import Tails
 
@@ -53,7 +53,7 @@ class Prediction:
 
     def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
         """The central interval that holds a new observation with probability ``level``."""
-        check_level(level)
+        check_level("level", level)
         return self._within(self.tails.reach(level))
 
     def _within(self, deviations: Tensor | float) -> tuple[Tensor, Tensor]:
@@ -79,7 +79,7 @@ class Prediction:
             raise ValueError("Pass both held_out, a prediction, and y, its nodes' labels.")
         conformity = Conformity.of(held_out, y) if held_out and y is not None else self.conformity
         if conformity is None:
-            raise ValueError(
+            raise CannotCover(
                 "This model is from an earlier release, and holds no errors to set conformal sizes "
                 "on. Fit it again, or in Python pass held_out and y."
             )

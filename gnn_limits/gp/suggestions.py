@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from gnn_limits import progress
+from gnn_limits.checks import check_count
 from gnn_limits.gp.fitted import Fitted
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.splits import sample
 
-MOST_AT_ONCE = 1000
+_MOST_AT_ONCE = 1000
 _WHOLE_UP_TO = 3000  # nodes, up to which nothing is sampled
 _SAMPLE, _HUBS = 1000, 1000
 _FEW_LABELS = 30  # with fewer, a fitted noise can be off by orders of magnitude
@@ -69,6 +70,16 @@ class Pool(NamedTuple):
         nodes = np.union1d(watched, candidates)
         stands_for = np.isin(nodes, watched) * len(graph) / len(watched)
         return cls(nodes, stands_for, np.isin(nodes, candidates))
+
+
+def check_batch(what: str, count: int) -> None:
+    """Refuse a number of suggestions that is none, or too large."""
+    check_count(what, count)
+    if count > _MOST_AT_ONCE:
+        raise ValueError(
+            f"At most {_MOST_AT_ONCE:,} nodes are suggested at once, not {count:,}. Label those, "
+            "and ask again."
+        )
 
 
 def unlabelled(roles: Roles) -> np.ndarray:

@@ -103,13 +103,18 @@ def learnt_parts(architecture: Architecture) -> list[Part]:
     return parts if len(parts) == len(given) else []
 
 
-def in_words(parts: list[Part]) -> str:
-    """What they draw on, by their shares: "the graph alone 60%, own features 40%"."""
+def shares_by_source(parts: list[Part]) -> dict[str, float]:
+    """The shares of what they draw on, such as "own features", the largest first."""
     totals = defaultdict[str, float](float)
     for part in parts:
         totals[part.reads] += part.share
-    ranked = sorted(totals.items(), key=lambda total: -total[1])
-    return ", ".join(f"{reads} {percent(share)}" for reads, share in ranked)
+    return dict(sorted(totals.items(), key=lambda total: -total[1]))
+
+
+def in_words(parts: list[Part]) -> str:
+    """What they draw on, by their shares: "the graph alone 60%, own features 40%"."""
+    shares = shares_by_source(parts)
+    return ", ".join(f"{reads} {percent(share)}" for reads, share in shares.items())
 
 
 def percent(share: float) -> str:
