@@ -102,6 +102,20 @@ def load(name: str | None, options: Namespace, like: Names | None = None) -> tup
     return name or Path(options.nodes or options.edges).name, data
 
 
+def load_without_labels(options: Namespace) -> Data:
+    """The user's graph, in which the column of any ``--target`` is left out."""
+    given = arguments(options, needs_target=False)
+    if target := given.pop("target", None):
+        ignored = given.get("ignore", "")
+        names = ignored.split(",") if isinstance(ignored, str) else ignored
+        given["ignore"] = [*filter(None, names), target]
+
+    from gnn_limits.loading import load_graph
+
+    tell(data := load_graph(**given))
+    return data
+
+
 def input_files(options: Namespace) -> list[Path]:
     """Those that the options name, without any ``::SHEET``."""
     named = [options.get(option) for option in ("nodes", "edges", "features")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,12 @@ from gnn_limits.files import ResultFolder
 from gnn_limits.progress import say, status
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch_geometric.data import Data
 
     from gnn_limits.experiments.gp.runs import Outcome
     from gnn_limits.gp.model import NodeGP
+    from gnn_limits.graph.task import Task
 
 _FEW = 10  # training nodes
 
@@ -37,6 +40,8 @@ def _parser(command: str) -> shared.Parser:
         choices=["same", "other"],
         help="with --load: whether this is the model's graph, perhaps grown, if that is unclear",
     )
+    add("--suggest", type=int, metavar="N", help="choose N nodes to label next, even the first")
+    add("--coverage", type=float, metavar="LEVEL", help="add conformal sets that cover, say, 0.9")
     add("--out", type=str, default="results/gp", help="folder for the results")
     shared.add_machine_options(parser)
     shared.add_recipe_options(parser)
@@ -47,33 +52,71 @@ def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
     _check(options)
 
-    from gnn_limits.experiments.gp.report import RESULTS, write_report
+    from gnn_limits.experiments.gp.report import RESULTS
+    from gnn_limits.graph.task import NothingToLearn
 
     results = ResultFolder(Path(options.out), RESULTS, data.input_files(options))
+    may_lack_labels = options.suggest and not (options.data or options.load)
     with scheduler(options.scheduler):
-        outcome = (_reuse if options.load else _fit)(options, results)
-        with status("Scoring the baselines"):
-            baselines = outcome.evaluation.baselines(outcome.gp, outcome.scored)
-        metrics = {
-            "dataset": outcome.title,
-            "fitted": outcome.gp.fitted_values,
-            **outcome.evaluation.scores,
-        }
-        metrics |= {"baselines": baselines, "summary": outcome.gp.summary}
-        written = write_report(results, outcome, metrics)
+        try:
+            if may_lack_labels and options.target is None:
+                raise NothingToLearn("There is no --target.")
+            outcome = (_reuse if options.load else _fit)(options, results)
+        except NothingToLearn as why:
+            if not may_lack_labels:
+                raise
+            _suggest_first_labels(options, results, why.labelled)
+        else:
+            _report(outcome, options, results, shlex.join(["gnn-limits", command, *arguments]))
+
+
+def _report(outcome: Outcome, options: Namespace, results: ResultFolder, command: str) -> None:
+    from gnn_limits.experiments.gp.decisions import Decisions
+    from gnn_limits.experiments.gp.report import write_report
+
+    with status("Scoring the baselines"):
+        baselines = outcome.evaluation.baselines(outcome.gp, outcome.scored)
+    decisions = Decisions.of(outcome, options.coverage, options.suggest)
+    written = write_report(results, outcome, decisions, baselines, command)
 
     gp_tables.print_model(outcome.gp)
     gp_tables.print_scores(outcome.title, outcome.evaluation.scores, baselines)
     for remark in outcome.remarks:
         print(remark)
+    if decisions.coverage:
+        print(decisions.coverage.words)
+    if options.suggest and not outcome.is_own_graph:
+        print("There are no suggestions for another graph. Ask for them without --load.")
     print(f"Wrote {', '.join(written[:-1])} and {written[-1]} to {results.path}")
+
+
+def _suggest_first_labels(
+    options: Namespace, results: ResultFolder, labelled: np.ndarray | None
+) -> None:
+    """Write the suggestions alone, and leave any other results as they are."""
+    import torch
+
+    from gnn_limits.experiments.gp.columns import write_columns
+    from gnn_limits.experiments.gp.decisions import ranked
+    from gnn_limits.experiments.gp.report import SUGGESTIONS
+
+    say("There are too few labels that differ to fit a model, so nothing is predicted.")
+    graph = data.load_without_labels(options)
+    if labelled is not None:
+        graph.train_mask = torch.from_numpy(labelled)
+        graph.y = graph.train_mask.long() - 1
+    results.prepare()
+    with status("Choosing the nodes to label first"):
+        nodes = _unfitted(options, classes=0).suggest(options.suggest, data=graph)
+    write_columns(results.path / SUGGESTIONS, ranked(nodes, graph.names))
+    print(f"Wrote {SUGGESTIONS} to {results.path}")
 
 
 def _fit(options: Namespace, results: ResultFolder) -> Outcome:
     from gnn_limits.experiments.gp import runs
 
     title, graph = data.load(options.data, options)
-    gp = _unfitted(graph, options)
+    gp = _unfitted(options, _checked_task(graph, options).classes)
     results.prepare()
     return runs.fitted(title, gp, graph)
 
@@ -96,11 +139,16 @@ def _reuse(options: Namespace, results: ResultFolder) -> Outcome:
 
 
 def _check(options: Namespace) -> None:
-    """Refuse options that rule each other out."""
-    from gnn_limits.checks import check_choice
+    """Refuse options that are out of range, or rule each other out."""
+    from gnn_limits.checks import check_choice, check_level
     from gnn_limits.experiments.models import AUTO, KERNELS
+    from gnn_limits.gp.suggestions import check_batch
 
     check_choice("model", options.model or AUTO, (*KERNELS, AUTO))
+    if options.coverage is not None:
+        check_level("--coverage", options.coverage)
+    if options.suggest:
+        check_batch("--suggest", options.suggest)
     if options.load and (shared.recipe_options(options) or options.log_target):
         raise ValueError("A loaded model has its own architecture. Leave those options out.")
     if options.graph and not options.load:
@@ -109,27 +157,35 @@ def _check(options: Namespace) -> None:
         raise ValueError("--exact rules out --inducing. Leave one of them out.")
 
 
-def _unfitted(graph: Data, options: Namespace) -> NodeGP:
-    import torch
-
-    from gnn_limits.experiments.models import AUTO, gp_arguments
+def _checked_task(graph: Data, options: Namespace) -> Task:
+    """The graph's labels, once all that a user should know of them is said."""
     from gnn_limits.gp.logarithms import suits_logarithms
-    from gnn_limits.gp.model import NodeGP
-    from gnn_limits.graph.task import Task
+    from gnn_limits.graph.task import NothingToLearn, Task, has_label
 
-    task = Task.read(graph, needs=("train",))
+    task = Task.read(graph, needs=() if options.suggest else ("train",))
     if "names" in graph and len(task.y[task.train].unique()) < 2:
-        raise ValueError("All training nodes have the same target. Label some with another one.")
+        raise NothingToLearn(
+            "All training nodes have the same target. Label some with another one.",
+            has_label(task.y).numpy(),
+        )
     if len(task.train) < _FEW:
         say(f"With {len(task.train)} training nodes, the uncertainties are themselves uncertain.")
     if not options.log_target and suits_logarithms(task.y[task.train]):
         say(
             "The target is skewed and never negative. Try --log-target, which models its logarithm."
         )
+    return task
+
+
+def _unfitted(options: Namespace, classes: int) -> NodeGP:
+    import torch
+
+    from gnn_limits.experiments.models import AUTO, gp_arguments
+    from gnn_limits.gp.model import NodeGP
 
     recipe = shared.recipe_options(options)
     model = options.model or ("gnngp" if recipe or options.fixed_variances else AUTO)
-    given = gp_arguments(model, task.classes, recipe)
+    given = gp_arguments(model, classes, recipe)
     given |= {key: options[key] for key in ("method", "log_target", "max_memory", "device")}
     given["inducing"] = "exact" if options.exact else "auto"
     if options.inducing is not None:

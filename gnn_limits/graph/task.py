@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 
+class NothingToLearn(ValueError):
+    """No labels, or none that differ. ``labelled`` is a mask of the nodes that have one."""
+
+    def __init__(self, message: str, labelled: np.ndarray | None = None) -> None:
+        super().__init__(message)
+        self.labelled = labelled
+
+
 def labels_graphs(data: Data) -> bool:
     """Whether this is a PyG ``Batch`` with a target for each graph."""
     return isinstance(data.y, Tensor) and len(data.y) == getattr(data, "num_graphs", None)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.graph.names import Names
+from gnn_limits.graph.task import NothingToLearn
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING, Numbers, Parsed
 from gnn_limits.reader.table import Table, look_up, mask
 from gnn_limits.text import listing, spelling
@@ -57,7 +58,7 @@ def read_labels(
     if not (parsed.text.any() or np.isfinite(parsed.values).any()):
         if like:
             return Labels.none(len(table), like)
-        raise ValueError(f"{name} holds no labels. Fill it in for some of the nodes.")
+        raise NothingToLearn(f"{name} holds no labels. Fill it in for some of the nodes.")
     if like and not task:
         task = "classification" if like.classes else "regression"
 
@@ -85,10 +86,12 @@ def read_labels(
         written = cells.take(known[first]).to_pylist()
         labels = Labels(ids, _number_names(levels, written, like), label)
     if not (1 if like else 2) <= len(labels.classes) <= MOST_CLASSES:
-        raise ValueError(
+        problem = (
             f"{name} has {len(labels.classes):,} classes ({listing(labels.classes, 3)}), but there "
             f"must be from 2 to {MOST_CLASSES:,}. Check --target and --task."
         )
+        too_many = len(labels.classes) > MOST_CLASSES
+        raise ValueError(problem) if too_many else NothingToLearn(problem, (labels.y >= 0).numpy())
     return labels
 
 

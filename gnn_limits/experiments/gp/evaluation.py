@@ -20,6 +20,7 @@ from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import Task, has_label
 
 LEAVE_ONE_OUT = "leave_one_out"
+PART_NAMES = {LEAVE_ONE_OUT: "training", "val": "validation", "test": "test"}
 Scores = dict[str, float]
 
 
@@ -30,7 +31,7 @@ class Evaluation:
     Attributes:
         split: The name of each node's part, or "".
         y: The labels.
-        parts: The nodes of each part that can be scored. The last is the most telling.
+        parts: The nodes of each part that can be scored.
         predictions: Those for ``parts``.
         trained: The GP's training nodes, of which another graph has none.
     """
@@ -59,6 +60,16 @@ class Evaluation:
             predictions = {part: every[positions(nodes, scored)] for part, nodes in parts.items()}
         return cls(split, task.y, parts, predictions, task.train)
 
+    @property
+    def most_telling(self) -> str | None:
+        """The test part, or else the validation part, or else the training nodes, or ``None``."""
+        return next(reversed(self.parts), None)
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether there is a test part, whose labels neither tuned nor calibrated the GP."""
+        return "test" in self.parts and not np.isin(self.parts["test"], self.trained).any()
+
     @cached_property
     def scores(self) -> dict[str, Scores]:
         """Those of each part, followed by their standard errors."""
@@ -68,14 +79,13 @@ class Evaluation:
         }
 
     def baselines(self, gp: NodeGP, data: Data) -> dict[str, Any]:
-        """The scores of each on the last part, which is named under ``nodes``.
+        """The scores of each on the most telling part, which is named under ``nodes``.
 
         If the GP models logarithms, so do they. On another graph, there is only the constant one.
         """
-        if not self.parts or len(gp.training_nodes) < 2:
+        if not (part := self.most_telling) or len(gp.training_nodes) < 2:
             return {}
-        part, nodes = list(self.parts.items())[-1]
-        y, score = self.y, point_scores
+        nodes, y, score = self.parts[part], self.y, point_scores
         if isinstance(prediction := self.predictions[part], LogPrediction):
             y, score = prediction.logarithm.forward(y), _log_scores
         if len(self.trained):

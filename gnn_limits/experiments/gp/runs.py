@@ -28,9 +28,11 @@ class Outcome(NamedTuple):
     Attributes:
         given: The graph with the labels that the user gave.
         scored: The same under the split of ``evaluation``.
-        prediction: That of every node.
+        prediction: That of every node, without its own label.
         remarks: Sentences on which labels were used.
         is_updated: Whether a loaded model has taken in anything new.
+        is_own_graph: Whether this is the graph that the model was fitted on, perhaps grown.
+        as_stored: For an old format, the predictions that its release wrote.
     """
 
     title: str
@@ -42,6 +44,8 @@ class Outcome(NamedTuple):
     remarks: Sequence[str] = ()
     is_updated: bool = False
     loaded_from: Path | None = None
+    is_own_graph: bool = True
+    as_stored: Prediction | None = None
 
 
 def fitted(title: str, gp: NodeGP, data: Data) -> Outcome:
@@ -77,8 +81,7 @@ def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int
     news = gp._take_in(scored)
     prediction = _every_node(gp, data)
     evaluation = Evaluation.of(scored, prediction.__getitem__)
-    if number <= _LAST_IN_SAMPLE:  # it gives the predictions that were written with it
-        prediction = gp.predict(variance=not gp.class_names)
+    as_stored = gp.predict(variance=not gp.class_names) if number <= _LAST_IN_SAMPLE else None
 
     remarks = [news] if news else []
     if only_stored:
@@ -90,7 +93,9 @@ def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int
         remarks.append("The model holds the scored labels, so each is predicted from the others.")
     if number < WITH_GRAPH and gp.names.has_ids and not gp.names.split:
         remarks.append("An earlier release's model cannot tell new labels. Fit again to use any.")
-    return Outcome(title, gp, data, scored, evaluation, prediction, remarks, bool(news))
+    return Outcome(
+        title, gp, data, scored, evaluation, prediction, remarks, bool(news), as_stored=as_stored
+    )
 
 
 def _on_another_graph(title: str, gp: NodeGP, data: Data) -> Outcome:
@@ -103,7 +108,7 @@ def _on_another_graph(title: str, gp: NodeGP, data: Data) -> Outcome:
         "uncertainties do not allow for how the two graphs differ."
     )
     evaluation = Evaluation.of(scored, prediction.__getitem__)
-    return Outcome(title, gp, data, scored, evaluation, prediction, [remark])
+    return Outcome(title, gp, data, scored, evaluation, prediction, [remark], is_own_graph=False)
 
 
 def _every_node(gp: NodeGP, data: Data) -> Prediction:
