@@ -128,7 +128,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
     majority = metrics["baselines"]["majority"]["accuracy"]
     for words in (
         markup,
-        f"Predictions of {target}",
+        f"Predictions of “{target}”",
         f"{metrics['test']['accuracy']:.1%} of the predictions are right",
         f"{majority:.1%} by always guessing the commonest class",
         f"'--target={target}'",

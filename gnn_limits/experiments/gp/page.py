@@ -19,6 +19,7 @@ from gnn_limits.graph.task import Task, has_label
 
 _ROWS = 15  # of a list, whose rest is in its file
 _MOST_CLASSES = 60  # in the confusion matrix
+_ROUGH_BELOW = 100  # scored labels
 _BASELINES = {
     "majority": "always guessing the commonest class",
     "mean": "always guessing the mean",
@@ -86,6 +87,7 @@ def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None
     check = {
         "labels": f"{len(y):,} {PART_NAMES[part]} labels",
         "is_untouched": evaluation.is_untouched,
+        "is_rough": len(y) < _ROUGH_BELOW,
         "score": score,
         "scores": scores,
         "rivals": {_BASELINES[b]: row[score] for b, row in baselines.items() if b != "nodes"},
