@@ -1,6 +1,7 @@
 """The kernels of a traced model are the limits of that model's own class."""
 
 import copy
+from operator import attrgetter
 
 import pytest
 import torch
@@ -42,6 +43,22 @@ def test_the_users_class_and_our_finite_form_have_the_kernels(name, data):
 def test_a_linear_model_has_its_ntk_exactly(data):
     model = pyg.GraphConv(4, 3).double()
     torch.testing.assert_close(gl.from_pyg(model).kernels(data).ntk, gl.empirical_ntk(model, data))
+
+
+def test_a_graph_with_other_features_is_refused(data):
+    with pytest.raises(ValueError, match="built for 9 features, and the graph has 4"):
+        gl.from_pyg(pyg.GCN(9, 16, 2, 3)).kernels(data)
+
+
+@pytest.mark.parametrize(
+    "register",
+    ["register_forward_hook", "register_message_forward_hook", "lin.register_forward_hook"],
+)
+def test_a_hook_on_a_convolution_is_refused(register):
+    model = pyg.GCN(4, 16, 2, 3)
+    attrgetter(register)(model.convs[0])(lambda conv, given, out: 3 * out)
+    with pytest.raises(ValueError, match=r"convs\.0 .* has a hook"):
+        gl.from_pyg(model)
 
 
 class Normalised(nn.Module):

@@ -62,6 +62,12 @@ class LayerSequence(tuple[Layer, ...]):
 
         Layers that pool need a graph that ``has_readouts``, and no others can use one.
         """
+        for path, built_for in walk(self):
+            if path[-1] == "input_features" and built_for != features:
+                raise ValueError(
+                    f"The model was built for {built_for:,} features, and the graph has "
+                    f"{features:,}. Build it for this graph, and call from_pyg again."
+                )
         output = self.lower(Signal.input(program, features))
         if output.is_pooled != has_readouts:
             raise ValueError(

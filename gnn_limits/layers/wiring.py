@@ -27,10 +27,12 @@ class StandardDense(Dense):
     Attributes:
         weight_rate: ``r``. The finite form keeps it at any width, and is torch's at width ``n``.
         bias_rate: ``c``.
+        input_features: For a first layer, the number of features that its model was built for.
     """
 
     weight_rate: float = 1.0
     bias_rate: float = 1.0
+    input_features: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

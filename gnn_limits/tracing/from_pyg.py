@@ -24,8 +24,8 @@ def from_pyg(model: nn.Module) -> Architecture:
     concatenation, and global pooling by sum or mean. Any other step is refused by name. The model
     itself is left as it is. If it pools, its kernels are those of ``graph_kernels``.
 
-    The NTK is that of the model's own parameters, so it grows with the widths. The mean empirical
-    NTK nears it as ``1 / √width``. It describes small steps of SGD, and not Adam.
+    The NTK is that of the model's own parameters, so it depends on the widths. The mean empirical
+    NTK nears it as ``1 / √width``. Whether it stays put in training, a ``sweep`` tells.
 
     Args:
         model: A new module whose ``forward`` takes ``(x, edge_index)``, ``x`` or a ``Data``.
@@ -82,6 +82,7 @@ def _layers(model: nn.Module, features: int, nodes: int) -> list[Layer]:
             x=torch.randn(nodes, features, dtype=dtype),
             edge_index=torch.stack([ring, ring.roll(1)]),
             batch=(ring >= 2).long(),
+            num_graphs=2,
             edge_weight=1 + torch.rand(nodes, dtype=dtype),
             edge_attr=1 + torch.rand(nodes, dtype=dtype),
         )

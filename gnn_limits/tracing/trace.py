@@ -72,7 +72,8 @@ class Trace:
                     stacklevel=1,
                 )
             rate = float(part.width * weight.requires_grad)
-            layer = StandardDense(part.width * variance, bias_var, rate, bias_rate)
+            features = None if part.block in self._hidden else part.width
+            layer = StandardDense(part.width * variance, bias_var, rate, bias_rate, features)
             parts.append(self._block([part.block], [layer]))
             bias_var = bias_rate = 0.0  # the first part has the bias
         return (Channels(self._block(parts) if parts[1:] else parts[0], fan_out),)

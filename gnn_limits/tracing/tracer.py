@@ -1,6 +1,7 @@
 """Following a model's ``forward`` on a small graph, and applying a rule at each of its steps."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,8 +48,14 @@ class Tracer(TorchFunctionMode):
 
     def layers(self) -> list[Layer]:
         """Those of the model. It gets hooks, so it should be a copy."""
-        for name, module in self.model.named_modules():
-            self._watch(module, f"{name} ({type(module).__name__})" if name else "")
+        modules = self.model.named_modules()
+        named = {f"{name} ({type(m).__name__})" if name else "": m for name, m in modules}
+        for name, module in named.items():
+            if isinstance(module, MessagePassing) and _has_hooks(module):
+                with self._step(name):
+                    raise Unsupported("It has a hook, which could change its result. Remove that.")
+        for name, module in named.items():
+            self._watch(module, name)
         self._mark(self.data.x, (Channels(0, self.data.num_features),))
         with self:
             out = call_on(self.model, self.data)
@@ -180,6 +187,12 @@ class Tracer(TorchFunctionMode):
                 + "Estimate the kernels from finite networks, with monte_carlo_kernels(lambda "
                 "width: YourModel(...), data)."
             ) from None
+
+
+def _has_hooks(conv: nn.Module) -> bool:
+    """Whether any hook, of torch's or of PyG's, runs in the forward pass of a part of it."""
+    kept = (item for part in conv.modules() for item in vars(part).items())
+    return any(hooks for name, hooks in kept if re.search("forward(_pre)?_hooks$", name))
 
 
 def _tensors(nested: Any) -> Iterator[Tensor]:

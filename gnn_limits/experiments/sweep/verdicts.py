@@ -44,7 +44,7 @@ def _concluded(runs: pd.DataFrame, slopes: pd.DataFrame, can_diverge: bool) -> t
             f"Use a learning rate below {limit:.3g}."
         )
     if (widest["status"] == "diverged").any():
-        return _OUT, "Training diverged at the largest width."
+        return _OUT, "Training diverged at the largest width. Try a smaller learning rate."
 
     sizes = widest[[*_DRIFTS, "loss_distance"]].mean().dropna()
     at_widest = _sizes_in_words(sizes, width)
