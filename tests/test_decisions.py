@@ -67,7 +67,7 @@ def test_without_labels_a_batch_visits_every_community(monkeypatch, whole_up_to)
 
 def test_suggest_says_what_it_cannot_do():
     gp = gl.NodeGP(gl.GCN(), learn=()).fit(data := regression(70, 50))
-    with pytest.warns(UserWarning, match="Only 5 nodes are left"):
+    with pytest.warns(UserWarning, match="only 5 nodes"):
         assert sorted(gp.suggest(9).tolist()) == list(range(65, 70))
     with pytest.raises(ValueError, match="At most 1,000"):
         gp.suggest(5000)
@@ -133,6 +133,7 @@ def test_nodes_go_by_the_ids_of_a_table():
     assert lines[0].startswith(
         f"Node {ids[9]}: the score of class {gp.class_names[why.mean.argmax()]}"
     )
-    assert lines[2].endswith(ids[why.nodes[0]])
+    assert lines[2].split()[1].rstrip(",") == ids[why.nodes[0]]
+    assert "its own label" in str(gp.explain(int(gp.suspects(1))))
     with pytest.raises(ValueError, match=r"No node has the id '9'.*first ids are '001'"):
         gp.explain("9")

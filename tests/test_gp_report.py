@@ -83,6 +83,21 @@ def test_measured_coverage_is_that_of_the_written_intervals(options, tmp_path):
     assert not (tmp_path / "suggestions.csv").exists()
 
 
+def test_labels_that_the_split_leaves_out_are_told(tmp_path, capsys):
+    nodes = NODES.assign(split=["train", "train", "test", ""] * 15)
+    run(tmp_path, "--target=salary", "--model=gntk", nodes=saved(nodes, tmp_path))
+    for told in (capsys.readouterr().out, Page(tmp_path).text):
+        assert "15 labels have no part in the split" in told
+
+
+def test_a_loaded_model_checks_the_labels_that_only_it_has(tmp_path):
+    run(tmp_path, "--target=team", "--model=gntk")
+    before, empty = read(tmp_path / "suspects.csv"), saved(NODES.assign(team=""), tmp_path)
+    run(tmp_path / "later", "--load", tmp_path / "model.npz", nodes=empty)
+    assert len(before)
+    pd.testing.assert_frame_equal(read(tmp_path / "later/suspects.csv"), before)
+
+
 def test_too_few_labels_for_the_level_are_told(tmp_path, capsys):
     table, metrics = run(tmp_path, "--target=team", "--model=gntk", "--coverage=0.99")
     assert "needs at least 99 held-out labels, and there are 48" in capsys.readouterr().out

@@ -60,11 +60,12 @@ def run(command: str, arguments: list[str]) -> None:
     with scheduler(options.scheduler):
         try:
             if may_lack_labels and options.target is None:
-                raise NothingToLearn("There is no --target.")
+                raise NothingToLearn(data.NO_TARGET)
             outcome = (_reuse if options.load else _fit)(options, results)
         except NothingToLearn as why:
             if not may_lack_labels:
                 raise
+            say(f"Nothing is fitted or predicted yet. {why}")
             _suggest_first_labels(options, results, why.labelled)
         else:
             _report(outcome, options, results, shlex.join(["gnn-limits", command, *arguments]))
@@ -100,7 +101,6 @@ def _suggest_first_labels(
     from gnn_limits.experiments.gp.decisions import ranked
     from gnn_limits.experiments.gp.report import SUGGESTIONS
 
-    say("There are too few labels that differ to fit a model, so nothing is predicted.")
     graph = data.load_without_labels(options)
     if labelled is not None:
         graph.train_mask = torch.from_numpy(labelled)

@@ -40,7 +40,9 @@ class Conformity:
         doubts = held_out.doubts(y)
         if held_out.probabilities is None:
             return cls(doubts)
-        return cls(doubts * (held_out.probabilities.argmax(1) != y.cpu().flatten()))
+        return cls(
+            doubts * (held_out.probabilities.argmax(1) != torch.as_tensor(y).cpu().flatten())
+        )
 
     def threshold(self, level: float) -> Tensor:
         """The score that one more such label stays within, with at least this probability."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from gnn_limits.gp.fitted import Fitted
 from gnn_limits.graph.names import Names
 
-_SHOWN = 5  # labelled nodes, and parts
+_SHOWN = 5  # labelled nodes
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,20 @@ class Explanation:
         def at(values: Tensor) -> float:
             return float(values.flatten()[column])
 
-        def lines(shares: dict[str, Tensor], rest: float, others: int) -> list[str]:
-            shown = [f"  {at(share):+10.3g}  {name}" for name, share in shares.items()]
-            return shown + [f"  {rest:+10.3g}  {others:,} others"] * (others > 0)
-
         ids = self._names.nodes
-        nodes = dict(zip(ids[self.nodes[:_SHOWN].numpy()], self.by_node, strict=False))
-        return "\n".join(
-            [
-                f"Node {ids[self.node]}: {words} is {at(self.mean):.3g}, against a base of "
-                f"{at(self.base):.3g}.",
-                "By labelled node:",
-                *lines(nodes, at(self.by_node[_SHOWN:].sum(0)), len(self.nodes) - _SHOWN),
-                "By part of the prior:",
-                *lines(self.by_part, 0.0, 0),
-            ]
-        )
+        lines = [
+            f"Node {ids[self.node]}: {words} is {at(self.mean):.3g}, against a base of "
+            f"{at(self.base):.3g}.",
+            "By labelled node:",
+        ]
+        for node, share in zip(self.nodes[:_SHOWN].tolist(), self.by_node, strict=False):
+            own = ", its own label" if node == self.node else ""
+            lines.append(f"  {at(share):+10.3g}  {ids[node]}{own}")
+        if len(others := self.by_node[_SHOWN:]):
+            lines.append(f"  {at(others.sum(0)):+10.3g}  {len(others):,} others")
+        lines.append("By part of the prior:")
+        lines += [f"  {at(share):+10.3g}  {name}" for name, share in self.by_part.items()]
+        return "\n".join(lines)
 
 
 def explanation(state: Fitted, node: int, parts: list[str], names: Names, what: str) -> Explanation:

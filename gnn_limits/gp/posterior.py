@@ -194,7 +194,8 @@ class Posterior:
         )
         offered = np.unique(offered[~roles.train[offered]])
         if len(offered) < count:
-            warnings.warn(f"Only {len(offered):,} nodes are left to suggest.", stacklevel=2)
+            left = f"only {len(offered):,}" if len(offered) else "no"
+            warnings.warn(f"There are {left} nodes without a label to suggest.", stacklevel=2)
         if not len(offered):
             return torch.from_numpy(offered)
         if data is None:
@@ -219,7 +220,8 @@ class Posterior:
     def explain(self, node: int | str) -> Explanation:
         """The shares of the labelled nodes, and of the prior's parts, in one node's prediction.
 
-        ``node`` is its row in ``data.x``, or as text its id in your table.
+        ``node`` is its row in ``data.x``, or as text its id in your table. As in ``predict``, a
+        training node draws on its own label too.
         """
         state, rows = self._fitted, self.names.rows_of(node)
         if len(rows) != 1:

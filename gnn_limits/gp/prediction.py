@@ -87,7 +87,7 @@ class Prediction:
         if self.probabilities is None:
             return self._within(threshold)
         is_likely = 1 - self.probabilities <= threshold
-        return is_likely.scatter(1, self.probabilities.argmax(1, keepdim=True), True)
+        return is_likely.scatter(-1, self.probabilities.argmax(-1, keepdim=True), True)
 
     def doubts(self, y: Tensor) -> Tensor:
         """For each label in ``y``, how much this prediction speaks against it.
@@ -115,10 +115,10 @@ class Prediction:
 
     def _checked(self, y: Tensor) -> Tensor:
         """The labels of these nodes: a vector of classes, or numbers in the shape of ``mean``."""
+        y = torch.as_tensor(y).detach().cpu()
         count = len(self.mean) if self.probabilities is not None else self.mean.numel()
         if y.numel() != count or not count:
             raise ValueError(f"This needs the {count} targets of these nodes, not {y.numel()}.")
-        y = y.detach().cpu()
         if not y.isfinite().all():
             raise ValueError("Some targets are not finite. Take the labelled nodes only.")
         if self.probabilities is None:

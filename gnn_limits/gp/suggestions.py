@@ -88,7 +88,8 @@ def unlabelled(roles: Roles) -> np.ndarray:
         return np.flatnonzero(~roles.labelled)
     in_split = roles.train | roles.val | roles.test
     taken, name = (roles.train, "training nodes") if in_split.all() else (in_split, "split")
-    progress.say(f"Every node has a label, so the candidates are those outside the {name}.")
+    if not taken.all():
+        progress.say(f"Every node has a label, so the candidates are those outside the {name}.")
     return np.flatnonzero(~taken)
 
 

@@ -16,6 +16,7 @@ from gnn_limits.graph.task import Task, has_label
 from gnn_limits.progress import status
 
 _UNASKED_SUGGESTIONS = 10  # for the report
+_ON_ANOTHER_GRAPH = " Their size was set on the model's own graph, and promises nothing here."
 
 
 class Coverage(NamedTuple):
@@ -36,13 +37,14 @@ class Decisions(NamedTuple):
     @classmethod
     def of(cls, outcome: Outcome, level: float | None, count: int | None) -> "Decisions":
         """With sets at ``level`` and ``count`` suggestions, or a few if any node has no label."""
-        y = Task.read(outcome.given, needs=()).y
+        y = Task.read(outcome.scored, needs=()).y  # with the labels that only the model still has
         if count is None:
             count = min(_UNASKED_SUGGESTIONS, int((~has_label(y)).sum()))
         suggestions = None
         if count and outcome.is_own_graph:
             with status("Choosing the nodes to label next"):
-                suggestions = ranked(outcome.gp.suggest(count), Names.of(outcome.given))
+                nodes = outcome.gp.suggest(count)
+            suggestions = ranked(nodes, Names.of(outcome.given)) if len(nodes) else None
         coverage = None if level is None else _coverage(outcome, level)
         return cls(coverage, _suspects(outcome, y), suggestions)
 
@@ -65,7 +67,7 @@ def _suspects(outcome: Outcome, y: Tensor) -> Columns:
     order = doubts.argsort(descending=True, stable=True)
     order = order[is_suspect[order]]
 
-    own = {"id": Names.of(outcome.given).nodes} | columns.given(outcome.given)
+    own = {"id": Names.of(outcome.given).nodes} | columns.given(outcome.scored)
     table = {name: column[labelled[order].numpy()] for name, column in own.items()}
     for name, column in columns.predicted(prediction[order], outcome.gp.class_names).items():
         if not name.startswith(("probability_", "std")):
@@ -82,15 +84,17 @@ def _coverage(outcome: Outcome, level: float) -> Coverage:
         scored = evaluation.predictions[part].conformal(level) if part else None
     except CannotCover as why:
         return Coverage({}, {}, f"There are no {what}. {why}")
+    caveat = "" if outcome.is_own_graph else _ON_ANOTHER_GRAPH
     if not part or scored is None:
-        return Coverage(every, {"level": level}, f"There are no labels to check the {what} on.")
+        words = f"There are no labels to check the {what} on.{caveat}"
+        return Coverage(every, {"level": level}, words)
 
     nodes = evaluation.parts[part]
     covered, size = coverage_and_size(scored, evaluation.y[nodes])
     sized = f"hold {size:.2f} classes" if is_classes else f"are {size:.3g} wide"
     words = (
         f"The {what} cover {covered:.1%} of the {len(nodes):,} {PART_NAMES[part]} labels, and "
-        f"{sized} on average."
+        f"{sized} on average.{caveat}"
     )
     if not evaluation.is_untouched:
         words += " Those labels helped to set the size, so only further labels can confirm this."

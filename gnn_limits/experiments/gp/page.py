@@ -71,6 +71,7 @@ def write_gp_page(
         model=f"{type(gp.architecture).__name__} ({gp.kind.upper()})",
         coverage=decisions.coverage,
         suspects=_first_rows(decisions.suspects, words=3 if gp.class_names else 1),
+        has_labels=bool(has_label(Task.read(outcome.scored, needs=()).y).any()),
         suspect_count=len(decisions.suspects["id"]),
         suggestions=decisions.suggestions and _first_rows(decisions.suggestions, words=1),
     )

@@ -17,6 +17,7 @@ from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.model_file import WITH_GRAPH
 from gnn_limits.gp.prediction import Prediction
 from gnn_limits.graph.matching import matched_to
+from gnn_limits.graph.roles import Roles
 from gnn_limits.progress import status
 
 _LAST_IN_SAMPLE = 3  # up to this format, a training node's row read its own label too
@@ -54,9 +55,8 @@ def fitted(title: str, gp: NodeGP, data: Data) -> Outcome:
         gp.fit(data)
     if not getattr(data, "split_is_ours", False):
         prediction = _every_node(gp, data)
-        return Outcome(
-            title, gp, data, data, Evaluation.of(data, prediction.__getitem__), prediction
-        )
+        evaluation = Evaluation.of(data, prediction.__getitem__)
+        return Outcome(title, gp, data, data, evaluation, prediction, _on_unused_labels(data))
 
     with status("Scoring it on the held-out nodes"):
         evaluation = Evaluation.of(data, partial(out_of_sample, gp))
@@ -83,7 +83,7 @@ def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int
     evaluation = Evaluation.of(scored, prediction.__getitem__)
     as_stored = gp.predict(variance=not gp.class_names) if number <= _LAST_IN_SAMPLE else None
 
-    remarks = [news] if news else []
+    remarks = ([news] if news else []) + _on_unused_labels(scored)
     if only_stored:
         remarks.append(f"The model keeps {only_stored:,} labels that the table no longer has.")
     was_asked_for = not getattr(data, "split_is_ours", False)
@@ -109,6 +109,18 @@ def _on_another_graph(title: str, gp: NodeGP, data: Data) -> Outcome:
     )
     evaluation = Evaluation.of(scored, prediction.__getitem__)
     return Outcome(title, gp, data, scored, evaluation, prediction, [remark], is_own_graph=False)
+
+
+def _on_unused_labels(data: Data) -> list[str]:
+    """A remark, if the split of a user's table leaves out any labelled nodes."""
+    roles = Roles.of(data)
+    unused = int((roles.labelled & ~(roles.train | roles.val | roles.test)).sum())
+    if not (unused and roles.names.split):
+        return []
+    return [
+        f"{unused:,} labels have no part in the split, so the model does not use them. To change "
+        f"that, mark them as training nodes in {roles.names.split}."
+    ]
 
 
 def _every_node(gp: NodeGP, data: Data) -> Prediction:
