@@ -41,7 +41,8 @@ def test_suggestions_are_those_of_brute_force(unit, labels):
     data = regression(70, labels)
     data.y[45:] = torch.nan
     gp = gl.NodeGP(gl.GCN(bias_var=0.2), "ntk", unit_diagonal=unit).fit(data)
-    problem = *dense_prior(gp, data), range(labels)
+    prior, noise = dense_prior(gp, data)
+    problem = prior if labels >= 30 else gp.architecture.kernels(data).ntk, noise, range(labels)
     assert gp.suggest(6).tolist() == by_brute_force(*problem, range(45, 70), 6)
     given = [3, 32, 32, 40, 51, 60]
     assert gp.suggest(3, given).tolist() == by_brute_force(*problem, given[1:], 3)

@@ -198,11 +198,12 @@ class Posterior:
             warnings.warn(f"There are {left} nodes without a label to suggest.", stacklevel=2)
         if not len(offered):
             return torch.from_numpy(offered)
-        if data is None:
-            kernel, belief_on = self._fitted.kernel, partial(Belief.of_fit, self._fitted)
+        kernel = self._fitted.kernel if data is None else self._kernel(self._read(data), FCN())
+        if data is None and len(self._fitted.train) >= suggestions.FEW_LABELS:
+            belief_on = partial(Belief.of_fit, self._fitted)
         else:
-            kernel = self._kernel(self._read(data), FCN())  # it stands in for what is on offer
-            prior = partial(at_equal_shares, kernel, self.architecture)
+            own = None if learnt_parts(self.architecture) else self.architecture
+            prior = partial(at_equal_shares, kernel, own)
             belief_on = partial(Belief.of_prior, prior, np.flatnonzero(roles.train))
         chosen = suggestions.most_informative(kernel.node_graph, belief_on, offered, count)
         return torch.from_numpy(chosen)

@@ -14,10 +14,10 @@ from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.splits import sample
 
+FEW_LABELS = 30  # with fewer, fitted values can be off by orders of magnitude, and are not used
 _MOST_AT_ONCE = 1000
 _WHOLE_UP_TO = 3000  # nodes, up to which nothing is sampled
 _SAMPLE, _HUBS = 1000, 1000
-_FEW_LABELS = 30  # with fewer, a fitted noise can be off by orders of magnitude
 _LEAST_VARIANCE = 0.05  # of the mean. A node near the mean of all would otherwise outweigh them.
 
 
@@ -30,9 +30,7 @@ class Belief(NamedTuple):
 
     @classmethod
     def of_fit(cls, state: Fitted, nodes: np.ndarray) -> "Belief":
-        """That of a fitted GP. Its noise is trusted only if it has more than a few labels."""
-        if len(state.train) < _FEW_LABELS:
-            return cls.of_prior(lambda some: state.joint(some).prior, state.train, nodes)
+        """That of a fitted GP."""
         joint = state.joint(nodes)
         return cls(joint.prior, joint.posterior, state.noise)
 

@@ -81,9 +81,10 @@ def learn_prior(
 
 
 def at_equal_shares(kernel: LimitKernel, own: Architecture | None, nodes: np.ndarray) -> Tensor:
-    """A prior for when there are no labels to learn from, on ``nodes``.
+    """A prior for when there are too few labels to learn from, on ``nodes``.
 
     It is that of ``own``, or else the mean of all parts on offer. Its variance between nodes is 1.
+    The layers of ``kernel`` are not read.
     """
     offered = [own] if own else Offer(kernel.node_graph, walks=len(nodes))
     total, count = torch.zeros(len(nodes), len(nodes), dtype=torch.float64), 0
