@@ -155,6 +155,7 @@ def test_verdicts_on_planted_slopes(slope, noise, widths, sharpness, expected):
     ("ntk_drift", "loss", "optimizer", "expected", "words"),
     [
         (lambda width: 0.0, 0.5, "SGD", "in the NTK regime", "does not move"),
+        (lambda width: 1.0, 0.5, "SGD", "not in the NTK regime", "[0.00, 0.00]"),
         (lambda width: 8 / width**0.5, 0.5, "SGD", "approaching the NTK regime", "width 6,400"),
         (lambda width: 1 / width, 0.8, "SGD", "approaching the NTK regime", "30% of its start"),
         (lambda width: 1 / width, 0.5, "Adam", "in the NTK regime", "theory is for gradient"),

@@ -54,6 +54,7 @@ def slopes_table(runs: pd.DataFrame) -> pd.DataFrame:
             usable = group[group[quantity] > 0]
             if usable["width"].nunique() >= LEAST_WIDTHS:
                 fit = stats.linregress(*np.log(usable[["width", quantity]].to_numpy(float)).T)
-                margin = stats.t.ppf(0.975, len(usable) - 2) * fit.stderr
+                error = fit.stderr if usable[quantity].nunique() > 1 else 0.0  # SciPy gives NaN
+                margin = stats.t.ppf(0.975, len(usable) - 2) * error
                 rows.append((model, quantity, fit.slope, fit.slope - margin, fit.slope + margin))
     return pd.DataFrame(rows, columns=["model", "quantity", "slope", "low", "high"])
