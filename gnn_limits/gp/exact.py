@@ -24,14 +24,11 @@ class Exact(Fitted):
         diagonal = diagonal.double().cpu()
         return inverse_root(diagonal) if self.values.unit_diagonal else torch.ones_like(diagonal)
 
-    def _square(self, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The normalised ``K`` between ``nodes``, and their gains."""
-        gains = self._gains((block := self.kernel.block(nodes, nodes)).diag())
-        return gains[:, None] * block.cpu() * gains, gains
-
     @cached_property
     def _training(self) -> tuple[Solution, Tensor]:
-        (gram, gains), y = self._square(self.train), self.targets.standard
+        """The regression on the normalised ``K`` of the training nodes, and their gains."""
+        gains = self._gains((gram := self.kernel.block(self.train, self.train)).diag())
+        gram, y = gains[:, None] * gram.cpu() * gains, self.targets.standard
         factor, jitter = cholesky(gram, self.values.noise / self.values.scale)
         weights = torch.cholesky_solve(y, factor)
         return Solution(factor, weights, (y * weights).sum(), jitter), gains
@@ -95,8 +92,11 @@ class Exact(Fitted):
         return torch.cat(crosses) @ self.solution.weights
 
     def joint(self, nodes: np.ndarray) -> Joint:
-        (square, gains), scale = self._square(nodes), self.values.scale
-        half = self.solution.whitened(cross := self._cross(self.kernel, nodes, gains))
-        return Joint(
-            cross @ self.solution.weights, scale * (square - half @ half.T), scale * square
-        )
+        (solution, train_gains), count = self._training, len(nodes)
+        # In one block, the graph is walked from these nodes only.
+        block = self.kernel.block(nodes, np.concatenate([nodes, self.train])).cpu()
+        gains = self._gains(block[:, :count].diagonal())
+        square = gains[:, None] * block[:, :count] * gains
+        half = solution.whitened(cross := gains[:, None] * block[:, count:] * train_gains)
+        scale = self.values.scale
+        return Joint(cross @ solution.weights, scale * (square - half @ half.T), scale * square)

@@ -17,7 +17,8 @@ from gnn_limits.graph.splits import sample
 FEW_LABELS = 30  # with fewer, fitted values can be off by orders of magnitude, and are not used
 _MOST_AT_ONCE = 1000
 _WHOLE_UP_TO = 3000  # nodes, up to which nothing is sampled
-_SAMPLE, _HUBS = 1000, 1000
+_SAMPLE, _HUBS = 1000, 500
+_SEED = 918_273  # one that no split is drawn with, or the sample would be its training nodes
 _LEAST_VARIANCE = 0.05  # of the mean. A node near the mean of all would otherwise outweigh them.
 
 
@@ -64,7 +65,9 @@ class Pool(NamedTuple):
         """A small graph whole. Of a larger one, a sample of its nodes and of the candidates."""
         watched = everyone = np.arange(len(graph))
         if len(graph) > _WHOLE_UP_TO:
-            watched, candidates = sample(everyone, _SAMPLE), _shortlist(graph, candidates)
+            order = np.random.default_rng(_SEED).permutation(everyone)  # for both samples
+            watched = order[:_SAMPLE]
+            candidates = _shortlist(graph, order[np.isin(order, candidates)])
         nodes = np.union1d(watched, candidates)
         stands_for = np.isin(nodes, watched) * len(graph) / len(watched)
         return cls(nodes, stands_for, np.isin(nodes, candidates))
@@ -132,11 +135,10 @@ def _about_the_mean(covariance: Tensor) -> Tensor:
 
 
 def _shortlist(graph: Graph, candidates: np.ndarray) -> np.ndarray:
-    """The candidates with the most neighbours, which a sample would miss, and a sample of all."""
+    """The candidates with the most neighbours, which a sample would miss, and the first few."""
     if len(candidates) <= _HUBS + _SAMPLE:
         return candidates
     weights = graph.topology.weights
     neighbours = np.bincount(weights.indices, minlength=len(graph)) + np.diff(weights.indptr)
-    shuffled = np.random.default_rng(0).permutation(candidates)  # ties go by chance
-    hubs = shuffled[np.argsort(-neighbours[shuffled], kind="stable")[:_HUBS]]
-    return np.union1d(hubs, sample(candidates, _SAMPLE))
+    hubs = candidates[np.argsort(-neighbours[candidates], kind="stable")[:_HUBS]]
+    return np.union1d(hubs, candidates[:_SAMPLE])
