@@ -82,7 +82,7 @@ class Architecture:
 
         Args:
             data: A graph with ``x`` (dense or sparse), ``edge_index`` and perhaps ``edge_weight``,
-                or ``adj_t``. It is taken as it is, directed or not.
+                or ``adj_t``, and ``edge_type``. It is taken as it is, directed or not.
             rows: Node ids, which may repeat, or a boolean mask. All nodes by default.
             cols: Likewise, and also all nodes by default.
             dtype: ``torch.float32`` or ``torch.float64``.
@@ -100,7 +100,7 @@ class Architecture:
             >>> gl.GCN().kernels(data, rows=[0, 1, 2], cols=[0, 33], kind="ntk").ntk.shape
             torch.Size([3, 2])
         """
-        graph = Graph.read(data, dtype, device)
+        graph = Graph.read(data, dtype, device, typed := self.layers.reads_edge_types)
         row_ids = node_ids(rows, len(graph))
         if diag:
             same = cols is None or np.array_equal(row_ids, node_ids(cols, len(graph)))
@@ -110,7 +110,7 @@ class Architecture:
         elif other is None:
             col_ids = node_ids(cols, len(graph))
         else:
-            second = Graph.read(beside(data, other), dtype, graph.features.like.device)
+            second = Graph.read(beside(data, other), dtype, graph.features.like.device, typed)
             col_ids = len(graph) + node_ids(cols, len(second))
             graph = graph.beside(second)
         return LimitKernel(self.layers, graph, kind, max_memory).compute(row_ids, col_ids)[0]
@@ -151,7 +151,9 @@ class Architecture:
             raise ValueError("diag=True pairs each graph with itself. Omit others.")
         ours = listed(graphs, "graphs")
         theirs = [] if others is None else listed(others, "others")
-        both = GraphSet.read(ours + theirs, featureless, dtype, device)
+        both = GraphSet.read(
+            ours + theirs, featureless, dtype, device, self.layers.reads_edge_types
+        )
         rows, cols = np.split(np.arange(len(both)), [len(ours)])
         across = None if diag else cols if theirs else rows
         return LimitKernel(self.layers, both, kind, max_memory, pooling).compute(rows, across)[0]
@@ -172,6 +174,8 @@ class Architecture:
         pooling: str | None = None,
     ) -> Network:
         """A freshly initialised finite network, called as ``net(x, edge_index, edge_weight)``.
+
+        Layers that tell edges apart by their type also need ``edge_type=``.
 
         Args:
             in_channels: Features per node.

@@ -8,6 +8,7 @@ from typing import Any
 from gnn_limits import layers, recipes
 from gnn_limits.architecture import Architecture, Part, Sum
 from gnn_limits.checks import check_choice
+from gnn_limits.layers.base import STORED_IF_SET
 from gnn_limits.layers.inputs import INPUTS
 from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.layers.wiring import Shift, StandardDense, Wiring
@@ -30,7 +31,11 @@ def describe(value: Any) -> Any:
         arguments = {"layers": describe(value.layers)}
         return {"class_path": _PATHS[Architecture], "init_args": arguments}
     if type(value) in _PATHS:
-        arguments = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
+        arguments = {
+            field.name: describe(getattr(value, field.name))
+            for field in fields(value)
+            if field.metadata != STORED_IF_SET or getattr(value, field.name) is not None
+        }
         return {"class_path": _PATHS[type(value)], "init_args": arguments}
     if isinstance(value, layers.Composite):  # its layers tell one instance from another
         return {"external": type(value).__name__, "layers": describe(tuple(value.expand()))}

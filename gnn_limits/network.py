@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import POOLINGS
+from gnn_limits.graph.pyg import TYPES_UNUSED
 from gnn_limits.layers.base import Build, Layer, as_tensor
 from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.stack import Stack
@@ -63,6 +65,7 @@ class Network(Stack):
         self.in_channels, self.out_channels, self.width = in_channels, out_channels, build.width
         self.pooling, self.parameterization = pooling, build.parameterization
         self._has_readouts = bool(own_pooling)
+        self._reads_edge_types = LayerSequence(layers).reads_edge_types
         # Whether there is an output for each node, which reads that node's field alone.
         self.local = not (build.batch_norm or pooling or own_pooling)
         self._last: tuple[list[tuple[Tensor | None, int]], Graph] | None = None
@@ -76,9 +79,10 @@ class Network(Stack):
         edge_index: Tensor | None = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
         """One row of outputs per node or, with pooling, per graph in ``batch``."""
-        graph = self.read(x, edge_index, edge_weight)
+        graph = self.read(x, edge_index, edge_weight, edge_type)
         if self._has_readouts:
             return self._read_out(graph, batch)
         field = ReceptiveField(graph, np.arange(len(graph)))
@@ -104,10 +108,19 @@ class Network(Stack):
         features = replace(field.features(graph.features, (), self.hops), lazy=False)
         return as_tensor(self.run(features, field, self.hops))
 
-    def read(self, x: Tensor, edge_index: Tensor | None, edge_weight: Tensor | None) -> Graph:
+    def read(
+        self,
+        x: Tensor,
+        edge_index: Tensor | None,
+        edge_weight: Tensor | None,
+        edge_type: Tensor | None = None,
+    ) -> Graph:
         """The checked graph. The last one is kept while its tensors stay unchanged."""
         weight = next(self.parameters())
-        inputs = x, edge_index, edge_weight
+        if edge_type is not None and not self._reads_edge_types:
+            warnings.warn(f"data.edge_type is not used. {TYPES_UNUSED}", stacklevel=1)
+            edge_type = None
+        inputs = x, edge_index, edge_weight, edge_type
         if self._last is not None and not needs_grad(*inputs):
             seen, graph = self._last
             like = graph.features.like
@@ -120,7 +133,7 @@ class Network(Stack):
         with outside_transforms(), torch.inference_mode(False):
             like = torch.empty(0, dtype=weight.dtype, device=weight.device)
             features = Features.read(x, like)
-            graph = Graph(features, Topology.read(edge_index, edge_weight, len(x)))
+            graph = Graph(features, Topology.read(edge_index, edge_weight, len(x), edge_type))
         if features.width != self.in_channels:
             raise ValueError(
                 f"x has {features.width} features, but the network was built for "

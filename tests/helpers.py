@@ -1,5 +1,6 @@
 """Graphs, architectures and slow oracles that several test files use."""
 
+import copy
 import random
 from dataclasses import dataclass
 
@@ -75,6 +76,12 @@ def random_tree(seed):
             return tree
 
 
+def relational(adjacency="mean"):
+    """A layer of a relational GCN on three types, each with a variance of its own."""
+    by_type = [[Aggregate(adjacency, k), Dense(0.5 + k)] for k in range(3)]
+    return Parallel([[Dense(1.2, 0.3)], *by_type])
+
+
 ARCHITECTURES = {
     "fcn": gl.FCN(depth=3, activation="gelu", **VARIANCES),
     "gcn": gl.GCN(**VARIANCES),
@@ -135,6 +142,7 @@ ARCHITECTURES = {
             Dense(0.9, 0.3),
         ]
     ),
+    "relational": gl.Architecture([relational(), Activation(), relational("sym")]),
 } | {f"tree-{seed}": random_tree(seed) for seed in range(4)}
 
 
@@ -149,8 +157,21 @@ def random_graph(nodes, edges, features=4, seed=0, density=1.0):
     )
 
 
+def suited(data, architecture):
+    """The graph, with seeded types on its edges if the architecture reads any."""
+    if not architecture.layers.reads_edge_types:
+        return data
+    generator = torch.Generator().manual_seed(0)
+    types = torch.randint(3, (data.num_edges,), generator=generator)
+    return copy.copy(data).update({"edge_type": types})
+
+
+def outputs_on(net, data):
+    return net(data.x, data.edge_index, data.edge_weight, edge_type=data.get("edge_type"))
+
+
 def limit_kernel(architecture, data, kind=None, **options):
-    return LimitKernel(architecture.layers, Graph.read(data), kind, **options)
+    return LimitKernel(architecture.layers, Graph.read(data, typed=True), kind, **options)
 
 
 def relative_error(actual, expected):

@@ -5,16 +5,23 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import GAT, GCN, GraphSAGE, global_mean_pool
 
 import gnn_limits as gl
-from tests.helpers import ARCHITECTURES, autograd_ntk, random_graph, relative_error
+from tests.helpers import (
+    ARCHITECTURES,
+    autograd_ntk,
+    outputs_on,
+    random_graph,
+    relative_error,
+    suited,
+)
 
 
 @pytest.mark.parametrize("name", [*ARCHITECTURES, "gat"])
 @pytest.mark.parametrize("width", [3, 48])
 def test_our_networks_equal_autograd(name, width):
-    data = random_graph(14, 16, 40, density=0.15)
     architecture = ARCHITECTURES.get(name, gl.GAT(bias_var=0.3))
+    data = suited(random_graph(14, 16, 40, density=0.15), architecture)
     net, nodes = architecture.network(40, 2, width, heads=2).double(), [3, 0, 3, 9, 12]
-    expected = autograd_ntk(net, net(data.x, data.edge_index, data.edge_weight)[nodes])
+    expected = autograd_ntk(net, outputs_on(net, data)[nodes])
     assert relative_error(gl.empirical_ntk(net, data, nodes), expected) < 1e-12
 
 

@@ -9,7 +9,7 @@ from torch_geometric.data import Batch, Data
 import gnn_limits as gl
 from gnn_limits.primitives import row_tiles
 from gnn_limits.primitives.dispatch import plain_path
-from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, random_graph
+from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, random_graph, suited
 
 every = pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)
 
@@ -26,7 +26,7 @@ def requests(draw):
 @every
 @given(requests())
 def test_blocks_and_diagonals_are_slices_of_the_whole(architecture, case):
-    data, rows, cols = case
+    data, rows, cols = suited(case[0], architecture), *case[1:]
     whole = architecture.kernels(data)
     for kernel, block in zip(whole, architecture.kernels(data, rows, cols), strict=True):
         assert (block - kernel[rows][:, cols]).abs().max() <= 1e-7 * kernel.abs().max()
@@ -35,20 +35,20 @@ def test_blocks_and_diagonals_are_slices_of_the_whole(architecture, case):
 
 @every
 def test_kernels_are_symmetric_semidefinite_and_blind_to_node_order(architecture):
-    data, order = random_graph(40, 90), torch.randperm(40)
+    data, order = suited(random_graph(40, 90), architecture), torch.randperm(40)
     whole = architecture.kernels(data)
     assert_same(whole, [kernel.T for kernel in whole])
     for kernel in whole:
         assert torch.linalg.eigvalsh(kernel)[0] > -1e-8 * kernel.trace()
     edges = order.argsort()[data.edge_index]
-    shuffled = Data(x=data.x[order], edge_index=edges, edge_weight=data.edge_weight)
+    shuffled = data.clone().update({"x": data.x[order], "edge_index": edges})
     assert_same(architecture.kernels(shuffled), [kernel[order][:, order] for kernel in whole])
 
 
 @every
 @pytest.mark.parametrize("density", [0.1, 1.0])
 def test_compiled_path_equals_plain_path(architecture, density, monkeypatch):
-    data = random_graph(150, 300, 30, density=density)
+    data = suited(random_graph(150, 300, 30, density=density), architecture)
     with plain_path():
         plain = architecture.kernels(data)
     monkeypatch.setattr(row_tiles, "TILE_ENTRIES", 6000)
@@ -61,7 +61,7 @@ def test_compiled_path_equals_plain_path(architecture, density, monkeypatch):
 
 @every
 def test_tiles_stay_within_the_budget_and_change_nothing(architecture, held):
-    data, budget = random_graph(170, 110), 400_000
+    data, budget = suited(random_graph(170, 110), architecture), 400_000
     whole = architecture.kernels(data)
     held.clear()
     assert_same(architecture.kernels(data, max_memory=budget), whole)
@@ -74,6 +74,7 @@ def test_tiles_stay_within_the_budget_and_change_nothing(architecture, held):
 
 @every
 def test_one_kind_alone(architecture, tiny):
+    tiny = suited(tiny, architecture)
     both = architecture.kernels(tiny)
     nngp, ntk = (architecture.kernels(tiny, kind=kind) for kind in ("nngp", "ntk"))
     assert nngp.ntk is None
@@ -83,7 +84,8 @@ def test_one_kind_alone(architecture, tiny):
 
 @every
 def test_a_second_graph_is_a_disjoint_part_of_one(architecture, tiny):
-    other = random_graph(9, 14, seed=1, density=0.15)
+    tiny = suited(tiny, architecture)
+    other = suited(random_graph(9, 14, seed=1, density=0.15), architecture)
     joint = architecture.kernels(Batch.from_data_list([tiny, other]))
     assert_same(architecture.kernels(tiny, other=other), [k[:6, 6:] for k in joint])
 
@@ -96,7 +98,7 @@ def test_degenerate_graphs_give_finite_kernels(architecture):
         torch.zeros(3, 2),
         torch.tensor([[1.0, 2], [1, 2], [0, 0], [-1, -2]]),
     ):
-        for kernel in architecture.kernels(Data(x=x, edge_index=no_edges)):
+        for kernel in architecture.kernels(suited(Data(x=x, edge_index=no_edges), architecture)):
             assert kernel.shape == (len(x), len(x))
             assert kernel.isfinite().all()
 
@@ -156,7 +158,7 @@ def test_the_input_is_left_as_it_was():
     data = random_graph(100, 200, 100)
     before = data.clone()
     for architecture in ARCHITECTURES.values():
-        architecture.kernels(data)
+        architecture.kernels(suited(data, architecture))
     assert all(torch.equal(data[key], before[key]) for key in ("x", "edge_index", "edge_weight"))
 
 
@@ -167,6 +169,6 @@ def test_an_empty_request_gives_an_empty_block(tiny):
 @every
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_equals_cpu(architecture):
-    data = random_graph(150, 300, 30, density=0.1)
+    data = suited(random_graph(150, 300, 30, density=0.1), architecture)
     on_gpu = architecture.kernels(data, range(90), range(70, 150), device="cuda")
     assert_same([k.cpu() for k in on_gpu], architecture.kernels(data, range(90), range(70, 150)))

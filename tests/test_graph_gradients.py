@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits.graph.adjacency import ADJACENCIES
-from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, random_graph
+from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, random_graph, suited
 
 
 def learnt(graph):
@@ -23,7 +23,7 @@ def agrees(function, *inputs):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_blocks_and_diagonals(name):
     """The graph has self-loops, repeated edges, and a node that hears none."""
-    data, architecture = random_graph(9, 20, seed=3), ARCHITECTURES[name]
+    data = suited(random_graph(9, 20, seed=3), architecture := ARCHITECTURES[name])
     requests = {}, {"rows": [0, 4], "cols": [4, 7, 2]}, {"rows": [1, 8], "diag": True}
     constant = [architecture.kernels(data, **request) for request in requests]
     learnt(data)

@@ -17,7 +17,15 @@ import gnn_limits as gl
 from gnn_limits.engine import pooled
 from gnn_limits.gp.nested import cross_validated
 from gnn_limits.graph.task import Task
-from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, autograd_ntk, random_graph, run_cli
+from tests.helpers import (
+    ARCHITECTURES,
+    VARIANCES,
+    assert_same,
+    autograd_ntk,
+    random_graph,
+    run_cli,
+    suited,
+)
 
 GRAPHS = [
     random_graph(*size, seed=i) for i, size in enumerate([(5, 8), (1, 0), (4, 0), (9, 20), (3, 4)])
@@ -54,15 +62,16 @@ def write_tu(root, regression):
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_they_are_the_pooled_node_kernels_however_they_are_cut(name, monkeypatch):
-    architecture, batch = ARCHITECTURES[name], Batch.from_data_list(GRAPHS)
+    architecture = ARCHITECTURES[name]
+    batch = Batch.from_data_list(graphs := [suited(graph, architecture) for graph in GRAPHS])
     pool = torch.nn.functional.one_hot(batch.batch).double()
     sums = [pool.T @ kernel @ pool for kernel in architecture.kernels(batch)]
     assert_same(architecture.graph_kernels(batch), sums)
     monkeypatch.setattr(pooled, "TILE_BYTES", 1000)
-    assert_same(architecture.graph_kernels(GRAPHS), sums)
-    assert_same(architecture.graph_kernels(GRAPHS, diag=True), [k.diag() for k in sums])
+    assert_same(architecture.graph_kernels(graphs), sums)
+    assert_same(architecture.graph_kernels(graphs, diag=True), [k.diag() for k in sums])
     means = [kernel / torch.outer(pool.sum(0), pool.sum(0)) for kernel in sums]
-    cross = architecture.graph_kernels(GRAPHS[:3], GRAPHS[2:], "mean")
+    cross = architecture.graph_kernels(graphs[:3], graphs[2:], "mean")
     assert_same(cross, [kernel[:3, 2:] for kernel in means])
 
 

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from tests.helpers import ARCHITECTURES, ATTENTION, autograd_ntk, relative_error
+from tests.helpers import ARCHITECTURES, ATTENTION, autograd_ntk, outputs_on, relative_error, suited
 
 
 def sampled_kernels(architecture, data, draws=60):
     nngps, ntks = [], []
     for _ in range(draws):
         net = architecture.network(data.num_features, 48, width=96, heads=48).double()
-        out = net(data.x, data.edge_index, data.edge_weight)
+        out = outputs_on(net, data)
         nngps.append(out.detach() @ out.detach().T / out.shape[1])
         ntks.append(autograd_ntk(net, out[:, :1]))
     return torch.stack(nngps), torch.stack(ntks)
@@ -19,6 +19,7 @@ def sampled_kernels(architecture, data, draws=60):
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_wide_networks_have_the_kernels(name, tiny):
+    tiny = suited(tiny, ARCHITECTURES[name])
     limits = ARCHITECTURES[name].kernels(tiny)
     for draws, limit in zip(sampled_kernels(ARCHITECTURES[name], tiny), limits, strict=True):
         std, mean = torch.std_mean(draws, dim=0)

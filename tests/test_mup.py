@@ -4,7 +4,7 @@ from torch_geometric.nn import GCN
 
 import gnn_limits as gl
 from gnn_limits.network import seeded
-from tests.helpers import ARCHITECTURES, VARIANCES, autograd_ntk, relative_error
+from tests.helpers import ARCHITECTURES, VARIANCES, autograd_ntk, outputs_on, relative_error, suited
 
 TRACED = gl.from_pyg(GCN(4, 16, 3, 2, jk="cat", norm="LayerNorm", norm_kwargs={"mode": "node"}))
 NETWORKS = ARCHITECTURES | {"gat": gl.GAT(**VARIANCES), "traced": TRACED}
@@ -13,10 +13,12 @@ del NETWORKS["normalised"]  # it normalises its outputs
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_it_starts_with_the_same_ntk_and_smaller_outputs(name, tiny):
+    data = suited(tiny, NETWORKS[name])
+
     def start(parameterization):
         with seeded(0):
             net = NETWORKS[name].network(4, 2, 16, parameterization, heads=2).double()
-        outputs = net(tiny.x, tiny.edge_index, tiny.edge_weight)
+        outputs = outputs_on(net, data)
         return outputs, autograd_ntk(net, outputs)
 
     (lazy_outputs, lazy_ntk), (outputs, ntk) = start("ntk"), start("mup")

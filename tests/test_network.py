@@ -7,9 +7,10 @@ from torch_geometric.nn import GATConv, GCNConv
 from torch_geometric.utils import coalesce
 
 import gnn_limits as gl
+from gnn_limits.graph.graph import Graph
 from gnn_limits.primitives.dispatch import plain_path
 from gnn_limits.primitives.edges import edge_sum
-from tests.helpers import ARCHITECTURES, autograd_ntk, random_graph
+from tests.helpers import ARCHITECTURES, autograd_ntk, outputs_on, random_graph, suited
 
 WITH_GAT = ARCHITECTURES | {"gat": gl.GAT(bias_var=0.2), "untied": gl.GAT(untied_weights=True)}
 
@@ -40,11 +41,10 @@ def test_standard_gat_equals_pygs():
 
 @pytest.mark.parametrize("name", WITH_GAT)
 def test_a_receptive_field_gives_the_same_outputs(name):
-    data = random_graph(30, 40, 20, density=0.15)
-    inputs = data.x, data.edge_index, data.edge_weight
+    data = suited(random_graph(30, 40, 20, density=0.15), WITH_GAT[name])
     net = WITH_GAT[name].network(20, 3, 8, heads=2, dropout=0.5).double().eval()
-    part = net.forward_on(net.read(*inputs), np.array([7, 2]))
-    torch.testing.assert_close(part, net(*inputs)[[7, 2]])
+    part = net.forward_on(Graph.read(data, typed=True), np.array([7, 2]))
+    torch.testing.assert_close(part, outputs_on(net, data)[[7, 2]])
 
 
 @pytest.mark.parametrize("name", ["gcn", "skip", "gat-star", "gat"])

@@ -8,7 +8,7 @@ import torch
 import gnn_limits as gl
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.primitives import row_tiles
-from tests.helpers import ARCHITECTURES, ATTENTION, VARIANCES, random_graph
+from tests.helpers import ARCHITECTURES, ATTENTION, VARIANCES, random_graph, suited
 
 IDS = torch.arange(30)
 
@@ -46,7 +46,8 @@ def test_gradcheck_with_repeats_twins_and_a_silent_node(name, kind):
     }
     data = random_graph(5, 7)
     data.x = torch.cat([data.x, torch.zeros(1, 4), torch.ones(2, 4)])  # isolated, all three
-    kernel = gl.NodeKernel((ARCHITECTURES | extra)[name], data, kind).double()
+    architecture = (ARCHITECTURES | extra)[name]
+    kernel = gl.NodeKernel(architecture, suited(data, architecture), kind).double()
     rows, cols = torch.tensor([0, 5, 2, 2, 6]), torch.tensor([2, 5, 7, 4])
 
     def entries(*_):  # gradcheck moves the parameters in place

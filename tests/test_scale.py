@@ -9,14 +9,15 @@ import gnn_limits as gl
 from gnn_limits import progress
 from gnn_limits.engine import diagonal_batches, nystrom, tiling
 from gnn_limits.primitives.dispatch import plain_path
-from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, limit_kernel, random_graph
+from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, limit_kernel, random_graph, suited
 
 every = pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)
 
 
 @every
 def test_streams_products_and_stacked_diagonals_equal_the_whole(architecture, monkeypatch):
-    data, rows, cols = random_graph(70, 160), np.arange(0, 70, 3), np.array([5, 9, 60, 9])
+    data = suited(random_graph(70, 160), architecture)
+    rows, cols = np.arange(0, 70, 3), np.array([5, 9, 60, 9])
     whole, weights = architecture.kernels(data), torch.randn(4, 5).double()
     product = limit_kernel(architecture, data, "nngp").matmul(cols, cols, weights)
     assert_same([product], [whole.nngp[cols][:, cols] @ weights])

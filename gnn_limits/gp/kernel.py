@@ -223,7 +223,7 @@ class NodeKernel(_IdKernel):
         **kwargs: Any,
     ) -> None:
         refuse_a_bare_model(architecture, "NodeKernel")
-        source = _Source(partial(Graph.read, data))
+        source = _Source(partial(Graph.read, data, typed=architecture.layers.reads_edge_types))
         graph = source.start
         self.has_lengthscale = ard_num_dims is not None
         if self.has_lengthscale:
@@ -264,6 +264,7 @@ class GraphKernel(_IdKernel):
         **kwargs: Any,
     ) -> None:
         refuse_a_bare_model(architecture, "GraphKernel")
-        source = _Source(partial(GraphSet.read, listed(graphs, "graphs"), featureless))
+        typed = architecture.layers.reads_edge_types
+        source = _Source(partial(GraphSet.read, listed(graphs, "graphs"), featureless, typed=typed))
         limit = LimitKernel(architecture.layers, source.start, kind, max_memory, pooling)
         super().__init__(limit, source, **kwargs)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.graph.edge_lists import edge_matrix_and_origins
+from gnn_limits.graph.typed_edges import NO_TYPES, TypedEdges, adjacency_and_type
 from gnn_limits.primitives.dispatch import needs_grad, outside_transforms
 from gnn_limits.primitives.learnt_sparse import LearntSparse
 from gnn_limits.primitives.sparse import Sparse, widened
@@ -114,23 +115,40 @@ class Topology:
     """A checked edge list, and the operators made from it so far.
 
     Attributes:
-        weights: The raw adjacency.
+        weights: The raw adjacency, in which edges of all types count alike.
         learnt: Its stored values as a tensor, if they need a gradient.
+        typed: The same edges with their types, if those were read.
     """
 
-    def __init__(self, weights: sp.csr_array, learnt: Tensor | None = None) -> None:
+    def __init__(
+        self, weights: sp.csr_array, learnt: Tensor | None = None, typed: TypedEdges | None = None
+    ) -> None:
         self.weights, self.learnt = weights, learnt if needs_grad(learnt) else None
+        self.typed = typed
         self._operators: dict[str, Sparse] = {}
 
     @classmethod
-    def read(cls, edge_index: Tensor | None, edge_weight: Tensor | None, nodes: int) -> Topology:
+    def read(
+        cls,
+        edge_index: Tensor | None,
+        edge_weight: Tensor | None,
+        nodes: int,
+        edge_type: Tensor | None = None,
+    ) -> Topology:
         weights, origins = edge_matrix_and_origins(edge_index, edge_weight, nodes)
-        if edge_weight is None or origins is None or not needs_grad(edge_weight):
-            return cls(weights)
-        return cls(weights, edge_weight.cpu().double()[origins])
+        learnt = typed = None
+        if edge_weight is not None and origins is not None and needs_grad(edge_weight):
+            learnt = edge_weight.cpu().double()[origins]
+        if edge_type is not None:
+            typed = TypedEdges.read(edge_index, edge_weight, edge_type, nodes)
+        return cls(weights, learnt, typed)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"weights": self.weights, "learnt": None, "_operators": {}}
+        typed = self.typed and self.typed.detached()
+        return {"weights": self.weights, "learnt": None, "typed": typed, "_operators": {}}
+
+    def __len__(self) -> int:
+        return self.weights.shape[0]
 
     @property
     def values(self) -> Tensor:
@@ -140,18 +158,36 @@ class Topology:
     def beside(self, other: Topology) -> Topology:
         """The disjoint union, in which the nodes of ``other`` follow these."""
         weights = sp.block_diag([self.weights, other.weights], format="csr")
-        return Topology(weights, torch.cat([self.values, other.values]))
+        typed = self.typed and other.typed and self.typed.followed_by(other.typed, len(self))
+        return Topology(weights, torch.cat([self.values, other.values]), typed)
 
     def with_readouts(self, members: sp.csr_array) -> Topology:
-        """With a further node for each row of ``members``, to which that row's columns send."""
+        """With a further node for each row of ``members``, to which that row's columns send.
+
+        Those edges are of no type.
+        """
         weights = sp.vstack([self.weights, members], format="csr")
         values = torch.cat([self.values, torch.from_numpy(members.data)])
-        return Topology(widened(weights, weights.shape[0]), values)
+        return Topology(widened(weights, weights.shape[0]), values, self.typed)
+
+    def of_type(self, edge_type: int | None) -> Topology:
+        """The same nodes with the edges of one type or, given ``None``, with all."""
+        if edge_type is None:
+            return self
+        if self.typed is None:
+            raise ValueError(NO_TYPES)
+        return Topology.read(*self.typed.of_type(edge_type), len(self))
+
+    def reversed(self) -> Topology:
+        """With each edge the other way round, and without types or gradients."""
+        return Topology(self.weights.T.tocsr())
 
     def operator(self, name: str) -> Sparse:
-        """The ``(n, n)`` adjacency called ``name``."""
+        """The ``(n, n)`` adjacency called ``name``, which may be a ``typed_name``."""
         if name not in self._operators:
             with outside_transforms():
-                adjacency = ADJACENCIES[name](_Adjacency.of(self.weights, self.values))
-                self._operators[name] = adjacency.sparse()
+                adjacency, edge_type = adjacency_and_type(name)
+                edges = self.of_type(edge_type)
+                raw = _Adjacency.of(edges.weights, edges.values)
+                self._operators[name] = ADJACENCIES[adjacency](raw).sparse()
         return self._operators[name]

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
-from gnn_limits.graph.pyg import read_edges, warn_of_category_codes
+from gnn_limits.graph.pyg import read_typed_edges, warn_of_category_codes
 from gnn_limits.primitives.dispatch import needs_grad
 from gnn_limits.primitives.sparse import Sparse
 
@@ -44,14 +44,16 @@ class Graph:
         data: Data,
         dtype: torch.dtype = torch.float64,
         device: torch.device | str | None = None,
+        typed: bool = False,
     ) -> Graph:
         """The checked features and edges, which later changes to ``data`` do not reach.
 
-        A ``Graph`` stays as it is.
+        Any types of the edges are kept if ``typed``, and else get a warning. A ``Graph`` stays as
+        it is.
         """
         if isinstance(data, Graph):
             return data
-        edges = read_edges(data)
+        edge_index, edge_weight, edge_type = read_typed_edges(data, typed)
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}.")
         warn_of_category_codes(data.x)
@@ -65,7 +67,7 @@ class Graph:
                 f"The graph has {data.num_nodes} nodes, but x has {nodes} rows. Give every node a "
                 "row of features."
             )
-        return cls(features, Topology.read(*edges, nodes))
+        return cls(features, Topology.read(edge_index, edge_weight, nodes, edge_type))
 
     def __len__(self) -> int:
         return self.features.x.shape[0]
@@ -96,7 +98,8 @@ class Graph:
 
     def fingerprint(self) -> str:
         """A hash of features and edges that does not depend on how they are stored or ordered."""
-        return fingerprint(self.features.as_matrix(), self.topology.weights)
+        types = [self.topology.typed.codes(len(self))] if self.topology.typed else []
+        return fingerprint(self.features.as_matrix(), self.topology.weights, *types)
 
     def check_same_features(self, other: Graph) -> None:
         """Refuse a graph whose features cannot stand for these."""

@@ -18,7 +18,8 @@ from gnn_limits.graph.features import Features, checked_features, feature_tensor
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.matching import beside
-from gnn_limits.graph.pyg import read_edges, warn_of_category_codes
+from gnn_limits.graph.pyg import read_typed_edges, warn_of_category_codes
+from gnn_limits.graph.typed_edges import checked_types
 from gnn_limits.primitives.sparse import Sparse
 
 if TYPE_CHECKING:
@@ -74,31 +75,31 @@ class GraphSet:
         featureless: str = "degree",
         dtype: torch.dtype = torch.float64,
         device: torch.device | str | None = None,
+        typed: bool = False,
     ) -> GraphSet:
+        """The checked graphs. ``typed`` is as for ``Graph.read``."""
         from torch_geometric.data import Data
 
         check_choice("featureless", featureless, ("degree", "constant"))
-        starts, xs, edges, weights = [0], [], [], []
+        members = []
         for i, graph in enumerate(graphs):
             try:
-                x, pairs, weight, count = _parts(beside(graphs[0], graph), graphs[0])
+                members.append(_Member.read(beside(graphs[0], graph), graphs[0], typed))
             except ValueError as error:
                 raise ValueError(f"Graph {i}: {error}") from None
-            xs.append(x)
-            edges.append(pairs + starts[-1])
-            weights.append(weight)
-            starts.append(starts[-1] + count)
-        edge_index = torch.cat(edges, dim=1)
-        if xs[0] is None:
+        starts = np.cumsum([0, *(member.nodes for member in members)])
+        edge_index = torch.cat([m.pairs + s for m, s in zip(members, starts, strict=False)], dim=1)
+        if (xs := [member.x for member in members])[0] is None:
             x = degree_features(edge_index, starts[-1], featureless == "constant", dtype)
         else:
             sparse = any(x.layout != torch.strided for x in xs)
             x = torch.cat([(x.to_sparse_coo() if sparse else x).to(dtype) for x in xs])
-        union = Data(x=x, edge_index=edge_index, edge_weight=torch.cat(weights))
-        read = Graph.read(union, dtype, device)
+        weights = torch.cat([member.weights for member in members])
+        union = Data(x=x, edge_index=edge_index, edge_weight=weights, edge_type=_types(members))
+        read = Graph.read(union, dtype, device, typed)
         if read.features.width <= _DENSE_UP_TO:
             read = Graph(Features(read.features.dense(), read.features.like), read.topology)
-        return cls(read, np.array(starts))
+        return cls(read, starts)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -145,23 +146,46 @@ class GraphSet:
         return ReceptiveField(self.union, nodes, Sparse(pool))
 
 
-def _parts(graph: Data, first: Data) -> tuple[Any, Tensor, Tensor, int]:
-    if not (count := graph.num_nodes or 0):
-        raise ValueError("it has no nodes. Remove it, or set its num_nodes.")
-    x = graph.x if graph.x is not None and graph.x.shape[1:] != (0,) else None
-    if x is not None and len(checked_features(x)) != count:
-        raise ValueError(f"it has {count} nodes, but x has {len(x)} rows. Give every node one.")
-    if graph.num_node_features != first.num_node_features:
-        raise ValueError(
-            f"it has {graph.num_node_features} features, but the first graph has "
-            f"{first.num_node_features}. Give all graphs the same features, in the same order."
-        )
-    warn_of_category_codes(x)
-    edge_index, edge_weight = read_edges(graph)
-    edge_index = torch.empty(2, 0) if edge_index is None else edge_index
-    pairs, _ = checked_edges(edge_index, edge_weight, count)
-    weight = torch.ones(pairs.shape[1]) if edge_weight is None else edge_weight.cpu()
-    return x, torch.from_numpy(pairs), weight.double(), count
+class _Member(NamedTuple):
+    """One checked graph of a set. ``x`` and ``types`` are ``None`` if it has none."""
+
+    nodes: int
+    x: Any
+    pairs: Tensor
+    weights: Tensor
+    types: Tensor | None
+
+    @classmethod
+    def read(cls, graph: Data, first: Data, typed: bool) -> _Member:
+        if not (count := graph.num_nodes or 0):
+            raise ValueError("it has no nodes. Remove it, or set its num_nodes.")
+        x = graph.x if graph.x is not None and graph.x.shape[1:] != (0,) else None
+        if x is not None and len(checked_features(x)) != count:
+            raise ValueError(f"it has {count} nodes, but x has {len(x)} rows. Give every node one.")
+        if graph.num_node_features != first.num_node_features:
+            raise ValueError(
+                f"it has {graph.num_node_features} features, but the first graph has "
+                f"{first.num_node_features}. Give all graphs the same features, in the same order."
+            )
+        warn_of_category_codes(x)
+        edge_index, edge_weight, edge_type = read_typed_edges(graph, typed)
+        edge_index = torch.empty(2, 0) if edge_index is None else edge_index
+        pairs, _ = checked_edges(edge_index, edge_weight, count)
+        weights = torch.ones(pairs.shape[1]) if edge_weight is None else edge_weight.cpu()
+        types = None if edge_type is None else checked_types(edge_type, pairs.shape[1])
+        return cls(count, x, torch.from_numpy(pairs), weights.double(), types)
+
+
+def _types(members: list[_Member]) -> Tensor | None:
+    """Those of all the edges. A graph without edges need not say that they have none."""
+    if not (types := [member.types for member in members if member.types is not None]):
+        return None
+    for i, member in enumerate(members):
+        if member.types is None and len(member.weights):
+            raise ValueError(
+                f"Graph {i} has no edge_type, and others have. Give it to all or none."
+            )
+    return torch.cat(types)
 
 
 def degree_features(

@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 _AS_WEIGHTS = "To weight the edges, set data.edge_weight to one number for each."
+TYPES_UNUSED = "Edges of all types count alike here. See Aggregate(edge_type=...)."
 _IF_UNUSED = {
-    "edge_attr": _AS_WEIGHTS,
+    "edge_attr": f"{_AS_WEIGHTS} To tell their kinds apart, number them in data.edge_type.",
     "weight": _AS_WEIGHTS,  # from_networkx keeps NetworkX's name
-    "edge_type": "Edges of all types count alike.",
+    "edge_type": TYPES_UNUSED,
     "node_type": "To tell the types apart, add them to x, one-hot.",
     "pos": "To use the positions, add them to x.",
 }
@@ -45,6 +46,15 @@ def read_edges(data: Data, used: Collection[str] = ()) -> tuple[Tensor | None, T
     if isinstance(weight, Tensor) and weight.shape[1:] == (1,):
         weight = weight[:, 0]
     return edge_index, weight
+
+
+def read_typed_edges(data: Data, typed: bool) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """``read_edges``, followed by any ``edge_type`` if that is wanted."""
+    edge_index, weight = read_edges(data, used=["edge_type"] * typed)
+    edge_type = data.get("edge_type") if typed else None
+    if edge_type is not None and edge_index is not None and data.edge_index is None:
+        raise ValueError("data.edge_type follows the order of edge_index. Give the edges as that.")
+    return edge_index, weight, edge_type
 
 
 def with_edge_index(data: Data, used: Collection[str] = ()) -> Data:

@@ -17,6 +17,9 @@ from gnn_limits.primitives.kernel_pair import KernelPair
 
 Hidden = Tensor | Features
 PARAMETERIZATIONS = "ntk", "standard", "mup"
+# The metadata of a field that is left out of a stored description while it is ``None``. Files from
+# before the field existed then still describe the same layer.
+STORED_IF_SET = {"stored": "if set"}
 
 # Users' layers that have a ``limit`` method import these. That keeps their finite forms working,
 # and lets them reach the refusal of their limit, which says what to write instead.
@@ -89,6 +92,11 @@ class Layer(ABC):
     def operator(self) -> Operator | None:
         """The adjacency that its module is called with, if it reads other nodes."""
         return None
+
+    @property
+    def reads_edge_types(self) -> bool:
+        """Whether it tells edges apart by their type."""
+        return False
 
     @abstractmethod
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:

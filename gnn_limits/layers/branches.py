@@ -113,6 +113,10 @@ class Composite(Layer):
     def has_weights(self) -> bool:
         return LayerSequence(self.expand()).has_weights
 
+    @property
+    def reads_edge_types(self) -> bool:
+        return LayerSequence(self.expand()).reads_edge_types
+
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         stack = Stack(LayerSequence(self.expand()), in_channels, width, build)
         return stack, stack.channels

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 
 import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_choice, check_number
+from gnn_limits.checks import check_choice, check_count, check_number
 from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import AdjacencyPolynomial
-from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
+from gnn_limits.graph.typed_edges import typed_name
+from gnn_limits.layers.base import STORED_IF_SET, Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.signal import Signal
 from gnn_limits.primitives.sparse import Sparse
 
@@ -58,26 +59,39 @@ class Aggregate(Layer):
 
     Args:
         adjacency: The name of ``A``, whose row ``i`` weights the nodes that send to node ``i``.
+        edge_type: Make ``A`` of the edges that have this ``data.edge_type`` alone, degrees too. A
+            ``Parallel`` over the types is the relational GCN of Schlichtkrull et al. 2018.
 
     Example:
         >>> gl.Architecture([Aggregate("row"), Dense()]).kernels(data).ntk.shape
         torch.Size([34, 34])
+        >>> typed = data.clone().update({"edge_type": data.edge_index.sum(0) % 2})
+        >>> relations = [[Aggregate("mean", edge_type=k), Dense()] for k in range(2)]
+        >>> gl.Architecture([Parallel([[Dense()], *relations])]).kernels(typed).ntk.shape
+        torch.Size([34, 34])
     """
 
     adjacency: str = "sym"
+    edge_type: int | None = field(default=None, metadata=STORED_IF_SET)
 
     def __post_init__(self) -> None:
         check_choice("adjacency", self.adjacency, ADJACENCIES)
+        if self.edge_type is not None:
+            check_count("edge_type", self.edge_type, minimum=0)
 
     @property
     def operator(self) -> str:
-        return self.adjacency
+        return typed_name(self.adjacency, self.edge_type)
+
+    @property
+    def reads_edge_types(self) -> bool:
+        return self.edge_type is not None
 
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         return Propagate(), in_channels
 
     def lower(self, signal: Signal) -> Signal:
-        return signal.aggregated(AdjacencyPolynomial.adjacency(self.adjacency))
+        return signal.aggregated(AdjacencyPolynomial.adjacency(self.operator))
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,10 @@ class LayerSequence(tuple[Layer, ...]):
         """How it pools each graph's nodes by itself. It is empty for a network of nodes."""
         return {part.pooling for _, part in walk(self) if isinstance(part, GlobalPool)}
 
+    @property
+    def reads_edge_types(self) -> bool:
+        return any(isinstance(part, Layer) and part.reads_edge_types for _, part in walk(self))
+
     def lower(self, signal: Signal) -> Signal:
         """The output in the limit. Raises a ``NoLimit`` that names the layer, if one has none."""
         side_outputs = []

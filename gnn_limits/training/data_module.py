@@ -71,10 +71,12 @@ class GraphDataModule(LightningDataModule):
         check_number("feature_scale", feature_scale, positive=True)
         check_count("batch_size", batch_size)
         graph = load_graph(dataset, root, seed, directed, train_size, **options)
-        Graph.read(graph, torch.float32)
+        Graph.read(graph, torch.float32, typed=True)  # the network warns of types that it ignores
         task = Task.read(graph, needs=() if options.get("like") else ("train",), graphs=True)
         # A Batch is cut up by the attributes that it was made with.
-        self._given = copy.copy(graph) if labels_graphs(graph) else with_edge_index(graph)
+        self._given = (
+            copy.copy(graph) if labels_graphs(graph) else with_edge_index(graph, ["edge_type"])
+        )
         self._scaling, self.batch_size = (normalize_features, feature_scale), batch_size
         self.task = "regression" if task.y.is_floating_point() else "classification"
 

@@ -102,7 +102,7 @@ class TrainingDynamics:
         lr: float | None = None,
         initial: Tensor | None = None,
     ) -> None:
-        self._graph = Graph.read(data, device="cpu")
+        self._graph = Graph.read(data, device="cpu", typed=architecture.layers.reads_edge_types)
         self._nngp, self._ntk, self._both = (
             LimitKernel(architecture.layers, self._graph, kind) for kind in ("nngp", "ntk", None)
         )

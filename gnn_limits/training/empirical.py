@@ -16,7 +16,7 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.calling import call_on, converted_like
 from gnn_limits.checks import check_count
 from gnn_limits.graph.graph import Nodes, node_ids
-from gnn_limits.graph.pyg import read_edges
+from gnn_limits.graph.pyg import read_typed_edges
 from gnn_limits.network import Network, seeded
 from gnn_limits.training.jacobian import Gradient, Tape, inner_products, size_in_bytes
 
@@ -204,7 +204,7 @@ def _recorded_forward(
     """The number of output rows, and a function from a row to its outputs and their tape."""
 
     if isinstance(net, Network) and net.local:
-        graph = net.read(data.x, *read_edges(data))
+        graph = net.read(data.x, *read_typed_edges(data, typed=True))
 
         def on_field(node: int) -> tuple[Tape, Tensor]:
             with Tape(parameters) as tape:

@@ -15,7 +15,7 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.calling import refuse_a_bare_model
 from gnn_limits.checks import check_format, check_number
 from gnn_limits.description import describe, rebuild_architecture
-from gnn_limits.graph.pyg import read_edges
+from gnn_limits.graph.pyg import read_typed_edges
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.history import Training, extended, stored_trainings
 from gnn_limits.training.optimizers import (
@@ -127,8 +127,9 @@ class GNNModule(SupervisedModule):
         edge_index: Tensor | None = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
-        return self.network(x, edge_index, edge_weight, batch)
+        return self.network(x, edge_index, edge_weight, batch, edge_type)
 
     def configure_optimizers(self) -> Any:
         """The optimiser, or with a scheduler Lightning's mapping of the two."""
@@ -150,7 +151,8 @@ class GNNModule(SupervisedModule):
         self._evaluate(batch, "test")
 
     def predict_step(self, batch: Data, batch_index: int) -> Tensor:
-        return self(batch.x, *read_edges(batch), batch.batch)
+        edge_index, edge_weight, edge_type = read_typed_edges(batch, typed=True)
+        return self(batch.x, edge_index, edge_weight, batch.batch, edge_type)
 
     @classmethod
     def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> "GNNModule":

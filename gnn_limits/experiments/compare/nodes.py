@@ -30,7 +30,7 @@ class NodeComparison(Comparison):
     graph: Graph
 
     def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
-        self.graph = Graph.read(data, protocol.dtype, protocol.device)
+        self.graph = Graph.read(data, protocol.dtype, protocol.device, typed=models == [AUTO])
         super().__init__(name, data, models, protocol)
         task = self.task
         self.rows = np.concatenate([task.train, task.val, task.test])

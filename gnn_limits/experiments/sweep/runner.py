@@ -84,7 +84,8 @@ class Sweep:
         where = {key: value for key, value in data_options.items() if key != "root"}
         if "edges" not in where and isinstance(where.get("dataset"), str):
             return where
-        task, graph = self.trials.task, Graph.read(self.served.data).fingerprint().encode()
+        task = self.trials.task
+        graph = Graph.read(self.served.data, typed=True).fingerprint().encode()
         kept = {key: where[key] for key in where.keys() - {"dataset", "nodes", "edges", "features"}}
         return kept | {
             "files": _hash(task.y, task.train, start=graph),
