@@ -87,6 +87,14 @@ def _gin(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
     return trace.apply(x, Polynomial([1 + conv.eps.item(), 1], _neighbours(conv, is_weighted)))
 
 
+def _rgcn(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
+    _require(conv, num_bases=[None], num_blocks=[None])
+    adjacency = _neighbours(conv, is_weighted)
+    spread = [trace.apply(x, Aggregate(adjacency, k)) for k in range(conv.num_relations)]
+    out = trace.relational(spread, conv.weight, conv.bias)
+    return out if conv.root is None else trace.add(out, trace.relational([x], conv.root, None))
+
+
 RULES: dict[type, Callable[[Trace, Any, Value, bool], Value]] = {
     pyg.GCNConv: _gcn,
     pyg.SAGEConv: _sage,
@@ -94,4 +102,5 @@ RULES: dict[type, Callable[[Trace, Any, Value, bool], Value]] = {
     pyg.GINConv: _gin,
     pyg.SGConv: _sgc,
     pyg.APPNP: _appnp,
+    pyg.RGCNConv: _rgcn,
 }

@@ -20,9 +20,10 @@ def from_pyg(model: nn.Module) -> Architecture:
     """The architecture whose kernels are those of ``model``, as it starts and at its own widths.
 
     It follows ``forward`` in evaluation mode, through ``Linear``, ``GCNConv``, ``SAGEConv``,
-    ``GraphConv``, ``GINConv``, ``SGConv``, ``APPNP``, activations, ``LayerNorm``, dropout, sums,
-    concatenation, and global pooling by sum or mean. Any other step is refused by name. The model
-    itself is left as it is. If it pools, its kernels are those of ``graph_kernels``.
+    ``GraphConv``, ``GINConv``, ``SGConv``, ``APPNP``, ``RGCNConv``, activations, ``LayerNorm``,
+    dropout, sums, concatenation, and global pooling by sum or mean. Any other step is refused by
+    name. The model itself is left as it is. If it pools, its kernels are those of
+    ``graph_kernels``.
 
     The NTK is that of the model's own parameters, so it depends on the widths. The mean empirical
     NTK nears it as ``1 / √width``. Whether it stays put in training, a ``sweep`` tells.
@@ -54,7 +55,7 @@ def from_pyg(model: nn.Module) -> Architecture:
 def _first_trace(model: nn.Module) -> tuple[int, list[Layer]]:
     """The number of features, which is that of the inputs of one of its maps, and the layers."""
     failure = None
-    for features in dict.fromkeys(p.shape[1] for p in model.parameters() if p.ndim == 2):
+    for features in dict.fromkeys(p.shape[1] for p in model.parameters() if p.ndim in (2, 3)):
         try:
             return features, _layers(model, features, _SIZES[0])
         except _WRONG_INPUT as error:
@@ -77,7 +78,7 @@ def _layers(model: nn.Module, features: int, nodes: int) -> list[Layer]:
             setattr(module, name, None)
     dtype, ring = next(stand_in.parameters()).dtype, torch.arange(nodes)
     with seeded(0), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The graph's edge weights|data.edge_attr")
+        warnings.filterwarnings("ignore", "The graph's edge weights|data.edge_(attr|type)")
         data = Data(
             x=torch.randn(nodes, features, dtype=dtype),
             edge_index=torch.stack([ring, ring.roll(1)]),
@@ -85,5 +86,6 @@ def _layers(model: nn.Module, features: int, nodes: int) -> list[Layer]:
             num_graphs=2,
             edge_weight=1 + torch.rand(nodes, dtype=dtype),
             edge_attr=1 + torch.rand(nodes, dtype=dtype),
+            edge_type=torch.zeros_like(ring),
         )
         return Tracer(stand_in, data).layers()

@@ -61,6 +61,19 @@ class Trace:
         owner = self._owner(weight)
         is_glorot = getattr(owner, "weight_initializer", None) == "glorot"
         variance = self._variance(weight, weight_schemes(fan_in, fan_out, is_glorot))
+        return self._mapped(value, weight, variance, bias, fan_out)
+
+    def relational(self, values: Sequence[Value], weight: Tensor, bias: Tensor | None) -> Value:
+        """``Σ values[k] @ weight[k] + bias``. For one value, ``weight`` may be a plain matrix."""
+        fan_in, fan_out = weight.shape[-2:]
+        variance = self._variance(weight, weight_schemes(fan_in, fan_out, is_glorot=True))
+        return self._mapped(sum(values, ()), weight, variance, bias, fan_out)
+
+    def _mapped(
+        self, value: Value, weight: Tensor, variance: float, bias: Tensor | None, fan_out: int
+    ) -> Value:
+        """A dense map of all the parts of ``value``, whose weights have this variance."""
+        fan_in = sum(part.width for part in value)
         bias_var = 0.0 if bias is None else self._variance(bias, [1 / (3 * fan_in)])
         bias_rate = float(bias is not None and bias.requires_grad)
         parts = []

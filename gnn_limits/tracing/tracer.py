@@ -43,7 +43,7 @@ class Tracer(TorchFunctionMode):
         self._softmaxed: set[int] = set()
         self._modules: list[str] = []
         self._is_paused = False
-        edges = data.edge_index, data.edge_weight, data.edge_attr
+        edges = data.edge_index, data.edge_weight, data.edge_attr, data.edge_type
         self._edge_versions = [(tensor, tensor._version) for tensor in edges]
 
     def layers(self) -> list[Layer]:
@@ -157,6 +157,8 @@ class Tracer(TorchFunctionMode):
                 raise Unsupported("It is given a pair of tensors, or one that is not made from x.")
             if not self._are_the_graphs(given["edge_index"], weights):
                 raise Unsupported("It is given other edges or weights than the graph's.")
+            if given.get("edge_type", self.data.edge_type) is not self.data.edge_type:
+                raise Unsupported("It is given other types than the graph's edge_type.")
             rule = convolutions.RULES[type(conv)]
             value = rule(self.trace, conv, self._values[id(x)][1], weights is not None)
         self._is_paused = False
