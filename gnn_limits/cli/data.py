@@ -51,6 +51,7 @@ _FILES: dict[str, tuple[Any, str, str]] = {
         "whether the edge list has a header, or has it in a comment",
     ),
     "weight": (str, "COLUMN", "the edges' weights, or none"),
+    "edge_type": (str, "COLUMN", "the edges' types, such as relations"),
     "separator": (str, "SIGN", "tab, space, a comma, ; or |, if the wrong one was found"),
     "decimal": (str, "MARK", ". or , where the file does not show it"),
     "encoding": (str, "NAME", "of text that is neither Unicode nor Windows-1252"),

@@ -41,6 +41,17 @@ def simple_edges(
     return edge_index, None if weights is None else torch.from_numpy(edges.data)
 
 
+def simple_typed_edges(
+    pairs: np.ndarray, weights: np.ndarray | None, types: np.ndarray, nodes: int, both_ways: bool
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """``simple_edges`` within each type, followed by ``edge_type``."""
+    # With a copy of each node for each of its types, edges of two types never meet.
+    copies, between_copies = np.unique(types * nodes + pairs, return_inverse=True)
+    edges, edge_weight = simple_edges(between_copies, weights, len(copies), both_ways)
+    edge_types, edge_index = map(torch.from_numpy, np.divmod(copies[edges.numpy()], nodes))
+    return edge_index, edge_weight, edge_types[0]
+
+
 def checked_edges(
     edge_index: Tensor, edge_weight: Tensor | None, nodes: int
 ) -> tuple[np.ndarray, np.ndarray | None]:

@@ -1,4 +1,4 @@
-"""Giving a graph the features and the class numbers of another, by their names."""
+"""Giving a graph the features, edge types and class numbers of another, by their names."""
 
 from __future__ import annotations
 
@@ -26,10 +26,34 @@ _READ_ALIKE = "Read it with read_graph(..., like=), which takes the first graph 
 
 
 def with_features_of(known: Names, data: Data) -> Data:
-    """``data``, with ``x`` encoded by ``known.columns``.
+    """``data``, with ``x`` encoded by ``known.columns``, and its edge types numbered as there.
 
-    Where either does not know its columns, features go by their position.
+    Where either does not know their names, they go by their position.
     """
+    return _with_edge_types_of(known, _with_columns_of(known, data))
+
+
+def _with_edge_types_of(known: Names, data: Data) -> Data:
+    """Further types follow those of ``known``."""
+    names = Names.of(data)
+    types = list(dict.fromkeys([*known.edge_types, *names.edge_types]))
+    if not (known.edge_types and names.edge_types and "edge_type" in data):
+        return data
+    if list(known.edge_types) == list(names.edge_types):
+        return data
+    if unseen := types[len(known.edge_types) :]:
+        warnings.warn(
+            f"The model was fitted without edges of the type {listing(unseen)}. They count only "
+            "where it takes all types alike.",
+            stacklevel=1,
+        )
+    matched, numbers = copy.copy(data), list(map(types.index, names.edge_types))
+    matched.edge_type = data.edge_type.new_tensor(numbers)[data.edge_type]
+    matched.names = replace(names, edge_types=types)
+    return matched
+
+
+def _with_columns_of(known: Names, data: Data) -> Data:
     names = Names.of(data)
     if not known.columns or known.columns == names.columns:
         return data

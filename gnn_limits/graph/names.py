@@ -27,7 +27,8 @@ class Names:
         columns: How all of ``x`` was made. Empty if that is not known.
         target: The column of the labels, if a table had one.
         split: The column or columns of the split, if a table had any.
-        weight, directed: The options under which the edges were read.
+        weight, directed, edge_type: The options under which the edges were read.
+        edge_types: The name of each type of edge.
         magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since.
     """
 
@@ -40,6 +41,8 @@ class Names:
     weight: str | None = None
     directed: bool = False
     magnitude: float = 0.0
+    edge_type: str | None = None
+    edge_types: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return f"Names(nodes={len(self.nodes)}, classes={len(self.classes)})"

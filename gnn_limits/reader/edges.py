@@ -1,14 +1,15 @@
-"""Edge lists: which nodes they name, and their weights."""
+"""Edge lists: which nodes they name, and their weights and types."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnn_limits.graph.columns import Texts
 from gnn_limits.reader.ends import Ends, named_ends
 from gnn_limits.reader.numbers import Numbers
-from gnn_limits.reader.table import Table, look_up, mask
+from gnn_limits.reader.table import Table, look_up, mask, texts
 from gnn_limits.text import key, listing
 
 _WEIGHTS = "weight", "weights", "edgeweight", "w"
@@ -24,12 +25,25 @@ class Edges:
         pairs: Sources and targets, shape ``(2, edges)``.
         origin: Words for the summary.
         undirected: Whether the input itself says that a pair stands for both directions.
+        types: The type of each edge, if a column was named for them.
     """
 
     pairs: np.ndarray
     weights: np.ndarray | None
     origin: str
     undirected: bool | np.ndarray = False
+    types: Texts | None = None
+
+    def with_reverses(self, chosen: bool | np.ndarray) -> "Edges":
+        """These edges, followed by the ``chosen`` ones the other way round."""
+        again = np.flatnonzero(np.broadcast_to(chosen, self.pairs.shape[1]))
+        order = np.append(np.arange(self.pairs.shape[1]), again)
+        return replace(
+            self,
+            pairs=np.hstack([self.pairs, self.pairs[::-1, again]]),
+            weights=None if self.weights is None else self.weights[order],
+            types=self.types and self.types._replace(codes=self.types.codes[order]),
+        )
 
 
 def refuse_a_matrix(table: Table, nodes: int | None) -> None:
@@ -84,19 +98,29 @@ def _in_full(ids: pa.Array) -> pa.Array:
 
 
 def read_edge_list(
-    table: Table, ends: Ends, pairs: np.ndarray, weight: str | None, decimal: str | None
+    table: Table,
+    ends: Ends,
+    pairs: np.ndarray,
+    weight: str | None,
+    edge_type: str | None,
+    decimal: str | None,
 ) -> Edges:
-    """``pairs`` with the table's weights, and with the directions that Gephi writes."""
+    """``pairs`` with the table's weights and types, and with the directions that Gephi writes."""
+    type_column = None if edge_type is None else table.find(edge_type, "--edge-type")
     column = None if weight == "none" else _weight_column(table, ends, weight)
+    if weight is None and column == type_column:
+        column = None
+    types = None if type_column is None else _types(table, type_column, ends)
     origin = f"{table.source}, {table.label(ends[0])} to {table.label(ends[1])}"
     origin += "" if table.has_header else " (no header)"
-    if rest := [table.label(i) for i in range(len(table.names)) if i not in (*ends, column)]:
-        origin += f" (left out: {listing(rest)}; see --weight)"
+    read = *ends, column, type_column
+    if rest := [table.label(i) for i in range(len(table.names)) if i not in read]:
+        origin += f" (left out: {listing(rest)}; see --weight and --edge-type)"
     both_ways = np.zeros(len(table), bool)
     for kind in (i for i, name in enumerate(table.names) if key(name) == "type"):
         both_ways |= mask(pc.equal(pc.utf8_lower(table.text(kind)), "undirected"))
     if column is None:
-        return Edges(pairs, None, origin, both_ways)
+        return Edges(pairs, None, origin, both_ways, types)
 
     remedy = "Give every edge a weight of at least 0, or pass --weight none."
     numbers = Numbers(table, decimal, tuple(set(range(len(table.names))) - {column}))
@@ -104,7 +128,18 @@ def read_edge_list(
     if len(bad := np.flatnonzero(~(weights >= 0))):
         problem = "is negative" if weights[bad[0]] < 0 else "is no weight"
         table.refuse(bad[0], column, f"{problem}. {remedy}")
-    return Edges(pairs, weights, f"{origin}, weighted by {table.label(column)}", both_ways)
+    return Edges(pairs, weights, f"{origin}, weighted by {table.label(column)}", both_ways, types)
+
+
+def _types(table: Table, column: int, ends: Ends) -> Texts:
+    if column in ends:
+        raise ValueError(
+            f"{table.source}: {table.label(column)!r} cannot hold both ends and types. Name the "
+            "ends with --ends."
+        )
+    if (empty := pc.index(table.text(column), "").as_py()) >= 0:
+        table.refuse(empty, column, "is no type. Give every edge one, such as 'other'.")
+    return texts(table.text(column))
 
 
 def _weight_column(table: Table, ends: Ends, name: str | None) -> int | None:

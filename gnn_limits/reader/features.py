@@ -17,7 +17,6 @@ from gnn_limits.graph.columns import (
     Column,
     NodeIds,
     Numeric,
-    Texts,
     Vector,
     side_by_side,
 )
@@ -25,7 +24,7 @@ from gnn_limits.graph.features import checked_features, feature_tensor
 from gnn_limits.graph.names import Names
 from gnn_limits.reader.feature_files import FeatureFile
 from gnn_limits.reader.numbers import Numbers
-from gnn_limits.reader.table import look_up
+from gnn_limits.reader.table import texts
 from gnn_limits.reader.vectors import read_vectors
 from gnn_limits.text import listing
 
@@ -126,7 +125,7 @@ def _values_for(own: Column, numbers: Numbers, column: int) -> Any:
     if isinstance(own, Numeric):
         return numbers.strict(column, "The model needs numbers there. Correct it.")
     if isinstance(own, Categorical):
-        return _texts(table.text(column))
+        return texts(table.text(column))
     if (vectors := read_vectors(numbers, column)) is None:
         table.refuse(0, column, f"is no vector. The model needs one of {own.width:,} numbers.")
     return vectors
@@ -155,13 +154,8 @@ def _categorical(encoding: Encoding, name: str, cells: pa.Array, is_forced: bool
     is_free_text = distinct > max(present / 2, _FEW_LEVELS) or distinct == len(cells) > 1
     if is_free_text and not is_forced:
         return "left out, as mostly distinct text"
-    texts = _texts(cells)
-    encoding.add(column := Categorical.of(name, texts, exact=is_forced), texts)
+    words = texts(cells)
+    encoding.add(column := Categorical.of(name, words, exact=is_forced), words)
     if len(column.levels) < distinct:
         encoding.fates["with spellings of one category merged (see --categorical)"].append(name)
     return "categorical" if column.width else "left out, as constant"
-
-
-def _texts(cells: pa.Array) -> Texts:
-    words = pc.unique(cells).sort()
-    return Texts(words.to_pylist(), look_up(cells, words))

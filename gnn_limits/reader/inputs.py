@@ -39,6 +39,7 @@ class Reader:
     edge_header: headers.EdgeHeader
     ends: Sequence[str] | None
     weight: str | None
+    edge_type: str | None
     notes: list[str] = field(default_factory=list)
     _listed: tuple[Table, Ends] | None = None  # the edge list, if the nodes came from it
 
@@ -88,13 +89,20 @@ class Reader:
         value = graphs.pyg_adjacency(links.value) if isinstance(links.value, Data) else links.value
         value = value.of_size(len(ids)) if isinstance(value, matrices.EdgeIndex) else value
         if isinstance(value, matrices.Matrix):
+            if self.edge_type is not None:
+                raise ValueError(
+                    f"{links.name} has no columns for --edge-type. Give the edges as a list. A PyG "
+                    "Data with edge_type can be used as it is."
+                )
             return matrices.matrix_edges(links.name, value, ids, self.weight != "none")
         listed, self._listed = self._listed, None  # a large table is not kept longer than needed
         table, ends = listed or self._edge_list(self._edge_table(links, ids), ids)
         if not len(table):
             return Edges(np.empty((2, 0), np.int64), None, table.source)
         pairs = edge_lists.node_pairs(table, ends, ids, id_origin)
-        edges = edge_lists.read_edge_list(table, ends, pairs, self.weight, self.decimal)
+        edges = edge_lists.read_edge_list(
+            table, ends, pairs, self.weight, self.edge_type, self.decimal
+        )
         doubt = headers.doubt_about_first_edge(table, has_node_table=listed is None)
         self.notes += [doubt] if doubt and self.edge_header is None else []
         undirected = isinstance(value, nx.Graph) and not value.is_directed()
@@ -103,7 +111,7 @@ class Reader:
     def resolves(self, links: Opened, ids: pa.Array) -> bool:
         """Whether every edge joins two of these ids."""
         try:
-            replace(self, weight="none", notes=[]).edges(links, ids, "")
+            replace(self, weight="none", edge_type=None, notes=[]).edges(links, ids, "")
         except ValueError:
             return False
         return True

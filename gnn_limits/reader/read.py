@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
 from torch_geometric.data import Data
 
 from gnn_limits.checks import check_choice, check_count
-from gnn_limits.graph.edge_lists import simple_edges
-from gnn_limits.graph.matching import magnitude, with_labels_of
+from gnn_limits.graph.matching import magnitude, matched_to
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Masks
+from gnn_limits.reader.connecting import add_edges
 from gnn_limits.reader.delimited import SEPARATORS
-from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.features import encode_columns, encode_like
 from gnn_limits.reader.ids import checked_ids, with_id_column
 from gnn_limits.reader.inputs import Reader
@@ -51,6 +49,7 @@ def read_graph(
     edge_header: bool | Literal["comment"] | None = None,
     separator: str | None = None,
     like: Any = None,
+    edge_type: str | None = None,
 ) -> Data:
     """Your own graph, with ``x``, ``edge_index`` and, given a target, ``y`` and the three masks.
 
@@ -86,6 +85,8 @@ def read_graph(
         separator: "tab", "space", ",", ";" or "|", for each file that has that sign.
         like: A graph from ``read_graph``, or a ``NodeGP`` that was fitted to one. The features
             and the edges are then read as they were there, and the classes keep their numbers.
+        edge_type: The edge list's column of types, such as relations. They become
+            ``data.edge_type``, numbered as in ``data.names.edge_types``.
 
     Example:
         >>> gl.read_graph("docs/example/nodes.csv", "docs/example/edges.csv", "team").num_nodes
@@ -95,15 +96,15 @@ def read_graph(
     check_count("seed", seed, minimum=0)
     if known := _known_names(like):
         weight, directed = weight or known.weight, directed or known.directed
+        edge_type = edge_type or known.edge_type
     if isinstance(edges, Data) and nodes is None:
         features = edges.x if features is None else features
         if target is None and edges.y is not None:
             target, task = "y", task or TASKS[edges.y.is_floating_point()]
 
     ends = ends.split(",") if isinstance(ends, str) else ends
-    reader = Reader(
-        encoding, _SEPARATORS.get(separator or ""), decimal, node_header, edge_header, ends, weight
-    )
+    sign = _SEPARATORS.get(separator or "")
+    reader = Reader(encoding, sign, decimal, node_header, edge_header, ends, weight, edge_type)
     links = reader.open(edges, "edges")
     feature_file = None if features is None else reader.open(features, "features")
     if nodes is None:
@@ -132,7 +133,7 @@ def read_graph(
 
     pairs = reader.edges(links, ids, id_origin)
     del links, resolves  # the text of a large list takes as much memory as the graph
-    lines = [f"Nodes: {len(ids):,} from {id_origin}", *_add_edges(data, pairs, directed)]
+    lines = [f"Nodes: {len(ids):,} from {id_origin}", *add_edges(data, pairs, directed)]
     lines += [f"Features: {data.num_features:,}", *encoded.summary()]
     _refuse_a_row_of_sums(table, id_column, data)
 
@@ -152,10 +153,12 @@ def read_graph(
         weight=weight,
         directed=directed,
         magnitude=magnitude(data.x),
+        edge_type=edge_type,
+        edge_types=pairs.types.words if pairs.types else (),
     )
     data.standardized = encoded.standardized
     data.summary = "\n".join(lines + list(dict.fromkeys(reader.notes)))
-    return with_labels_of(known, data) if known else data
+    return matched_to(known, data) if known else data
 
 
 def _check_options(
@@ -209,30 +212,6 @@ def _columns(table: Table, names: str | Sequence[str], option: str) -> list[int]
     if isinstance(names, str):
         names = [names] if names in table.names else list(filter(None, names.split(",")))
     return [table.find(name, option) for name in names]
-
-
-def _add_edges(data: Data, edges: Edges, directed: bool) -> list[str]:
-    both_ways = not directed or bool(np.size(edges.undirected) and np.all(edges.undirected))
-    if not both_ways and np.any(some := edges.undirected):
-        weights = None if edges.weights is None else np.append(edges.weights, edges.weights[some])
-        edges = Edges(np.hstack([edges.pairs, edges.pairs[::-1, some]]), weights, edges.origin)
-    data.edge_index, data.edge_weight = simple_edges(
-        edges.pairs, edges.weights, len(data.x), both_ways
-    )
-    loops = edges.pairs[0] == edges.pairs[1]
-    weightless = 0 if edges.weights is None else int((~loops & (edges.weights == 0)).sum())
-    count = data.num_edges // (1 + both_ways)
-    asides = {
-        "repeated edges, each counted once": len(loops) - int(loops.sum()) - weightless - count,
-        "self-loops, dropped": int(loops.sum()),
-        "edges of weight 0, dropped": weightless,
-        "isolated nodes": int(
-            (data.edge_index.flatten().bincount(minlength=len(data.x)) == 0).sum()
-        ),
-    }
-    shown = [f"{what}: {n:,}" for what, n in asides.items() if n or "dropped" not in what]
-    kind = "undirected" if both_ways else "directed"
-    return [f"Edges: {count:,}, {kind}, from {edges.origin}", f"  {'; '.join(shown)}"]
 
 
 def _label_lines(labels: Labels, masks: Masks, split: str | None) -> list[str]:

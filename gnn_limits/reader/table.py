@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnn_limits.graph.columns import Texts
 from gnn_limits.text import key, listing
 
 MOST_COLUMNS = 100_000
@@ -177,3 +178,9 @@ def mask(flags: pa.Array) -> np.ndarray:
 def look_up(cells: pa.Array, among: pa.Array) -> np.ndarray:
     """Where each cell stands in ``among``, or -1."""
     return pc.index_in(cells, among).fill_null(-1).to_numpy().astype(np.int64)
+
+
+def texts(cells: pa.Array) -> Texts:
+    """The distinct cells in sorted order, and each cell's place among them."""
+    words = pc.unique(cells).sort()
+    return Texts(words.to_pylist(), look_up(cells, words))
