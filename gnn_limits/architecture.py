@@ -11,7 +11,8 @@ import torch
 
 from gnn_limits.engine.limit import Kernels, LimitKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
-from gnn_limits.graph.graph_set import Graphs, GraphSet, listed
+from gnn_limits.graph.graph_set import GraphSet
+from gnn_limits.graph.joining import Graphs, listed
 from gnn_limits.graph.matching import beside
 from gnn_limits.layers.base import Build, Layer
 from gnn_limits.layers.branches import Parallel

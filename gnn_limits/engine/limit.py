@@ -80,6 +80,11 @@ class LimitKernel:
         """The graph, or the disjoint union of the set."""
         return self.graph.union if isinstance(self.graph, GraphSet) else self.graph
 
+    @property
+    def unit(self) -> str:
+        """What a row stands for: "node" or "graph"."""
+        return "graph" if isinstance(self.graph, GraphSet) else "node"
+
     def with_values(self, values: Mapping[Any, Any]) -> Self:
         """The kernel at other hyperparameters. Gradients reach those that are tensors."""
         return replace(self, layers=self.layers.with_values(values))
@@ -147,13 +152,17 @@ class LimitKernel:
         ]
 
     def cost(self, rows: np.ndarray, cols: np.ndarray) -> float:
-        """The time of a block of nodes, in the operations that ``progress.job`` takes."""
-        computation, block = self.computation(), self._fields(np.unique(rows), np.unique(cols))
+        """The time of a block, in the operations that ``progress.job`` takes."""
+        computation, rows, cols = self.computation(), np.unique(rows), np.unique(cols)
+        if isinstance(self.graph, GraphSet):
+            return PooledTiles(computation, self.graph, rows, cols, self.pooling, True).cost()[0]
         (output,) = computation.evaluator.program.outputs
-        return computation.plan_within_memory(output, block).operations
+        return computation.plan_within_memory(output, self._fields(rows, cols)).operations
 
     def reach(self, nodes: np.ndarray) -> int:
         """The side of the largest block that the kernel on these distinct nodes needs."""
+        if isinstance(self.graph, GraphSet):
+            return int(np.diff(self.graph.starts)[nodes].sum())
         evaluator = self.computation().evaluator
         return len(evaluator.field(nodes).nodes(evaluator.schedule().max_hops))
 

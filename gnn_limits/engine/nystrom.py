@@ -44,9 +44,9 @@ class Factors(NamedTuple):
 
 
 def is_layerwise(kernel: LimitKernel) -> bool:
-    """Whether the graph is large, and blocks are aggregated more than once."""
+    """Whether it is that of one large graph, and blocks are aggregated more than once."""
     rounds = kernel.computation().evaluator.schedule().rounds
-    return len(kernel.graph) > LAYERWISE_ABOVE and rounds > 1
+    return kernel.unit == "node" and len(kernel.graph) > LAYERWISE_ABOVE and rounds > 1
 
 
 def default_inducing(kernel: LimitKernel) -> int:
@@ -61,7 +61,7 @@ def factors(kernel: LimitKernel, inducing: np.ndarray, layerwise: bool) -> Facto
     nodes, copies = np.arange(len(kernel.graph)), _LAYERWISE_COPIES if layerwise else _EXACT_COPIES
     memory.require(
         copies * kernel.like.element_size() * len(nodes) * len(inducing),
-        f"An approximation of {len(nodes):,} nodes by {len(inducing):,}",
+        f"An approximation of {len(nodes):,} {kernel.unit}s by {len(inducing):,}",
         "Use fewer inducing nodes, or float32.",
         kernel.like.device,
     )

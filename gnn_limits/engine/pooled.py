@@ -64,7 +64,7 @@ class PooledTiles:
         kernels = 2 if evaluator.with_ntk and not self.ntk_only else 1
         result = evaluator.graph.features.like.new_zeros(len(self.steps), kernels, *self.shape)
         what = f"the kernel on {' × '.join(f'{n:,}' for n in self.shape)} graphs"
-        operations, size = self._cost()
+        operations, size = self.cost()
         # Long and short tasks take turns, so that the bar moves evenly.
         order = [count - 1 - i // 2 if i % 2 else i // 2 for i in range(count)]
         with progress.job(what, operations, size + result.nbytes) as track:
@@ -83,7 +83,7 @@ class PooledTiles:
                     result[..., : place.start, place] = tiles[..., : place.start].mT
         return result
 
-    def _cost(self) -> tuple[float, int]:
+    def cost(self) -> tuple[float, int]:
         """The operations of all tiles and the bytes of one. Gradients keep all, and must fit."""
         evaluator, budget = self.computation.evaluator, self.computation.budget
         schedule, sample = evaluator.schedule(*self.steps), self._blocks(0)[0]

@@ -67,7 +67,8 @@ class Exact(Fitted):
 
         means = gains.new_empty(len(nodes), solution.weights.shape[1])
         variances = gains.square() * diagonal.cpu()
-        with progress.job(f"predicting {len(nodes):,} nodes", operations, 3 * size) as track:
+        what = f"predicting {len(nodes):,} {kernel.unit}s"
+        with progress.job(what, operations, 3 * size) as track:
             for tile in track(tiles, len(tiles)):
                 block = kernel.block(nodes[tile], self.train)
                 for rows in even_slices(len(block), _SOLVED_ENTRIES // count):

@@ -22,7 +22,8 @@ from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp.entries import Entries
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph, node_ids
-from gnn_limits.graph.graph_set import Graphs, GraphSet, listed
+from gnn_limits.graph.graph_set import GraphSet
+from gnn_limits.graph.joining import Graphs, listed
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.primitives.row_tiles import even_slices
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnn_limits.architecture import Architecture
 from gnn_limits.gp.correlation import unit_diagonal
-from gnn_limits.graph.graph_set import Graphs, listed
+from gnn_limits.graph.joining import Graphs, listed
 
 
 class GraphKernelTransformer(TransformerMixin, BaseEstimator):

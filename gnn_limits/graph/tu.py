@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Data
 
 from gnn_limits.graph.edge_lists import simple_edges
-from gnn_limits.graph.graph_set import degree_features
+from gnn_limits.graph.joining import degree_features
 
 NAMES = ("MUTAG", "PTC_MR", "PROTEINS", "IMDB-BINARY", "NCI1")
 URL = "https://www.chrsmrrs.com/graphkerneldatasets/{}.zip"
