@@ -86,7 +86,7 @@ def test_each_input_is_the_matrix_that_it_names():
 def test_wide_networks_of_all_parts_have_their_kernels():
     data = mixed_graph(6)
     offered = list(parts.Offer(Graph.read(data), walks=6))
-    assert len(offered) == 18
+    assert len(offered) == 21  # three are for the outgoing edges
     for part in offered:
         draws = sampled_kernels(part, data, draws=12)
         for sampled, limit in zip(draws, part.kernels(data), strict=True):

@@ -1,6 +1,6 @@
 """From a kernel and labels to a fitted GP, exact or approximate."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -49,13 +49,17 @@ def fit_low_rank(
 
 
 def fit_default_prior(
-    kernel: LimitKernel, labels: Labels, criterion: str, count: int | None
+    kernel: LimitKernel,
+    labels: Labels,
+    criterion: str,
+    count: int | None,
+    type_names: Sequence[str],
 ) -> tuple[Architecture, Fitted]:
     """The learnt sum, and its GP: exact, or from ``count`` inducing nodes.
 
     ``kernel`` gives the graph, the kind and the memory. Its layers are not read.
     """
-    prior, ridge = learn_prior(kernel, labels, criterion, count)
+    prior, ridge = learn_prior(kernel, labels, criterion, count, type_names)
     values = Hyperparameters(prior.layers, [], False, scale=1.0, noise=ridge)
     if count:
         return prior, _approximated(kernel, values, labels, selection.LIKELIHOOD, None, count)

@@ -99,6 +99,7 @@ class NodeGP(Posterior):
     ) -> None:
         self._search: Callable[..., search.Model] | None = None
         offered, self._learns_prior = _checked_offer(architecture), architecture is None
+        self._reads_types = self._learns_prior or any(a.layers.reads_edge_types for a in offered)
         if self._learns_prior:
             if unit_diagonal:
                 raise ValueError("The default prior scales its own parts. Leave out unit_diagonal.")
@@ -134,13 +135,19 @@ class NodeGP(Posterior):
         self._state = None
         self._logarithm = Logarithm.of(task.y[task.train]) if self.log_target else None
         labels = self._labels(task, data)
-        fit = self._fit_default_prior if self._learns_prior else self._fit_architecture
-        return self._keep(self._calibrated(fit(graph, labels), labels), graph, Roles.of(data))
+        roles = Roles.of(data)
+        if self._learns_prior:
+            state = self._fit_default_prior(graph, labels, roles.names)
+        else:
+            state = self._fit_architecture(graph, labels)
+        return self._keep(self._calibrated(state, labels), graph, roles)
 
-    def _fit_default_prior(self, graph: Graph, labels: Labels) -> Fitted:
+    def _fit_default_prior(self, graph: Graph, labels: Labels, names: Names) -> Fitted:
         kernel = self._kernel(graph, FCN())  # it stands in for the parts, which cost about as much
         count = self._inducing_count(kernel, len(labels.y))
-        self.architecture, state = fitting.fit_default_prior(kernel, labels, self.method, count)
+        self.architecture, state = fitting.fit_default_prior(
+            kernel, labels, self.method, count, names.edge_types
+        )
         return state
 
     def _fit_architecture(self, graph: Graph, labels: Labels) -> Fitted:
@@ -260,6 +267,7 @@ class NodeGP(Posterior):
             gp = cls(architecture or rebuild_architecture(described), **options, **machine)
             gp.dtype, shift = stored.dtype, stored.header.get("logarithm")
             gp._logarithm = Logarithm(*map(float, shift)) if shift else None
+            gp._reads_types |= graph.topology.typed is not None
             gp._keep(stored.fitted(gp._kernel(graph)), graph, roles)
         has_own_graph = stored.header["format"] >= model_file.WITH_GRAPH
         return gp._moved_to(data) if has_own_graph and data is not None else gp

@@ -41,13 +41,15 @@ class Posterior:
     max_memory: float | str | None
     dtype: torch.dtype
     device: torch.device
+    _reads_types: bool
+    _graph: Graph
     _roles: Roles
     _state: Fitted | None = None
     _logarithm: Logarithm | None = None
 
     @torch.no_grad()
     def _read(self, data: Data) -> Graph:
-        return Graph.read(data, self.dtype, self.device)
+        return Graph.read(data, self.dtype, self.device, self._reads_types)
 
     def _kernel(self, graph: Graph, architecture: Architecture | None = None) -> LimitKernel:
         """The kernel of ``architecture``, by default this GP's, before any fitting."""

@@ -118,13 +118,18 @@ class Topology:
         weights: The raw adjacency, in which edges of all types count alike.
         learnt: Its stored values as a tensor, if they need a gradient.
         typed: The same edges with their types, if those were read.
+        readouts: How many of the last nodes only stand for a graph of a set.
     """
 
     def __init__(
-        self, weights: sp.csr_array, learnt: Tensor | None = None, typed: TypedEdges | None = None
+        self,
+        weights: sp.csr_array,
+        learnt: Tensor | None = None,
+        typed: TypedEdges | None = None,
+        readouts: int = 0,
     ) -> None:
         self.weights, self.learnt = weights, learnt if needs_grad(learnt) else None
-        self.typed = typed
+        self.typed, self.readouts = typed, readouts
         self._operators: dict[str, Sparse] = {}
 
     @classmethod
@@ -145,7 +150,7 @@ class Topology:
 
     def __getstate__(self) -> dict[str, Any]:
         typed = self.typed and self.typed.detached()
-        return {"weights": self.weights, "learnt": None, "typed": typed, "_operators": {}}
+        return vars(self) | {"learnt": None, "typed": typed, "_operators": {}}
 
     def __len__(self) -> int:
         return self.weights.shape[0]
@@ -158,7 +163,8 @@ class Topology:
     def beside(self, other: Topology) -> Topology:
         """The disjoint union, in which the nodes of ``other`` follow these."""
         weights = sp.block_diag([self.weights, other.weights], format="csr")
-        typed = self.typed and other.typed and self.typed.followed_by(other.typed, len(self))
+        theirs = other.typed if other.weights.nnz else TypedEdges.none()
+        typed = self.typed and theirs and self.typed.followed_by(theirs, len(self))
         return Topology(weights, torch.cat([self.values, other.values]), typed)
 
     def with_readouts(self, members: sp.csr_array) -> Topology:
@@ -168,7 +174,7 @@ class Topology:
         """
         weights = sp.vstack([self.weights, members], format="csr")
         values = torch.cat([self.values, torch.from_numpy(members.data)])
-        return Topology(widened(weights, weights.shape[0]), values, self.typed)
+        return Topology(widened(weights, weights.shape[0]), values, self.typed, members.shape[0])
 
     def of_type(self, edge_type: int | None) -> Topology:
         """The same nodes with the edges of one type or, given ``None``, with all."""
@@ -179,8 +185,12 @@ class Topology:
         return Topology.read(*self.typed.of_type(edge_type), len(self))
 
     def reversed(self) -> Topology:
-        """With each edge the other way round, and without types or gradients."""
-        return Topology(self.weights.T.tocsr())
+        """With each edge the other way round, and without types, gradients or readouts' edges."""
+        return Topology(widened(self.weights[: len(self) - self.readouts].T.tocsr(), len(self)))
+
+    @property
+    def is_directed(self) -> bool:
+        return bool((self.weights != self.weights.T).nnz)
 
     def operator(self, name: str) -> Sparse:
         """The ``(n, n)`` adjacency called ``name``, which may be a ``typed_name``."""

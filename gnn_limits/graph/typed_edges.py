@@ -55,6 +55,11 @@ class TypedEdges:
         weights = torch.ones(len(types)) if edge_weight is None else edge_weight
         return cls(pairs, types, weights.to("cpu", torch.float64, copy=True))
 
+    @classmethod
+    def none(cls) -> TypedEdges:
+        """Those of a graph without edges."""
+        return cls.read(None, None, torch.empty(0), nodes=0)
+
     def of_type(self, edge_type: int) -> tuple[Tensor, Tensor]:
         """The ``edge_index`` and the ``edge_weight`` of the edges of one type."""
         chosen = self.types == edge_type

@@ -153,6 +153,50 @@ class Propagated(Input):
 
 
 @dataclass(frozen=True)
+class Neighbours(Input):
+    """``A X`` for the matrix ``X`` of ``source``. Unlike ``Propagated``, it stays sparse."""
+
+    source: Input
+    adjacency: str = "mean"
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+    def features(self, graph: Graph) -> Features:
+        matrix, rows = graph.topology.operator(self.adjacency), self.source.features(graph)
+        x = Sparse(matrix.csr @ rows.x.csr) if isinstance(rows.x, Sparse) else matrix @ rows.x
+        return Features(x, rows.like)
+
+
+@dataclass(frozen=True)
+class Along(Input):
+    """What ``source`` makes of one relation in the graph.
+
+    Attributes:
+        edge_type: Only edges of this type count. With ``None``, all do.
+        outgoing: Whether a node hears those that it sends to, and not those that send to it.
+    """
+
+    source: Input
+    edge_type: int | None
+    outgoing: bool
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+    @property
+    def reads_edge_types(self) -> bool:
+        return self.edge_type is not None
+
+    def features(self, graph: Graph) -> Features:
+        edges = graph.topology.of_type(self.edge_type)
+        edges = edges.reversed() if self.outgoing else edges
+        return self.source.features(Graph(graph.features, edges))
+
+
+@dataclass(frozen=True)
 class Standardised(Input):
     """The columns of all ``sources`` side by side, each less its centre and times its gain."""
 
@@ -180,4 +224,4 @@ class Standardised(Input):
         return Features(table, graph.features.like)
 
 
-INPUTS = Columns, Words, OneHot, LogDegree, Propagated, Standardised
+INPUTS = Columns, Words, OneHot, LogDegree, Propagated, Neighbours, Along, Standardised

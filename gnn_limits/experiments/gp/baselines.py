@@ -29,7 +29,7 @@ def baseline_outputs(gp: NodeGP, data: Data, nodes: np.ndarray) -> dict[str, Ten
         data: They are fitted to its training nodes.
         nodes: Any training nodes among them are predicted from other training nodes.
     """
-    task, graph = Task.read(data, needs=("train",)), Graph.read(data, gp.dtype)
+    task, graph = Task.read(data, needs=("train",)), Graph.read(data, gp.dtype, typed=True)
 
     def outputs(predictor: Predictor) -> Tensor:
         values = predictor(task.train).clone()
@@ -79,8 +79,8 @@ def _has_features(graph: Graph, task: Task) -> bool:
 
 def _features_alone(gp: NodeGP, data: Data, task: Task, nodes: np.ndarray) -> Tensor:
     """The default prior on the same nodes without their edges."""
-    apart = with_edge_index(data)
-    apart.edge_index, apart.edge_weight = apart.edge_index[:, :0], None
+    apart = with_edge_index(data, used=["edge_type"])
+    apart.edge_index, apart.edge_weight, apart.edge_type = apart.edge_index[:, :0], None, None
     options = {key: getattr(gp, key) for key in ("max_memory", "dtype", "device")}
     inducing = gp.inducing if isinstance(gp.inducing, int) else "auto"
     with warnings.catch_warnings():

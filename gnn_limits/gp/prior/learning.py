@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -37,7 +38,11 @@ _AT_BOUND = {
 
 
 def learn_prior(
-    kernel: LimitKernel, labels: Labels, criterion: str, inducing: int | None
+    kernel: LimitKernel,
+    labels: Labels,
+    criterion: str,
+    inducing: int | None,
+    type_names: Sequence[str] = (),
 ) -> tuple[Sum, float]:
     """The sum of parts, whose variance between nodes is about 1, and the ridge that suits it.
 
@@ -46,12 +51,13 @@ def learn_prior(
         labels: A sample of them decides.
         criterion: ``selection.LIKELIHOOD``, or else the held-out loss decides.
         inducing: The number of inducing nodes, if the sum will be approximated.
+        type_names: Those of the types of edge, for the names of the parts.
     """
     loss = HeldOutLoss(labels.held_apart(_SAMPLE, _SAMPLE), kernel.like.dtype)
     # Probabilities need the training nodes' walks only, and a variance needs its own node's.
     walks = inducing or len(labels.y if labels.classes else kernel.graph)
     parts, blocks = [], []
-    for part in (offer := Offer(kernel.node_graph, walks, low_rank=bool(inducing))):
+    for part in (offer := Offer(kernel.node_graph, walks, bool(inducing), type_names)):
         if part.name == WEIGHTED_COLUMNS:
             part = _with_weighted_columns(part, kernel, labels)
         block = _block(kernel, part.layers, loss.rows, loss.train)

@@ -4,18 +4,20 @@ All but one aggregate before their first activation or have none, so that an ent
 needs no block of other entries. ``docs/default-prior.md`` lists them.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gnn_limits.architecture import Part
+from gnn_limits.gp.prior.relations import relations
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Activation, Aggregate, Dense, Layer, LayerNorm, Polynomial
 from gnn_limits.layers.inputs import (
     Columns,
     Input,
     LogDegree,
+    Neighbours,
     OneHot,
     Propagated,
     Standardised,
@@ -28,7 +30,7 @@ WEIGHTED_COLUMNS = "weighted columns"
 
 _TABLE_UP_TO = 64  # columns, up to which all of x is a table
 _FILLED_ABOVE = 0.9  # share of non-zeros, above which a real column of a wider x is in the table
-_TABLE_BIAS = 0.1  # relative to inputs of variance 1
+TABLE_BIAS = 0.1  # relative to inputs of variance 1
 _SMOOTH_BIAS = 10.0  # so large that the NTK falls off with the distance, and not with the angle
 _PAGERANK = tuple(0.9**hop for hop in range(11))
 
@@ -45,7 +47,7 @@ def mlp(bias_var: float = 0.0, depth: int = 3, weight_var: float = 1.0) -> list[
     return [Dense(weight_var, bias_var), *[Activation(), Dense(2.0, bias_var)] * (depth - 1)]
 
 
-def _normalised_mlp() -> list[Layer]:
+def normalised_mlp() -> list[Layer]:
     """One that sees only the direction of each node's input."""
     first, *others = mlp()
     return [first, LayerNorm(), *others]
@@ -77,25 +79,29 @@ class Offer:
         walks: From how many nodes a far-reaching part will have to walk the graph.
         low_rank: Whether the sum will be approximated. Parts that tie a node to a few others then
             only use up the inducing nodes, and are not offered.
+        type_names: Those of the types of edge, if they have any.
         too_large: The names of the parts that were passed over for their cost.
     """
 
     graph: Graph
     walks: int
     low_rank: bool = False
+    type_names: Sequence[str] = ()
     too_large: list[str] = field(default_factory=list, init=False)
 
     def __iter__(self) -> Iterator[Part]:
         columns, has_words = table_and_words(self.graph)
-        if columns:
-            table = Standardised.on(self.graph, Columns(tuple(columns)))
+        table = Standardised.on(self.graph, Columns(tuple(columns))) if columns else None
+        words = Words(self.graph.features.width, tuple(columns)) if has_words else None
+        if table:
             yield from self._table_parts(table)
-        if has_words:
-            yield from self._word_parts(Words(self.graph.features.width, tuple(columns)))
-        if columns or has_words:
-            yield self._plain_part(Words(self.graph.features.width) if has_words else table)
+        if words:
+            yield from self._word_parts(words)
+        if every_feature := Words(self.graph.features.width) if words else table:
+            yield self._plain_part(every_feature)
         if self._edges:
             yield from self._graph_parts()
+            yield from self._relation_parts(table, words)
 
     @property
     def _edges(self) -> int:
@@ -107,7 +113,7 @@ class Offer:
         return Part("all features", OWN, [features, *mlp(_SMOOTH_BIAS, 2, 1 / power)])
 
     def _table_parts(self, table: Standardised) -> Iterator[Part]:
-        network = mlp(_TABLE_BIAS)
+        network = mlp(TABLE_BIAS)
         yield Part("columns", OWN, [table, *network])
         yield Part("columns, linear", OWN, [table, Dense()])
         if not self._edges:
@@ -124,16 +130,16 @@ class Offer:
             yield Part(WEIGHTED_COLUMNS, BOTH, [wide, *network])
 
     def _word_parts(self, words: Words) -> Iterator[Part]:
-        unit = Words(words.count, words.without, unit=True)
+        unit = replace(words, unit=True)
         yield Part("words", OWN, [unit, *mlp()])
         yield Part("words, linear", OWN, [words, Dense()])
         if not self._edges:
             return
-        yield Part("neighbours' words", NEIGHBOURS, [unit, Aggregate("mean"), *_normalised_mlp()])
+        yield Part("neighbours' words", NEIGHBOURS, [unit, Aggregate("mean"), *normalised_mlp()])
         if self._can_walk(name := "words within 4 hops, linear", hops=4):
             yield Part(name, NEIGHBOURS, [unit, *[Aggregate()] * 4, Dense()])
         if self._can_tabulate(name := "words by PageRank", words.count, len(_PAGERANK)):
-            yield Part(name, NEIGHBOURS, [Propagated(unit, _PAGERANK), *_normalised_mlp()])
+            yield Part(name, NEIGHBOURS, [Propagated(unit, _PAGERANK), *normalised_mlp()])
         if self._can_tabulate(name := "words within 8 hops, linear", words.count, hops=8):
             yield Part(name, NEIGHBOURS, [Propagated(unit, _power(8)), Dense()])
         if self._allows(name := "words, then PageRank", len(self.graph) <= _MOST_DEEP_NODES):
@@ -141,12 +147,35 @@ class Offer:
 
     def _graph_parts(self) -> Iterator[Part]:
         nodes, degrees = OneHot(len(self.graph)), _with_means(LogDegree())
-        yield Part("degree", GRAPH, [Standardised.on(self.graph, *degrees), *mlp(_TABLE_BIAS)])
+        yield Part("degree", GRAPH, [Standardised.on(self.graph, *degrees), *mlp(TABLE_BIAS)])
         if not self.low_rank:
-            yield Part("shared neighbours", GRAPH, [nodes, Aggregate("mean"), *_normalised_mlp()])
+            yield Part("shared neighbours", GRAPH, [nodes, Aggregate("mean"), *normalised_mlp()])
             yield Part("short walks", GRAPH, [nodes, Aggregate(), Dense()])
         if self._can_walk(name := "long walks", hops=6):
             yield Part(name, GRAPH, [nodes, *[Aggregate()] * 6, Dense()])
+
+    def _relation_parts(self, table: Standardised | None, words: Words | None) -> Iterator[Part]:
+        """For each relation, what a node's neighbours in it are like, or else who they are."""
+        found = relations(self.graph.topology, self.type_names)
+        if found and self._can_tabulate(name := "degree in each relation", len(found), hops=1):
+            degrees = Standardised.on(self.graph, *(r.of(LogDegree()) for r in found))
+            yield Part(name, GRAPH, [degrees, *mlp(TABLE_BIAS)])
+        for relation in found:
+            reads = relation.words
+            if table and self._can_tabulate(name := f"columns along {reads}", table.width, hops=1):
+                yield Part(name, reads, [relation.of(Neighbours(table)), *mlp(TABLE_BIAS)])
+            if words and self._can_gather(name := f"words along {reads}"):
+                theirs = relation.of(Neighbours(replace(words, unit=True)))
+                yield Part(name, reads, [theirs, *normalised_mlp()])
+            if not (table or words or self.low_rank):
+                who = relation.of(Neighbours(OneHot(len(self.graph))))
+                yield Part(f"shared neighbours along {reads}", reads, [who, *normalised_mlp()])
+
+    def _can_gather(self, name: str) -> bool:
+        """Whether the words of all nodes' neighbours can be held."""
+        words_per_node = self.graph.features.stored_sparse().nnz / len(self.graph)
+        entries = min(self._edges * words_per_node, len(self.graph) * self.graph.features.width)
+        return self._allows(name, entries <= _MOST_ENTRIES)
 
     def _can_tabulate(self, name: str, width: int, hops: int) -> bool:
         fits = len(self.graph) * width <= _MOST_ENTRIES
