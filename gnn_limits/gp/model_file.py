@@ -1,16 +1,19 @@
 """A fitted GP on disk.
 
-Format 5 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
+Format 6 is a NumPy ``.npz`` without pickles. ``header`` is JSON with ``format``, ``options``,
 ``hyperparameters``, ``classes``, ``class_names``, ``calibration``, ``tails``, ``logarithm``,
 ``dtype``, ``layerwise`` and the ``graph``'s fingerprint. ``hyperparameters`` has the fields of
 ``Hyperparameters``, where ``layers`` pairs the path of each variance with its value. ``train`` and
 ``y`` are the training nodes and their targets as they are modelled, and ``inducing`` is empty for
 an exact model. ``conformity`` has the scores of ``Conformity``, unless the model came from an older
 format. ``roles`` is the UTF-8 of the JSON of ``Roles``, with the ids and the columns. The
-graph is ``edges_*`` and ``x`` or ``x_*``, where ``*`` stands for the parts of a CSR matrix.
+graph is ``edges_*`` and ``x`` or ``x_*``, where ``*`` stands for the parts of a CSR matrix. If its
+edges have types, ``typed_*`` has the fields of ``TypedEdges``. For a set of graphs it is their
+disjoint union, and ``starts`` is that of ``GraphSet``.
 
-Format 4 has no graph, ``roles`` or ``conformity``. Its header has ``taken_in``: under ``val`` and
-``test``, the nodes of that part that are training nodes too.
+Format 5 has no types, and no sets.
+Format 4 also has no graph, ``roles`` or ``conformity``. Its header has ``taken_in``: under ``val``
+and ``test``, the nodes of that part that are training nodes too.
 Format 3 also has no ``tails``, ``logarithm`` or ``taken_in``, and no ``rate_power``.
 Format 2 also has no weights, and its ``layers`` is a mapping of variances for each layer in turn.
 Format 1 is also always exact and in float64, with numbers for class names.
@@ -43,15 +46,19 @@ from gnn_limits.gp.targets import Targets
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph, checked_device, node_ids
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.roles import Roles
+from gnn_limits.graph.typed_edges import TypedEdges
 from gnn_limits.primitives.sparse import Sparse
 
-FORMAT = 5
+FORMAT = 6
 WITH_GRAPH = 5  # the first format that stores it
 _UNREADABLE = LookupError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error
 
 
-def write_model(path: Path, state: Fitted, graph: Graph, roles: Roles, own: dict[str, Any]) -> None:
+def write_model(
+    path: Path, state: Fitted, graph: Graph | GraphSet, roles: Roles, own: dict[str, Any]
+) -> None:
     """``graph`` is the user's, unscaled. ``own`` is ``NodeGP``'s part of the header."""
     header = {
         "format": FORMAT,
@@ -65,7 +72,6 @@ def write_model(path: Path, state: Fitted, graph: Graph, roles: Roles, own: dict
         "layerwise": getattr(state, "layerwise", False),
         "graph": graph.fingerprint(),
     }
-    x = graph.features.as_matrix()
     arrays: dict[str, Any] = {
         "header": np.array(json.dumps(header, allow_nan=False)),
         "roles": np.frombuffer(json.dumps(roles.described(), allow_nan=False).encode(), np.uint8),
@@ -73,11 +79,21 @@ def write_model(path: Path, state: Fitted, graph: Graph, roles: Roles, own: dict
         "y": state.targets.y.numpy(),
         "inducing": getattr(state, "inducing", state.train[:0]),
         **({"conformity": state.conformity.scores.numpy()} if state.conformity else {}),
-        **_csr_arrays("edges", graph.topology.weights),
-        **({"x": _compact(x)} if isinstance(x, np.ndarray) else _csr_arrays("x", x)),
+        **_graph_arrays(graph),
     }
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays)
+
+
+def _graph_arrays(graph: Graph | GraphSet) -> dict[str, np.ndarray]:
+    if isinstance(graph, GraphSet):
+        return _graph_arrays(graph.union) | {"starts": graph.starts}
+    x, typed = graph.features.as_matrix(), graph.topology.typed
+    arrays = _csr_arrays("edges", graph.topology.weights)
+    arrays |= {"x": _compact(x)} if isinstance(x, np.ndarray) else _csr_arrays("x", x)
+    if typed:
+        arrays |= {f"typed_{name}": _compact(part.numpy()) for name, part in vars(typed).items()}
+    return arrays
 
 
 def _csr_arrays(name: str, matrix: sp.csr_array) -> dict[str, np.ndarray]:
@@ -131,7 +147,9 @@ class StoredModel:
                 values |= {"layers": variances, "weights": []}
         self.dtype = torch.float32 if header.get("dtype") == "float32" else torch.float64
 
-    def graph(self, data: Data | None, device: torch.device | str) -> tuple[Graph, Roles]:
+    def graph(
+        self, data: Data | None, device: torch.device | str
+    ) -> tuple[Graph | GraphSet, Roles]:
         """What it was fitted on. An older format has to be given that as ``data``."""
         if self.header["format"] >= WITH_GRAPH:
             like = torch.empty(0, dtype=self.dtype, device=checked_device(device))
@@ -146,13 +164,24 @@ class StoredModel:
             )
         return graph, self._older_roles(data)
 
-    def _own_graph(self, like: torch.Tensor) -> Graph:
+    def _own_graph(self, like: torch.Tensor) -> Graph | GraphSet:
         dense = self.arrays.get("x")
         x = Sparse(self._csr("x")) if dense is None else torch.from_numpy(dense).to(like)
-        graph = Graph(Features(x, like), Topology(self._csr("edges")))
+        nodes = Graph(
+            Features(x, like), Topology(self._csr("edges"), typed=self._typed(x.shape[0]))
+        )
+        graph = GraphSet(nodes, self.arrays["starts"]) if "starts" in self.arrays else nodes
         if graph.fingerprint() != self.header["graph"]:
             raise ValueError("its graph is not the one that was saved")
         return graph
+
+    def _typed(self, nodes: int) -> TypedEdges | None:
+        if "typed_types" not in self.arrays:
+            return None
+        pairs, weights, types = (
+            torch.from_numpy(self.arrays[f"typed_{part}"]) for part in ("pairs", "weights", "types")
+        )
+        return TypedEdges.read(pairs, weights, types, nodes)
 
     def _csr(self, name: str) -> sp.csr_array:
         data, indices, starts, shape = (

@@ -22,7 +22,7 @@ class Changes:
         places: Where each earlier node is now, or -1.
         kept_edges: Earlier pairs that are still joined.
         cut_edges: Earlier pairs that are not, although both of their nodes are still there.
-        changed_edges: Those of ``kept_edges`` that have another weight or direction.
+        changed_edges: Those of ``kept_edges`` that have another weight, direction or type.
         changed_nodes: Earlier nodes that have other features now.
     """
 
@@ -40,7 +40,10 @@ class Changes:
         old = np.flatnonzero(places >= 0)
         new = places[old]
         before, after = earlier.topology.weights[old][:, old], later.topology.weights[new][:, new]
-        joined_before = _pairs(before)
+        joined_before, changed = _pairs(before), _pairs(before - after)
+        if (ours := earlier.topology.typed) and (theirs := later.topology.typed):
+            types_before, types_after = ours.codes(len(earlier)), theirs.codes(len(later))
+            changed += _pairs(types_before[old][:, old] - types_after[new][:, new])
         kept = joined_before.multiply(_pairs(after))
         return cls(
             places,
@@ -48,7 +51,7 @@ class Changes:
             new_edges=_pairs(later.topology.weights).nnz - kept.nnz,
             kept_edges=kept.nnz,
             cut_edges=joined_before.nnz - kept.nnz,
-            changed_edges=kept.multiply(_pairs(before - after)).nnz,
+            changed_edges=kept.multiply(changed).nnz,
             changed_nodes=_changed_rows(earlier, old, later, new),
         )
 
