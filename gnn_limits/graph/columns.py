@@ -17,6 +17,7 @@ from gnn_limits import memory
 from gnn_limits.text import listing, spelling
 
 Block: TypeAlias = np.ndarray | sp.sparray  # features, with a row for each node
+_OTHER = "(other)"
 
 
 class Texts(NamedTuple):
@@ -141,10 +142,7 @@ class Categorical(Column):
         return [f"{self.name}={level}" for level in self.levels[: self.width]]
 
     def encode(self, values: Texts) -> sp.csr_array:
-        written = str if self.exact else spelling
-        levels = {written(level): i for i, level in enumerate(self.levels)}
-        places = np.array([levels.get(written(word), -1) for word in values.words])[values.codes]
-        unknown = [values.words[code] for code in np.unique(values.codes[places < 0])]
+        places, unknown = self._places(values)
         if any(unknown):
             raise ValueError(
                 f"The column {self.name!r} has {listing(list(filter(None, unknown)))}, and was "
@@ -159,11 +157,44 @@ class Categorical(Column):
             )
         return _one_hot(places, self.width)
 
+    def _places(self, values: Texts) -> tuple[np.ndarray, list[str]]:
+        """Each value's place among the levels or -1, and the words that have none."""
+        written = str if self.exact else spelling
+        levels = {written(level): i for i, level in enumerate(self.levels)}
+        places = np.array([levels.get(written(word), -1) for word in values.words])[values.codes]
+        return places, [values.words[code] for code in np.unique(values.codes[places < 0])]
+
     def decode(self, block: Block) -> Texts:
         if not self.width:
             return Texts(self.levels, np.zeros(block.shape[0], int))
         codes = (block != 0) @ np.arange(1, self.width + 1)  # 0 for a node that is in none
         return Texts(["", *self.levels], codes)
+
+
+@dataclass(frozen=True)
+class OpenCategorical(Categorical):
+    """One with a last feature for any other level, as new graphs will bring new atoms."""
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) + 1
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}={level}" for level in (*self.levels, _OTHER)]
+
+    def encode(self, values: Texts) -> sp.csr_array:
+        places, unknown = self._places(values)
+        if unknown:
+            levels = listing([f"{self.name}={word}" for word in unknown])
+            warnings.warn(
+                f"The model was fitted without {levels}. That counts as {self.name}={_OTHER}.",
+                stacklevel=1,
+            )
+        return _one_hot(places % self.width, self.width)
+
+    def decode(self, block: Block) -> Texts:
+        return Texts([*self.levels, _OTHER], (block != 0) @ np.arange(self.width))
 
 
 @dataclass(frozen=True)
@@ -222,7 +253,9 @@ class NodeIds(Column):
         """Nothing, since the ids are known without it."""
 
 
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Numeric, Categorical, Vector, NodeIds)}
+_KINDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Numeric, Categorical, OpenCategorical, Vector, NodeIds)
+}
 
 
 def described(column: Column) -> dict[str, Any]:

@@ -109,7 +109,7 @@ def _types(members: list[_Member]) -> Tensor | None:
     return torch.cat(types)
 
 
-def in_degrees(edge_index: Tensor, nodes: int) -> np.ndarray:
+def in_degrees(edge_index: Tensor | None, nodes: int) -> np.ndarray:
     """How many nodes send to each."""
     return np.diff(edge_matrix(edge_index, None, nodes).indptr)
 

@@ -13,10 +13,21 @@ def row_hashes(matrix: np.ndarray | sp.sparray) -> np.ndarray:
     for start in range(0, matrix.shape[0], 2**16):
         rows = sp.csr_array(matrix[start : start + 2**16], dtype=np.float32)
         rounded = (rows.data.view(np.uint32) + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS
-        mixed = (rows.indices.astype(np.uint64) << np.uint64(32) | rounded) * _ODD
-        terms = (mixed ^ (mixed >> np.uint64(29))) * _ODD * (abs(rows.data) > _TINY)
-        hashes.append(np.diff(np.append(np.uint64(0), terms.cumsum())[rows.indptr]))
+        entries = rows.indices.astype(np.uint64) << np.uint64(32) | rounded
+        terms = scrambled(entries) * (abs(rows.data) > _TINY)
+        hashes.append(stretch_sums(terms, rows.indptr))
     return np.concatenate(hashes)
+
+
+def scrambled(values: np.ndarray) -> np.ndarray:
+    """For each uint64 another, so that sums of different values hardly ever agree."""
+    mixed = values * _ODD
+    return (mixed ^ (mixed >> np.uint64(29))) * _ODD
+
+
+def stretch_sums(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The sum of the uint64 ``values`` from each start to the next, modulo 2⁶⁴."""
+    return np.diff(np.append(np.uint64(0), values.cumsum())[starts])
 
 
 def reappear(earlier: np.ndarray, later: np.ndarray) -> bool:

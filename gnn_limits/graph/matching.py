@@ -59,7 +59,7 @@ def _with_columns_of(known: Names, data: Data) -> Data:
         return data
     matched = copy.copy(data)
     if names.columns:
-        if not math.isclose(magnitude(data.x), names.magnitude, rel_tol=1e-5):
+        if names.magnitude and not math.isclose(magnitude(data.x), names.magnitude, rel_tol=1e-5):
             raise ValueError(
                 "This graph's columns were encoded on their own, and its x has been changed since, "
                 f"so they cannot be converted. {_READ_ALIKE}"

@@ -29,7 +29,11 @@ class Names:
         split: The column or columns of the split, if a table had any.
         weight, directed, edge_type: The options under which the edges were read.
         edge_types: The name of each type of edge.
-        magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since.
+        unit: What has the ids and the labels: "node", or in a set "graph".
+        smiles, graph_id: The column from which the graphs of a set were read.
+        graph_columns: How many of ``columns``, the last ones, describe a set's whole graphs.
+        magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since. It
+            is 0 if that is not known.
     """
 
     nodes: np.ndarray
@@ -43,17 +47,27 @@ class Names:
     magnitude: float = 0.0
     edge_type: str | None = None
     edge_types: Sequence[str] = ()
+    unit: str = "node"
+    smiles: str | None = None
+    graph_id: str | None = None
+    graph_columns: int = 0
 
     def __repr__(self) -> str:
         return f"Names(nodes={len(self.nodes)}, classes={len(self.classes)})"
+
+    def __getitem__(self, index: int) -> "Names":
+        """Those of one graph of a set. PyG asks for them when it takes a ``Batch`` apart."""
+        return replace(self, nodes=self.nodes[[index]], magnitude=0.0)
 
     @classmethod
     def of(cls, data: Any) -> "Names":
         """Those of a graph from ``read_graph``, as far as they still fit. Any other has numbers."""
         check_is_data(data)
-        count = data.num_graphs if labels_graphs(data) else data.num_nodes
+        count, unit = data.num_nodes, "node"
+        if labels_graphs(data):
+            count, unit = data.num_graphs, "graph"
         if not isinstance(names := getattr(data, "names", None), Names):
-            return cls(np.arange(count))
+            return cls(np.arange(count), unit=unit)
         if len(names.nodes) != count:
             names = replace(names, nodes=np.arange(count))
         if sum(column.width for column in names.columns) != data.num_features:
@@ -75,8 +89,8 @@ class Names:
         if ((rows := places_of(ids, self.nodes)) < 0).any():
             known = listing(list(map(repr, self.nodes[:3].tolist())))
             raise ValueError(
-                f"No node has the id {str(ids[rows.argmin()])!r}. Write it as the graph does, "
-                f"whose first ids are {known}."
+                f"No {self.unit} has the id {str(ids[rows.argmin()])!r}. Write it as the others "
+                f"are: the first ids are {known}."
             )
         return rows
 

@@ -58,15 +58,16 @@ class Task:
         y, count = data.y, data.num_graphs if graphs and labels_graphs(data) else data.num_nodes
         if labels_graphs(data) and count != data.num_graphs:
             raise ValueError(
-                "These labels belong to whole graphs, and this works on nodes. Use compare or fit, "
-                "or GraphKernel in Python."
+                "These labels belong to whole graphs, and this works on nodes. Use gp, compare or "
+                "fit, or GraphGP in Python."
             )
+        unit = "graph" if labels_graphs(data) else "node"
         if not isinstance(y, Tensor) or y.ndim not in (1, 2) or len(y) != count:
             found = f"has shape {tuple(y.shape)}" if isinstance(y, Tensor) else "is no tensor"
-            raise ValueError(f"data.y {found}. Give it one target for each of the {count} nodes.")
+            raise ValueError(f"data.y {found}. Give it one target for each of the {count} {unit}s.")
         y = y.detach().cpu().reshape(count, -1)
         if not y.is_floating_point() and y.shape[1] != 1:
-            raise ValueError("data.y has several integer columns. Give one class id per node.")
+            raise ValueError(f"data.y has several integer columns. Give one class id per {unit}.")
         y = y.double() if y.is_floating_point() else y[:, 0].long()
         unlabelled = ~has_label(y)
 
@@ -80,12 +81,12 @@ class Task:
             parts[part] = nodes = node_ids([] if mask is None else mask, count)
             if part in needs and not len(nodes):
                 raise ValueError(
-                    f"The split has no {part} part: {part}_mask selects no nodes. Label more "
-                    f"nodes, mark some as {part}, or lower the train size."
+                    f"The split has no {part} part: {part}_mask selects no {unit}s. Label more "
+                    f"{unit}s, mark some as {part}, or lower the train size."
                 )
             if part in needs and len(bad := nodes[unlabelled[nodes].numpy()]):
                 raise ValueError(
-                    f"Node {bad[0]} is in data.{part}_mask, but its target is "
+                    f"{unit.title()} {bad[0]} is in data.{part}_mask, but its target is "
                     f"{y[bad[0]].tolist()}. Give it a label, or take it out of the mask."
                 )
         return cls(y, 0 if y.is_floating_point() else int(y.max()) + 1, **parts)

@@ -1,0 +1,142 @@
+"""Any collection of graphs as one ``Batch``, with all that a GP reads of it."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+
+from gnn_limits.graph.columns import OpenCategorical, Texts
+from gnn_limits.graph.features import feature_tensor
+from gnn_limits.graph.joining import Graphs, in_degrees, joined, listed
+from gnn_limits.graph.names import Names
+from gnn_limits.graph.pyg import with_edge_index
+from gnn_limits.graph.splits import PARTS
+from gnn_limits.graph.task import labels_graphs
+
+DEGREE = "node's degree"
+_MASKS = [f"{part}_mask" for part in PARTS]
+_ONE_LABEL_EACH = (
+    "Each graph needs one label: a y of shape (1,), or (1, targets). For nodes' labels, use NodeGP."
+)
+
+
+def labelled_set(graphs: Graphs, y: Any = None) -> Batch:
+    """Their union, with features, ``names``, and a label or a gap for each graph.
+
+    Without masks, every graph with a label trains. ``y`` takes the place of the graphs' own labels
+    and masks. Graphs without features get their degrees as categories.
+    """
+    is_joined = isinstance(graphs, Batch) and not isinstance(graphs.get("names"), list)
+    batch: Batch = (
+        copy.copy(graphs) if is_joined else _from_list(listed(graphs, "graphs"), y is None)
+    )
+    if not (sizes := batch.ptr.diff()).all():
+        raise ValueError(f"Graph {int(sizes.argmin())}: it has no nodes. Remove it.")
+    if y is None:
+        _check_own_labels(batch)
+        batch.names = Names.of(batch)
+    else:
+        _relabel(batch, y)
+    if not any(mask in batch for mask in _MASKS):
+        batch.train_mask = _labelled(batch.y)
+    if not batch.num_node_features:
+        degrees = degree_categories(with_edge_index(batch, ["edge_type"]))
+        column = OpenCategorical(DEGREE, tuple(degrees.words))
+        batch.x = feature_tensor(column.encode(degrees))
+        batch.names = replace(batch.names, columns=(column,), features=column.feature_names)
+    return batch
+
+
+def degree_categories(data: Data) -> Texts:
+    """The degree of each node, as a word."""
+    degrees, codes = np.unique(in_degrees(data.edge_index, data.num_nodes), return_inverse=True)
+    return Texts(list(map(str, degrees)), codes)
+
+
+def _from_list(graphs: list[Data], with_labels: bool) -> Batch:
+    batch = joined(graphs, torch.float64, typed=True)
+    batch.names = _common_names(graphs)
+    if with_labels:
+        batch.y = _own_labels(graphs)
+        for mask in _MASKS:
+            if any(mask in graph for graph in graphs):
+                batch[mask] = torch.tensor([_flag(graph, mask) for graph in graphs])
+    return batch
+
+
+def _flag(graph: Data, mask: str) -> bool:
+    if (flags := torch.as_tensor(graph.get(mask, False))).numel() != 1:
+        raise ValueError(f"A graph's {mask} is over its nodes. For nodes' labels, use NodeGP.")
+    return bool(flags)
+
+
+def _common_names(graphs: list[Data]) -> Names:
+    """The names of graphs that were taken from ``read_graphs``, and numbers for any others."""
+    own = [graph.get("names") for graph in graphs]
+    numbered = Names(np.arange(len(graphs)), unit="graph")
+    if not isinstance(first := own[0], Names):
+        return numbered
+    lists: dict[str, Any] = {}
+    for what in ("classes", "edge_types"):
+        every = {tuple(getattr(names, what, ())) for names in own}
+        lists[what] = longest = max(every, key=len)
+        if any(each != longest[: len(each)] for each in every):
+            raise ValueError(
+                f"These graphs number their {what.replace('_', ' ')} in different ways. Read "
+                "later tables with like=, which takes the first."
+            )
+    ids = [names.nodes[0] for names in own if getattr(names, "unit", "") == "graph"]
+    nodes = np.array(ids, first.nodes.dtype) if len(set(ids)) == len(graphs) else numbered.nodes
+    return replace(first, nodes=nodes, unit="graph", magnitude=0.0, **lists)
+
+
+def _own_labels(graphs: list[Data]) -> Tensor | None:
+    """Each graph's ``y``, and NaN or -1 for one that has none."""
+    if not (places := [i for i, graph in enumerate(graphs) if graph.y is not None]):
+        return None
+    labels = [torch.atleast_1d(torch.as_tensor(graphs[i].y)).cpu() for i in places]
+    if len({label.shape for label in labels}) > 1 or len(labels[0]) != 1:
+        raise ValueError(_ONE_LABEL_EACH)
+    known = torch.cat(labels)
+    known, gap = (known, torch.nan) if known.is_floating_point() else (known.long(), -1)
+    every = known.new_full((len(graphs), *known.shape[1:]), gap)
+    return every.index_put((torch.tensor(places),), known)
+
+
+def _check_own_labels(batch: Batch) -> None:
+    """Graphs without any get NaN."""
+    if batch.y is None:
+        batch.y = torch.full((batch.num_graphs,), torch.nan)
+    if not labels_graphs(batch):
+        raise ValueError(_ONE_LABEL_EACH)
+
+
+def _relabel(batch: Batch, y: Any) -> None:
+    """Give the graphs the labels ``y``, which may be the names of classes, and no masks."""
+    values, classes = y.numpy(force=True) if isinstance(y, Tensor) else np.asarray(y), []
+    if values.shape[:1] != (batch.num_graphs,):
+        raise ValueError(
+            f"y has shape {values.shape}. Give one label for each of the {batch.num_graphs} graphs."
+        )
+    if values.dtype.kind in "OU":
+        if not all(isinstance(value, str) for value in values):
+            raise ValueError("y mixes kinds. Give names of classes, or numbers with NaN for none.")
+        distinct, values = np.unique(values, return_inverse=True)
+        classes = distinct.tolist()
+    batch.y = torch.tensor(values if values.dtype.kind == "f" else values.astype(np.int64))
+    batch.names = replace(Names.of(batch), classes=classes, target="", split="")
+    for mask in _MASKS:
+        del batch[mask]
+
+
+def _labelled(y: Tensor) -> Tensor:
+    """The mask of the graphs that have a label."""
+    if y.is_floating_point():
+        return ~y.reshape(len(y), -1).isnan().all(1)  # a half-given label is refused later
+    if y.unique().tolist() == [-1, 1]:
+        raise ValueError("A label of -1 means none. Number two classes 0 and 1, not -1 and 1.")
+    return y.reshape(len(y), -1)[:, 0] >= 0
