@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +17,12 @@ from gnn_limits.gp import selection
 from gnn_limits.gp.likelihood import maximise_likelihood
 from gnn_limits.gp.prior.held_out import HeldOutLoss, Optimum
 from gnn_limits.gp.prior.parts import WEIGHTED_COLUMNS, Offer
+from gnn_limits.gp.prior.set_parts import SetOffer
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.layers import Scale
 from gnn_limits.layers.inputs import Standardised
 from gnn_limits.layers.sequence import LayerSequence
@@ -54,23 +56,24 @@ def learn_prior(
         type_names: Those of the types of edge, for the names of the parts.
     """
     loss = HeldOutLoss(labels.held_apart(_SAMPLE, _SAMPLE), kernel.like.dtype)
-    # Probabilities need the training nodes' walks only, and a variance needs its own node's.
-    walks = inducing or len(labels.y if labels.classes else kernel.graph)
+    offer = _offer(kernel, labels, inducing, type_names)
+    offered = [
+        _with_weighted_columns(part, kernel, labels) if part.name == WEIGHTED_COLUMNS else part
+        for part in offer
+    ]
+    if offer.too_large:
+        names = ", ".join(f'"{name}"' for name in offer.too_large)
+        whole = "set" if isinstance(offer, SetOffer) else "graph"
+        progress.say(f"On a {whole} this large, the default prior leaves out {names}.")
     parts, blocks = [], []
-    for part in (offer := Offer(kernel.node_graph, walks, bool(inducing), type_names)):
-        if part.name == WEIGHTED_COLUMNS:
-            part = _with_weighted_columns(part, kernel, labels)
-        block = _block(kernel, part.layers, loss.rows, loss.train)
+    for part, block in zip(offered, _blocks(kernel, offered, loss.rows, loss.train), strict=True):
         if variance := float(_variance_between_nodes(block)):
             parts.append(_scaled(part, 1 / variance))
             blocks.append(block.div_(variance))
-    if offer.too_large:
-        names = ", ".join(f'"{name}"' for name in offer.too_large)
-        progress.say(f"On a graph this large, the default prior leaves out {names}.")
     if not parts:
         raise ValueError(
-            "Neither features nor edges tell the training nodes apart. Label more nodes, or give "
-            "the graph features or edges."
+            f"Neither features nor edges tell the training {kernel.unit}s apart. Label more "
+            f"{kernel.unit}s, or give the graph features or edges."
         )
 
     if criterion == selection.LIKELIHOOD:
@@ -92,14 +95,15 @@ def at_equal_shares(kernel: LimitKernel, own: Architecture | None, nodes: np.nda
     It is that of ``own``, or else the mean of all parts on offer. Its variance between nodes is 1.
     The layers of ``kernel`` are not read.
     """
-    offered = [own] if own else Offer(kernel.node_graph, walks=len(nodes))
+    graph = kernel.graph
+    offer = SetOffer(graph, len(nodes)) if isinstance(graph, GraphSet) else Offer(graph, len(nodes))
+    offered = [own] if own else list(offer)
     total, count = torch.zeros(len(nodes), len(nodes), dtype=torch.float64), 0
-    for part in offered:
-        block = _block(kernel, part.layers, nodes, nodes)
+    for block in _blocks(kernel, offered, nodes, nodes):
         if variance := float(_variance_between_nodes(block)):
             total, count = total.add_(block, alpha=1 / variance), count + 1
     if not count:
-        raise ValueError("Neither features nor edges tell the nodes apart. Give the graph either.")
+        raise ValueError(f"Neither features nor edges tell the {kernel.unit}s apart. Give either.")
     return total.div_(count)
 
 
@@ -128,11 +132,26 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if share > 0.005 else "under 1%"
 
 
-def _block(
-    kernel: LimitKernel, layers: LayerSequence, rows: np.ndarray, cols: np.ndarray
-) -> Tensor:
-    graph = replace(kernel.node_graph)  # what these layers derive is freed with the copy
-    return replace(kernel, layers=layers, graph=graph).block(rows, cols).double().cpu()
+def _offer(
+    kernel: LimitKernel, labels: Labels, inducing: int | None, type_names: Sequence[str]
+) -> Offer | SetOffer:
+    if isinstance(kernel.graph, GraphSet):
+        return SetOffer(kernel.graph, min(inducing or len(labels.y), len(labels.y)), type_names)
+    # Probabilities need the training nodes' walks only, and a variance needs its own node's.
+    walks = inducing or len(labels.y if labels.classes else kernel.graph)
+    return Offer(kernel.graph, walks, bool(inducing), type_names)
+
+
+def _blocks(
+    kernel: LimitKernel, parts: Sequence[Architecture], rows: np.ndarray, cols: np.ndarray
+) -> Iterator[Tensor]:
+    """The block of each part. Those of a set share their trunks, and come from one pass."""
+    is_set = isinstance(kernel.graph, GraphSet)
+    for together in [parts] * bool(parts) if is_set else [[part] for part in parts]:
+        layers = [part.layers for part in together]
+        graph = replace(kernel.graph)  # what these layers derive is freed with the copy
+        for kernels in replace(kernel, layers=layers[0], graph=graph).compute(rows, cols, layers):
+            yield getattr(kernels, str(kernel.kind)).double().cpu()
 
 
 def _scaled(part: Part, factor: float) -> Part:

@@ -1,4 +1,4 @@
-"""The networks that the default prior may add up on a given graph.
+"""The networks that the default prior may add up for the nodes of a given graph.
 
 All but one aggregate before their first activation or have none, so that an entry of their kernel
 needs no block of other entries. ``docs/default-prior.md`` lists them.
@@ -6,6 +6,7 @@ needs no block of other entries. ``docs/default-prior.md`` lists them.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -53,22 +54,42 @@ def normalised_mlp() -> list[Layer]:
     return [first, LayerNorm(), *others]
 
 
+class ColumnKinds(NamedTuple):
+    """Masks over the columns of ``x``.
+
+    Attributes:
+        tells: It is not constant, and more than one node has it.
+        is_measured: Its non-zeros differ, and in a wide ``x`` nearly every node has one.
+    """
+
+    tells: np.ndarray
+    is_measured: np.ndarray
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        columns = graph.features.stored_sparse().tocsc()
+        columns.eliminate_zeros()
+        counts, filled = np.diff(columns.indptr), np.diff(columns.indptr) > 0
+        is_real, starts = np.zeros(len(counts), bool), columns.indptr[:-1][filled]
+        extremes = (extreme.reduceat(columns.data, starts) for extreme in (np.minimum, np.maximum))
+        is_real[filled] = np.not_equal(*extremes)
+        is_filled = (counts > _FILLED_ABOVE * len(graph)) | (len(counts) <= _TABLE_UP_TO)
+        return cls((counts > 1) & (is_real | (counts < len(graph))), is_real & is_filled)
+
+
 def table_and_words(graph: Graph) -> tuple[list[int], bool]:
     """The columns that form a table of measurements, and whether the rest hold any words.
 
     A column that is constant, or that only one node has, is neither.
     """
-    columns = graph.features.stored_sparse().tocsc()
-    columns.eliminate_zeros()
-    counts, filled = np.diff(columns.indptr), np.diff(columns.indptr) > 0
-    is_real = np.zeros(len(counts), bool)  # whether its non-zeros differ
-    starts = columns.indptr[:-1][filled]
-    extremes = (extreme.reduceat(columns.data, starts) for extreme in (np.minimum, np.maximum))
-    is_real[filled] = np.not_equal(*extremes)
-    tells = (counts > 1) & (is_real | (counts < len(graph)))
-    is_measured = is_real & (counts > _FILLED_ABOVE * len(graph))
-    in_table = tells & (is_measured | (len(counts) <= _TABLE_UP_TO))
+    tells, is_measured = ColumnKinds.of(graph)
+    in_table = tells & (is_measured | (len(tells) <= _TABLE_UP_TO))
     return np.flatnonzero(in_table).tolist(), bool((tells & ~in_table).any())
+
+
+def mean_square(source: Input, graph: Graph) -> float:
+    """That of the entries of its matrix."""
+    return source.features(graph).squared_norms().mean().item() / source.width
 
 
 @dataclass
@@ -109,7 +130,7 @@ class Offer:
 
     def _plain_part(self, features: Input) -> Part:
         """The one in which a table and words can interact."""
-        power = features.features(self.graph).squared_norms().mean().item() / features.width
+        power = mean_square(features, self.graph)
         return Part("all features", OWN, [features, *mlp(_SMOOTH_BIAS, 2, 1 / power)])
 
     def _table_parts(self, table: Standardised) -> Iterator[Part]:
