@@ -42,11 +42,11 @@ class Explanation:
         def at(values: Tensor) -> float:
             return float(values.flatten()[column])
 
-        ids = self._names.nodes
+        ids, unit = self._names.nodes, self._names.unit
         lines = [
-            f"Node {ids[self.node]}: {words} is {at(self.mean):.3g}, against a base of "
+            f"{unit.title()} {ids[self.node]}: {words} is {at(self.mean):.3g}, against a base of "
             f"{at(self.base):.3g}.",
-            "By labelled node:",
+            f"By labelled {unit}:",
         ]
         for node, share in zip(self.nodes[:_SHOWN].tolist(), self.by_node, strict=False):
             own = ", its own label" if node == self.node else ""

@@ -184,6 +184,11 @@ def _block(entries: _EntriesAt, rows: np.ndarray, cols: np.ndarray, diag: bool) 
     return torch.cat([entries(rows[batch], cols[batch]).diagonal() for batch in batches])
 
 
+def learnable(limit: LimitKernel, **constraints: Any) -> Kernel:
+    """What ``NodeKernel`` or ``GraphKernel`` is, for graphs that have been read."""
+    return _IdKernel(limit, _Source(lambda: limit.graph), **constraints)
+
+
 class NodeKernel(_IdKernel):
     """The NNGP or NTK of an architecture on one graph. Its inputs are int64 node ids.
 

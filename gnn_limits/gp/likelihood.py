@@ -6,22 +6,23 @@ import itertools
 import math
 import warnings
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 import gpytorch
 import numpy as np
 import torch
+from gpytorch.kernels import Kernel
 from linear_operator import to_linear_operator
 from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from gnn_limits.architecture import Architecture
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp import selection
 from gnn_limits.gp.correlation import unit_diagonal
 from gnn_limits.gp.fitted import Hyperparameters
-from gnn_limits.gp.kernel import NodeKernel
+from gnn_limits.gp.kernel import learnable
 from gnn_limits.gp.minimize import minimize
 from gnn_limits.gp.targets import Labels
 from gnn_limits.layers.sums import summands
@@ -55,7 +56,7 @@ class NormalisedGP(gpytorch.models.ExactGP):
     negligible. Each raw parameter is a logarithm.
     """
 
-    def __init__(self, kernels: list[NodeKernel], labels: Labels) -> None:
+    def __init__(self, kernels: list[Kernel], labels: Labels) -> None:
         noise = gpytorch.likelihoods.GaussianLikelihood(noise_constraint=_logarithmic())
         super().__init__(torch.from_numpy(labels.task.train), labels.standard.T, noise)
         self.kernels: Any = torch.nn.ModuleList(kernels)
@@ -148,7 +149,7 @@ def maximise_likelihood(
     blocks = (1 + len({path[-1] for path in learnt})) * limit.cost(train, train) if learnt else 0
     operations = _USUAL_EVALUATIONS * (_EVALUATION_OPERATIONS * len(train) ** 3 + blocks)
     kernels = {
-        path: _node_kernel(limit, part, learn) for path, part in summands(limit.layers).items()
+        path: _summand_kernel(limit, part, learn) for path, part in summands(limit.layers).items()
     }
     # A sum goes on from each summand's own fit. From the start, it often ends below one of them.
     alone = [[kernel] for kernel in kernels.values()] if learnt and len(kernels) > 1 else []
@@ -190,11 +191,10 @@ def _plain_failure(dtype: torch.dtype) -> Iterator[None]:
         ) from error
 
 
-def _node_kernel(limit: LimitKernel, layers: Any, learn: Collection[str]) -> NodeKernel:
+def _summand_kernel(limit: LimitKernel, layers: Any, learn: Collection[str]) -> Kernel:
     """That of one summand, whose gradient in the variances of ``learn`` is by differences."""
     options = {f"{p[-1]}_constraint": _logarithmic() for p, v in layers.variances().items() if v}
-    arguments = Architecture(layers), limit.graph, str(limit.kind)
-    kernel = NodeKernel(*arguments, max_memory=limit.max_memory, **options)
+    kernel = learnable(replace(limit, layers=layers), **options)
     kernel._entries.by_differences = learn
     return kernel
 

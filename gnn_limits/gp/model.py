@@ -25,6 +25,7 @@ from gnn_limits.gp.posterior import Posterior
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.changes import Changes
 from gnn_limits.graph.graph import Graph, checked_device
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.matching import matched_to, with_features_of
 from gnn_limits.graph.names import Names
 from gnn_limits.graph.roles import Roles
@@ -33,10 +34,6 @@ from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.recipes import FCN
 
 EXACT_UP_TO = 8000  # training nodes, under inducing="auto"
-_STORED_OPTIONS = (
-    *("architecture", "kind", "method", "learn", "unit_diagonal", "unit_features", "inducing"),
-    "log_target",
-)
 
 
 class NodeGP(Posterior):
@@ -82,6 +79,11 @@ class NodeGP(Posterior):
         ['GCN', 'FCN']
     """
 
+    _stored_options: tuple[str, ...] = (
+        *("architecture", "kind", "method", "learn", "unit_diagonal", "unit_features", "inducing"),
+        "log_target",
+    )
+
     def __init__(
         self,
         architecture: Architecture | Sequence[Architecture] | None = None,
@@ -98,15 +100,18 @@ class NodeGP(Posterior):
         device: torch.device | str = "cpu",
     ) -> None:
         self._search: Callable[..., search.Model] | None = None
-        offered, self._learns_prior = _checked_offer(architecture), architecture is None
-        self._reads_types = self._learns_prior or any(a.layers.reads_edge_types for a in offered)
+        offered, self._learns_prior = (
+            _checked_offer(architecture, type(self).__name__),
+            architecture is None,
+        )
+        self._offers_types = self._learns_prior or any(a.layers.reads_edge_types for a in offered)
         if self._learns_prior:
             if unit_diagonal:
                 raise ValueError("The default prior scales its own parts. Leave out unit_diagonal.")
             kind, method = kind or "ntk", method or selection.SCORE
             inducing = "auto" if inducing is None else inducing
         elif not isinstance(architecture, Architecture):
-            fixed = kind, unit_features, unit_diagonal, max_memory
+            fixed = kind, unit_features, unit_diagonal
             self._search, architecture = partial(search.best_model, offered, *fixed), None
         self.architecture, self.kind = architecture, "nngp" if kind is None else kind
         check_choice("kind", self.kind, KINDS)
@@ -129,9 +134,9 @@ class NodeGP(Posterior):
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
         label is read.
         """
-        graph = self._read(data)
+        graph = self._read(data, self._offers_types)
         validates = self.method == selection.SCORE and not self._learns_prior
-        task = Task.read(data, needs=("train", "val") if validates else ("train",))
+        task = self._task(data, needs=("train", "val") if validates else ("train",))
         self._state = None
         self._logarithm = Logarithm.of(task.y[task.train]) if self.log_target else None
         labels = self._labels(task, data)
@@ -142,7 +147,7 @@ class NodeGP(Posterior):
             state = self._fit_architecture(graph, labels)
         return self._keep(self._calibrated(state, labels), graph, roles)
 
-    def _fit_default_prior(self, graph: Graph, labels: Labels, names: Names) -> Fitted:
+    def _fit_default_prior(self, graph: Graph | GraphSet, labels: Labels, names: Names) -> Fitted:
         kernel = self._kernel(graph, FCN())  # it stands in for the parts, which cost about as much
         count = self._inducing_count(kernel, len(labels.y))
         self.architecture, state = fitting.fit_default_prior(
@@ -150,11 +155,12 @@ class NodeGP(Posterior):
         )
         return state
 
-    def _fit_architecture(self, graph: Graph, labels: Labels) -> Fitted:
+    def _fit_architecture(self, graph: Graph | GraphSet, labels: Labels) -> Fitted:
         criterion, unit = self.method, self.unit_diagonal
         if self._search:
             criterion = selection.LOSS if criterion == selection.SCORE else criterion
-            model = self._search(graph, labels, criterion)
+            unscaled = replace(self._kernel(graph, FCN()), graph=graph)
+            model = self._search(unscaled, labels, criterion)
             self.architecture, self.kind, self.unit_features, unit = model
         problem = (kernel := self._kernel(graph)), labels, criterion, unit
         if count := self._inducing_count(kernel, len(labels.y)):
@@ -180,7 +186,7 @@ class NodeGP(Posterior):
     def _take_in(self, data: Data) -> str:
         """``update``, which returns what was new in a sentence."""
         state, data = self._fitted, matched_to(self.names, data)
-        graph, task = self._read(data), Task.read(data, needs=("train",))
+        graph, task = self._read(data, self._reads_types), self._task(data, needs=("train",))
         if task.y.dtype != state.targets.y.dtype:
             raise ValueError("Classes and real targets cannot take each other's place. Fit again.")
         changes, labels = self._changes(graph, data), self._labels(task, data)
@@ -194,10 +200,13 @@ class NodeGP(Posterior):
             self._keep(state.moved(kernel, changes.places), graph, roles)
         return _news(changes.counts() | label_counts)
 
-    def _changes(self, graph: Graph, data: Data) -> Changes:
+    def _changes(self, graph: Any, data: Data) -> Changes:
         """How ``graph``, which was read from ``data``, differs from this GP's."""
         self._graph.check_same_features(graph)
         return Changes.between(self._graph, graph, self.names.places_in(Names.of(data)))
+
+    def _task(self, data: Data, needs: tuple[str, ...]) -> Task:
+        return Task.read(data, needs, graphs=self._unit == "graph")
 
     def _labels(self, task: Task, data: Data) -> Labels:
         if self._logarithm:
@@ -211,7 +220,7 @@ class NodeGP(Posterior):
         state.calibrate(labels, len(learnt) if self.method == selection.LIKELIHOOD else 0)
         return state
 
-    def _keep(self, state: Fitted, graph: Graph, roles: Roles) -> Self:
+    def _keep(self, state: Fitted, graph: Graph | GraphSet, roles: Roles) -> Self:
         """Predict with ``state`` from now on. ``graph`` is the user's, unscaled."""
         self._state, self._graph, self._roles = state, graph, roles
         self.class_names = roles.names.class_names(state.targets.classes)
@@ -224,14 +233,14 @@ class NodeGP(Posterior):
             return None
         count = nystrom.default_inducing(kernel)
         progress.say(
-            f"With {labels:,} training nodes, the kernel is approximated from {count:,} of them. "
-            "See --inducing and --exact, or inducing= in Python."
+            f"With {labels:,} training {self._unit}s, the kernel is approximated from {count:,} of "
+            "them. See --inducing and --exact, or inducing= in Python."
         )
         return count
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted values, the training labels and the graph with its ids and columns."""
-        options = describe({key: getattr(self, key) for key in _STORED_OPTIONS})
+        options = describe({key: getattr(self, key) for key in self._stored_options})
         own = {"options": options, "class_names": self.class_names, "logarithm": self._logarithm}
         model_file.write_model(Path(path), self._fitted, self._graph, self._roles, own)
 
@@ -255,6 +264,8 @@ class NodeGP(Posterior):
             max_memory: As for ``NodeGP``. Likewise ``device``.
         """
         stored = model_file.StoredModel(Path(path))
+        if (unit := model_file.unit_of(stored.header)) != cls._unit:
+            raise ValueError(f"{path} is a model of {unit}s. Open it with {unit.title()}GP.load.")
         with model_file.readable(stored.path):
             graph, roles = stored.graph(data, device)
             options = stored.header["options"]
@@ -267,7 +278,6 @@ class NodeGP(Posterior):
             gp = cls(architecture or rebuild_architecture(described), **options, **machine)
             gp.dtype, shift = stored.dtype, stored.header.get("logarithm")
             gp._logarithm = Logarithm(*map(float, shift)) if shift else None
-            gp._reads_types |= graph.topology.typed is not None
             gp._keep(stored.fitted(gp._kernel(graph)), graph, roles)
         has_own_graph = stored.header["format"] >= model_file.WITH_GRAPH
         return gp._moved_to(data) if has_own_graph and data is not None else gp
@@ -275,14 +285,15 @@ class NodeGP(Posterior):
     def _moved_to(self, data: Data) -> Self:
         """The same labels on a later state of the same graph."""
         data, state = with_features_of(self.names, data), self._fitted
-        changes = self._changes(graph := self._read(data), data)
+        changes = self._changes(graph := self._read(data, self._reads_types), data)
         names = replace(self.names, nodes=Names.of(data).nodes)
         can_follow = self.names.has_ids and names.has_ids and changes.is_same_graph
         news = _news(changes.counts())
         if (news and not can_follow) or (changes.places[state.train] < 0).any():
             raise ValueError(
-                "The model was fitted on another graph, or on nodes that this one lacks. Load it "
-                "without data, and call predict(data=...), or update with a graph that has labels."
+                f"The model was fitted on another graph, or on {self._unit}s that this one lacks. "
+                "Load it without data, and call predict(data=...), or update with a graph that has "
+                "labels."
             )
         if news:
             progress.say(news)
@@ -295,13 +306,13 @@ def _news(counts: dict[str, int]) -> str:
     return told and f"Taken in at the fitted values. {told.capitalize()}."
 
 
-def _checked_offer(given: Any) -> list[Architecture]:
+def _checked_offer(given: Any, taker: str) -> list[Architecture]:
     """The architectures that were given, if each has a limit."""
     offered = (
         list(given) if isinstance(given, list | tuple) and given else [given] * (given is not None)
     )
     for architecture in offered:
-        refuse_a_bare_model(architecture, "NodeGP")
+        refuse_a_bare_model(architecture, taker)
         if not isinstance(architecture, Architecture):
             raise TypeError(
                 f"Expected an architecture such as GCN(), or a list of them, not {given!r}."

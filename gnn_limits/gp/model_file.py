@@ -9,7 +9,7 @@ an exact model. ``conformity`` has the scores of ``Conformity``, unless the mode
 format. ``roles`` is the UTF-8 of the JSON of ``Roles``, with the ids and the columns. The
 graph is ``edges_*`` and ``x`` or ``x_*``, where ``*`` stands for the parts of a CSR matrix. If its
 edges have types, ``typed_*`` has the fields of ``TypedEdges``. For a set of graphs it is their
-disjoint union, and ``starts`` is that of ``GraphSet``.
+disjoint union, ``starts`` is that of ``GraphSet``, and the header's ``unit`` is "graph".
 
 Format 5 has no types, and no sets.
 Format 4 also has no graph, ``roles`` or ``conformity``. Its header has ``taken_in``: under ``val``
@@ -62,6 +62,7 @@ def write_model(
     """``graph`` is the user's, unscaled. ``own`` is ``NodeGP``'s part of the header."""
     header = {
         "format": FORMAT,
+        "unit": state.kernel.unit,
         **own,
         "hyperparameters": vars(state.values)
         | {"layers": list(state.values.layers.variances().items())},
@@ -129,6 +130,11 @@ def stored_header(path: Path) -> dict[str, Any]:
         header = dict(json.loads(str(stored["header"])))
     check_format("model", header.get("format"), FORMAT)
     return header
+
+
+def unit_of(header: dict[str, Any]) -> str:
+    """What the model predicts: a "node" or a "graph"."""
+    return str(header.get("unit", "node"))
 
 
 class StoredModel:

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,13 +23,20 @@ from gnn_limits.gp.prediction import LogPrediction, Prediction
 from gnn_limits.gp.prior.learning import at_equal_shares, in_words, learnt_parts
 from gnn_limits.gp.suggestions import Belief
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.matching import as_another_graph
 from gnn_limits.graph.names import NamedNodes, Names
 from gnn_limits.graph.roles import Roles
 from gnn_limits.layers.sums import summands
 from gnn_limits.recipes import FCN
 
-_NOT_FITTED = "This NodeGP is not fitted. Call fit(data) first."
+
+class Located(NamedTuple):
+    """What is to be predicted: its ``ids`` in the fitted ``kernel``, and its graph's ``names``."""
+
+    kernel: LimitKernel
+    ids: np.ndarray
+    names: Names
 
 
 class Posterior:
@@ -41,27 +48,40 @@ class Posterior:
     max_memory: float | str | None
     dtype: torch.dtype
     device: torch.device
-    _reads_types: bool
-    _graph: Graph
+    pooling: str = "sum"  # of a set's graphs
+    _unit = "node"
+    _offers_types: bool  # whether a fit could make use of the edges' types
+    _graph: Any  # the user's Graph or GraphSet, unscaled
     _roles: Roles
     _state: Fitted | None = None
     _logarithm: Logarithm | None = None
 
-    @torch.no_grad()
-    def _read(self, data: Data) -> Graph:
-        return Graph.read(data, self.dtype, self.device, self._reads_types)
+    @property
+    def _reads_types(self) -> bool:
+        if self._state is None:
+            return self._offers_types
+        return self._state.kernel.node_graph.topology.typed is not None
 
-    def _kernel(self, graph: Graph, architecture: Architecture | None = None) -> LimitKernel:
+    @torch.no_grad()
+    def _read(self, data: Data, typed: bool) -> Graph | GraphSet:
+        return Graph.read(data, self.dtype, self.device, typed)
+
+    def _kernel(
+        self, graph: Graph | GraphSet, architecture: Architecture | None = None
+    ) -> LimitKernel:
         """The kernel of ``architecture``, by default this GP's, before any fitting."""
         graph = graph.unit_features() if self.unit_features else graph
         layers = (architecture or self.architecture).layers
-        return LimitKernel(layers, graph, self.kind, self.max_memory)
+        return LimitKernel(layers, graph, self.kind, self.max_memory, self.pooling)
+
+    def _check_fitted(self) -> Fitted:
+        if self._state is None:
+            raise ValueError(f"This {type(self).__name__} is not fitted. Call fit(data) first.")
+        return self._state
 
     @property
     def _fitted(self) -> Fitted:
-        if self._state is None:
-            raise ValueError(_NOT_FITTED)
-        return self._state
+        return self._check_fitted()
 
     @property
     def fitted_values(self) -> dict[str, Any]:
@@ -99,8 +119,7 @@ class Posterior:
     @property
     def names(self) -> Names:
         """As ``data.names`` of the graph that it was fitted on, or last updated with."""
-        if self._state is None:
-            raise ValueError(_NOT_FITTED)
+        self._check_fitted()
         return self._roles.names
 
     def predict(
@@ -118,18 +137,22 @@ class Posterior:
         Returns:
             Means and variances with a row for each node, and for classes their probabilities.
         """
-        state = self._fitted
-        kernel, own = state.kernel, state.kernel.node_graph
+        return self._predicted(self._located(nodes, data), variance)
+
+    def _located(self, nodes: NamedNodes, data: Data | None) -> Located:
+        """Those of ``data`` follow the fitted ones in one graph."""
+        kernel = self._fitted.kernel
         if data is None:
-            ids = self.names.rows_of(nodes)
-        else:  # its nodes follow ours in one graph
-            data = as_another_graph(self.names, data)
-            other = self._kernel(self._read(data)).node_graph
-            kernel = replace(kernel, graph=own.beside(other))
-            ids = len(own) + Names.of(data).rows_of(nodes)
+            return Located(kernel, self.names.rows_of(nodes), self.names)
+        data = as_another_graph(self.names, data)
+        both = self._kernel(self._graph.beside(self._read(data, self._reads_types))).graph
+        ids = len(self._graph) + (names := Names.of(data)).rows_of(nodes)
+        return Located(replace(kernel, graph=both), ids, names)
+
+    def _predicted(self, located: Located, variance: bool) -> Prediction:
         if variance or self._logarithm:  # a log-normal's mean depends on its variance
-            return self._prediction(*state.latent(kernel, ids))
-        return self._prediction(state.mean(kernel, ids))
+            return self._prediction(*self._fitted.latent(located.kernel, located.ids))
+        return self._prediction(self._fitted.mean(located.kernel, located.ids))
 
     def _prediction(self, mean: Tensor, variance: Tensor | None = None) -> Prediction:
         prediction = self._fitted.prediction(mean, variance)
@@ -197,17 +220,19 @@ class Posterior:
         offered = np.unique(offered[~roles.train[offered]])
         if len(offered) < count:
             left = f"only {len(offered):,}" if len(offered) else "no"
-            warnings.warn(f"There are {left} nodes without a label to suggest.", stacklevel=2)
+            warnings.warn(
+                f"There are {left} {self._unit}s without a label to suggest.", stacklevel=2
+            )
         if not len(offered):
             return torch.from_numpy(offered)
-        kernel = self._fitted.kernel if data is None else self._kernel(self._read(data), FCN())
+        graph = self._graph if data is None else self._read(data, self._reads_types)
         if data is None and len(self._fitted.train) >= suggestions.FEW_LABELS:
             belief_on = partial(Belief.of_fit, self._fitted)
         else:
             own = None if learnt_parts(self.architecture) else self.architecture
-            prior = partial(at_equal_shares, kernel, own)
+            prior = partial(at_equal_shares, self._kernel(graph, FCN()), own)
             belief_on = partial(Belief.of_prior, prior, np.flatnonzero(roles.train))
-        chosen = suggestions.most_informative(kernel.node_graph, belief_on, offered, count)
+        chosen = suggestions.most_informative(graph, belief_on, offered, count)
         return torch.from_numpy(chosen)
 
     def suspects(self, count: int) -> Tensor:
@@ -228,7 +253,9 @@ class Posterior:
         """
         state, rows = self._fitted, self.names.rows_of(node)
         if len(rows) != 1:
-            raise ValueError(f"explain takes one node, not {len(rows):,}. Call it for each.")
+            raise ValueError(
+                f"explain takes one {self._unit}, not {len(rows):,}. Call it for each."
+            )
         count = len(summands(state.kernel.layers))
         is_sum = count > 1 or isinstance(self.architecture, Sum)
         whole = [type(self.architecture).__name__]

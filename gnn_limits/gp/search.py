@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp import selection
 from gnn_limits.gp.targets import Labels
-from gnn_limits.graph.graph import Graph
 from gnn_limits.recipes import APPNP, FCN, GCN, GIN, GATStar, GraphSAGE, SkipGNN, from_options
 
 # recipe, options, depths
@@ -71,18 +70,18 @@ def best_model(
     kind: str | None,
     unit_features: bool | None,
     unit_diagonal: bool | None,
-    max_memory: float | str | None,
-    graph: Graph,
+    problem: LimitKernel,
     labels: Labels,
     criterion: str,
 ) -> Model:
     """The best model under one of ``selection``'s criteria, on a sample of the nodes.
 
     Each part of the model that is ``None`` is chosen among all values that the search knows.
+    ``problem`` gives the unscaled graph, the memory and the pooling.
     """
     labels = labels.sampled(_MOST_NODES, 0 if criterion == selection.LIKELIHOOD else _MOST_NODES)
-    graph, ids = graph.as_float32(), np.concatenate([labels.task.train, labels.task.val])
-    offered = _affordable(offered, graph, ids, max_memory)
+    graph, ids = problem.graph.as_float32(), np.concatenate([labels.task.train, labels.task.val])
+    offered = _affordable(offered, replace(problem, graph=graph, kind="ntk"), ids)
     families = [list(family) for _, family in itertools.groupby(offered, type)]
     graphs = {
         u: graph.unit_features() if u else graph for u in selection.alternatives(unit_features)
@@ -90,7 +89,7 @@ def best_model(
 
     def candidates(family: list[Architecture], unit: bool) -> Iterator[selection.Candidate]:
         """The depths of a recipe share their steps."""
-        kernel = LimitKernel(family[0].layers, graphs[unit], kind, max_memory)
+        kernel = replace(problem, layers=family[0].layers, graph=graphs[unit], kind=kind)
         results = kernel.compute(ids, ids, [architecture.layers for architecture in family])
         for architecture, kernels in zip(family, results, strict=True):
             for name in [kind] if kind else KINDS:
@@ -104,10 +103,10 @@ def best_model(
 
 
 def _affordable(
-    offered: Sequence[Architecture], graph: Graph, ids: np.ndarray, max_memory: float | str | None
+    offered: Sequence[Architecture], problem: LimitKernel, ids: np.ndarray
 ) -> list[Architecture]:
     """Those whose kernels on these nodes take minutes at most. It names the others."""
-    costs = [LimitKernel(a.layers, graph, "ntk", max_memory).cost(ids, ids) for a in offered]
+    costs = [replace(problem, layers=a.layers).cost(ids, ids) for a in offered]
     cheap = [a for a, cost in zip(offered, costs, strict=True) if cost < _MOST_OPERATIONS]
     if slow := ", ".join(_brief(a) for a in offered if a not in cheap):
         progress.say(f"auto leaves out {slow}: the graph is too large.")

@@ -11,6 +11,7 @@ from gnn_limits import progress
 from gnn_limits.checks import check_count
 from gnn_limits.gp.fitted import Fitted
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.splits import sample
 
@@ -61,7 +62,7 @@ class Pool(NamedTuple):
     is_candidate: np.ndarray
 
     @classmethod
-    def of(cls, graph: Graph, candidates: np.ndarray) -> "Pool":
+    def of(cls, graph: Graph | GraphSet, candidates: np.ndarray) -> "Pool":
         """A small graph whole. Of a larger one, a sample of its nodes and of the candidates."""
         watched = everyone = np.arange(len(graph))
         if len(graph) > _WHOLE_UP_TO:
@@ -88,14 +89,18 @@ def unlabelled(roles: Roles) -> np.ndarray:
     if not roles.labelled.all():
         return np.flatnonzero(~roles.labelled)
     in_split = roles.train | roles.val | roles.test
-    taken, name = (roles.train, "training nodes") if in_split.all() else (in_split, "split")
+    unit = roles.names.unit
+    taken, name = (roles.train, f"training {unit}s") if in_split.all() else (in_split, "split")
     if not taken.all():
-        progress.say(f"Every node has a label, so the candidates are those outside the {name}.")
+        progress.say(f"Every {unit} has a label, so the candidates are those outside the {name}.")
     return np.flatnonzero(~taken)
 
 
 def most_informative(
-    graph: Graph, belief_on: Callable[[np.ndarray], Belief], candidates: np.ndarray, count: int
+    graph: Graph | GraphSet,
+    belief_on: Callable[[np.ndarray], Belief],
+    candidates: np.ndarray,
+    count: int,
 ) -> np.ndarray:
     """Up to ``count`` of the distinct ``candidates``, each the best given those before.
 
@@ -105,10 +110,10 @@ def most_informative(
     """
     pool = Pool.of(graph, candidates)
     if (offered := int(pool.is_candidate.sum())) < len(candidates):
-        progress.say(
-            f"Choosing among {offered:,} of the {len(candidates):,} candidates: the best "
-            "connected, and a sample of the others."
-        )
+        which = "a sample"
+        if isinstance(graph, Graph):
+            which = "the best connected, and a sample of the others"
+        progress.say(f"Choosing among {offered:,} of the {len(candidates):,} candidates: {which}.")
     prior, posterior, noise = belief_on(pool.nodes)
     per_variance = 1 / _about_the_mean(prior)
     weights = per_variance * torch.from_numpy(pool.stands_for)
@@ -134,10 +139,12 @@ def _about_the_mean(covariance: Tensor) -> Tensor:
     return variances.clamp_min(_LEAST_VARIANCE * variances.mean())
 
 
-def _shortlist(graph: Graph, candidates: np.ndarray) -> np.ndarray:
+def _shortlist(graph: Graph | GraphSet, candidates: np.ndarray) -> np.ndarray:
     """The candidates with the most neighbours, which a sample would miss, and the first few."""
     if len(candidates) <= _HUBS + _SAMPLE:
         return candidates
+    if isinstance(graph, GraphSet):  # it has no hubs
+        return candidates[: _HUBS + _SAMPLE]
     weights = graph.topology.weights
     neighbours = np.bincount(weights.indices, minlength=len(graph)) + np.diff(weights.indptr)
     hubs = candidates[np.argsort(-neighbours[candidates], kind="stable")[:_HUBS]]

@@ -123,6 +123,7 @@ def load_dataset(
     directed: bool = False,
     train_size: int | None = None,
     split: int | None = None,
+    edge_types: bool = False,
 ) -> Data:
     """A benchmark graph with ``x``, ``edge_index``, ``y`` and the three masks.
 
@@ -140,6 +141,7 @@ def load_dataset(
         directed: Keep edges as the files have them, instead of adding their reverses.
         train_size: The number of training nodes. A split that is drawn here can also grow.
         split: The number of a standard split, from 0, whatever the seed.
+        edge_types: Give a set of graphs its edge labels, such as bonds, as ``edge_type``.
 
     Example:
         >>> graph = gl.load_dataset("BlockModel:200", train_size=20)
@@ -150,7 +152,7 @@ def load_dataset(
     key, _, detail = name.lower().replace("-", "").replace("_", "").partition(":")
     folder = Path(root or os.environ.get("GNN_LIMITS_DATA") or "~/.cache/gnn_limits").expanduser()
     if key in _TU or (key == "tu" and re.fullmatch(r"tu:[\w-]+", name, re.IGNORECASE)):
-        graphs = _read_graphs(_TU.get(detail or key, name[3:]), folder, directed)
+        graphs = _read_graphs(_TU.get(detail or key, name[3:]), folder, directed, edge_types)
         y = torch.cat([graph.y for graph in graphs])
         masks = drawn_masks(y, _standard_split(name, [], split, seed), train_size, seed)
         for i, graph in enumerate(graphs):
@@ -187,12 +189,12 @@ def _reading(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _read_graphs(name: str, root: Path, directed: bool) -> list[Data]:
+def _read_graphs(name: str, root: Path, directed: bool, typed: bool) -> list[Data]:
     folder = root / "TUDataset" / name / "raw"
     needed, optional = ([f"{name}_{p}.txt" for p in parts] for parts in (tu.NEEDED, tu.OPTIONAL))
     ensure_files(folder, dict.fromkeys(needed, tu.URL.format(name)), optional)
     with _reading(folder):
-        return tu.read_tu(folder, name, directed)
+        return tu.read_tu(folder, name, directed, typed)
 
 
 def _read(name: str, key: str, size: str, root: Path, seed: int) -> Raw:
