@@ -12,6 +12,7 @@ from gnn_limits.reader.table import Table, look_up, mask
 
 _APOC_NODES, _APOC_EDGES = {"_id", "_labels"}, {"_start", "_end", "_type"}
 _CYTOSCAPE_STATE = "SUID", "selected"
+_AS_A_SET = "To predict whole graphs, pass --graph-id graph_id."
 
 
 def holds_nodes_and_edges(table: Table) -> bool:
@@ -66,7 +67,7 @@ def refuse_shared_ids(table: Table, ends: Ends) -> None:
             again := np.flatnonzero(mask(pc.not_equal(graphs, graphs.take(look_up(nodes, nodes)))))
         ):
             side, row = divmod(again[0], len(table))
-            table.refuse(row, ends[side], f"is a node of several graphs, {remedy}")
+            table.refuse(row, ends[side], f"is a node of several graphs, {remedy} {_AS_A_SET}")
 
 
 def _is_apoc_edge(table: Table) -> np.ndarray:

@@ -36,8 +36,13 @@ _REMEDY = "Correct it or leave it empty, or name the column in --categorical or 
 
 @dataclass
 class Encoding:
-    """Blocks of features, the ``columns`` that made them, and what became of each table column."""
+    """Blocks of features, the ``columns`` that made them, and what became of each table column.
 
+    Attributes:
+        categories: The kind of column that text becomes.
+    """
+
+    categories: type[Categorical] = Categorical
     columns: list[Column] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
     fates: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -76,10 +81,14 @@ class Encoding:
 
 
 def encode_columns(
-    numbers: Numbers, columns: Iterable[int], categorical: Collection[int], raw: bool
+    numbers: Numbers,
+    columns: Iterable[int],
+    categorical: Collection[int],
+    raw: bool,
+    categories: type[Categorical] = Categorical,
 ) -> Encoding:
     """Numbers are standardised unless they are all 0 or 1, and each category gets a 0-1 column."""
-    encoding, table = Encoding(), numbers.table
+    encoding, table = Encoding(categories), numbers.table
     for column in columns:
         name, is_forced = table.label(column), column in categorical
         if name in table.drawing and not is_forced:
@@ -155,7 +164,7 @@ def _categorical(encoding: Encoding, name: str, cells: pa.Array, is_forced: bool
     if is_free_text and not is_forced:
         return "left out, as mostly distinct text"
     words = texts(cells)
-    encoding.add(column := Categorical.of(name, words, exact=is_forced), words)
+    encoding.add(column := encoding.categories.of(name, words, exact=is_forced), words)
     if len(column.levels) < distinct:
         encoding.fates["with spellings of one category merged (see --categorical)"].append(name)
     return "categorical" if column.width else "left out, as constant"

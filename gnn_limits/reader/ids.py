@@ -68,18 +68,18 @@ def _default_ids(table: Table, target: int | None, resolves: Resolves) -> int:
     )
 
 
-def checked_ids(table: Table, column: int) -> pa.Array:
+def checked_ids(table: Table, column: int, unit: str = "node") -> pa.Array:
     check_node_count(table.source, len(table))
     ids = table.text(column)
     if (empty := pc.index(ids, "").as_py()) >= 0:
-        table.refuse(empty, column, "is no id. Give the node an id, or remove the row.")
+        table.refuse(empty, column, f"is no id. Give the {unit} an id, or remove the row.")
     codes = ids.dictionary_encode().indices.to_numpy()  # they count up until the first repeat
     if len(repeated := np.flatnonzero(codes != np.arange(len(codes)))):
         table.refuse(
             repeated[0],
             column,
-            f"repeats the id of {table.place(int(codes[repeated[0]]))}. Give each node one row, "
-            "or name the ids' column with --id.",
+            f"repeats the id of {table.place(int(codes[repeated[0]]))}. Give each {unit} one "
+            "row, or name the ids' column with --id.",
         )
     return ids
 

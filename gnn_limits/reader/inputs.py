@@ -14,8 +14,10 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 from torch_geometric.data import Data
 
+from gnn_limits.checks import check_choice
 from gnn_limits.reader import edges as edge_lists
 from gnn_limits.reader import exports, graphs, headers, matrices
+from gnn_limits.reader.delimited import SEPARATORS
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.ends import Ends, end_columns
 from gnn_limits.reader.feature_files import FeatureFile, read_feature_lists, table_as_matrix
@@ -23,6 +25,8 @@ from gnn_limits.reader.formats import from_frame, read_table
 from gnn_limits.reader.ids import check_node_count
 from gnn_limits.reader.opening import Opened, opened
 from gnn_limits.reader.table import Locate, Table, look_up
+
+_SEPARATORS = {"tab": "\t", "space": " "} | {sign: sign for sign in SEPARATORS}
 
 
 @dataclass
@@ -32,23 +36,36 @@ class Reader:
     The other attributes are ``read_graph``'s arguments.
     """
 
-    encoding: str | None
-    separator: str | None
-    decimal: str | None
-    node_header: bool | None
-    edge_header: headers.EdgeHeader
-    ends: Sequence[str] | None
-    weight: str | None
-    edge_type: str | None
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    node_header: bool | None = None
+    edge_header: headers.EdgeHeader = None
+    ends: str | Sequence[str] | None = None
+    weight: str | None = None
+    edge_type: str | None = None
     notes: list[str] = field(default_factory=list)
     _listed: tuple[Table, Ends] | None = None  # the edge list, if the nodes came from it
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            check_choice("decimal mark", self.decimal, (".", ","))
+        if self.separator is not None:
+            check_choice("separator", self.separator, tuple(_SEPARATORS))
+        flags = None, True, False
+        if self.node_header not in flags or self.edge_header not in (*flags, "comment"):
+            raise ValueError("node_header takes True or False, and edge_header also 'comment'.")
+
+    @property
+    def _sign(self) -> str | None:
+        return _SEPARATORS.get(self.separator or "")
 
     def open(self, source: Any, role: str) -> Opened:
         found = opened(source, role, self.encoding, self.notes)
         is_json = isinstance(found.value, str) and re.match(r"\s*[{\[]", found.value)
         if role != "features" or is_json or not isinstance(found.value, str | bytes):
             return found
-        table = read_table(*found, headers.locate_matrix, "# ", self.separator)
+        table = read_table(*found, headers.locate_matrix, "# ", self._sign)
         return Opened(found.name, table_as_matrix(table, self.decimal))
 
     def nodes(self, source: Opened, target: str | None) -> Table:
@@ -74,10 +91,10 @@ class Reader:
             return _numbered(links.name, links.value.of_size(rows).shape[0])
         if isinstance(links.value, matrices.Matrix):
             return _numbered(links.name, links.value.shape[0])
-        whole = self._edge_table(links, None)
+        whole = self.edge_table(links, None)
         if exports.holds_nodes_and_edges(whole):
             return exports.as_node_table(whole)
-        table, ends = self._listed = self._edge_list(whole, None)
+        table, ends = self._listed = self.edge_list(whole, None)
         ids = edge_lists.nodes_named(table, ends)
         if len(ids) < rows and (look_up(ids, _numbered("", rows).text(0)) >= 0).all():
             if pc.index(ids, "0").as_py() < 0:
@@ -96,16 +113,23 @@ class Reader:
                 )
             return matrices.matrix_edges(links.name, value, ids, self.weight != "none")
         listed, self._listed = self._listed, None  # a large table is not kept longer than needed
-        table, ends = listed or self._edge_list(self._edge_table(links, ids), ids)
+        table, ends = listed or self.edge_list(self.edge_table(links, ids), ids)
+        doubt = len(table) and headers.doubt_about_first_edge(table, has_node_table=listed is None)
+        edges = self.listed_edges(links, table, ends, ids, id_origin)
+        self.notes += [doubt] if doubt and self.edge_header is None else []
+        return edges
+
+    def listed_edges(
+        self, links: Opened, table: Table, ends: Ends, ids: pa.Array, id_origin: str
+    ) -> Edges:
+        """Those of ``table``, which came from ``links``."""
         if not len(table):
             return Edges(np.empty((2, 0), np.int64), None, table.source)
         pairs = edge_lists.node_pairs(table, ends, ids, id_origin)
         edges = edge_lists.read_edge_list(
             table, ends, pairs, self.weight, self.edge_type, self.decimal
         )
-        doubt = headers.doubt_about_first_edge(table, has_node_table=listed is None)
-        self.notes += [doubt] if doubt and self.edge_header is None else []
-        undirected = isinstance(value, nx.Graph) and not value.is_directed()
+        undirected = isinstance(links.value, nx.Graph) and not links.value.is_directed()
         return replace(edges, undirected=True) if undirected else edges
 
     def resolves(self, links: Opened, ids: pa.Array) -> bool:
@@ -127,7 +151,7 @@ class Reader:
         matrix = sp.csr_array(source.value) if sp.issparse(source.value) else source.value
         return FeatureFile(matrix[np.argsort(order)], origin)
 
-    def _edge_table(self, links: Opened, ids: pa.Array | None) -> Table:
+    def edge_table(self, links: Opened, ids: pa.Array | None) -> Table:
         if isinstance(links.value, nx.Graph):
             graph = graphs.called_as(links.value, set(ids.to_pylist() if ids else ()))
             return graphs.networkx_edges(links.name, graph)
@@ -135,19 +159,20 @@ class Reader:
         table = self._table(links, locate, headers.comment_pattern(ids))
         return headers.with_commented_header(table, self.edge_header)
 
-    def _edge_list(self, whole: Table, ids: pa.Array | None) -> tuple[Table, Ends]:
+    def edge_list(self, whole: Table, ids: pa.Array | None) -> tuple[Table, Ends]:
         table = exports.as_edge_list(whole)
         if not len(table) and ids is not None:
             return table, (0, 0)
         if self.ends is None:
             edge_lists.refuse_a_matrix(table, None if ids is None else len(ids))
-        exports.refuse_shared_ids(table, ends := end_columns(table, ids, self.ends))
+        given = self.ends.split(",") if isinstance(self.ends, str) else self.ends
+        exports.refuse_shared_ids(table, ends := end_columns(table, ids, given))
         return table, ends
 
     def _table(self, source: Opened, locate: Locate, comment: str | None) -> Table:
         if isinstance(source.value, pd.DataFrame):
             return from_frame(source.name, source.value)
-        return read_table(*source, locate, comment, self.separator)
+        return read_table(*source, locate, comment, self._sign)
 
 
 def _numbered(name: str, count: int) -> Table:

@@ -9,19 +9,23 @@ from torch_geometric.data import Data
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.graph.matching import magnitude, matched_to
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.splits import Masks
+from gnn_limits.reader.choices import (
+    find_target,
+    known_names,
+    label_lines,
+    labels_in,
+    named_columns,
+)
 from gnn_limits.reader.connecting import add_edges
-from gnn_limits.reader.delimited import SEPARATORS
 from gnn_limits.reader.features import encode_columns, encode_like
 from gnn_limits.reader.ids import checked_ids, with_id_column
 from gnn_limits.reader.inputs import Reader
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.split import Split
 from gnn_limits.reader.table import Table
-from gnn_limits.reader.targets import TASKS, Labels, read_labels
-from gnn_limits.text import key, listing
+from gnn_limits.reader.targets import TASKS
+from gnn_limits.text import key
 
-_SEPARATORS = {"tab": "\t", "space": " "} | {sign: sign for sign in SEPARATORS}
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
@@ -92,9 +96,12 @@ def read_graph(
         >>> gl.read_graph("docs/example/nodes.csv", "docs/example/edges.csv", "team").num_nodes
         60
     """
-    _check_options(edges, task, decimal, separator, node_header, edge_header)
+    if edges is None:
+        raise ValueError("The graph needs edges. Pass --edges, or edges= in Python.")
+    if task is not None:
+        check_choice("task", task, TASKS)
     check_count("seed", seed, minimum=0)
-    if known := _known_names(like):
+    if known := known_names(like, "node"):
         weight, directed = weight or known.weight, directed or known.directed
         edge_type = edge_type or known.edge_type
     if isinstance(edges, Data) and nodes is None:
@@ -102,9 +109,7 @@ def read_graph(
         if target is None and edges.y is not None:
             target, task = "y", task or TASKS[edges.y.is_floating_point()]
 
-    ends = ends.split(",") if isinstance(ends, str) else ends
-    sign = _SEPARATORS.get(separator or "")
-    reader = Reader(encoding, sign, decimal, node_header, edge_header, ends, weight, edge_type)
+    reader = Reader(encoding, separator, decimal, node_header, edge_header, ends, weight, edge_type)
     links = reader.open(edges, "edges")
     feature_file = None if features is None else reader.open(features, "features")
     if nodes is None:
@@ -113,11 +118,11 @@ def read_graph(
         table = reader.nodes(reader.open(nodes, "nodes"), target or getattr(known, "target", None))
         resolves = partial(reader.resolves, links)
 
-    target_column = _target_column(table, target, known)
+    target_column = find_target(table, target, known)
     table, id_column = with_id_column(table, id, target_column, resolves)
     ids, id_origin = checked_ids(table, id_column), f"{table.source}, {table.label(id_column)}"
-    ignored = _columns(table, ignore, "--ignore")
-    forced = _columns(table, categorical, "--categorical")
+    ignored = named_columns(table, ignore, "--ignore")
+    forced = named_columns(table, categorical, "--categorical")
     parts = Split.of(table, split, {target_column, *ignored, *forced})
     numbers = Numbers(table, decimal, (id_column, *ignored), reader.notes)
 
@@ -137,12 +142,12 @@ def read_graph(
     lines += [f"Features: {data.num_features:,}", *encoded.summary()]
     _refuse_a_row_of_sums(table, id_column, data)
 
-    labels = _labels(numbers, target_column, task, missing, known)
+    labels = labels_in(numbers, target_column, task, missing, known)
     if labels:
         masks = parts.of_labels(ids, labels, train_size, seed)
         data.update({"y": labels.y} | masks)
         data.split_is_ours = not parts.origin and train_size is None
-        lines += _label_lines(labels, masks, None if known else parts.origin)
+        lines += label_lines(labels, masks, None if known else parts.origin, "node")
     data.names = Names(
         nodes=ids.to_numpy(zero_copy_only=False),
         classes=labels.classes if labels else [],
@@ -161,67 +166,7 @@ def read_graph(
     return matched_to(known, data) if known else data
 
 
-def _check_options(
-    edges: Any, task: Any, decimal: Any, separator: Any, node_header: Any, edge_header: Any
-) -> None:
-    signs = ("decimal mark", decimal, (".", ",")), ("separator", separator, tuple(_SEPARATORS))
-    for what, value, choices in (("task", task, TASKS), *signs):
-        if value is not None:
-            check_choice(what, value, choices)
-    if node_header not in (None, True, False) or edge_header not in (None, True, False, "comment"):
-        raise ValueError("node_header takes True or False, and edge_header also 'comment'.")
-    if edges is None:
-        raise ValueError("The graph needs edges. Pass --edges, or edges= in Python.")
-
-
-def _known_names(like: Any) -> Names | None:
-    if like is None:
-        return None
-    names = Names.of(like) if isinstance(like, Data) else getattr(like, "names", like)
-    if not isinstance(names, Names) or not names.columns:
-        raise ValueError(
-            "like= has no columns to go by. Pass a graph from read_graph, or a NodeGP that was "
-            "fitted to one."
-        )
-    return names
-
-
-def _target_column(table: Table, target: str | None, known: Names | None) -> int | None:
-    """A table for a fitted model need not have that model's target."""
-    if known and known.target and target in (None, known.target):
-        return table.search(known.target)
-    return None if target is None else table.find(target, "--target")
-
-
-def _labels(
-    numbers: Numbers, column: int | None, task: str | None, missing: str | None, known: Names | None
-) -> Labels | None:
-    like = known if known and known.target else None
-    if column is None:
-        return Labels.none(len(numbers.table), like) if like else None
-    return read_labels(numbers, column, task, missing, like)
-
-
 def _refuse_a_row_of_sums(table: Table, id_column: int, data: Data) -> None:
     last = len(table) - 1
     if key(table.text(id_column)[last].as_py()) in _TOTALS and not (data.edge_index == last).any():
         table.refuse(last, id_column, "has no edges, and looks like a row of sums. Remove it.")
-
-
-def _columns(table: Table, names: str | Sequence[str], option: str) -> list[int]:
-    if isinstance(names, str):
-        names = [names] if names in table.names else list(filter(None, names.split(",")))
-    return [table.find(name, option) for name in names]
-
-
-def _label_lines(labels: Labels, masks: Masks, split: str | None) -> list[str]:
-    """``split`` is where the masks came from, or ``None`` to leave them to the model to tell."""
-    task = "regression"
-    if labels.classes:
-        task = f"classification into {len(labels.classes)} classes: {listing(labels.classes)}"
-    lines = [f"Labels: {labels.known.sum():,} in {labels.name}, for {task}"]
-    if split is not None:
-        train, val, test = (int(mask.sum()) for mask in masks.values())
-        origin = f"from {split}" if split else "drawn"
-        lines.append(f"  {train:,} training, {val:,} validation and {test:,} test nodes, {origin}")
-    return lines
