@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from gnn_limits.architecture import Architecture
     from gnn_limits.cluster import scheduler
     from gnn_limits.experiments.sweep.function import sweep
+    from gnn_limits.gp.graph_model import GraphGP
     from gnn_limits.gp.kernel import GraphKernel, NodeKernel
     from gnn_limits.gp.model import NodeGP
     from gnn_limits.gp.transformer import GraphKernelTransformer
     from gnn_limits.graph.datasets import load_dataset
     from gnn_limits.graph.sparsify import EffectiveResistance
     from gnn_limits.reader.read import read_graph
+    from gnn_limits.reader.read_set import read_graphs
     from gnn_limits.recipes import APPNP, FCN, GAT, GCN, GIN, GATStar, GraphSAGE, ResGCN, SkipGNN
     from gnn_limits.tracing.from_pyg import from_pyg
     from gnn_limits.training.data_module import GraphDataModule
@@ -35,6 +37,7 @@ __all__ = [
     "GATStar",
     "GNNModule",
     "GraphDataModule",
+    "GraphGP",
     "GraphKernel",
     "GraphKernelTransformer",
     "GraphSAGE",
@@ -51,6 +54,7 @@ __all__ = [
     "load_dataset",
     "monte_carlo_kernels",
     "read_graph",
+    "read_graphs",
     "scheduler",
     "sweep",
 ]
@@ -59,12 +63,14 @@ _HOMES = {
     "architecture": ["Architecture"],
     "cluster": ["scheduler"],
     "experiments.sweep.function": ["sweep"],
+    "gp.graph_model": ["GraphGP"],
     "gp.kernel": ["GraphKernel", "NodeKernel"],
     "gp.transformer": ["GraphKernelTransformer"],
     "gp.model": ["NodeGP"],
     "graph.datasets": ["load_dataset"],
     "graph.sparsify": ["EffectiveResistance"],
     "reader.read": ["read_graph"],
+    "reader.read_set": ["read_graphs"],
     "recipes": ["APPNP", "FCN", "GAT", "GCN", "GIN", "GATStar", "GraphSAGE", "ResGCN", "SkipGNN"],
     "tracing.from_pyg": ["from_pyg"],
     "training.data_module": ["GraphDataModule"],

@@ -1,0 +1,115 @@
+"""A column of SMILES as graphs of atoms and bonds. RDKit does the chemistry."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gnn_limits.reader.edges import Edges
+from gnn_limits.reader.ids import checked_ids, with_id_column
+from gnn_limits.reader.members import Members
+from gnn_limits.reader.table import Table, texts
+from gnn_limits.text import key
+
+_ATOM_COLUMNS = [
+    *("element", "atom's degree", "atom's charge", "atom's hydrogens"),
+    *("atom's hybridisation", "atom's ring"),
+]
+_MOST_CHARACTERS = 10_000  # of a SMILES. A kernel between two such molecules takes gigabytes.
+
+
+def read_molecules(table: Table, column: int, id_name: str | None, target: int | None) -> Members:
+    """The molecules whose SMILES are in ``column``. Hydrogens are counted, and are no nodes."""
+    atoms: list[list[str]] = []
+    owners, pairs, bonds, problems = [], [], [], {}
+    for row, smiles in enumerate(table.text(column).to_pylist()):
+        if isinstance(molecule := _parsed(smiles), str):
+            problems[row] = f"{smiles[:80]!r} in {table.label(column)} {molecule}"
+            continue
+        for bond in molecule.GetBonds():
+            pairs.append((len(atoms) + bond.GetBeginAtomIdx(), len(atoms) + bond.GetEndAtomIdx()))
+            bonds.append(str(bond.GetBondType()).lower())
+        atoms += map(_described, molecule.GetAtoms())
+        owners += [row] * molecule.GetNumAtoms()
+
+    origin = f"the SMILES in {table.source}, {table.label(column)}"
+    cells = [pa.array(each, pa.large_string()) for each in zip(*atoms, strict=True)]
+    types, every = texts(pa.array(bonds, pa.large_string())), range(len(_ATOM_COLUMNS))
+    table, id_column = _with_ids(table, id_name, column, target)
+    return Members(
+        graphs=table,
+        id_column=id_column,
+        nodes=Table(table.source, _ATOM_COLUMNS, cells),
+        features=every,
+        categorical=every,
+        owners=np.array(owners, np.int64),
+        edges=Edges(np.array(pairs, np.int64).reshape(-1, 2).T, None, "their bonds", True, types),
+        problems=problems,
+        origin=origin,
+    )
+
+
+def smiles_column(table: Table, name: str | None) -> int:
+    """The one of that name, or else the only one with "smiles" in its name."""
+    if name is not None:
+        return table.find(name, "--smiles")
+    if len(found := [i for i, own in enumerate(table.names) if "smiles" in key(own)]) == 1:
+        return found[0]
+    raise ValueError(
+        f"{table.source} has {'several columns' if found else 'no column'} called SMILES. Name the "
+        "molecules' column with --smiles. Other graphs come from --edges and --graph-id."
+    )
+
+
+def _chemistry() -> Any:
+    try:
+        from rdkit import Chem
+    except ImportError as error:
+        raise ValueError(
+            "Reading SMILES needs RDKit. Install it with: pip install rdkit"
+        ) from error
+    return Chem
+
+
+def _parsed(smiles: str) -> Any:
+    """RDKit's molecule, or as text what is wrong."""
+    chem = _chemistry()
+    if not smiles:
+        return "is empty"
+    if len(smiles) > _MOST_CHARACTERS:
+        return f"is longer than the limit of {_MOST_CHARACTERS:,} characters"
+    options = chem.SmilesParserParams()
+    options.parseName = False  # or a stray space would cut the molecule short
+    with chem.rdBase.BlockLogs():
+        if smiles.isascii() and (molecule := chem.MolFromSmiles(smiles, options)) is not None:
+            return molecule
+        options.sanitize = False
+        unchecked = chem.MolFromSmiles(smiles, options) if smiles.isascii() else None
+        problems = () if unchecked is None else chem.DetectChemistryProblems(unchecked)
+    return f"is no valid molecule ({problems[0].Message().strip()})" if problems else "is no SMILES"
+
+
+def _described(atom: Any) -> list[str]:
+    """Its value in each of ``_ATOM_COLUMNS``."""
+    ring = "aromatic" if atom.GetIsAromatic() else "aliphatic" if atom.IsInRing() else "none"
+    counts = atom.GetDegree(), atom.GetFormalCharge(), atom.GetTotalNumHs()
+    return [atom.GetSymbol(), *map(str, counts), str(atom.GetHybridization()), ring]
+
+
+def _with_ids(table: Table, name: str | None, smiles: int, target: int | None) -> tuple[Table, int]:
+    """By default the first column or the SMILES, if it tells all rows apart, or else numbers."""
+    if name is None:
+        usable = (c for c in (0, smiles) if c != target and _can_be_ids(table.text(c)))
+        if (column := next(usable, None)) is not None:
+            return table, column
+    table, column = with_id_column(table, name or "none", target, None)
+    checked_ids(table, column, "molecule")
+    return table, column
+
+
+def _can_be_ids(cells: pa.Array) -> bool:
+    is_blank_or_measured = pc.match_substring_regex(cells, r"^$|^[+-]?\d*[.,]\d+$")
+    return (
+        pc.count_distinct(cells).as_py() == len(cells) and not pc.any(is_blank_or_measured).as_py()
+    )

@@ -1,0 +1,274 @@
+"""From a user's molecules, or tables of many graphs, to a PyG ``Batch``."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Batch, Data
+
+from gnn_limits import memory
+from gnn_limits.checks import check_choice, check_count
+from gnn_limits.graph.columns import Column, OpenCategorical
+from gnn_limits.graph.labelled_set import DEGREE, degree_categories
+from gnn_limits.graph.matching import magnitude, matched_to
+from gnn_limits.graph.names import Names
+from gnn_limits.reader.choices import (
+    find_target,
+    known_names,
+    label_lines,
+    labels_in,
+    named_columns,
+)
+from gnn_limits.reader.connecting import add_edges
+from gnn_limits.reader.features import Encoding, encode_columns, encode_like
+from gnn_limits.reader.grouped import Grouping, read_grouped
+from gnn_limits.reader.inputs import Reader
+from gnn_limits.reader.members import LeftOut, Members
+from gnn_limits.reader.molecules import read_molecules, smiles_column
+from gnn_limits.reader.numbers import Numbers
+from gnn_limits.reader.split import Split
+from gnn_limits.reader.targets import TASKS
+
+_MOST_WARNINGS = 10  # about rows that give no graph
+
+
+def read_graphs(
+    graphs: Any = None,
+    target: str | None = None,
+    *,
+    smiles: str | None = None,
+    nodes: Any = None,
+    edges: Any = None,
+    graph_id: str | None = None,
+    columns: str | Sequence[str] = (),
+    id: str | None = None,
+    ignore: str | Sequence[str] = (),
+    categorical: str | Sequence[str] = (),
+    raw_features: bool = False,
+    task: str | None = None,
+    missing: str | None = None,
+    split: str | None = None,
+    directed: bool = False,
+    train_size: int | None = None,
+    seed: int = 0,
+    like: Any = None,
+    **options: Any,
+) -> Batch:
+    """Your own molecules or other graphs, as a ``Batch`` whose ``y`` and masks have an entry each.
+
+    It has ``names``, ``summary`` and ``split_is_ours`` as from ``read_graph``. A row that gives no
+    graph, such as a wrong SMILES, gets a warning, and is in ``left_out`` and not in the set.
+
+    Args:
+        graphs: A table with a row per graph, in any form that ``read_graph`` takes. It may be left
+            out if the node table has each graph's label at all its nodes.
+        target: The column to predict. A graph whose cell is empty has no label.
+        smiles: The column of the molecules, by default one with "smiles" in its name.
+        nodes: For graphs other than molecules, a table with a row per node. It may be left out.
+        edges: Their edge list.
+        graph_id: The column that says which graph a row of those tables belongs to. If the edge
+            list has it too, graphs may use the same ids for their nodes.
+        columns: Further columns of ``graphs`` that are features. No others are read.
+        id: The column of the molecules' ids, or else of the nodes' ids.
+        like: A set from ``read_graphs``, or a ``GraphGP`` that was fitted to one.
+        ignore: As for ``read_graph``. Likewise the other arguments, and in ``options`` its
+            ``weight``, ``edge_type``, ``ends``, ``decimal``, ``encoding``, ``separator``,
+            ``node_header`` and ``edge_header``.
+
+    Example:
+        >>> molecules = gl.read_graphs("docs/example/molecules.csv", "boiling point")
+        >>> molecules.num_graphs, molecules.names.edge_types
+        (40, ['aromatic', 'double', 'single'])
+    """
+    check_count("seed", seed, minimum=0)
+    if task is not None:
+        check_choice("task", task, TASKS)
+    reader = Reader(**options)
+    if known := known_names(like, "graph"):
+        reader.weight, directed = reader.weight or known.weight, directed or known.directed
+        reader.edge_type, graph_id = reader.edge_type or known.edge_type, graph_id or known.graph_id
+    hint = target or (known and known.target) or None
+    if nodes is None and edges is None:
+        members, smiles = _molecules(reader, graphs, smiles, id, target, known)
+    elif smiles is None and edges is not None and graph_id is not None:
+        table = None if graphs is None else reader.nodes(reader.open(graphs, "graphs"), hint)
+        how = Grouping(graph_id, id, hint, split, ignore, categorical)
+        members = read_grouped(reader, table, nodes, edges, how)
+    else:
+        raise ValueError(_TWO_FORMS)
+    members, left_out = _without_problems(members)
+
+    table, union = members.graphs, Data(num_nodes=len(members.owners))
+    target_column = find_target(table, target, known)
+    parts = Split.of(table, split, {target_column})
+    numbers = Numbers(table, reader.decimal, (members.id_column,), reader.notes)
+    edge_lines = add_edges(union, members.edges, directed)
+    of_nodes = _node_features(members, union, reader, raw_features, known)
+    taken = {target_column, *parts.columns}
+    of_graphs = _graph_features(members, numbers, taken, columns, categorical, raw_features, known)
+    union.x = _features(of_nodes, of_graphs, members.owners)
+
+    ids, all_columns = table.text(members.id_column), (*of_nodes.columns, *of_graphs.columns)
+    lines = _graph_lines(members, left_out) + edge_lines
+    for what, encoded in (("nodes", of_nodes), ("graphs", of_graphs)):
+        width = sum(column.width for column in encoded.columns)
+        lines += [f"Features of the {what}: {width:,}", *encoded.summary()]
+    own = {"y": torch.full((len(ids),), torch.nan)}
+    if labels := labels_in(numbers, target_column, task, missing, known):
+        masks = parts.of_labels(ids, labels, train_size, seed)
+        own = {"y": labels.y} | masks
+        lines += label_lines(labels, masks, None if known else parts.origin, "graph")
+    names = Names(
+        nodes=ids.to_numpy(zero_copy_only=False),
+        classes=labels.classes if labels else [],
+        features=[name for column in all_columns for name in column.feature_names],
+        columns=all_columns,
+        target=labels.name if labels else "",
+        split=parts.origin,
+        weight=reader.weight,
+        directed=directed,
+        magnitude=magnitude(union.x),
+        edge_type=reader.edge_type,
+        edge_types=members.edges.types.words if members.edges.types else (),
+        unit="graph",
+        smiles=smiles,
+        graph_id=graph_id,
+        graph_columns=len(of_graphs.columns),
+    )
+    batch = _batch(union, members.owners, own, names)
+    batch.left_out, batch.split_is_ours = left_out, not parts.origin and train_size is None
+    batch.summary = "\n".join(lines + list(dict.fromkeys(reader.notes)))
+    return matched_to(known, batch) if known else batch
+
+
+_TWO_FORMS = (
+    "A set of graphs is either a table of SMILES, given as --graphs, or --edges with --graph-id, "
+    "and perhaps --nodes and --graphs."
+)
+
+
+def _molecules(
+    reader: Reader,
+    source: Any,
+    smiles: str | None,
+    id_name: str | None,
+    target: str | None,
+    known: Names | None,
+) -> tuple[Members, str]:
+    """The molecules of a table, and the name of their column. A model's own name goes first."""
+    if source is None or (known and not known.smiles) or reader.edge_type or reader.weight:
+        raise ValueError(_TWO_FORMS)
+    earlier = known.smiles if known else None
+    table = reader.nodes(reader.open(source, "graphs"), smiles or earlier or target or "smiles")
+    if smiles is None and earlier and table.search(earlier) is not None:
+        smiles = earlier
+    column = smiles_column(table, smiles)
+    members = read_molecules(table, column, id_name, find_target(table, target, known))
+    return members, table.label(column)
+
+
+def _without_problems(members: Members) -> tuple[Members, LeftOut]:
+    """Warn of the rows that give no graph, and drop them."""
+    table, rows = members.graphs, list(members.problems)
+    reasons = [f"{table.place(row)}: {why}" for row, why in members.problems.items()]
+    if len(rows) == len(table):
+        first = f", {reasons[0]}" if reasons else " has no rows"
+        raise ValueError(f"No row gives a graph. {table.source}{first}. Check the table.")
+    for reason in reasons[:_MOST_WARNINGS]:
+        warnings.warn(f"{table.source}, {reason}. That row is left out.", stacklevel=3)
+    if (more := len(rows) - _MOST_WARNINGS) > 0:
+        warnings.warn(f"{more:,} more rows give no graph, and are left out.", stacklevel=3)
+    kept = ~np.isin(np.arange(len(table)), rows)
+    ids = table.text(members.id_column).filter(~kept).to_pylist()
+    remaining = members._replace(graphs=table.rows(kept), owners=kept.cumsum()[members.owners] - 1)
+    return remaining, LeftOut(rows, ids, reasons)
+
+
+def _graph_lines(members: Members, left_out: LeftOut) -> list[str]:
+    table, sizes = members.graphs, np.bincount(members.owners)
+    lines = [
+        f"Graphs: {len(table):,} from {members.origin}",
+        f"  ids: {table.label(members.id_column)}",
+    ]
+    if left_out.rows:
+        lines.append(f"  rows left out, as they give no graph: {len(left_out.rows):,}")
+    return [*lines, f"Nodes: {sizes.sum():,}, up to {sizes.max():,} in a graph"]
+
+
+def _model_columns(known: Names) -> tuple[Sequence[Column], Sequence[Column]]:
+    """Those of the nodes, and those of the graphs."""
+    count = len(known.columns) - known.graph_columns
+    return known.columns[:count], known.columns[count:]
+
+
+def _node_features(
+    members: Members, union: Data, reader: Reader, raw: bool, known: Names | None
+) -> Encoding:
+    """Nodes that have no others get their degree."""
+    others = set(range(len(members.nodes.names))) - set(members.features)
+    numbers = Numbers(members.nodes, reader.decimal, tuple(others), reader.notes)
+    theirs = _model_columns(known)[0] if known else ()
+    if known:
+        encoded = encode_like(numbers, members.features, [c for c in theirs if c.name != DEGREE])
+    else:
+        encoded = encode_columns(
+            numbers, members.features, members.categorical, raw, OpenCategorical
+        )
+    if not encoded.blocks:
+        degrees = degree_categories(union)
+        encoded.add(theirs[-1] if known else OpenCategorical(DEGREE, tuple(degrees.words)), degrees)
+        encoded.fates["none given"].append("each node's degree, as a category")
+    return encoded
+
+
+def _graph_features(
+    members: Members,
+    numbers: Numbers,
+    taken: set[int | None],
+    named: str | Sequence[str],
+    categorical: str | Sequence[str],
+    raw: bool,
+    known: Names | None,
+) -> Encoding:
+    """The ``named`` columns of the table of graphs. ``taken`` hold its target and its split."""
+    table = members.graphs
+    free = [column for column in range(len(table.names)) if column not in taken]
+    chosen = named_columns(table, named, "--columns")
+    if clash := [table.label(column) for column in chosen if column in taken]:
+        raise ValueError(f"{clash[0]!r} holds the target or the split. Take it out of --columns.")
+    if known:
+        encoded = encode_like(numbers, free, _model_columns(known)[1])
+        encoded.fates.pop("left out, as the model does not use them")
+        return encoded
+    listed = categorical.split(",") if isinstance(categorical, str) else categorical
+    own = [name for name in listed if name and members.nodes.search(name) is None]
+    forced = named_columns(table, own, "--categorical")
+    return encode_columns(numbers, dict.fromkeys([*chosen, *forced]), forced, raw, OpenCategorical)
+
+
+def _features(of_nodes: Encoding, of_graphs: Encoding, owners: np.ndarray) -> torch.Tensor:
+    """Each node's own, followed by those of its graph."""
+    entries = len(owners) * sum(c.width for c in (*of_nodes.columns, *of_graphs.columns))
+    memory.require(12 * entries, f"A matrix of {entries:,} features", "Leave out columns.")
+    shared = [of_graphs.take_matrix().to_dense()[owners]] if of_graphs.blocks else []
+    return torch.cat([of_nodes.take_matrix().to_dense(), *shared], 1)
+
+
+def _batch(union: Data, owners: np.ndarray, own: dict[str, torch.Tensor], names: Names) -> Batch:
+    """The graphs into which ``owners`` divides ``union``. ``own`` has an entry for each."""
+    count, edge_owners = len(names.nodes), owners[union.edge_index[0].numpy()]
+    node_order, edge_order = (np.argsort(each, stable=True) for each in (owners, edge_owners))
+    starts = np.searchsorted(owners[node_order], np.arange(count + 1))
+    places = torch.from_numpy(np.argsort(node_order) - starts[owners])  # within a node's graph
+    node_groups = np.split(node_order, starts[1:-1])
+    edge_groups = np.split(edge_order, np.bincount(edge_owners, minlength=count).cumsum()[:-1])
+    graphs = []
+    for i, (its_nodes, its_edges) in enumerate(zip(node_groups, edge_groups, strict=True)):
+        graph = Data(union.x[its_nodes], places[union.edge_index[:, its_edges]], names=names[i])
+        graph.update({k: union[k][its_edges] for k in ("edge_weight", "edge_type") if k in union})
+        graphs.append(graph.update({name: values[i, None] for name, values in own.items()}))
+    batch = Batch.from_data_list(graphs)
+    batch.names = names
+    return batch
