@@ -6,8 +6,14 @@ from torch_geometric.data import Data
 
 from gnn_limits.checks import check_choice
 from gnn_limits.graph.datasets import load_dataset
+from gnn_limits.graph.labelled_set import labelled_set
 from gnn_limits.graph.sparsify import SPARSIFIERS, sparsified
+from gnn_limits.graph.task import labels_graphs
 from gnn_limits.reader.read import read_graph
+from gnn_limits.reader.read_set import read_graphs
+
+_FOR_SETS = {"graphs", "smiles", "graph_id", "columns"}
+_NOT_FOR_SETS = {"features", "sparsify", "sparsifier", "unit_weights", "keep_connected"}
 
 
 def load_graph(
@@ -20,6 +26,7 @@ def load_graph(
     sparsifier: str = "resistance",
     unit_weights: bool = False,
     keep_connected: bool = False,
+    edge_types: bool = False,
     **files: Any,
 ) -> Data:
     """The ``files`` of ``read_graph`` if there are any, else a named data set or a given graph.
@@ -29,6 +36,7 @@ def load_graph(
         sparsifier: Sample them by effective "resistance", or "uniform".
         unit_weights: Give the kept edges weight 1.
         keep_connected: Keep a spanning tree among them.
+        edge_types: As for ``load_dataset``.
     """
     check_choice("sparsifier", sparsifier, SPARSIFIERS)
     if sparsify is None and (unit_weights or keep_connected or sparsifier != "resistance"):
@@ -44,9 +52,26 @@ def load_graph(
         raise ValueError(f"The option {given[0]} is for your own files. Pass --nodes and --edges.")
     elif isinstance(dataset, str):
         common: dict[str, Any] = {"seed": seed, "directed": directed, "train_size": train_size}
-        data = load_dataset(dataset, root, split=files.get("split"), **common)
+        data = load_dataset(
+            dataset, root, split=files.get("split"), edge_types=edge_types, **common
+        )
     elif train_size is not None or files.get("split") is not None:
         raise ValueError("train_size and split apply to data that is read here. Set data's masks.")
     else:
         data = dataset
     return data if transform is None else sparsified(data, transform)
+
+
+def load_graph_or_set(dataset: str | None = None, root: str | None = None, **options: Any) -> Data:
+    """``load_graph``, or the set of graphs that the options describe, with any types of edge."""
+    is_set = dataset is None and getattr(options.get("like"), "unit", "") == "graph"
+    if not (is_set or _FOR_SETS & set(options)):
+        data = load_graph(dataset, root, edge_types=True, **options)
+        return labelled_set(data) if labels_graphs(data) else data
+    if dataset is not None:
+        raise ValueError("--data takes none of the options for your own set. Leave them out.")
+    if foreign := _NOT_FOR_SETS & set(options):
+        raise ValueError(
+            f"--{min(foreign).replace('_', '-')} is not for sets of graphs. Leave it out."
+        )
+    return read_graphs(**options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -62,6 +63,12 @@ _SPARSIFY: dict[str, tuple[Any, str, str]] = {
     "unit_weights": (bool, "", "give the kept edges weight 1"),
     "keep_connected": (bool, "", "keep a spanning tree among them"),
 }
+_SETS: dict[str, tuple[Any, str, str]] = {
+    "graphs": (str, "FILE", "a row per molecule or graph, with its target"),
+    "smiles": (str, "COLUMN", "the molecules, if no column has smiles in its name"),
+    "graph_id": (str, "COLUMN", "says which graph a row of --nodes and --edges belongs to"),
+    "columns": (_COLUMNS, "A,B", "columns of --graphs to use as features"),
+}
 _ALL = _COMMON | _FILES | _SPARSIFY
 
 
@@ -74,21 +81,30 @@ def add_options(parser: Parser, data_type: Any = str, more: str = "") -> None:
         group = parser.add_argument_group(title)
         if table is _COMMON:
             group.add_argument("--data", type=data_type, metavar="NAME", help=_NAMES + more)
-        for name, (kind, metavar, text) in table.items():
-            shape = {"action": "store_true"} if kind is bool else {"type": kind, "metavar": metavar}
-            group.add_argument(_flag(name), help=text, **shape)
+        _add_to(group, table)
     parser.set_defaults(seed=0)
+
+
+def add_set_options(parser: Parser) -> None:
+    _add_to(parser.add_argument_group("your own set of graphs"), _SETS)
+
+
+def _add_to(group: Any, table: dict[str, tuple[Any, str, str]]) -> None:
+    for name, (kind, metavar, text) in table.items():
+        shape = {"action": "store_true"} if kind is bool else {"type": kind, "metavar": metavar}
+        group.add_argument(_flag(name), help=text, **shape)
 
 
 def arguments(options: Namespace, needs_target: bool = True) -> dict[str, Any]:
     """Those of ``load_graph``, but for the data set's name."""
-    own = options.nodes or options.edges
+    own = options.nodes or options.edges or options.get("graphs")
     if bool(options.data) == bool(own):
         raise ValueError("Pass either --data NAME, or your own --nodes, --edges and --target.")
     if own and needs_target and options.target is None:
         raise ValueError(NO_TARGET)
     unset = {name: False if kind is bool else None for name, (kind, *_) in _ALL.items()}
-    return {
+    given = {name: options[name] for name in _SETS if options.get(name) is not None}
+    return given | {
         name: options[name] for name in _ALL if name in _COMMON or options[name] is not unset[name]
     }
 
@@ -97,29 +113,31 @@ def load(name: str | None, options: Namespace, like: Names | None = None) -> tup
     """A title for the graph, and the graph. Files are read ``like`` those of a model."""
     given = arguments(options, needs_target=not (like and like.target))
 
-    from gnn_limits.loading import load_graph
+    tell(data := _loader(options)(name, like=like, **given))
+    return name or Path(options.get("graphs") or options.nodes or options.edges).name, data
 
-    tell(data := load_graph(name, like=like, **given))
-    return name or Path(options.nodes or options.edges).name, data
+
+def _loader(options: Namespace) -> Callable[..., Data]:
+    from gnn_limits.loading import load_graph, load_graph_or_set
+
+    return load_graph_or_set if "graphs" in options else load_graph
 
 
 def load_without_labels(options: Namespace) -> Data:
     """The user's graph, in which the column of any ``--target`` is left out."""
     given = arguments(options, needs_target=False)
-    if target := given.pop("target", None):
+    if (target := given.pop("target", None)) and not options.graphs:
         ignored = given.get("ignore", "")
         names = ignored.split(",") if isinstance(ignored, str) else ignored
         given["ignore"] = [*filter(None, names), target]
 
-    from gnn_limits.loading import load_graph
-
-    tell(data := load_graph(**given))
+    tell(data := _loader(options)(**given))
     return data
 
 
 def input_files(options: Namespace) -> list[Path]:
     """Those that the options name, without any ``::SHEET``."""
-    named = [options.get(option) for option in ("nodes", "edges", "features")]
+    named = [options.get(option) for option in ("nodes", "edges", "features", "graphs")]
     named += options.get("config") or []
     return [Path(os.fspath(name).partition("::")[0]).expanduser() for name in named if name]
 
@@ -130,12 +148,12 @@ def tell(data: Data) -> None:
 
 
 def merged(words: list[str]) -> list[str]:
-    """A command line in which a repeated ``--ignore`` or ``--categorical`` adds to the last."""
+    """A command line in which a repeated list of columns adds to the last."""
     lists: dict[str, list[str]] = {}
     rest, remaining = [], iter(words)
     for word in remaining:
         flag, joined, value = word.partition("=")
-        if flag in ("--ignore", "--categorical"):
+        if flag in ("--ignore", "--categorical", "--columns"):
             lists.setdefault(flag, []).append(value if joined else next(remaining, ""))
         else:
             rest.append(word)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,14 +24,21 @@ if TYPE_CHECKING:
     from gnn_limits.graph.task import Task
 
 _FEW = 10  # training nodes
+_NAMED_DEFAULT = {"node": "gnngp", "graph": "gin-gp"}  # where options speak of an architecture
 
 
 def _parser(command: str) -> shared.Parser:
-    parser = shared.command_parser(command, "Fit a GP, and predict every node with uncertainty.")
-    data.add_options(parser)
+    parser = shared.command_parser(
+        command, "Fit a GP, and predict every node or graph with uncertainty."
+    )
+    data.add_options(
+        parser, more=", or a set of graphs: MUTAG, PTC_MR, PROTEINS, IMDB-BINARY, NCI1 or TU:NAME"
+    )
+    data.add_set_options(parser)
     add = parser.add_argument
     add("--model", type=str, help=f"{shared.KERNEL_NAMES}, which learns a sum and is the default")
     shared.add_kernel_options(parser, method=None)
+    add("--pooling", choices=["sum", "mean"], help="of a --model's outputs over a graph (sum)")
     add("--log-target", action="store_true", help="model the logarithm of a skewed target")
     add("--exact", action="store_true", help="do not approximate, however many the labels")
     add("--fixed-variances", action="store_true", help="fit scale and noise only, which is faster")
@@ -53,11 +61,13 @@ def run(command: str, arguments: list[str]) -> None:
     _check(options)
 
     from gnn_limits.experiments.gp.report import RESULTS
+    from gnn_limits.gp.graph_model import UnseenWarning
     from gnn_limits.graph.task import NothingToLearn
 
     results = ResultFolder(Path(options.out), RESULTS, data.input_files(options))
     may_lack_labels = options.suggest and not (options.data or options.load)
-    with scheduler(options.scheduler):
+    with scheduler(options.scheduler), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnseenWarning)  # the notes tell of each such graph
         try:
             if may_lack_labels and options.target is None:
                 raise NothingToLearn(data.NO_TARGET)
@@ -73,21 +83,27 @@ def run(command: str, arguments: list[str]) -> None:
 
 def _report(outcome: Outcome, options: Namespace, results: ResultFolder, command: str) -> None:
     from gnn_limits.experiments.gp.decisions import Decisions
+    from gnn_limits.experiments.gp.notes import with_notes
     from gnn_limits.experiments.gp.report import write_report
 
+    outcome = with_notes(outcome)
     with status("Scoring the baselines"):
         baselines = outcome.evaluation.baselines(outcome.gp, outcome.scored)
     decisions = Decisions.of(outcome, options.coverage, options.suggest)
     written = write_report(results, outcome, decisions, baselines, command)
 
     gp_tables.print_model(outcome.gp)
-    gp_tables.print_scores(outcome.title, outcome.evaluation.scores, baselines)
+    gp_tables.print_scores(
+        outcome.title, outcome.evaluation.scores, baselines, outcome.gp.names.unit
+    )
     for remark in outcome.remarks:
         print(remark)
     if decisions.coverage:
         print(decisions.coverage.words)
     if options.suggest and not outcome.is_own_graph:
-        print("There are no suggestions for another graph. Ask for them without --load.")
+        print(
+            "There are no suggestions for other data than the model's. Ask for them without --load."
+        )
     print(f"Wrote {', '.join(written[:-1])} and {written[-1]} to {results.path}")
 
 
@@ -106,8 +122,8 @@ def _suggest_first_labels(
         graph.train_mask = torch.from_numpy(labelled)
         graph.y = graph.train_mask.long() - 1
     results.prepare()
-    with status("Choosing the nodes to label first"):
-        nodes = _unfitted(options, classes=0).suggest(options.suggest, data=graph)
+    with status(f"Choosing the {graph.names.unit}s to label first"):
+        nodes = _unfitted(options, graph, classes=0).suggest(options.suggest, data=graph)
     write_columns(results.path / SUGGESTIONS, ranked(nodes, graph.names))
     print(f"Wrote {SUGGESTIONS} to {results.path}")
 
@@ -116,23 +132,29 @@ def _fit(options: Namespace, results: ResultFolder) -> Outcome:
     from gnn_limits.experiments.gp import runs
 
     title, graph = data.load(options.data, options)
-    gp = _unfitted(options, _checked_task(graph, options).classes)
+    gp = _unfitted(options, graph, _checked_task(graph, options).classes)
     results.prepare()
     return runs.fitted(title, gp, graph)
 
 
 def _reuse(options: Namespace, results: ResultFolder) -> Outcome:
     from gnn_limits.experiments.gp import runs
-    from gnn_limits.gp.model import NodeGP
-    from gnn_limits.gp.model_file import WITH_GRAPH, stored_header
+    from gnn_limits.gp.model_file import WITH_GRAPH, stored_header, unit_of
+    from gnn_limits.graph.names import Names
 
     path, machine = Path(options.load), {key: options[key] for key in ("max_memory", "device")}
-    if (number := stored_header(path)["format"]) >= WITH_GRAPH:
-        gp = NodeGP.load(path, **machine)
+    header = stored_header(path)
+    model_class = _model_class(unit_of(header))
+    if (number := header["format"]) >= WITH_GRAPH:
+        gp = model_class.load(path, **machine)
         title, graph = data.load(options.data, options, gp.names if gp.names.columns else None)
     else:
         title, graph = data.load(options.data, options)
-        gp = NodeGP.load(path, graph, **machine)
+        gp = model_class.load(path, graph, **machine)
+    if Names.of(graph).unit != (unit := gp.names.unit):
+        raise ValueError(
+            f"{path} predicts {unit}s. Give it data of the kind that it was fitted to."
+        )
     results.prepare()
     is_same = None if options.graph is None else options.graph == "same"
     return runs.reused(title, gp, graph, is_same, number)._replace(loaded_from=path)
@@ -149,7 +171,7 @@ def _check(options: Namespace) -> None:
         check_level("--coverage", options.coverage)
     if options.suggest:
         check_batch("--suggest", options.suggest)
-    if options.load and (shared.recipe_options(options) or options.log_target):
+    if options.load and (shared.recipe_options(options) or options.log_target or options.pooling):
         raise ValueError("A loaded model has its own architecture. Leave those options out.")
     if options.graph and not options.load:
         raise ValueError("--graph is for a saved model. Pass --load, or leave it out.")
@@ -160,16 +182,18 @@ def _check(options: Namespace) -> None:
 def _checked_task(graph: Data, options: Namespace) -> Task:
     """The graph's labels, once all that a user should know of them is said."""
     from gnn_limits.gp.logarithms import suits_logarithms
+    from gnn_limits.graph.names import Names
     from gnn_limits.graph.task import NothingToLearn, Task, has_label
 
-    task = Task.read(graph, needs=() if options.suggest else ("train",))
+    task = Task.read(graph, needs=() if options.suggest else ("train",), graphs=True)
+    unit = Names.of(graph).unit
     if "names" in graph and len(task.y[task.train].unique()) < 2:
         raise NothingToLearn(
-            "All training nodes have the same target. Label some with another one.",
+            f"All training {unit}s have the same target. Label some with another one.",
             has_label(task.y).numpy(),
         )
     if len(task.train) < _FEW:
-        say(f"With {len(task.train)} training nodes, the uncertainties are themselves uncertain.")
+        say(f"With {len(task.train)} training {unit}s, the uncertainties are themselves uncertain.")
     if not options.log_target and suits_logarithms(task.y[task.train]):
         say(
             "The target is skewed and never negative. Try --log-target, which models its logarithm."
@@ -177,19 +201,30 @@ def _checked_task(graph: Data, options: Namespace) -> Task:
     return task
 
 
-def _unfitted(options: Namespace, classes: int) -> NodeGP:
+def _model_class(unit: str) -> type[NodeGP]:
+    from gnn_limits.gp.graph_model import GraphGP
+    from gnn_limits.gp.model import NodeGP
+
+    return GraphGP if unit == "graph" else NodeGP
+
+
+def _unfitted(options: Namespace, graph: Data, classes: int) -> NodeGP:
     import torch
 
     from gnn_limits.experiments.models import AUTO, gp_arguments
-    from gnn_limits.gp.model import NodeGP
+    from gnn_limits.graph.names import Names
 
-    recipe = shared.recipe_options(options)
-    model = options.model or ("gnngp" if recipe or options.fixed_variances else AUTO)
-    given = gp_arguments(model, classes, recipe)
+    recipe, unit = shared.recipe_options(options), Names.of(graph).unit
+    if options.pooling and unit == "node":
+        raise ValueError("--pooling is for a set of graphs. Leave it out.")
+    is_named = recipe or options.fixed_variances or options.pooling
+    model = options.model or (_NAMED_DEFAULT[unit] if is_named else AUTO)
+    given = gp_arguments(model, classes, recipe, graphs=unit == "graph")
+    given |= {"pooling": options.pooling} if options.pooling else {}
     given |= {key: options[key] for key in ("method", "log_target", "max_memory", "device")}
     given["inducing"] = "exact" if options.exact else "auto"
     if options.inducing is not None:
         given["inducing"] = options.inducing
     if options.fixed_variances:
         given["learn"] = ()
-    return NodeGP(dtype=getattr(torch, options.dtype), **given)
+    return _model_class(unit)(dtype=getattr(torch, options.dtype), **given)

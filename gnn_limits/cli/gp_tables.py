@@ -37,16 +37,18 @@ def _shown(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def print_scores(title: str, scores: dict[str, Scores], baselines: dict[str, Any]) -> None:
+def print_scores(
+    title: str, scores: dict[str, Scores], baselines: dict[str, Any], unit: str
+) -> None:
     """The scores on each part of the split, and then those of the last beside the baselines."""
     if scores:
-        _print_rows(f"{title}, ± standard error", "nodes", scores)
+        _print_rows(f"{title}, ± standard error", f"{unit}s", scores)
     if not baselines:
         return
     rivals = {name.replace("_", " "): row for name, row in baselines.items() if name != "nodes"}
     shared = next(iter(rivals.values()))
     ours = {name: scores[baselines["nodes"]][name] for name in shared}
-    _print_rows(f"Baselines on the {baselines['nodes']} nodes", "", {"this GP": ours} | rivals)
+    _print_rows(f"Baselines on the {baselines['nodes']} {unit}s", "", {"this GP": ours} | rivals)
 
 
 def _print_rows(title: str, corner: str, rows: dict[str, Scores]) -> None:

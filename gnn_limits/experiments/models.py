@@ -123,10 +123,12 @@ def model_names(names: list[str]) -> list[str]:
     return list(dict.fromkeys(model for name in names for model in GROUPS.get(name, [name])))
 
 
-def gp_arguments(model: str, classes: int, options: dict[str, Any]) -> dict[str, Any]:
+def gp_arguments(
+    model: str, classes: int, options: dict[str, Any], graphs: bool = False
+) -> dict[str, Any]:
     """The ``architecture`` and ``kind`` of the ``NodeGP`` for a kernel's name, or for ``auto``."""
     if model == AUTO:
-        return {"architecture": search.architectures(classes, options) if options else None}
+        return {"architecture": search.architectures(classes, options, graphs) if options else None}
     return {
         "architecture": KERNELS[model].architecture(classes, options),
         "kind": KERNELS[model].kind,

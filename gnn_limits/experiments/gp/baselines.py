@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.experiments.gp.out_of_sample import out_of_sample
+from gnn_limits.gp.graph_model import GraphGP
 from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.prior.parts import table_and_words
 from gnn_limits.graph.graph import Graph
@@ -29,7 +30,10 @@ def baseline_outputs(gp: NodeGP, data: Data, nodes: np.ndarray) -> dict[str, Ten
         data: They are fitted to its training nodes.
         nodes: Any training nodes among them are predicted from other training nodes.
     """
-    task, graph = Task.read(data, needs=("train",)), Graph.read(data, gp.dtype, typed=True)
+    task, graph = (
+        Task.read(data, needs=("train",), graphs=True),
+        Graph.read(data, gp.dtype, typed=True),
+    )
 
     def outputs(predictor: Predictor) -> Tensor:
         values = predictor(task.train).clone()
@@ -38,13 +42,13 @@ def baseline_outputs(gp: NodeGP, data: Data, nodes: np.ndarray) -> dict[str, Ten
                 values[fold] = predictor(np.setdiff1d(task.train, fold))[fold]
         return values[nodes]
 
-    constant = outputs(lambda train: task.targets(train).mean(0).expand(len(graph), -1))
+    constant = outputs(lambda train: task.targets(train).mean(0).expand(len(task.y), -1))
+    baselines = {"majority" if task.classes else "mean": constant}
+    if isinstance(gp, GraphGP):  # no edge leads from one label to another
+        return baselines | {"features_alone": _features_alone(gp, data, task, nodes)}
     alone = _features_alone(gp, data, task, nodes) if _has_features(graph, task) else constant
-    return {
-        "majority" if task.classes else "mean": constant,
-        "features_alone": alone,
-        "label_propagation": outputs(lambda train: propagated_labels(graph, task, train)),
-    }
+    spread = outputs(lambda train: propagated_labels(graph, task, train))
+    return baselines | {"features_alone": alone, "label_propagation": spread}
 
 
 def constant_outputs(gp: NodeGP, y: Tensor) -> dict[str, Tensor]:
@@ -85,7 +89,7 @@ def _features_alone(gp: NodeGP, data: Data, task: Task, nodes: np.ndarray) -> Te
     inducing = gp.inducing if isinstance(gp.inducing, int) else "auto"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The noise ended")  # its score shows that
-        alone = NodeGP(inducing=inducing, **options).fit(apart)
+        alone = type(gp)(inducing=inducing, **options).fit(apart)
     prediction = out_of_sample(alone, nodes, variance=False)
     if prediction.probabilities is None:
         return prediction.mean.reshape(len(prediction.mean), -1)

@@ -34,7 +34,7 @@ def predicted(prediction: Prediction, class_names: list[str]) -> Columns:
 
 def given(data: Data) -> Columns:
     """Each node's own label, or an empty cell."""
-    task = Task.read(data, needs=())
+    task = Task.read(data, needs=(), graphs=True)
     if not task.y.is_floating_point():
         return {"given": np.array([*Names.of(data).class_names(task.classes), ""])[task.y.numpy()]}
     columns = by_target(given=data.y)  # in their own type, which prints the digits that were read

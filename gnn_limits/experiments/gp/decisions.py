@@ -16,7 +16,7 @@ from gnn_limits.graph.task import Task, has_label
 from gnn_limits.progress import status
 
 _UNASKED_SUGGESTIONS = 10  # for the report
-_ON_ANOTHER_GRAPH = " Their size was set on the model's own graph, and promises nothing here."
+_ON_ANOTHER_GRAPH = " Their size was set on the model's own data, and promises nothing here."
 
 
 class Coverage(NamedTuple):
@@ -37,12 +37,14 @@ class Decisions(NamedTuple):
     @classmethod
     def of(cls, outcome: Outcome, level: float | None, count: int | None) -> "Decisions":
         """With sets at ``level`` and ``count`` suggestions, or a few if any node has no label."""
-        y = Task.read(outcome.scored, needs=()).y  # with the labels that only the model still has
+        y = Task.read(
+            outcome.scored, needs=(), graphs=True
+        ).y  # with the labels that only the model still has
         if count is None:
             count = min(_UNASKED_SUGGESTIONS, int((~has_label(y)).sum()))
         suggestions = None
         if count and outcome.is_own_graph:
-            with status("Choosing the nodes to label next"):
+            with status(f"Choosing the {outcome.gp.names.unit}s to label next"):
                 nodes = outcome.gp.suggest(count)
             suggestions = ranked(nodes, Names.of(outcome.given)) if len(nodes) else None
         coverage = None if level is None else _coverage(outcome, level)

@@ -48,7 +48,8 @@ class Evaluation:
 
         ``predict`` must keep each node's own label out, as ``out_of_sample`` does.
         """
-        task, split = Task.read(data, needs=()), np.full(data.num_nodes, "", dtype=object)
+        task = Task.read(data, needs=(), graphs=True)
+        split = np.full(len(task.y), "", dtype=object)
         for part in PARTS:
             split[getattr(task, part)] = part
         found = (np.flatnonzero(split == part) for part in PARTS)

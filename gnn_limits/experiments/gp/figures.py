@@ -29,7 +29,7 @@ def predicted_against_observed(prediction: Prediction, y: Tensor) -> Figure:
     return figure
 
 
-def calibration(prediction: Prediction, y: Tensor, title: str) -> Figure:
+def calibration(prediction: Prediction, y: Tensor, title: str, unit: str = "node") -> Figure:
     """Promised against observed rates, beside the confidences or the intervals themselves."""
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     figure.suptitle(title, parse_math=False)
@@ -44,7 +44,7 @@ def calibration(prediction: Prediction, y: Tensor, title: str) -> Figure:
         groups = [confidence[label == y].numpy(), confidence[label != y].numpy()]
         bins = np.linspace(0, 1, 21).tolist()
         detail.hist(groups, bins, stacked=True, label=["right", "wrong"])
-        detail.set(xlabel="confidence", ylabel="nodes")
+        detail.set(xlabel="confidence", ylabel=f"{unit}s")
     else:
         y = y.reshape(prediction.mean.shape)
         observed = coverage(prediction._surprise(y)[0])
@@ -56,7 +56,7 @@ def calibration(prediction: Prediction, y: Tensor, title: str) -> Figure:
         detail.fill_between(rank, low[order], high[order], alpha=0.25, lw=0, label="95% interval")
         detail.plot(rank, mean[order], label="prediction")
         detail.plot(rank, truth[order], ".", color="black", markersize=2, label="target")
-        detail.set(xlabel="nodes, by prediction", ylabel="target")
+        detail.set(xlabel=f"{unit}s, by prediction", ylabel="target")
         if isinstance(prediction, LogPrediction):
             detail.set_yscale("symlog", linthresh=prediction.logarithm.shift)
             detail.set_ylim(float(truth.min()) / 10, 10 * float(truth.max()))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from gnn_limits.experiments.gp import figures
 from gnn_limits.experiments.gp.columns import Columns
@@ -15,7 +16,7 @@ from gnn_limits.experiments.gp.runs import Outcome
 from gnn_limits.experiments.pages import Table, write_page
 from gnn_limits.gp.prior.learning import learnt_parts, shares_by_source
 from gnn_limits.graph.names import Names
-from gnn_limits.graph.task import Task, has_label
+from gnn_limits.graph.task import Task, has_label, labels_graphs
 
 _ROWS = 15  # of a list, whose rest is in its file
 _MOST_CLASSES = 60  # in the confusion matrix
@@ -60,21 +61,25 @@ def write_gp_page(
         title=outcome.title,
         target=Names.of(data).target or gp.names.target,
         is_classes=bool(gp.class_names),
-        nodes=data.num_nodes,
-        unlabelled=int((~has_label(Task.read(data, needs=()).y)).sum()),
-        read=getattr(
-            data, "summary", f"Nodes: {data.num_nodes:,}\nFeatures: {data.num_features:,}"
-        ),
+        unit=gp.names.unit,
+        nodes=len(Names.of(data).nodes),
+        unlabelled=int((~has_label(Task.read(data, needs=(), graphs=True).y)).sum()),
+        read=getattr(data, "summary", None) or _sizes(data),
         remarks=outcome.remarks,
         check=_check(outcome, baselines),
         sources=shares_by_source(learnt_parts(gp.architecture)),
         model=f"{type(gp.architecture).__name__} ({gp.kind.upper()})",
         coverage=decisions.coverage,
         suspects=_first_rows(decisions.suspects, words=3 if gp.class_names else 1),
-        has_labels=bool(has_label(Task.read(outcome.scored, needs=()).y).any()),
+        has_labels=bool(has_label(Task.read(outcome.scored, needs=(), graphs=True).y).any()),
         suspect_count=len(decisions.suspects["id"]),
         suggestions=decisions.suggestions and _first_rows(decisions.suggestions, words=1),
     )
+
+
+def _sizes(data: Data) -> str:
+    graphs = f"Graphs: {data.num_graphs:,}\n" if labels_graphs(data) else ""
+    return f"{graphs}Nodes: {data.num_nodes:,}\nFeatures: {data.num_features:,}"
 
 
 def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None:
@@ -92,7 +97,7 @@ def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None
         "score": score,
         "scores": scores,
         "rivals": {_BASELINES[b]: row[score] for b, row in baselines.items() if b != "nodes"},
-        "calibration": figures.calibration(prediction, y, ""),
+        "calibration": figures.calibration(prediction, y, "", outcome.gp.names.unit),
     }
     if prediction.probabilities is None:
         return check | {"scatter": figures.predicted_against_observed(prediction, y)}

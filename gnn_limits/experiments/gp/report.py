@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from gnn_limits.experiments.gp import columns, figures
 from gnn_limits.experiments.gp.columns import Columns, write_columns
 from gnn_limits.experiments.gp.decisions import Decisions
+from gnn_limits.experiments.gp.notes import with_rows_left_out
 from gnn_limits.experiments.gp.page import write_gp_page
 from gnn_limits.experiments.gp.runs import Outcome
 from gnn_limits.files import ResultFolder, write_json
@@ -25,7 +28,7 @@ def write_report(
     command: str,
 ) -> list[str]:
     """Write all files or none, and return their names. A model that was loaded stays as it is."""
-    evaluation = outcome.evaluation
+    evaluation, unit = outcome.evaluation, outcome.gp.names.unit
     loaded = [outcome.loaded_from] if outcome.loaded_from else []
     model = UPDATED_MODEL if results.holds(MODEL, loaded) else MODEL
     with results.replacing(keep=loaded) as folder:
@@ -38,7 +41,7 @@ def write_report(
         write_json(folder / "metrics.json", _metrics(outcome, decisions, baselines))
         if part := evaluation.most_telling:
             shown = evaluation.predictions[part], evaluation.y[evaluation.parts[part]]
-            figure = figures.calibration(*shown, f"{outcome.title}, {part} nodes")
+            figure = figures.calibration(*shown, f"{outcome.title}, {part} {unit}s", unit)
             figure.savefig(folder / "calibration.png")
         write_gp_page(folder / "report.html", outcome, decisions, baselines, command)
         return [name for name in RESULTS if (folder / name).exists()]
@@ -48,7 +51,10 @@ def _every_node(outcome: Outcome, decisions: Decisions) -> Columns:
     table = {"id": Names.of(outcome.given).nodes}
     table |= columns.predicted(outcome.as_stored or outcome.prediction, outcome.gp.class_names)
     table |= {"split": outcome.evaluation.split} | columns.given(outcome.given)
-    return table | (decisions.coverage.columns if decisions.coverage else {})
+    table |= decisions.coverage.columns if decisions.coverage else {}
+    if outcome.notes:
+        table = with_rows_left_out(table | {"note": np.array(outcome.notes, object)}, outcome.given)
+    return table
 
 
 def _metrics(outcome: Outcome, decisions: Decisions, baselines: dict[str, Any]) -> dict[str, Any]:

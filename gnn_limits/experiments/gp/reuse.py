@@ -6,14 +6,15 @@ import numpy as np
 from torch_geometric.data import Data
 
 from gnn_limits.gp.model import NodeGP
+from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.likeness import reappear, row_hashes
 from gnn_limits.graph.roles import Roles
 
 
 def is_its_own_graph(gp: NodeGP, data: Data) -> bool:
     """Whether ``data`` is the graph of ``gp``, perhaps grown. If that is unclear, an error asks."""
-    changes = gp._changes(graph := gp._read(data), data)
-    if not changes.is_same_graph:
+    changes = gp._changes(graph := gp._read(data, gp._reads_types), data)
+    if isinstance(graph, Graph) and not changes.is_same_graph:
         earlier, later = (row_hashes(g.features.as_matrix()) for g in (gp._graph, graph))
         stays = (changes.places >= 0) & (earlier == later[changes.places])
         if reappear(earlier[~stays], np.delete(later, changes.places[stays])):

@@ -17,6 +17,7 @@ from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.model_file import WITH_GRAPH
 from gnn_limits.gp.prediction import Prediction
 from gnn_limits.graph.matching import matched_to
+from gnn_limits.graph.names import Names
 from gnn_limits.graph.roles import Roles
 from gnn_limits.progress import status
 
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
         is_updated: Whether a loaded model has taken in anything new.
         is_own_graph: Whether this is the graph that the model was fitted on, perhaps grown.
         as_stored: For an old format, the predictions that its release wrote.
+        notes: For each graph of a set, what to know of its prediction.
     """
 
     title: str
@@ -47,11 +49,12 @@ class Outcome(NamedTuple):
     loaded_from: Path | None = None
     is_own_graph: bool = True
     as_stored: Prediction | None = None
+    notes: Sequence[str] = ()
 
 
 def fitted(title: str, gp: NodeGP, data: Data) -> Outcome:
     """Fit and score ``gp``. If the split was drawn for that alone, it then takes in every label."""
-    with status(f"Fitting on {int(data.train_mask.sum()):,} nodes"):
+    with status(f"Fitting on {int(data.train_mask.sum()):,} {gp._unit}s"):
         gp.fit(data)
     if not getattr(data, "split_is_ours", False):
         prediction = _every_node(gp, data)
@@ -66,7 +69,7 @@ def fitted(title: str, gp: NodeGP, data: Data) -> Outcome:
         gp._take_in(whole)
     remark = (
         f"The predictions and the saved model use all {len(gp.training_nodes):,} labels. "
-        "A labelled node is predicted from the others."
+        f"A labelled {gp._unit} is predicted from the others."
     )
     return Outcome(title, gp, data, data, evaluation, _every_node(gp, data), [remark])
 
@@ -88,7 +91,9 @@ def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int
         remarks.append(f"The model keeps {only_stored:,} labels that the table no longer has.")
     was_asked_for = not getattr(data, "split_is_ours", False)
     if was_asked_for and not torch.equal(data.test_mask, scored.test_mask):
-        remarks.append("The model's nodes keep their parts of its split. Fit again for another.")
+        remarks.append(
+            f"The model's {gp._unit}s keep their parts of its split. Fit again for another."
+        )
     if (scored.train_mask & (scored.val_mask | scored.test_mask)).any():
         remarks.append("The model holds the scored labels, so each is predicted from the others.")
     if number < WITH_GRAPH and gp.names.has_ids and not gp.names.split:
@@ -99,13 +104,14 @@ def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int
 
 
 def _on_another_graph(title: str, gp: NodeGP, data: Data) -> Outcome:
-    with status(f"Predicting {data.num_nodes:,} nodes"):
+    with status(f"Predicting {len(Names.of(data).nodes):,} {gp._unit}s"):
         prediction = gp.predict(data=data, variance=not gp.class_names)
     scored = reuse.all_tested(data)
+    whole = "set" if gp._unit == "graph" else "graph"
     remark = (
-        "This is another graph than the model's. It is predicted from the model's "
+        f"This is another {whole} than the model's. It is predicted from the model's "
         f"{len(gp.training_nodes):,} labels, and its own labels serve only for the scores. The "
-        "uncertainties do not allow for how the two graphs differ."
+        f"uncertainties do not allow for how the two {whole}s differ."
     )
     evaluation = Evaluation.of(scored, prediction.__getitem__)
     return Outcome(title, gp, data, scored, evaluation, prediction, [remark], is_own_graph=False)
@@ -119,10 +125,10 @@ def _on_unused_labels(data: Data) -> list[str]:
         return []
     return [
         f"{unused:,} labels have no part in the split, so the model does not use them. To change "
-        f"that, mark them as training nodes in {roles.names.split}."
+        f"that, mark them as train in {roles.names.split}."
     ]
 
 
 def _every_node(gp: NodeGP, data: Data) -> Prediction:
-    with status(f"Predicting {data.num_nodes:,} nodes"):
-        return out_of_sample(gp, np.arange(data.num_nodes))
+    with status(f"Predicting {len(Names.of(data).nodes):,} {gp._unit}s"):
+        return out_of_sample(gp, np.arange(len(Names.of(data).nodes)))
