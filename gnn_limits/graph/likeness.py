@@ -7,15 +7,20 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)  # it spreads the numbers of the columns ov
 _DROPPED_BITS, _TINY = 13, 1e-6  # what is left of a float32 survives being scaled and scaled back
 
 
-def row_hashes(matrix: np.ndarray | sp.sparray) -> np.ndarray:
-    """A uint64 for each row, which is the same for rows that agree to three digits."""
+def row_hashes(matrix: np.ndarray | sp.sparray, rounds: int = 1) -> np.ndarray:
+    """A uint64 for each row, which is the same for rows that agree to three digits.
+
+    Checkpoints store those of one round of ``scrambled``, after which some rows of flags still
+    coincide. After three, none do.
+    """
     hashes = []
     for start in range(0, matrix.shape[0], 2**16):
         rows = sp.csr_array(matrix[start : start + 2**16], dtype=np.float32)
         rounded = (rows.data.view(np.uint32) + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS
-        entries = rows.indices.astype(np.uint64) << np.uint64(32) | rounded
-        terms = scrambled(entries) * (abs(rows.data) > _TINY)
-        hashes.append(stretch_sums(terms, rows.indptr))
+        terms = rows.indices.astype(np.uint64) << np.uint64(32) | rounded
+        for _ in range(rounds):
+            terms = scrambled(terms)
+        hashes.append(stretch_sums(terms * (abs(rows.data) > _TINY), rows.indptr))
     return np.concatenate(hashes)
 
 

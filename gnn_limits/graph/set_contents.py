@@ -11,17 +11,18 @@ from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.likeness import row_hashes, scrambled, stretch_sums
 from gnn_limits.graph.names import Names
 
-_ROUNDS = 4
+_HOPS = 8
 
 
 def graph_hashes(graphs: GraphSet) -> np.ndarray:
     """A uint64 for each graph, whatever the order of its nodes: a Weisfeiler-Lehman hash."""
-    topology, colours = graphs.union.topology, row_hashes(graphs.union.features.as_matrix())
+    topology = graphs.union.topology
+    colours = row_hashes(graphs.union.features.as_matrix(), rounds=3)
     edges = topology.weights
     if topology.typed:
         edges = edges + topology.typed.codes(len(topology))
     kinds = scrambled(edges.data.astype(np.float32).view(np.uint32).astype(np.uint64))
-    for _ in range(_ROUNDS):
+    for _ in range(_HOPS):
         heard = stretch_sums(scrambled(colours[edges.indices] ^ kinds), edges.indptr)
         colours = scrambled(colours + heard)
     return stretch_sums(colours, graphs.starts)

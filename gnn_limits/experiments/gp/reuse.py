@@ -15,7 +15,7 @@ def is_its_own_graph(gp: NodeGP, data: Data) -> bool:
     """Whether ``data`` is the graph of ``gp``, perhaps grown. If that is unclear, an error asks."""
     changes = gp._changes(graph := gp._read(data, gp._reads_types), data)
     if isinstance(graph, Graph) and not changes.is_same_graph:
-        earlier, later = (row_hashes(g.features.as_matrix()) for g in (gp._graph, graph))
+        earlier, later = (row_hashes(g.features.as_matrix(), rounds=3) for g in (gp._graph, graph))
         stays = (changes.places >= 0) & (earlier == later[changes.places])
         if reappear(earlier[~stays], np.delete(later, changes.places[stays])):
             raise ValueError(
