@@ -189,8 +189,8 @@ def test_compare_and_fit_on_a_set_of_graphs(regression, tmp_path, capsys):
     assert run_cli("fit", *config, *where, "--trainer.max_epochs=2", "--sparsify=0.9") == 0
     assert run_cli("predict", *config, *where) == 0
     assert len(pd.read_csv(next(tmp_path.rglob("predictions.csv")))) == 40
-    assert run_cli("gp", "--data=TU:Shapes", *where) == 1
-    assert "belong to whole graphs" in capsys.readouterr().err
+    assert run_cli("gp", "--data=TU:Shapes", *where) == 0
+    assert len(pd.read_csv(tmp_path / "out/predictions.csv")) == 40
 
 
 def test_mutag_reads_as_in_pyg(data_root, tmp_path):
@@ -201,3 +201,13 @@ def test_mutag_reads_as_in_pyg(data_root, tmp_path):
         Batch.from_data_list(list(TUDataset(tmp_path, "MUTAG"))),
     )
     assert all(ours[key].equal(theirs[key]) for key in ("x", "edge_index", "y", "batch"))
+
+
+def test_mutags_bond_types_are_those_that_pyg_reads(data_root, tmp_path):
+    shutil.copytree(f"{data_root}/TUDataset/MUTAG", tmp_path / "MUTAG")
+    (tmp_path / "MUTAG").chmod(0o755)
+    ours = gl.load_dataset("MUTAG", edge_types=True)
+    theirs = Batch.from_data_list(list(TUDataset(tmp_path, "MUTAG")))
+    bonds = (ours.edge_index, ours.edge_type), (theirs.edge_index, theirs.edge_attr.argmax(1))
+    first, second = (torch.vstack(pair).unique(dim=1) for pair in bonds)
+    assert first.equal(second)

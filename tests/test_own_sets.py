@@ -1,0 +1,255 @@
+"""Reading users' molecules and sets of graphs, and ``gnn-limits gp`` on them."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import gnn_limits as gl
+from tests.helpers import run_cli
+
+EXAMPLE = Path(__file__).parents[1] / "docs/example/molecules.csv"
+TARGET = "boiling point"
+
+
+def molecules(*smiles, **options):
+    return gl.read_graphs(pd.DataFrame({"smiles": smiles}), **options)
+
+
+def described(graph):
+    """The names of each node's features that are set."""
+    return [[graph.names.features[i] for i in row.nonzero()] for row in graph.x]
+
+
+def test_a_molecule_has_its_atoms_and_bonds():
+    graphs = molecules("CC(=O)[O-]", "c1ccccc1")
+    acetate, benzene = graphs.to_data_list()
+    assert described(acetate)[3] == [
+        *("element=O", "atom's degree=1", "atom's charge=-1", "atom's hydrogens=0"),
+        *("atom's hybridisation=SP2", "atom's ring=none"),
+    ]
+    triples = zip(*acetate.edge_index.tolist(), acetate.edge_type, strict=True)
+    bonds = {(a, b): graphs.names.edge_types[k] for a, b, k in triples}
+    one_way = {(0, 1): "single", (1, 2): "double", (1, 3): "single"}
+    assert bonds == one_way | {pair[::-1]: bond for pair, bond in one_way.items()}
+    assert [graphs.names.edge_types[k] for k in benzene.edge_type] == ["aromatic"] * 12
+
+
+def test_two_spellings_of_a_molecule_have_one_kernel():
+    graphs = molecules("Oc1ccccc1", "C1=CC=C(C=C1)[OH]", "OC1CCCCC1")
+    del graphs.edge_type
+    kernel = gl.GIN().graph_kernels(graphs).ntk
+    torch.testing.assert_close(kernel[0], kernel[1])
+    assert not torch.allclose(kernel[0], kernel[2])
+
+
+@pytest.mark.parametrize(
+    ("smiles", "problem"),
+    [
+        ("C1CC", "is no SMILES"),
+        ("CC O", "is no SMILES"),
+        ("CCÖ", "is no SMILES"),
+        ("C(C)(C)(C)(C)C", r"is no valid molecule \(Explicit valence"),
+        ("", "is empty"),
+        ("C" * 10_001, "is longer than the limit"),
+    ],
+    ids=["ring", "space", "umlaut", "valence", "empty", "long"],
+)
+def test_a_wrong_smiles_is_reported_with_its_line_and_the_rest_go_on(
+    smiles, problem, tmp_path, capfd
+):
+    (path := tmp_path / "m.csv").write_text(
+        f"name,smiles,y\na,CC,1.5\n\nb,{smiles},2.5\nc,CO,3.5\n", "utf-8"
+    )
+    with pytest.warns(UserWarning, match=f"m.csv, line 4: '.*' in smiles {problem}"):
+        graphs = gl.read_graphs(path, "y")
+    assert (graphs.names.nodes.tolist(), graphs.y.tolist()) == (["a", "c"], [1.5, 3.5])
+    assert (graphs.left_out.ids, capfd.readouterr().err) == (["b"], "")
+
+
+def test_without_rdkit_the_error_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "rdkit", None)
+    with pytest.raises(ValueError, match="pip install rdkit"):
+        molecules("CC")
+
+
+def test_other_columns_are_used_only_when_named():
+    table = pd.DataFrame({"smiles": ["CC", "CO", "CC"], "heat": [1.0, 2.0, 6.0], "y": [0.5, 1, 2]})
+    plain, named = gl.read_graphs(table, "y"), gl.read_graphs(table, "y", columns="heat")
+    assert "heat" not in plain.names.features
+    assert plain.names.nodes.tolist() == ["0", "1", "2"]  # a SMILES repeats
+    assert named.x[:, :-1].equal(plain.x)
+    standardised = (table["heat"] - 3) / table["heat"].std(ddof=0)
+    np.testing.assert_allclose(named.x[:, -1], standardised.repeat(2), rtol=1e-6)
+    with pytest.raises(ValueError, match="'y' holds the target"):
+        gl.read_graphs(table, "y", columns="y")
+
+
+def test_a_named_column_can_carry_the_target():
+    table = pd.read_csv(EXAMPLE).assign(dose=np.random.default_rng(0).uniform(-2, 2, 40))
+    graphs = gl.read_graphs(table.assign(effect=np.sin(table["dose"])), "effect", columns="dose")
+    gp = gl.GraphGP().fit(graphs[:30], graphs.y[:30])
+    new = gl.read_graphs(pd.DataFrame({"dose": [-1, 0.5], "SMILES": "CCO"}), like=gp)
+    assert gp.summary.startswith("the graphs' own columns")
+    np.testing.assert_allclose(gp.predict(new).mean, np.sin([-1, 0.5]), atol=0.1)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    graphs = gl.read_graphs(EXAMPLE, TARGET)
+    return gl.GraphGP().fit(graphs, graphs.y)
+
+
+def test_new_molecules_are_matched_by_name_however_they_were_read(fitted):
+    expected = fitted.predict(["1-pentanol", "methyl acetate"]).mean
+    smiles = "OCCCCC", "COC(C)=O"
+    for new in (molecules(*smiles), molecules(*smiles, like=fitted), molecules(*smiles)[:]):
+        torch.testing.assert_close(fitted.predict(new).mean, expected)
+    with pytest.raises(ValueError, match="like="):
+        fitted.predict([molecules("CCO")[0], molecules("c1ccccc1")[0]])
+
+
+def test_a_new_atom_or_bond_is_reported_and_is_less_sure(fitted):
+    with pytest.warns(UserWarning, match="fitted without") as caught:
+        new = molecules("CCBr", "CCCl", "CC#C", like=fitted)
+    told = " ".join(str(warning.message) for warning in caught)
+    assert "element=Br" in told
+    assert "edges of the type triple" in told
+    with pytest.warns(UserWarning, match="(training graph has|without) .*type triple") as caught:
+        bromide, chloride, _ = fitted.predict(new).std
+    assert "That is in 2 of the predicted graphs" in str(caught[-1].message)
+    assert bromide > chloride
+
+
+def grouped():
+    """Two graphs that both call their nodes 0, 1, …, in mixed rows."""
+    nodes = {"graph": list("babab"), "node": [0, 0, 1, 1, 2], "mass": [1.0, 2, 3, 4, 5]}
+    edges = {"source": [0, 0, 1], "target": [2, 1, 2], "graph": list("bab"), "bond": list("xyy")}
+    graphs = pd.DataFrame({"graph": ["a", "b"], "y": [0.5, 1.5]})
+    return {"graphs": graphs, "nodes": pd.DataFrame(nodes), "edges": pd.DataFrame(edges)}
+
+
+def read_grouped(**tables):
+    options = {"target": "y", "graph_id": "graph", "edge_type": "bond", "raw_features": True}
+    return gl.read_graphs(**options | grouped() | tables, directed=True)
+
+
+def contents(graphs):
+    """For each id: its label, and its edges between the nodes' first features."""
+    return {
+        graph.names.nodes[0]: (
+            graph.y.item(),
+            sorted(
+                zip(*graph.x[graph.edge_index, 0].tolist(), graph.edge_type.tolist(), strict=True)
+            ),
+        )
+        for graph in graphs.to_data_list()
+    }
+
+
+def test_the_forms_of_node_and_edge_tables_give_one_set():
+    expected, tables = {"a": (0.5, [(2, 4, 1)]), "b": (1.5, [(1, 5, 0), (3, 5, 1)])}, grouped()
+    assert contents(read_grouped()) == expected
+    with_labels = read_grouped(graphs=None, nodes=tables["nodes"].merge(tables["graphs"]))
+    assert (contents(with_labels), with_labels.names.features) == (expected, ["mass"])
+    nodes = tables["nodes"].assign(node=list("pqrst"))
+    edges = pd.DataFrame({"source": list("pqr"), "target": list("tst"), "bond": list("xyy")})
+    assert contents(read_grouped(nodes=nodes, edges=edges)) == expected
+
+
+def test_edges_alone_give_nodes_with_their_degrees():
+    first, second = read_grouped(nodes=None).to_data_list()
+    assert sorted(described(first)) == [["node's degree=0"], ["node's degree=1"]]
+    assert sorted(described(second)) == [["node's degree=0"]] * 2 + [["node's degree=2"]]
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        (lambda t: {"graphs": t["graphs"][:1]}, "row 1: 'b' in graph is not among the graphs"),
+        (
+            lambda t: {"edges": t["edges"].assign(graph="a")},
+            "'2 of graph a' in target is not among",
+        ),
+        (lambda t: {"edges": t["edges"].drop(columns="graph")}, "repeats the id of row 1"),
+        (lambda t: {"graphs": None, "nodes": t["nodes"].assign(y=range(5))}, "differs from row 1"),
+        (
+            lambda t: {
+                "nodes": t["nodes"].assign(node=range(5)),
+                "edges": t["edges"].drop(columns="graph"),
+            },
+            "row 2: '1' in target is in another graph",
+        ),
+        (lambda t: {"graph_id": None}, "--edges with --graph-id"),
+        (lambda t: {"nodes": None, "edges": None, "edge_type": None}, "no column called SMILES"),
+    ],
+)
+def test_tables_that_do_not_fit_together_are_refused(changed, message):
+    with pytest.raises(ValueError, match=message):
+        read_grouped(**changed(grouped()))
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """The command on the example, with a wrong SMILES and an unlabelled bromide put in."""
+    folder, lines = tmp_path_factory.mktemp("molecules"), EXAMPLE.read_text().splitlines()
+    lines[3:3] = ["<b>wrong</b>,C(C,5", "bromoethane,CCBr,"]
+    (folder / "m.csv").write_text("\n".join(lines))
+    with pytest.warns(UserWarning, match="line 4"):
+        assert run_cli("gp", "--graphs", folder / "m.csv", "--target", TARGET, "--out", folder) == 0
+    return folder
+
+
+def test_the_command_writes_a_row_for_each_row_of_the_table(results):
+    table = pd.read_csv(results / "predictions.csv", index_col="id")
+    assert table.index.tolist() == pd.read_csv(results / "m.csv")["name"].tolist()
+    assert table["prediction"].isna().tolist() == [i == 2 for i in range(42)]
+    assert table["note"].dropna().tolist() == [
+        "line 4: 'C(C' in smiles is no SMILES",
+        "no training graph has element=Br",
+    ]
+    assert table.loc["1-pentanol", "low"] < 138 < table.loc["1-pentanol", "high"]
+    page = (results / "report.html").read_text("utf-8")
+    assert "for each of the 41 graphs" in page
+    assert "No training graph has element=Br" in page
+    baselines = json.loads((results / "metrics.json").read_text())["baselines"]
+    assert list(baselines) == ["nodes", "mean", "features_alone"]
+
+
+def test_a_saved_model_predicts_a_new_table(results, tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("SMILES\nOCCCCC\nOCC\n")
+    load = "--load", results / "model.npz", "--out", tmp_path
+    assert run_cli("gp", "--graphs", tmp_path / "new.csv", *load) == 0
+    first, new = (pd.read_csv(f / "predictions.csv", index_col="id") for f in (results, tmp_path))
+    assert new.loc["OCCCCC", "prediction"] == pytest.approx(first.loc["1-pentanol", "prediction"])
+    assert new["note"].fillna("").tolist() == ["", "the model has a label for this graph"]
+    assert run_cli("gp", "--data=KarateClub", *load) == 1
+    assert "predicts graphs" in capsys.readouterr().err
+
+
+def test_a_saved_model_takes_in_new_labels(results, tmp_path, capsys):
+    table = pd.read_csv(results / "m.csv").drop(2).set_index("name")
+    table.loc["bromoethane", TARGET], table.loc["propanal"] = 38, ("CCC=O", 48)
+    table.to_csv(tmp_path / "m.csv")
+    load = "--load", results / "model.npz", "--out", tmp_path
+    assert run_cli("gp", "--graphs", tmp_path / "m.csv", *load) == 0
+    assert "New graphs: 1; new labels: 2." in capsys.readouterr().out
+
+
+def test_first_molecules_are_suggested_without_any_labels(tmp_path):
+    assert run_cli("gp", "--graphs", EXAMPLE, "--suggest=3", "--out", tmp_path) == 0
+    suggested = set(pd.read_csv(tmp_path / "suggestions.csv")["id"])
+    assert len(suggested & set(pd.read_csv(EXAMPLE)["name"])) == 3
+
+
+def test_format_6_opens_with_its_graphs_and_their_types():
+    folder = Path(__file__).parent / "fixtures/gp-6"
+    gp, stored = gl.GraphGP.load(folder / "model.npz"), pd.read_csv(folder / "predictions.csv")
+    new = molecules("CCCCCCCCC", "Cc1ccc(C)cc1", "CCCCCO", "COC(C)=O", like=gp)
+    expected = stored[stored["given"].isna()]
+    np.testing.assert_allclose(gp.predict(new).mean, expected["prediction"], rtol=1e-6)
+    np.testing.assert_allclose(gp.predict(new).std, expected["std"], rtol=1e-6)
