@@ -211,3 +211,12 @@ def test_mutags_bond_types_are_those_that_pyg_reads(data_root, tmp_path):
     bonds = (ours.edge_index, ours.edge_type), (theirs.edge_index, theirs.edge_attr.argmax(1))
     first, second = (torch.vstack(pair).unique(dim=1) for pair in bonds)
     assert first.equal(second)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_transformer_warns_when_it_hides_what_the_target_follows():
+    graphs, sizes = [random_graph(size, size) for size in range(2, 8)], np.arange(2.0, 8)
+    with pytest.warns(UserWarning, match="follows the size of the graphs"):
+        gl.GraphKernelTransformer(gl.GIN()).fit_transform(graphs, -sizes)
+    gl.GraphKernelTransformer(gl.GIN(), normalize=False).fit(graphs, sizes)
+    gl.GraphKernelTransformer(gl.GIN()).fit(graphs, (sizes - 4.5) ** 2)

@@ -1,5 +1,6 @@
 """Graph kernels for scikit-learn."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from gnn_limits.architecture import Architecture
 from gnn_limits.gp.correlation import unit_diagonal
 from gnn_limits.graph.joining import Graphs, listed
 
+_CORRELATED = 0.4
+
 
 class GraphKernelTransformer(TransformerMixin, BaseEstimator):
     """Turns a list of graphs into their kernel with the fitted ones, for ``kernel="precomputed"``.
@@ -20,6 +23,7 @@ class GraphKernelTransformer(TransformerMixin, BaseEstimator):
         kind: ``"nngp"`` or ``"ntk"``.
         pooling: ``"sum"`` or ``"mean"``.
         normalize: Scale the kernel to 1 between each graph and itself, which suits an SVM's ``C``.
+            It hides a graph's size, so ``fit`` warns if a real target follows that.
         featureless: As for ``Architecture.graph_kernels``.
 
     Example:
@@ -48,6 +52,12 @@ class GraphKernelTransformer(TransformerMixin, BaseEstimator):
         """Keep the graphs ``X``, which become the columns."""
         self.graphs_ = [graph.clone() for graph in listed(X, "X")]
         self.variances_ = self._kernel(self.graphs_, diag=True)
+        if self.normalize and _follows_size(y, [graph.num_nodes for graph in self.graphs_]):
+            warnings.warn(
+                "The target follows the size of the graphs, which normalize=True hides. Try "
+                "normalize=False, or GraphGP, which learns whether to normalise.",
+                stacklevel=2,
+            )
         return self
 
     def transform(self, X: Graphs) -> np.ndarray:
@@ -60,5 +70,13 @@ class GraphKernelTransformer(TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Graphs, y: object = None) -> np.ndarray:
         """Half the work of ``fit`` and ``transform``, because the matrix is symmetric."""
-        kernel = self._kernel(self.fit(X).graphs_)
+        kernel = self._kernel(self.fit(X, y).graphs_)
         return (unit_diagonal(kernel) if self.normalize else kernel).numpy()
+
+
+def _follows_size(y: object, sizes: list[int]) -> bool:
+    """Whether ``y`` is a real target that is correlated with these sizes."""
+    values = np.asarray(y).ravel()
+    if values.dtype.kind != "f" or len(values) != len(sizes) or len(set(values)) < 3:
+        return False
+    return len(set(sizes)) > 1 and bool(abs(np.corrcoef(values, sizes)[0, 1]) > _CORRELATED)
