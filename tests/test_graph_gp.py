@@ -206,7 +206,7 @@ def test_costly_parts_are_left_out_with_a_word(monkeypatch, capsys):
     [
         (some(4), [0, 1], "one label for each of the 4 graphs"),
         (some(4), [1, -1, 1, -1], "A label of -1 means none"),
-        (some(2), ["a", None], "y mixes kinds"),
+        (some(2), ["a", 2], "y mixes kinds"),
         (without("y", some(4)), None, "train_mask selects no graphs"),
         ([g.update({"y": g.x[:, 0]}) for g in some(4)], None, "For nodes' labels, use NodeGP"),
         ([*some(2), *without("edge_type", some(1))], None, "Graph 2 has no edge_type"),

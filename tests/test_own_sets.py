@@ -185,7 +185,7 @@ def test_edges_alone_give_nodes_with_their_degrees():
             "row 2: '1' in target is in another graph",
         ),
         (lambda t: {"graph_id": None}, "--edges with --graph-id"),
-        (lambda t: {"nodes": None, "edges": None, "edge_type": None}, "no column called SMILES"),
+        (lambda t: {"nodes": None, "edges": None, "edge_type": None}, "--graph-id is for graphs from --edges"),
     ],
 )
 def test_tables_that_do_not_fit_together_are_refused(changed, message):
@@ -253,3 +253,67 @@ def test_format_6_opens_with_its_graphs_and_their_types():
     expected = stored[stored["given"].isna()]
     np.testing.assert_allclose(gp.predict(new).mean, expected["prediction"], rtol=1e-6)
     np.testing.assert_allclose(gp.predict(new).std, expected["std"], rtol=1e-6)
+
+
+def _alcohols(**more):
+    smiles = ["C" * length + "O" for length in range(1, 13)]
+    return pd.DataFrame({"smiles": smiles, "kind": ["low", "high"] * 6} | more)
+
+
+def test_the_target_and_the_split_are_no_features_even_if_called_categorical():
+    table = _alcohols(fold=["train"] * 8 + ["test"] * 4)
+    plain = gl.read_graphs(table, "kind", split="fold")
+    told = gl.read_graphs(table, "kind", split="fold", categorical="kind,fold")
+    assert told.names.features == plain.names.features
+
+
+def test_an_ignored_column_of_the_graphs_is_no_feature():
+    table = _alcohols(mass=np.linspace(32, 186, 12))
+    assert "mass" in gl.read_graphs(table, "kind", columns="mass").names.features
+    assert "mass" not in gl.read_graphs(table, "kind", columns="mass", ignore="mass").names.features
+    with pytest.raises(ValueError, match="does not use 'mass'"):
+        gl.read_graphs(table, columns="mass", like=gl.read_graphs(table, "kind"))
+
+
+@pytest.mark.parametrize("option", ["directed", "ends", "graph_id", "weight", "ignore"])
+def test_an_option_that_molecules_cannot_use_is_refused_by_name(option):
+    with pytest.raises(ValueError, match="--" + option.replace("_", "-")):
+        gl.read_graphs(_alcohols(), "kind", **{option: "other"})
+
+
+def test_tables_are_read_without_a_target():
+    nodes = pd.DataFrame({"id": [0, 1, 0, 1], "graph": list("aabb"), "size": [1.5, 2, 3, 4]})
+    edges = pd.DataFrame({"source": [0, 0], "target": [1, 1], "graph": list("ab")})
+    graphs = gl.read_graphs(nodes=nodes, edges=edges, graph_id="graph")
+    assert graphs.names.nodes.tolist() == ["a", "b"]
+    assert graphs.y.isnan().all()
+    with pytest.raises(ValueError, match="among the columns of --graphs"):
+        gl.read_graphs(nodes=nodes, edges=edges, graph_id="graph", columns="size")
+
+
+def test_a_later_table_has_its_ids_in_the_models_column():
+    table = _alcohols(code=[f"m{i}" for i in range(12)])
+    first = gl.read_graphs(table[:8], "kind", id="code")
+    assert gl.read_graphs(table, like=first).names.nodes.tolist() == table["code"].tolist()
+
+
+def test_the_sets_own_labels_keep_their_names_and_others_do_not():
+    graphs, gp = gl.read_graphs(_alcohols(), "kind"), gl.GraphGP(gl.GIN(), learn=())
+    assert gp.fit(graphs, graphs.y).class_names == ["high", "low"]
+    assert gp.fit(graphs[:8], graphs.y[:8]).names.target == "kind"
+    assert gp.fit(graphs, 1 - graphs.y).class_names == ["0", "1"]
+
+
+def test_classes_as_text_may_have_gaps():
+    y = ["b", "a"] * 4 + [float("nan"), -1, None, ""]
+    gp = gl.GraphGP(gl.GIN(), learn=()).fit(gl.read_graphs(_alcohols()), y)
+    assert gp.class_names == ["a", "b"]
+    assert gp.training_nodes.tolist() == list(range(8))
+
+
+def test_the_command_says_that_repeated_molecules_flatter_its_scores(tmp_path, capsys):
+    table = pd.read_csv(EXAMPLE)
+    pd.concat([table, table.dropna()[:3]]).to_csv(tmp_path / "m.csv", index=False)
+    options = "--target", TARGET, "--model", "gin-gp", "--out", tmp_path / "out"
+    assert run_cli("gp", "--graphs", tmp_path / "m.csv", *options) == 0
+    assert "Labelled graphs that repeat an earlier one: 3." in capsys.readouterr().out

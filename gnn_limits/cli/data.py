@@ -126,7 +126,7 @@ def _loader(options: Namespace) -> Callable[..., Data]:
 def load_without_labels(options: Namespace) -> Data:
     """The user's graph, in which the column of any ``--target`` is left out."""
     given = arguments(options, needs_target=False)
-    if (target := given.pop("target", None)) and not options.graphs:
+    if target := given.pop("target", None):
         ignored = given.get("ignore", "")
         names = ignored.split(",") if isinstance(ignored, str) else ignored
         given["ignore"] = [*filter(None, names), target]

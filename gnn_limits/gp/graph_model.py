@@ -21,8 +21,7 @@ from gnn_limits.graph.joining import Graphs
 from gnn_limits.graph.labelled_set import labelled_set
 from gnn_limits.graph.names import NamedNodes, Names
 from gnn_limits.graph.roles import Roles
-from gnn_limits.graph.set_contents import SetChanges, unseen
-from gnn_limits.text import listing
+from gnn_limits.graph.set_contents import SetChanges, unseen, unseen_in_words
 
 
 class UnseenWarning(UserWarning):
@@ -103,14 +102,8 @@ class GraphGP(NodeGP):
         if data is None and _are_graphs(graphs):
             graphs, data = None, graphs
         located = self._located(graphs, None if data is None else labelled_set(data))
-        if novel := [each for each in self._unseen(located) if each]:
-            what = listing(list(dict.fromkeys(name for each in novel for name in each)))
-            warnings.warn(
-                f"No training graph has {what}. That is in {len(novel):,} of the predicted graphs, "
-                "which may be further off than their uncertainty says.",
-                UnseenWarning,
-                stacklevel=2,
-            )
+        if remark := unseen_in_words(self._unseen(located)):
+            warnings.warn(remark, UnseenWarning, stacklevel=2)
         return self._predicted(located, variance)
 
     def _unseen(self, located: Located) -> list[list[str]]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
@@ -60,7 +61,7 @@ def degree_categories(data: Data) -> Texts:
 def _from_list(graphs: list[Data], with_labels: bool) -> Batch:
     batch = joined(graphs, torch.float64, typed=True)
     batch.names = _common_names(graphs)
-    if with_labels:
+    if with_labels or batch.names.target:
         batch.y = _own_labels(graphs)
         for mask in _MASKS:
             if any(mask in graph for graph in graphs):
@@ -117,20 +118,38 @@ def _check_own_labels(batch: Batch) -> None:
 
 def _relabel(batch: Batch, y: Any) -> None:
     """Give the graphs the labels ``y``, which may be the names of classes, and no masks."""
-    values, classes = y.numpy(force=True) if isinstance(y, Tensor) else np.asarray(y), []
+    values = y.numpy(force=True) if isinstance(y, Tensor) else np.asarray(y)
     if values.shape[:1] != (batch.num_graphs,):
         raise ValueError(
             f"y has shape {values.shape}. Give one label for each of the {batch.num_graphs} graphs."
         )
-    if values.dtype.kind in "OU":
-        if not all(isinstance(value, str) for value in values):
-            raise ValueError("y mixes kinds. Give names of classes, or numbers with NaN for none.")
-        distinct, values = np.unique(values, return_inverse=True)
-        classes = distinct.tolist()
-    batch.y = torch.tensor(values if values.dtype.kind == "f" else values.astype(np.int64))
-    batch.names = replace(Names.of(batch), classes=classes, target="", split="")
+    values, classes = _numbered(list(y)) if values.dtype.kind in "OU" else (values, [])
+    labels = torch.tensor(values if values.dtype.kind == "f" else values.astype(np.int64))
+    names = replace(Names.of(batch), split="")
+    if classes or not _extends(labels, batch.y, len(names.classes)):
+        names = replace(names, classes=classes, target="")
+    batch.y, batch.names = labels, names
     for mask in _MASKS:
         del batch[mask]
+
+
+def _numbered(labels: list[Any]) -> tuple[np.ndarray, list[str]]:
+    """The number of each label's class, or -1 for none, and the names of the classes."""
+    given = pd.Series(labels, dtype=object)
+    numbers, classes = pd.factorize(given.mask(given.isin([-1, ""])), sort=True)
+    if not all(isinstance(name, str) for name in classes):
+        raise ValueError("y mixes kinds. Give names of classes, or numbers with NaN for none.")
+    return numbers, classes.tolist()
+
+
+def _extends(labels: Tensor, own: Tensor | None, classes: int) -> bool:
+    """Whether these are the set's own labels, or more or fewer of them, so that its names hold."""
+    is_real = labels.is_floating_point()
+    if own is None or own.shape != labels.shape or own.is_floating_point() != is_real:
+        return False
+    both = _labelled(labels) & _labelled(own)
+    is_named = is_real or labels.max() < classes
+    return bool(is_named and both.any() and torch.equal(labels[both].to(own), own[both]))
 
 
 def _labelled(y: Tensor) -> Tensor:

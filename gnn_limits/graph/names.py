@@ -31,6 +31,7 @@ class Names:
         edge_types: The name of each type of edge.
         unit: What has the ids and the labels: "node", or in a set "graph".
         smiles, graph_id: The column from which the graphs of a set were read.
+        id_column: The column of the ids of a set's graphs.
         graph_columns: How many of ``columns``, the last ones, describe a set's whole graphs.
         magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since. It
             is 0 if that is not known.
@@ -50,6 +51,7 @@ class Names:
     unit: str = "node"
     smiles: str | None = None
     graph_id: str | None = None
+    id_column: str | None = None
     graph_columns: int = 0
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from gnn_limits.graph.changes import Changes
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.likeness import row_hashes, scrambled, stretch_sums
 from gnn_limits.graph.names import Names
+from gnn_limits.text import listing
 
 _HOPS = 8
 
@@ -71,3 +72,14 @@ def unseen(graphs: GraphSet, train: np.ndarray, ids: np.ndarray, names: Names) -
         return f"edge type {dict(enumerate(names.edge_types)).get(column - width, column - width)}"
 
     return [list(map(name, row)) for row in found.tocsr()[ids].tolil().rows]
+
+
+def unseen_in_words(found: list[list[str]]) -> str:
+    """Two sentences on what ``unseen`` found, or nothing."""
+    if not (count := sum(map(bool, found))):
+        return ""
+    what = listing(list(dict.fromkeys(name for each in found for name in each)))
+    return (
+        f"No training graph has {what}. That is in {count:,} of the predicted graphs, which may be "
+        "further off than their uncertainty says."
+    )

@@ -48,10 +48,15 @@ def labels_in(
     return read_labels(numbers, column, task, missing, like)
 
 
+def listed_names(table: Table, names: str | Sequence[str]) -> Sequence[str]:
+    """Text is split at its commas, unless all of it is the name of a column."""
+    if not isinstance(names, str):
+        return names
+    return [names] if names in table.names else list(filter(None, names.split(",")))
+
+
 def named_columns(table: Table, names: str | Sequence[str], option: str) -> list[int]:
-    if isinstance(names, str):
-        names = [names] if names in table.names else list(filter(None, names.split(",")))
-    return [table.find(name, option) for name in names]
+    return [table.find(name, option) for name in listed_names(table, names)]
 
 
 def label_lines(labels: Labels, masks: Masks, split: str | None, unit: str) -> list[str]:

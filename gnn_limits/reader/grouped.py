@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.reader.choices import named_columns
+from gnn_limits.reader.choices import listed_names
 from gnn_limits.reader.edges import Edges, nodes_named
 from gnn_limits.reader.ids import checked_ids, with_id_column
 from gnn_limits.reader.inputs import Reader
@@ -43,7 +43,8 @@ def read_grouped(
 ) -> Members:
     """Without a table of ``graphs``, the node table has each graph's label at all its nodes."""
     nodes = _read_nodes(reader, node_source, edge_source, how)
-    table, taken = nodes.table, {*nodes.taken, *named_columns(nodes.table, how.ignore, "--ignore")}
+    table = nodes.table
+    taken = {*nodes.taken, *_columns_among(table, how.ignore)}
     shared = _columns_of_graphs(table, how, taken)
     if graphs is None:
         graphs, id_column = _one_row_each(nodes, shared), nodes.taken[0]
@@ -58,13 +59,12 @@ def read_grouped(
             "it, whose target may be empty.",
         )
     empty = np.setdiff1d(np.arange(len(graphs)), owners).tolist()
-    forced = named_columns(table, _among(table, how.categorical), "--categorical")
     return Members(
         graphs=graphs,
         id_column=id_column,
         nodes=table,
         features=[c for c in range(len(table.names)) if c not in {*taken, *shared}],
-        categorical=forced,
+        categorical=_columns_among(table, how.categorical),
         owners=owners,
         edges=nodes.edges,
         problems=dict.fromkeys(empty, f"the graph has no nodes in {table.source}"),
@@ -72,10 +72,10 @@ def read_grouped(
     )
 
 
-def _among(table: Table, names: str | Sequence[str]) -> list[str]:
-    """Those of these names that the table has. The others are the graphs' columns."""
-    listed = names.split(",") if isinstance(names, str) else names
-    return [name for name in listed if name and table.search(name) is not None]
+def _columns_among(table: Table, names: str | Sequence[str]) -> list[int]:
+    """Those of these columns that the table has. The others are the graphs' columns."""
+    found = map(table.search, listed_names(table, names))
+    return [column for column in found if column is not None]
 
 
 def _read_nodes(reader: Reader, node_source: Any, edge_source: Any, how: Grouping) -> _Nodes:
@@ -111,7 +111,8 @@ def _node_table(reader: Reader, source: Any, how: Grouping) -> tuple[Table, int,
     """With its column of graphs, which is put last, and its column of ids."""
     table = reader.nodes(reader.open(source, "nodes"), how.graph_id)
     column = table.find(how.graph_id, "--graph-id")
-    target = (rest := _without(table, column)).search(how.target) if how.target else None
+    rest = _without(table, column)
+    target = rest.search(how.target) if how.target else None
     rest, id_column = with_id_column(rest, how.id, target, resolves=lambda ids: True)
     names, columns = [*rest.names, table.names[column]], [*rest.columns, table.columns[column]]
     return replace(rest, names=names, columns=columns), len(rest.names), id_column

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnn_limits.graph.names import Names
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.ids import checked_ids, with_id_column
 from gnn_limits.reader.members import Members
@@ -19,7 +20,9 @@ _ATOM_COLUMNS = [
 _MOST_CHARACTERS = 10_000  # of a SMILES. A kernel between two such molecules takes gigabytes.
 
 
-def read_molecules(table: Table, column: int, id_name: str | None, target: int | None) -> Members:
+def read_molecules(
+    table: Table, column: int, id_name: str | None, target: int | None, known: Names | None
+) -> Members:
     """The molecules whose SMILES are in ``column``. Hydrogens are counted, and are no nodes."""
     atoms: list[list[str]] = []
     owners, pairs, bonds, problems = [], [], [], {}
@@ -36,7 +39,7 @@ def read_molecules(table: Table, column: int, id_name: str | None, target: int |
     origin = f"the SMILES in {table.source}, {table.label(column)}"
     cells = [pa.array(each, pa.large_string()) for each in zip(*atoms, strict=True)]
     types, every = texts(pa.array(bonds, pa.large_string())), range(len(_ATOM_COLUMNS))
-    table, id_column = _with_ids(table, id_name, column, target)
+    table, id_column = _with_ids(table, id_name, column, target, known)
     return Members(
         graphs=table,
         id_column=id_column,
@@ -97,10 +100,14 @@ def _described(atom: Any) -> list[str]:
     return [atom.GetSymbol(), *map(str, counts), str(atom.GetHybridization()), ring]
 
 
-def _with_ids(table: Table, name: str | None, smiles: int, target: int | None) -> tuple[Table, int]:
-    """By default the first column or the SMILES, if it tells all rows apart, or else numbers."""
+def _with_ids(
+    table: Table, name: str | None, smiles: int, target: int | None, known: Names | None
+) -> tuple[Table, int]:
+    """By default a model's, the first or the SMILES, if it tells all rows apart. Else numbers."""
     if name is None:
-        usable = (c for c in (0, smiles) if c != target and _can_be_ids(table.text(c)))
+        earlier = table.search(known.id_column) if known and known.id_column else None
+        offered = (c for c in (earlier, 0, smiles) if c is not None and c != target)
+        usable = (c for c in offered if _can_be_ids(table.text(c)))
         if (column := next(usable, None)) is not None:
             return table, column
     table, column = with_id_column(table, name or "none", target, None)

@@ -19,6 +19,7 @@ from gnn_limits.reader.choices import (
     known_names,
     label_lines,
     labels_in,
+    listed_names,
     named_columns,
 )
 from gnn_limits.reader.connecting import add_edges
@@ -32,6 +33,11 @@ from gnn_limits.reader.split import Split
 from gnn_limits.reader.targets import TASKS
 
 _MOST_WARNINGS = 10  # about rows that give no graph
+_FOR_EDGE_LISTS = "graph_id", "directed", "weight", "edge_type", "ends", "edge_header"
+_TWO_FORMS = (
+    "A set of graphs is either a table of SMILES, given as --graphs, or --edges with --graph-id, "
+    "and perhaps --nodes and --graphs."
+)
 
 
 def read_graphs(
@@ -91,13 +97,13 @@ def read_graphs(
         reader.edge_type, graph_id = reader.edge_type or known.edge_type, graph_id or known.graph_id
     hint = target or (known and known.target) or None
     if nodes is None and edges is None:
+        _check_for_molecules(graphs, known, options | {"directed": directed, "graph_id": graph_id})
         members, smiles = _molecules(reader, graphs, smiles, id, target, known)
-    elif smiles is None and edges is not None and graph_id is not None:
+    else:
+        graph_id = _checked_for_tables(graphs, edges, graph_id, smiles, columns)
         table = None if graphs is None else reader.nodes(reader.open(graphs, "graphs"), hint)
         how = Grouping(graph_id, id, hint, split, ignore, categorical)
         members = read_grouped(reader, table, nodes, edges, how)
-    else:
-        raise ValueError(_TWO_FORMS)
     members, left_out = _without_problems(members)
 
     table, union = members.graphs, Data(num_nodes=len(members.owners))
@@ -107,7 +113,11 @@ def read_graphs(
     edge_lines = add_edges(union, members.edges, directed)
     of_nodes = _node_features(members, union, reader, raw_features, known)
     taken = {target_column, *parts.columns}
-    of_graphs = _graph_features(members, numbers, taken, columns, categorical, raw_features, known)
+    chosen, forced = _chosen_columns(members, taken, columns, categorical, ignore)
+    if known:
+        of_graphs = _graph_features_like(numbers, taken, chosen, known)
+    else:
+        of_graphs = encode_columns(numbers, chosen, forced, raw_features, OpenCategorical)
     union.x = _features(of_nodes, of_graphs, members.owners)
 
     ids, all_columns = table.text(members.id_column), (*of_nodes.columns, *of_graphs.columns)
@@ -135,6 +145,7 @@ def read_graphs(
         unit="graph",
         smiles=smiles,
         graph_id=graph_id,
+        id_column=table.label(members.id_column),
         graph_columns=len(of_graphs.columns),
     )
     batch = _batch(union, members.owners, own, names)
@@ -143,10 +154,30 @@ def read_graphs(
     return matched_to(known, batch) if known else batch
 
 
-_TWO_FORMS = (
-    "A set of graphs is either a table of SMILES, given as --graphs, or --edges with --graph-id, "
-    "and perhaps --nodes and --graphs."
-)
+def _check_for_molecules(graphs: Any, known: Names | None, options: dict[str, Any]) -> None:
+    if graphs is None:
+        raise ValueError(_TWO_FORMS)
+    if known and not known.smiles:
+        raise ValueError("The model was fitted to graphs from an edge list. Pass --edges.")
+    if given := [name for name in _FOR_EDGE_LISTS if options.get(name)]:
+        raise ValueError(
+            f"--{given[0].replace('_', '-')} is for graphs from --edges, and molecules have their "
+            "bonds. Leave it out, or pass --edges."
+        )
+
+
+def _checked_for_tables(
+    graphs: Any, edges: Any, graph_id: str | None, smiles: str | None, columns: str | Sequence[str]
+) -> str:
+    """``graph_id``, if these arguments fit a set that comes as tables of nodes and edges."""
+    if columns and graphs is None:
+        raise ValueError(
+            "--columns chooses among the columns of --graphs. Leave it out: those of --nodes are "
+            "features unless --ignore names them."
+        )
+    if smiles is not None or edges is None or graph_id is None:
+        raise ValueError(_TWO_FORMS)
+    return graph_id
 
 
 def _molecules(
@@ -158,14 +189,12 @@ def _molecules(
     known: Names | None,
 ) -> tuple[Members, str]:
     """The molecules of a table, and the name of their column. A model's own name goes first."""
-    if source is None or (known and not known.smiles) or reader.edge_type or reader.weight:
-        raise ValueError(_TWO_FORMS)
     earlier = known.smiles if known else None
     table = reader.nodes(reader.open(source, "graphs"), smiles or earlier or target or "smiles")
     if smiles is None and earlier and table.search(earlier) is not None:
         smiles = earlier
     column = smiles_column(table, smiles)
-    members = read_molecules(table, column, id_name, find_target(table, target, known))
+    members = read_molecules(table, column, id_name, find_target(table, target, known), known)
     return members, table.label(column)
 
 
@@ -223,29 +252,43 @@ def _node_features(
     return encoded
 
 
-def _graph_features(
+def _chosen_columns(
     members: Members,
-    numbers: Numbers,
     taken: set[int | None],
-    named: str | Sequence[str],
+    columns: str | Sequence[str],
     categorical: str | Sequence[str],
-    raw: bool,
-    known: Names | None,
-) -> Encoding:
-    """The ``named`` columns of the table of graphs. ``taken`` hold its target and its split."""
+    ignore: str | Sequence[str],
+) -> tuple[list[int], list[int]]:
+    """The features in the table of graphs, and the categorical ones among them.
+
+    ``taken`` hold its target and its split, which are never features.
+    """
     table = members.graphs
-    free = [column for column in range(len(table.names)) if column not in taken]
-    chosen = named_columns(table, named, "--columns")
-    if clash := [table.label(column) for column in chosen if column in taken]:
+
+    def not_of_nodes(names: str | Sequence[str], option: str) -> list[int]:
+        own = [name for name in listed_names(table, names) if members.nodes.search(name) is None]
+        return named_columns(table, own, option)
+
+    named = named_columns(table, columns, "--columns")
+    if clash := [table.label(column) for column in named if column in taken]:
         raise ValueError(f"{clash[0]!r} holds the target or the split. Take it out of --columns.")
-    if known:
-        encoded = encode_like(numbers, free, _model_columns(known)[1])
-        encoded.fates.pop("left out, as the model does not use them")
-        return encoded
-    listed = categorical.split(",") if isinstance(categorical, str) else categorical
-    own = [name for name in listed if name and members.nodes.search(name) is None]
-    forced = named_columns(table, own, "--categorical")
-    return encode_columns(numbers, dict.fromkeys([*chosen, *forced]), forced, raw, OpenCategorical)
+    forced = not_of_nodes(categorical, "--categorical")
+    barred = {*taken, *not_of_nodes(ignore, "--ignore")}
+    chosen = [column for column in dict.fromkeys([*named, *forced]) if column not in barred]
+    return chosen, [column for column in forced if column in chosen]
+
+
+def _graph_features_like(
+    numbers: Numbers, taken: set[int | None], chosen: list[int], known: Names
+) -> Encoding:
+    """Those that the model has, among which all ``chosen`` ones must be."""
+    table, theirs = numbers.table, _model_columns(known)[1]
+    used = {table.search(column.name) for column in theirs}
+    if unused := [table.label(column) for column in chosen if column not in used]:
+        raise ValueError(f"The model does not use {unused[0]!r}. Do not name it, or fit again.")
+    encoded = encode_like(numbers, [c for c in range(len(table.names)) if c not in taken], theirs)
+    encoded.fates.pop("left out, as the model does not use them")
+    return encoded
 
 
 def _features(of_nodes: Encoding, of_graphs: Encoding, owners: np.ndarray) -> torch.Tensor:

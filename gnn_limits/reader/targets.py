@@ -58,7 +58,7 @@ def read_labels(
     if not (parsed.text.any() or np.isfinite(parsed.values).any()):
         if like:
             return Labels.none(len(table), like)
-        raise NothingToLearn(f"{name} holds no labels. Fill it in for some of the nodes.")
+        raise NothingToLearn(f"{name} holds no labels. Fill it in for some of the rows.")
     if like and not task:
         task = "classification" if like.classes else "regression"
 

@@ -6,7 +6,8 @@ from torch_geometric.data import Data
 from gnn_limits.experiments.gp.columns import Columns
 from gnn_limits.experiments.gp.runs import Outcome
 from gnn_limits.gp.graph_model import GraphGP
-from gnn_limits.graph.set_contents import graph_hashes
+from gnn_limits.graph.roles import Roles
+from gnn_limits.graph.set_contents import graph_hashes, unseen_in_words
 from gnn_limits.text import listing
 
 _REPEAT = "the model has a label for this graph"
@@ -20,11 +21,12 @@ def with_notes(outcome: Outcome) -> Outcome:
     novel = gp._unseen(gp._located(None, None if outcome.is_own_graph else data))
     notes = [f"no training graph has {listing(each)}" if each else "" for each in novel]
     remarks = list(outcome.remarks)
-    if count := sum(map(bool, novel)):
-        what = listing(list(dict.fromkeys(name for each in novel for name in each)))
+    if remark := unseen_in_words(novel):
+        remarks.append(f"{remark} See the column note.")
+    if outcome.is_own_graph and (count := _repeated_labels(gp, data)):
         remarks.append(
-            f"No training graph has {what}. That is in {count:,} of the graphs, which may be "
-            "further off than their uncertainty says. See the column note."
+            f"Labelled graphs that repeat an earlier one: {count:,}. A graph that is scored with "
+            "its twin's label in training flatters the score. Keep twins together with --split."
         )
     if not outcome.is_own_graph and (repeats := _among_the_labelled(gp, data)).any():
         notes = [_REPEAT if is_repeat else n for n, is_repeat in zip(notes, repeats, strict=True)]
@@ -37,6 +39,12 @@ def with_notes(outcome: Outcome) -> Outcome:
             f"Rows that give no graph, and so no prediction: {count:,}. See the column note."
         )
     return outcome._replace(notes=notes, remarks=remarks)
+
+
+def _repeated_labels(gp: GraphGP, data: Data) -> int:
+    """How many labelled graphs of the model's own set look to it like an earlier one."""
+    hashes = graph_hashes(gp._graph)[np.asarray(Roles.of(data).labelled)]
+    return len(hashes) - len(np.unique(hashes))
 
 
 def _among_the_labelled(gp: GraphGP, data: Data) -> np.ndarray:

@@ -61,7 +61,7 @@ def fitted(title: str, gp: NodeGP, data: Data) -> Outcome:
         evaluation = Evaluation.of(data, prediction.__getitem__)
         return Outcome(title, gp, data, data, evaluation, prediction, _on_unused_labels(data))
 
-    with status("Scoring it on the held-out nodes"):
+    with status("Scoring it on the held-out labels"):
         evaluation = Evaluation.of(data, partial(out_of_sample, gp))
     whole = copy.copy(data)
     whole.train_mask = data.train_mask | data.val_mask | data.test_mask
