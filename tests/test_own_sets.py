@@ -185,7 +185,10 @@ def test_edges_alone_give_nodes_with_their_degrees():
             "row 2: '1' in target is in another graph",
         ),
         (lambda t: {"graph_id": None}, "--edges with --graph-id"),
-        (lambda t: {"nodes": None, "edges": None, "edge_type": None}, "--graph-id is for graphs from --edges"),
+        (
+            lambda t: {"nodes": None, "edges": None, "edge_type": None},
+            "--graph-id is for graphs from --edges",
+        ),
     ],
 )
 def test_tables_that_do_not_fit_together_are_refused(changed, message):
