@@ -106,6 +106,15 @@ def test_a_graph_has_one_prediction_however_it_is_asked_for(fitted):
     torch.testing.assert_close(fitted.predict(graphs[0]).mean, expected.mean[:1])
 
 
+@pytest.mark.parametrize("join", [list, Batch.from_data_list])
+def test_new_graphs_may_have_labels_and_masks_of_their_nodes(fitted, join):
+    graphs = some(3, first=500)
+    expected = fitted.predict(graphs).mean
+    for graph in graphs:
+        graph.y, graph.train_mask = graph.x.argmax(1), graph.x[:, 0] > 0
+    assert torch.equal(fitted.predict(join(graphs)).mean, expected)
+
+
 def test_a_saved_model_predicts_new_graphs_alike(fitted, tmp_path):
     fitted.save(path := tmp_path / "model.npz")
     new = some(3, first=200)

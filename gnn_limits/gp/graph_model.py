@@ -18,7 +18,7 @@ from gnn_limits.gp.prediction import Prediction
 from gnn_limits.graph.changes import Changes
 from gnn_limits.graph.graph_set import POOLINGS, GraphSet
 from gnn_limits.graph.joining import Graphs
-from gnn_limits.graph.labelled_set import labelled_set
+from gnn_limits.graph.labelled_set import labelled_set, unlabelled_set
 from gnn_limits.graph.names import NamedNodes, Names
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.set_contents import SetChanges, unseen, unseen_in_words
@@ -101,7 +101,7 @@ class GraphGP(NodeGP):
         """
         if data is None and _are_graphs(graphs):
             graphs, data = None, graphs
-        located = self._located(graphs, None if data is None else labelled_set(data))
+        located = self._located(graphs, None if data is None else unlabelled_set(data))
         if remark := unseen_in_words(self._unseen(located)):
             warnings.warn(remark, UnseenWarning, stacklevel=2)
         return self._predicted(located, variance)

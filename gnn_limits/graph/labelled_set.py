@@ -52,6 +52,12 @@ def labelled_set(graphs: Graphs, y: Any = None) -> Batch:
     return batch
 
 
+def unlabelled_set(graphs: Graphs) -> Batch:
+    """``labelled_set`` with a gap for each graph, whatever labels it or its nodes have."""
+    graphs = graphs if isinstance(graphs, Batch) else listed(graphs, "graphs")
+    return labelled_set(graphs, np.full(len(graphs), np.nan))
+
+
 def degree_categories(data: Data) -> Texts:
     """The degree of each node, as a word."""
     degrees, codes = np.unique(in_degrees(data.edge_index, data.num_nodes), return_inverse=True)
@@ -81,6 +87,8 @@ def _common_names(graphs: list[Data]) -> Names:
     numbered = Names(np.arange(len(graphs)), unit="graph")
     if not isinstance(first := own[0], Names):
         return numbered
+    if first.unit != "graph":  # its target is one of nodes
+        first = replace(first, target="")
     lists: dict[str, Any] = {}
     for what in ("classes", "edge_types"):
         every = {tuple(getattr(names, what, ())) for names in own}
