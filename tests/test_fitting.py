@@ -15,9 +15,10 @@ def test_it_fits_an_exact_gp_over_a_node_kernel_by_cholesky_whatever_the_setting
     data, seen = gl.load_dataset("KarateClub"), []
     expected = gl.NodeGP(gl.GCN()).fit(data).fitted_values
     forward = gpytorch.mlls.ExactMarginalLogLikelihood.forward
+    (kernel_class,) = {*gl.NodeKernel.__bases__, *gl.GraphKernel.__bases__}
 
     def recording(self, *arguments):
-        kernels = [m for m in self.model.modules() if isinstance(m, gl.NodeKernel)]
+        kernels = [m for m in self.model.modules() if isinstance(m, kernel_class)]
         seen.append(isinstance(self.model, gpytorch.models.ExactGP) and len(kernels) == 1)
         return forward(self, *arguments)
 
