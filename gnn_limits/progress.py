@@ -39,18 +39,25 @@ def status(text: str) -> AbstractContextManager[object]:
 
 
 def track(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
-    """A live bar on a terminal, and a line per tenth in a log. A ``total`` of 0 is unknown."""
+    """A live bar on a terminal, and a line per tenth in a log.
+
+    ``total`` may be a guess. It grows while items keep coming, and ends as their number.
+    """
     live = _console.is_terminal
     _, bar, _, remaining = Progress.get_default_columns()
     columns = label.replace("{", "(").replace("}", ")").replace("[", "("), bar, MofNCompleteColumn()
     times = TimeElapsedColumn(), remaining
     with Progress(*columns, *times, console=_console, transient=True, disable=not live) as progress:
-        task = progress.add_task(label, total=total or None)
+        task = progress.add_task(label, total=total)
+        done = 0
         for done, item in enumerate(items, 1):
+            total = total if done <= total else done + 1
             yield item
-            progress.advance(task)
-            if not live and (not total or 10 * done // total > 10 * (done - 1) // total):
-                say(f"{label}: {done}/{total or '?'}")
+            progress.update(task, completed=done, total=total)
+            if not live and 10 * done // total > 10 * (done - 1) // total:
+                say(f"{label}: {done}/{total}")
+        if not live and done < total:
+            say(f"{label}: {done}/{done}")
 
 
 @contextmanager

@@ -40,7 +40,7 @@ def test_the_gradient_by_differences_is_near_autograds(name, tiny):
         return torch.cat(torch.autograd.grad(total, list(kernel.parameters())))
 
     exact = gradient()
-    kernel._entries.by_differences = ("weight_var", "bias_var", "attention_var")
+    kernel._entries.by_differences = True
     assert_same([gradient()], [exact], 1e-3)
 
 

@@ -1,7 +1,7 @@
 """A kernel's entries as a differentiable function of its variances."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,11 @@ from gnn_limits.graph.field import positions
 from gnn_limits.layers.sums import beyond_autograd, shared_variances
 
 _KEPT_BLOCKS = 6  # one prediction by GPyTorch asks for the same few blocks again and again
+
+
+def difference_step(dtype: torch.dtype) -> float:
+    """The step in a variance's logarithm, for forward differences of a kernel in ``dtype``."""
+    return torch.finfo(dtype).eps ** 0.25
 
 
 class _KeptBlock(NamedTuple):
@@ -43,15 +48,13 @@ class Entries:
 
     Attributes:
         shared: What the ``values`` of each call stand for.
-        by_differences: If set, the gradient is by forward differences, and only in the variances
-            of these names. With so few, that is faster than autograd, and it is
-            good enough to steer a search.
+        by_differences: Whether the gradient is by forward differences, and not by autograd.
     """
 
     def __init__(self, kernel: LimitKernel) -> None:
         self.kernel = kernel
         self.shared = shared_variances(kernel.layers)
-        self.by_differences: Collection[str] | None = beyond_autograd(kernel.layers)
+        self.by_differences = beyond_autograd(kernel.layers)
         self._blocks: list[_KeptBlock] = []
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -87,16 +90,15 @@ class Entries:
         self, values: Tensor, rows: np.ndarray, cols: np.ndarray | None, grad_output: Tensor
     ) -> Tensor:
         """The gradient of ``Σ grad_output ⊙ block`` in ``values``."""
-        if self.by_differences is None:
+        if not self.by_differences:
             return self._by_autograd(values, rows, cols, grad_output)
         here, gradient = self.block(values, rows, cols), torch.zeros_like(values)
-        step = torch.finfo(self.kernel.like.dtype).eps ** 0.25  # in the variance's logarithm
-        for i, shared in enumerate(self.shared):
-            if shared.name in self.by_differences:
-                moved = values.tolist()
-                moved[i] *= math.exp(step)
-                change = self.at(moved).block(rows, cols).to(here) - here
-                gradient[i] = (grad_output * change).sum() / (step * values[i])
+        step = difference_step(self.kernel.like.dtype)
+        for i in range(len(values)):
+            moved = values.tolist()
+            moved[i] *= math.exp(step)
+            change = self.at(moved).block(rows, cols).to(here) - here
+            gradient[i] = (grad_output * change).sum() / (step * values[i])
         return gradient
 
     def _by_autograd(

@@ -1,29 +1,27 @@
 """Maximising the marginal likelihood of a GPyTorch ``ExactGP`` over a ``NodeKernel``."""
 
 import contextlib
-import functools
 import itertools
 import math
-import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gpytorch
 import numpy as np
 import torch
 from gpytorch.kernels import Kernel
 from linear_operator import to_linear_operator
+from linear_operator.utils.cholesky import psd_safe_cholesky
 from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp import selection
+from gnn_limits.gp import newton, selection
 from gnn_limits.gp.correlation import unit_diagonal
+from gnn_limits.gp.entries import difference_step
 from gnn_limits.gp.fitted import Hyperparameters
 from gnn_limits.gp.kernel import learnable
-from gnn_limits.gp.minimize import minimize
 from gnn_limits.gp.targets import Labels
 from gnn_limits.layers.sums import summands
 
@@ -38,10 +36,8 @@ _FACTORS = {
 _WEIGHT_FACTORS = 1e-4, 1e4
 _LEAD = 1000  # times the share of each other summand, for one that starts in the lead
 _SMALL_START = 0.1  # of a variance that is 0; for a bias, times the mean squared feature
-_USUAL_EVALUATIONS, _MOST_EVALUATIONS = 12, 100
-_MOST_STARTS, _FLAT_NATS = 3, 2.0  # a steeper slope at the end calls for another start
-_NEGLIGIBLE_NATS = 0.003  # a step that gains less log likelihood is the last
-_EVALUATION_OPERATIONS = 8  # times the cube of the nodes: a Cholesky factor and its gradient
+_USUAL_STEPS = 5  # if variances are learnt. Without any, the start is near enough for one or two.
+_STEP_OPERATIONS = 4  # times the cube of the nodes: two Cholesky factors and an inverse
 
 
 def _logarithmic() -> gpytorch.constraints.Positive:
@@ -64,29 +60,40 @@ class NormalisedGP(gpytorch.models.ExactGP):
         self.raw_weights = torch.nn.Parameter(torch.zeros(len(kernels)))
         self.double()
 
-    def covariance(self, ids: Tensor) -> Tensor:
-        """``K``."""
-        parts = zip(self.raw_weights.softmax(0), self.kernels, strict=True)
-        kernel = functools.reduce(
-            torch.add, (weight * part(ids).to_dense() for weight, part in parts)
-        )
+    def blocks(self) -> list[Tensor]:
+        """Each summand's kernel on the training nodes."""
+        return [kernel(*self.train_inputs).to_dense() for kernel in self.kernels]
+
+    def covariance(self, blocks: Sequence[Tensor]) -> Tensor:
+        """``K``, from the blocks of its summands."""
+        kernel = torch.zeros_like(blocks[0])
+        for weight, block in zip(self.raw_weights.softmax(0).tolist(), blocks, strict=True):
+            kernel.add_(block, alpha=weight)
         return unit_diagonal(kernel) if self.unit_diagonal else kernel
 
+    def _scaled(self, blocks: Sequence[Tensor]) -> Tensor:
+        kernel = self.covariance(blocks)
+        return kernel.mul_(self.raw_scale.exp() / kernel.diagonal().mean())
+
+    def noisy(self, blocks: Sequence[Tensor]) -> Tensor:
+        """The covariance of the targets."""
+        (kernel := self._scaled(blocks)).diagonal().add_(self.likelihood.noise)
+        return kernel
+
     def forward(self, ids: Tensor) -> gpytorch.distributions.MultivariateNormal:
-        kernel = self.covariance(ids)
-        scaled = to_linear_operator(kernel * (self.raw_scale.exp() / kernel.diagonal().mean()))
-        return gpytorch.distributions.MultivariateNormal(kernel.new_zeros(len(ids)), scaled)
+        kernel = self._scaled([part(ids).to_dense() for part in self.kernels])
+        mean = kernel.new_zeros(len(ids))
+        return gpytorch.distributions.MultivariateNormal(mean, to_linear_operator(kernel))
 
     def start(self, labels: Labels, unit: bool | None) -> None:
         """Choose all but the variances, with equal shares for the summands or one in the lead."""
-        (ids,), count = self.train_inputs, len(self.kernels)
-        sizes = torch.stack([kernel(ids).to_dense().trace() for kernel in self.kernels])
+        blocks, count = self.blocks(), len(self.kernels)
+        sizes = torch.stack([block.trace() for block in blocks])
 
         def candidates(lead: Tensor) -> Iterator[selection.Candidate]:
             self.raw_weights.copy_(logs := lead * math.log(_LEAD) - sizes.where(sizes > 0, 1).log())
-            return selection.kernel_candidates(
-                block := self.covariance(ids), block.diag(), unit, logs
-            )
+            block = self.covariance(blocks)
+            return selection.kernel_candidates(block, block.diag(), unit, logs)
 
         leads = torch.eye(count + (count > 1), count)  # the last row gives none the lead
         every = itertools.chain.from_iterable(map(candidates, leads))
@@ -96,48 +103,84 @@ class NormalisedGP(gpytorch.models.ExactGP):
         self.raw_scale.fill_(math.log(best.scale * best.candidate.gram.diagonal().mean()))
         self.likelihood.raw_noise.fill_(math.log(best.noise))
 
-    def optimise(self, learn: Collection[str], ticks: Iterator[int]) -> None:
-        """L-BFGS-B on the scale, the noise, the weights and the variances in ``learn``."""
-        parameters = [self.raw_scale, self.likelihood.raw_noise, self.raw_weights]
-        ranges = [_SCALE_RANGE, _NOISE_RANGE, *np.outer(self.raw_weights.exp(), _WEIGHT_FACTORS)]
-        for kernel in self.kernels:
-            parameters += [
-                p for name, p in kernel.named_parameters() if name.removeprefix("raw_") in learn
-            ]
-            ranges += [
-                s.value * np.array(_FACTORS[s.name])
-                for s in kernel._entries.shared
-                if s.name in learn
-            ]
-        likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(self.likelihood, self)
 
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            """The negative log likelihood per target, and its gradient."""
-            next(ticks)
-            vector_to_parameters(torch.tensor(point), parameters)
-            # Left alone, GPyTorch turns from Cholesky to conjugate gradients above 800 rows.
-            with torch.enable_grad(), gpytorch.settings.fast_computations(False, False, False):
-                loss = -likelihood(self(*self.train_inputs), self.train_targets).mean()
-                gradients = torch.autograd.grad(loss, parameters)
-            return loss.item(), parameters_to_vector(gradients).numpy()
+class _Parameter(NamedTuple):
+    """A view of one raw parameter, its bounds, and for a variance the summand that has it."""
 
-        bounds, count = np.log(ranges), self.train_targets.numel()
-        point, negligible = parameters_to_vector(parameters).numpy(), _NEGLIGIBLE_NATS / count
-        options = {"maxfun": _MOST_EVALUATIONS, "ftol": negligible, "gtol": negligible}
-        for _ in range(_MOST_STARTS):  # in a curved valley, one short step can end a run too early
-            result = minimize(
-                objective, point.clip(*bounds.T), jac=True, bounds=bounds, options=options
-            )
-            point, is_out_of_steps = result.x, result.status == 1
-            slope = np.clip(point - result.jac, *bounds.T) - point
-            if is_out_of_steps or abs(slope).max() * count < _FLAT_NATS:
-                break
-        if is_out_of_steps:
-            warnings.warn(
-                f"The marginal likelihood was still rising after {result.nfev} evaluations.",
-                stacklevel=5,
-            )
-        vector_to_parameters(torch.tensor(point), parameters)
+    raw: Tensor
+    bounds: Sequence[float]
+    summand: int | None = None
+
+
+class _MarginalLikelihood:
+    """That of ``model``, in its scale, its noise, its weights and the variances in ``learn``.
+
+    Args:
+        step: Of the forward differences, in the logarithms.
+    """
+
+    def __init__(self, model: NormalisedGP, learn: Collection[str], step: float) -> None:
+        self.model, self.step = model, step
+        self.parameters = [
+            _Parameter(model.raw_scale, _SCALE_RANGE),
+            _Parameter(model.likelihood.raw_noise, _NOISE_RANGE),
+        ]
+        for raw in model.raw_weights if len(model.kernels) > 1 else []:
+            self.parameters.append(_Parameter(raw, math.exp(raw) * np.array(_WEIGHT_FACTORS)))
+        for index, kernel in enumerate(model.kernels):
+            raws = (raw for vector in kernel.parameters() for raw in vector)
+            self.parameters += [
+                _Parameter(raw, shared.value * np.array(_FACTORS[shared.name]), index)
+                for raw, shared in zip(raws, kernel._entries.shared, strict=True)
+                if shared.name in learn
+            ]
+
+    def ascend(self) -> Iterator[None]:
+        """Move the model to a maximum, and yield after each step."""
+        start = np.array([parameter.raw.item() for parameter in self.parameters])
+        return newton.ascend(self, start, np.log([p.bounds for p in self.parameters]))
+
+    def move_to(self, point: np.ndarray) -> None:
+        for parameter, value in zip(self.parameters, point, strict=True):
+            parameter.raw.fill_(value)
+
+    def value(self) -> float:
+        model = self.model
+        per_label = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+        # Left alone, GPyTorch turns from Cholesky to conjugate gradients above 800 rows.
+        with gpytorch.settings.fast_computations(False, False, False):
+            values = per_label(model(*model.train_inputs), model.train_targets)
+        return float(values.sum()) * model.train_targets.shape[1]
+
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, and the average information (Gilmour, Thompson and Cullis 1995).
+
+        With ``C`` the covariance, ``Cᵢ`` its derivatives and ``a = C⁻¹ y``, each output adds
+        ``(aᵀ Cᵢ a - tr C⁻¹ Cᵢ) / 2`` to the first and ``(Cᵢ a)ᵀ C⁻¹ (Cⱼ a) / 2`` to the second.
+        """
+        blocks, y = self.model.blocks(), self.model.train_targets.T
+        covariance = self.model.noisy(blocks)
+        precision = torch.cholesky_inverse(psd_safe_cholesky(covariance))
+        weights = precision @ y
+        gradient, pushes = [], []
+        for parameter in self.parameters:
+            change = self._moved(parameter, blocks).sub_(covariance).div_(self.step)
+            pushes.append(change @ weights)
+            trace = torch.tensordot(precision.mT, change)
+            gradient.append(float((weights * pushes[-1]).sum() - y.shape[1] * trace) / 2)
+        pushed = torch.stack(pushes)
+        information = pushed.flatten(1) @ (precision @ pushed).flatten(1).T / 2
+        return np.array(gradient), information.numpy()
+
+    def _moved(self, parameter: _Parameter, blocks: list[Tensor]) -> Tensor:
+        """The covariance a step further in ``parameter``. At most one block is computed anew."""
+        model, before, blocks = self.model, parameter.raw.item(), list(blocks)
+        parameter.raw.add_(self.step)
+        if (index := parameter.summand) is not None:
+            blocks[index] = model.kernels[index](*model.train_inputs).to_dense()
+        covariance = model.noisy(blocks)
+        parameter.raw.fill_(before)
+        return covariance
 
 
 def maximise_likelihood(
@@ -146,23 +189,31 @@ def maximise_likelihood(
     """The most likely scale, noise, weights of the summands, and variances named in ``learn``."""
     limit, train = _with_small_starts(limit, learn), labels.task.train
     learnt = [path for path in limit.layers.variances() if path[-1] in learn]
-    blocks = (1 + len({path[-1] for path in learnt})) * limit.cost(train, train) if learnt else 0
-    operations = _USUAL_EVALUATIONS * (_EVALUATION_OPERATIONS * len(train) ** 3 + blocks)
-    kernels = {
-        path: _summand_kernel(limit, part, learn) for path, part in summands(limit.layers).items()
-    }
+    kernels = {path: _summand_kernel(limit, part) for path, part in summands(limit.layers).items()}
     # A sum goes on from each summand's own fit. From the start, it often ends below one of them.
     alone = [[kernel] for kernel in kernels.values()] if learnt and len(kernels) > 1 else []
+    models = [NormalisedGP(some, labels) for some in [*alone, list(kernels.values())]]
+
+    def steps() -> Iterator[None]:
+        for each in models:
+            each.start(labels, unit)
+            yield
+            yield from _MarginalLikelihood(each, learn, difference_step(limit.like.dtype)).ascend()
+
+    count = _USUAL_STEPS if learnt or len(kernels) > 1 else 1
+    blocks = count * (1 + len({path[-1] for path in learnt})) if learnt else 0
+    operations = count * _STEP_OPERATIONS * len(train) ** 3 + (1 + blocks) * limit.cost(
+        train, train
+    )
     with (
         selection.exact_job(len(train), operations * (1 + bool(alone))) as track,
-        contextlib.closing(tick for tick in track(itertools.count(), 0)) as ticks,
         torch.no_grad(),
         _plain_failure(limit.like.dtype),
     ):
-        for some in [*alone, list(kernels.values())]:
-            (model := NormalisedGP(some, labels)).start(labels, unit)
-            model.optimise(learn, ticks)
-        scale = model.raw_scale.exp() / model.covariance(*model.train_inputs).diagonal().mean()
+        for _ in track(steps(), len(models) * (1 + count)):
+            pass
+        model = models[-1]
+        scale = model.raw_scale.exp() / model.covariance(model.blocks()).diagonal().mean()
 
     variances: dict[Any, float] = {}
     for prefix, kernel in kernels.items():
@@ -191,12 +242,10 @@ def _plain_failure(dtype: torch.dtype) -> Iterator[None]:
         ) from error
 
 
-def _summand_kernel(limit: LimitKernel, layers: Any, learn: Collection[str]) -> Kernel:
-    """That of one summand, whose gradient in the variances of ``learn`` is by differences."""
+def _summand_kernel(limit: LimitKernel, layers: Any) -> Kernel:
+    """That of one summand, whose raw parameters are the logarithms of its variances."""
     options = {f"{p[-1]}_constraint": _logarithmic() for p, v in layers.variances().items() if v}
-    kernel = learnable(replace(limit, layers=layers), **options)
-    kernel._entries.by_differences = learn
-    return kernel
+    return learnable(replace(limit, layers=layers), **options)
 
 
 def _with_small_starts(limit: LimitKernel, learn: Collection[str]) -> LimitKernel:

@@ -44,10 +44,10 @@ def shared_variances(layers: LayerSequence) -> list[SharedVariance]:
     return sorted(shared, key=lambda variance: VARIANCES.index(variance.name))
 
 
-def beyond_autograd(layers: LayerSequence) -> tuple[str, ...] | None:
-    """``VARIANCES`` if a user's own code reads any, which might drop a gradient. Else ``None``."""
+def beyond_autograd(layers: LayerSequence) -> bool:
+    """Whether a user's own code reads any variance, which might drop its gradient."""
     own = LayerSequence(part for _, part in walk(layers) if isinstance(part, Composite))
-    return VARIANCES if own.variances() else None
+    return bool(own.variances())
 
 
 def weighted(layers: LayerSequence, weights: Sequence[float]) -> LayerSequence:
