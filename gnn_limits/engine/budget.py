@@ -68,7 +68,7 @@ class Budget:
             for reader in (readers := schedule.readers[index]):
                 step, shape = schedule.program[reader.step], shapes[reader.step]
                 overwrites = self.in_place and reader is readers[-1] and shape == (height, width)
-                copies = 0 if overwrites else 2 * height * shape[1]
+                copies = 0 if overwrites else (height + max(height, shape[0])) * shape[1]
                 workspace = step.rule.workspace * own if isinstance(step, EdgePairs) else 0
                 peak = max(peak, sum(waiting.values()) + own + workspace + copies)
                 waiting[reader.step] = math.prod(shape)

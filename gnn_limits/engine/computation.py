@@ -96,7 +96,7 @@ class Computation:
     def _collect_variances(self, schedule: Schedule, block: Block) -> None:
         """Compute those that the schedule reads on the block. The last step's bring most others."""
         for step, hops in sorted(schedule.variances.items(), reverse=True):
-            sides = (side.nodes(hops) for side in (block.rows, block.cols))
+            sides = (side.members(hops) for side in (block.rows, block.cols))
             if len(
                 nodes := joined(*(self.evaluator.variances.missing(step, ids) for ids in sides))
             ):

@@ -99,31 +99,29 @@ class Evaluator:
             else:
                 self._add_low_rank_terms(sums[index], index, pairs, hops)
                 total = sums.pop(index)
-            readers = schedule.readers[index]
+            readers, corner = schedule.readers[index], partial(pairs.corner, known=hops)
             if index in schedule.targets:
-                own = total.part(partial(pairs.corner, hops=0), keep=True) if readers else total
-                results[index] = own.value()
+                results[index] = (
+                    total.part(partial(corner, hops=0), keep=True) if readers else total
+                ).value()
             for reader in readers:
-                keep, reader_hops = (
-                    self.learning or reader is not readers[-1],
-                    schedule.hops[reader.step],
-                )
+                keep = self.learning or reader is not readers[-1]
+                wanted = schedule.hops[reader.step]
                 if reader.term:
-                    _add_term(sums[reader.step], reader.term, total, pairs, reader_hops, keep)
-                else:
-                    sums[reader.step] = self._apply(reader.step, total, pairs, reader_hops, keep)
+                    _add_term(sums[reader.step], reader.term, total, pairs, hops, wanted, keep)
+                    continue
+                reach = wanted + isinstance(self.program[reader.step], EdgePairs)
+                sums[reader.step] = self._apply(
+                    reader.step, total.part(partial(corner, hops=reach), keep), pairs, wanted
+                )
             del total
         return [results[index] for index in schedule.targets]
 
-    def _apply(
-        self, index: int, total: WeightedSum, pairs: Pairs, hops: int, keep: bool
-    ) -> WeightedSum:
-        """A step that has a rule, from its input ``total``. With ``keep``, that survives."""
+    def _apply(self, index: int, own: WeightedSum, pairs: Pairs, hops: int) -> WeightedSum:
+        """A step that has a rule, from its input ``own``, which it may overwrite."""
         if isinstance(step := self.program[index], Pointwise):
-            return self._pointwise(
-                step, total.part(partial(pairs.corner, hops=hops), keep), pairs, hops
-            )
-        block, own = cast(Block, pairs), total.part(partial(pairs.corner, hops=hops + 1), keep)
+            return self._pointwise(step, own, pairs, hops)
+        block = cast(Block, pairs)
         left, right = (side.matrix(step.adjacency, hops) for side in (block.rows, block.cols))
         return WeightedSum(self.with_ntk, self.edge_pairs(step, own, block, hops + 1, left, right))
 
@@ -222,12 +220,24 @@ class Evaluator:
 
 
 def _add_term(
-    target: WeightedSum, term: Term, total: WeightedSum, pairs: Pairs, hops: int, keep: bool
+    target: WeightedSum,
+    term: Term,
+    total: WeightedSum,
+    pairs: Pairs,
+    known: int,
+    hops: int,
+    keep: bool,
 ) -> None:
-    """Add ``term`` of the finished step ``total`` to ``target``. With ``keep``, that survives."""
-    kernels = total.value().map(partial(pairs.corner, hops=hops + count_hops(*term.operators)))
+    """Add ``term`` of ``total``, a finished step at ``known`` hops, to ``target`` at ``hops``.
+
+    With ``keep``, ``total`` survives.
+    """
     if term.operators:
-        kernels = kernels.map(lambda kernel: pairs.aggregated(kernel, term.operators, hops, keep))
+        kernels = total.value().map(
+            lambda k: pairs.aggregated(k, known, term.operators, hops, keep)
+        )
+    else:
+        kernels = total.value().map(lambda k: pairs.corner(k, known, hops))
     target.add(kernels, term.scale, term.tangent, keep and not term.operators)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
-from gnn_limits.graph.operators import Operators
+from gnn_limits.graph.operators import Operators, count_hops
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.primitives.sparse import sandwich
 
@@ -35,13 +35,16 @@ class Block:
     def shape(self, hops: int) -> tuple[int, int]:
         return len(self.rows.nodes(hops)), len(self.cols.nodes(hops))
 
-    def corner(self, kernel: Tensor, hops: int) -> Tensor:
-        """The entries at ``hops``, as a view of a kernel that reaches as far or further."""
+    def corner(self, kernel: Tensor, known: int, hops: int) -> Tensor:
+        """The entries at ``hops`` of a kernel at ``known`` hops, as many or more. May be a view."""
         height, width = self.shape(hops)
         return kernel[:height, :width]
 
-    def aggregated(self, kernel: Tensor, operators: Operators, hops: int, keep: bool) -> Tensor:
+    def aggregated(
+        self, kernel: Tensor, known: int, operators: Operators, hops: int, keep: bool
+    ) -> Tensor:
         """``P K Pᵀ`` at ``hops``. Without ``keep``, it may take the memory of ``kernel``."""
+        kernel = self.corner(kernel, known, hops + count_hops(*operators))
         matrices = self.rows.matrices(operators, hops), self.cols.matrices(operators, hops)
         for left, right in zip(*matrices, strict=True):
             kernel, keep = sandwich(kernel, left, right, overwrite=not keep), False
@@ -77,10 +80,12 @@ class Diagonal:
     neighbours: Any = None
     is_symmetric = True
 
-    def corner(self, kernel: Tensor, hops: int) -> Tensor:
+    def corner(self, kernel: Tensor, known: int, hops: int) -> Tensor:
         return kernel if hops else kernel.view(len(self.field), -1)[:, 0]
 
-    def aggregated(self, kernel: Tensor, operators: Operators, hops: int, keep: bool) -> Tensor:
+    def aggregated(
+        self, kernel: Tensor, known: int, operators: Operators, hops: int, keep: bool
+    ) -> Tensor:
         ((adjacency,), ids) = operators, self.neighbours
         matrix = self.field.graph.topology.operator(str(adjacency)).csr
         weights = matrix[ids[:, :1], ids].toarray()

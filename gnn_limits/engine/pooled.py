@@ -1,6 +1,7 @@
 """Kernels between whole graphs: node blocks between groups of graphs, pooled as they come."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor
 
 from gnn_limits import cluster, progress
 from gnn_limits.engine.computation import Computation
+from gnn_limits.engine.merging import MergedBlock, MergedField, colours_for
 from gnn_limits.engine.pairs import Block
-from gnn_limits.graph.graph_set import GraphSet
+from gnn_limits.graph.graph_set import GraphSet, Group
 from gnn_limits.primitives.row_tiles import GPU_FACTOR
 
 TILE_BYTES = 28 * 2**20  # of the node block between two groups: about a CPU's last cache
@@ -40,15 +42,24 @@ class PooledTiles:
         tile = TILE_BYTES * (1 if graphs.union.features.like.is_cpu else GPU_FACTOR)
         side = math.isqrt(min(tile, budget.limit // _TILE_COPIES) // budget.entry_bytes)
         side //= _DIAGONAL_SHRINK if cols is None else 1
-        self.rows = self.cols = graphs.groups(rows, pooling, side)
-        if cols is not None and not np.array_equal(rows, cols):
-            self.cols = graphs.groups(cols, pooling, side)
+        asked = rows if cols is None else np.union1d(rows, cols)
+        colours = colours_for(computation.evaluator, self.steps, graphs.nodes_of(asked))
+        self._block: Any = MergedBlock if colours else Block
+
+        def groups(ids: np.ndarray) -> list[Group]:
+            if not colours:
+                return graphs.groups(ids, pooling, side)
+            plain = graphs.groups(ids, pooling, side, colours[self.has_readouts])
+            return [Group(place, MergedField(field, colours)) for place, field in plain]
+
+        self.rows = groups(rows)
+        self.cols = self.rows if cols is None or np.array_equal(rows, cols) else groups(cols)
 
     def _blocks(self, index: int) -> list[Block]:
         """Of a symmetric kernel, only those up to the diagonal."""
         last = index + 1 if self.cols is self.rows else None
         partners = self.cols[index if self.is_diagonal else 0 : last]
-        return [Block(self.rows[index].field, group.field) for group in partners]
+        return [self._block(self.rows[index].field, group.field) for group in partners]
 
     def task(self, index: int) -> tuple[Tensor, bool]:
         """Its tiles side by side, as ``(outputs, kernels, rows, cols)``, and ``near_underflow``."""

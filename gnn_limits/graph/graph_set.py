@@ -76,7 +76,7 @@ class GraphSet:
 
     @property
     def has_readouts(self) -> bool:
-        return len(self.union) > self.starts[-1]
+        return len(self.union) > int(self.starts[-1])
 
     @property
     def owners(self) -> np.ndarray:
@@ -108,14 +108,25 @@ class GraphSet:
         starts = np.append(self.starts, self.starts[-1] + other.starts[1:])
         return GraphSet(self.union.beside(other.union), starts)
 
-    def groups(self, ids: np.ndarray, pooling: str, most_nodes: int) -> list[Group]:
-        """These graphs in groups that have at most so many nodes, or else a single graph."""
-        cuts, nodes = [0], 0
-        for i, count in enumerate(np.diff(self.starts)[ids].tolist()):
-            if nodes and nodes + count > most_nodes:
+    def nodes_of(self, ids: np.ndarray) -> np.ndarray:
+        """The nodes of these graphs, and their readouts if they have any."""
+        return self._field(ids, "sum").nodes(int(self.has_readouts))
+
+    def groups(
+        self, ids: np.ndarray, pooling: str, most_nodes: int, colours: np.ndarray | None = None
+    ) -> list[Group]:
+        """These graphs in groups that have at most so many nodes, or else a single graph.
+
+        Nodes of one colour count once. There are no more graphs in a group than that either.
+        """
+        colours = np.arange(len(self.union)) if colours is None else colours
+        cuts, seen = [0], set[int]()
+        for i, graph in enumerate(ids.tolist()):
+            own = set(colours[self.starts[graph] : self.starts[graph + 1]].tolist())
+            if seen and max(len(seen) + len(own - seen), i + 1 - cuts[-1]) > most_nodes:
                 cuts.append(i)
-                nodes = 0
-            nodes += count
+                seen = set()
+            seen |= own
         places = itertools.starmap(slice, itertools.pairwise([*cuts, len(ids)]))
         return [Group(place, self._field(ids[place], pooling)) for place in places]
 
