@@ -14,13 +14,14 @@ from torch import Tensor
 
 from gnn_limits.primitives.dispatch import empty, needs_grad
 from gnn_limits.primitives.row_tiles import even_slices
-from gnn_limits.primitives.sparse import Sparse, csr_tensor
+from gnn_limits.primitives.sparse import Sparse, csr_tensor, symmetric_product
 
 _SPARSE_BELOW = 0.2  # share of non-zeros under which sparse products beat dense ones
 _BATCH_ENTRIES = 2**22
 _MOST_DENSE_ENTRIES = 2**25
 SPARSE_HOPS = 3  # the most aggregations under which sparse features are multiplied out as such
 _STAYS_SPARSE_BELOW = 0.02  # share of non-zeros under which a product of two sparse matrices wins
+_NEARLY = 1.1
 _FILLED_ENTRIES = 2**23  # of a batch that has filled in
 
 
@@ -175,6 +176,8 @@ class Features:
     def gram(self, other: Features) -> Tensor:
         """``F Gᵀ``. Both keep what they multiplied out, for the next block that they are in."""
         tall, short = (self, other) if len(self) >= len(other) else (other, self)
+        if self is other and self._is_nearly_square:
+            return self._own_gram()
         if short._fills_in:
             batches = [tall._aggregated_times(b, 0) for b in short._batches_from_outputs()]
             return torch.cat(batches, 1) if tall is self else torch.cat([b.T for b in batches])
@@ -198,6 +201,19 @@ class Features:
                 return part.contiguous()
             out.narrow(1 - axis, start, rows.shape[0]).copy_(part)
         return out
+
+    @property
+    def _is_nearly_square(self) -> bool:
+        """Whether ``X`` is sparse, and would take hardly more memory dense than ``F Fᵀ`` does."""
+        return isinstance(self.x, Sparse) and max(self.x.shape) < _NEARLY * len(self)
+
+    def _own_gram(self) -> Tensor:
+        """``F Fᵀ = F Xᵀ A₁ᵀ ⋯`` for a sparse ``X``."""
+        assert isinstance(self.x, Sparse)
+        product = Features(self.x, self.like).dense()
+        for matrix in self.matrices:
+            product = matrix.mix(product, 0, overwrite=True)
+        return symmetric_product(product, (self.x, *self.matrices))
 
     @cached_property
     def _dense(self) -> Tensor:

@@ -16,8 +16,9 @@ from gnn_limits.primitives import simd
 from gnn_limits.primitives.simd import SQUARE, WIDTH
 
 Array = np.ndarray
-_PIECE = 64
-_AHEAD = 16  # a panel's rows lie a page or more apart, which hardware prefetchers do not follow
+_PIECE = 1024  # columns that are transposed at once: long enough runs for hardware prefetchers
+_BAND = 256  # rows that are mirrored at once
+_AHEAD = 24  # a panel's rows lie a page or more apart, which hardware prefetchers do not follow
 
 # Only fused multiply-adds: full fast-math would let infinities and NaNs go unnoticed.
 jit = functools.partial(numba.njit, cache=True, fastmath={"contract"}, error_model="numpy")
@@ -88,12 +89,13 @@ def _turn(
 def mix_columns(
     indptr: Array, indices: Array, data: Array, dense: Array, out: Array, panels: Array, lower: bool
 ) -> None:
-    """``out = dense @ sparse.T``. Panels are transposed through pieces that fit the L1 cache.
+    """``out = dense @ sparse.T``. Panels are transposed in pieces that fit the L2 cache.
 
-    With ``lower``, entries above the diagonal may be left out.
+    With ``lower``, entries above the diagonal may be left out. ``sparse`` may start with more rows
+    than ``out`` has columns. Their results are appended to the panel, as inputs to later rows.
     """
     rows, inputs = dense.shape
-    workers = len(panels)
+    workers, hidden = len(panels), len(indptr) - 1 - out.shape[1]
     for worker in prange(workers):
         panel, piece = panels[worker], np.empty((_PIECE, WIDTH), dense.dtype)
         for start in range(worker * WIDTH, rows, workers * WIDTH):
@@ -103,10 +105,13 @@ def mix_columns(
                 panel[:] = 0  # stray values could be subnormal, and slow
             for left in range(0, inputs, _PIECE):
                 _turn(dense, start, left, panel, left, 0, height, min(_PIECE, inputs - left))
+            for j in range(hidden):
+                simd.combine(indices, data, indptr[j], indptr[j + 1], panel, panel, inputs + j, 0)
             for left in range(0, outputs, _PIECE):
                 width = min(_PIECE, outputs - left)
-                for j in range(left, left + width):
-                    simd.combine(indices, data, indptr[j], indptr[j + 1], panel, piece, j - left, 0)
+                for j in range(width):
+                    row = hidden + left + j
+                    simd.combine(indices, data, indptr[row], indptr[row + 1], panel, piece, j, 0)
                 _turn(piece, 0, 0, out, start, left, width, height)
 
 
@@ -114,10 +119,13 @@ def mix_columns(
 def mirror(matrix: Array, workers: int) -> None:
     """Copy the lower triangle to the upper one."""
     for worker in prange(workers):
-        for top in range(worker * _PIECE, len(matrix), workers * _PIECE):
-            height = min(_PIECE, len(matrix) - top)
-            for left in range(0, top, _PIECE):
-                _turn(matrix, top, left, matrix, left, top, height, _PIECE)
-            for i in range(top, top + height):
-                for j in range(top, i):
-                    matrix[j, i] = matrix[i, j]
+        for top in range(worker * _BAND, len(matrix), workers * _BAND):
+            height = min(_BAND, len(matrix) - top)
+            for left in range(0, top, _BAND):
+                _turn(matrix, top, left, matrix, left, top, height, _BAND)
+            for first in range(top, top + height, SQUARE):  # the band's part of the diagonal
+                last = min(first + SQUARE, top + height)
+                _turn(matrix, first, top, matrix, top, first, last - first, first - top)
+                for i in range(first, last):
+                    for j in range(first, i):
+                        matrix[j, i] = matrix[i, j]

@@ -1,5 +1,6 @@
 """The choice between the compiled CPU forms and the plain torch forms."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_CACHE_LINE = 64  # bytes
 _plain = ContextVar("plain", default=False)
 
 
@@ -53,4 +55,7 @@ def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
     """An uninitialised tensor. NumPy asks Linux for huge pages, which fill several times faster."""
     if not like.is_cpu:
         return like.new_empty(shape)
-    return torch.from_numpy(np.empty(shape, dtype=f"f{like.element_size()}"))
+    size = math.prod(shape) * like.element_size()
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    aligned = memory[-memory.ctypes.data % _CACHE_LINE :][:size]
+    return torch.from_numpy(aligned.view(f"f{like.element_size()}").reshape(shape))

@@ -81,7 +81,7 @@ def combine(
     """``out[i, j : j + WIDTH] = Σ data[p] * panel[indices[p]]`` over ``start <= p < stop``.
 
     Written as a loop over one LLVM vector, the sum stays in registers. Numba's own vectoriser
-    would store it after every term.
+    would store it after every term. Two sums take turns, so that neither waits for its last term.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -90,19 +90,26 @@ def combine(
         )
         vector = ir.VectorType(context.get_data_type(data.dtype), WIDTH)
         zero, lanes = vector(None), ir.VectorType(_INT, WIDTH)(None)
-        rows, total = (
-            builder.bitcast(rows, vector.as_pointer()),
-            cgutils.alloca_once_value(builder, zero),
-        )
-        with cgutils.for_range(builder, args[3], start=args[2]) as loop:
-            node, weight = (builder.load(builder.gep(p, [loop.index])) for p in (ids, weights))
+        rows = builder.bitcast(rows, vector.as_pointer())
+        even, odd = (cgutils.alloca_once_value(builder, zero) for _ in range(2))
+
+        def add_term(total: Any, place: Any) -> None:
+            node, weight = (builder.load(builder.gep(p, [place])) for p in (ids, weights))
             weight = builder.shuffle_vector(
                 builder.insert_element(zero, weight, _INT(0)), zero, lanes
             )
             row = builder.load(builder.gep(rows, [node]), align=4)
             term = builder.fmul(weight, row, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+
+        one, two = args[2].type(1), args[2].type(2)
+        last = builder.sub(args[3], one)
+        with cgutils.for_range_slice(builder, args[2], last, two) as (place, _):
+            add_term(even, place)
+            add_term(odd, builder.add(place, one))
+        with builder.if_then(builder.trunc(builder.sub(args[3], args[2]), cgutils.bool_t)):
+            add_term(even, last)
         result = _address(context, builder, out, *args[5:], lanes=WIDTH)
-        builder.store(builder.load(total), result, align=4)
+        builder.store(builder.fadd(builder.load(even), builder.load(odd)), result, align=4)
 
     return types.void(indices, data, *_AT, panel, out, *_AT), emit

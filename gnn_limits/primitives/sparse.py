@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,6 @@ from torch import Tensor
 
 from gnn_limits.primitives import compiled
 from gnn_limits.primitives.dispatch import can_compile, empty, needs_grad
-
-_MIRROR_ABOVE = 12  # entries per row from which a triangle is cheaper to copy than to compute
 
 
 class Sparse:
@@ -99,18 +97,23 @@ class Sparse:
             if axis == 1 and self._is_filled:
                 return dense @ matrix.T
             return matrix @ dense if axis == 0 else (matrix @ dense.T.contiguous()).T
+        return self._compiled_mix(dense, axis, self.shape[0], overwrite, symmetric)
+
+    def _compiled_mix(
+        self, dense: Tensor, axis: int, outputs: int, overwrite: bool, symmetric: bool
+    ) -> Tensor:
+        """``mix`` by the compiled loops, for the last ``outputs`` rows of this matrix."""
         dense = dense.detach().contiguous()
-        shape = (self.shape[0], dense.shape[1]) if axis == 0 else (len(dense), self.shape[0])
+        shape = (outputs, dense.shape[1]) if axis == 0 else (len(dense), outputs)
         out = dense if overwrite and shape == dense.shape else empty(shape, dense)
         source = dense.numpy()
-        panels = dense.new_empty(compiled.threads(), self.shape[1], compiled.WIDTH)
+        panels = empty((compiled.threads(), self.shape[1], compiled.WIDTH), dense)
         arrays = *self._arrays(source.dtype), source, out.numpy(), panels.numpy()
         if axis == 0:
             compiled.mix_rows(*arrays)
             return out
-        lower = symmetric and self.csr.nnz > _MIRROR_ABOVE * self.shape[0]
-        compiled.mix_columns(*arrays, lower)
-        if lower:
+        compiled.mix_columns(*arrays, symmetric)
+        if symmetric:
             compiled.mirror(out.numpy(), len(panels))
         return out
 
@@ -151,6 +154,21 @@ def sandwich(matrix: Tensor, left: Sparse, right: Sparse, overwrite: bool = Fals
     if left.shape[0] * right.shape[1] <= left.shape[1] * right.shape[0]:
         return right.mix(left.mix(matrix, 0, overwrite), 1, True, symmetric=left is right)
     return left.mix(right.mix(matrix, 1, overwrite), 0, overwrite=True)
+
+
+def symmetric_product(dense: Tensor, matrices: Sequence[Sparse]) -> Tensor:
+    """``dense @ M₁ᵀ @ M₂ᵀ ⋯``, which is known to be symmetric. It may overwrite ``dense``."""
+    if not can_compile(dense) or any(type(m) is not Sparse or m._is_filled for m in matrices):
+        for matrix in matrices:
+            dense = matrix.mix(dense, 1, overwrite=True)
+        return dense.contiguous()
+    # As blocks of one matrix, each reads the results of the one before while they are in cache.
+    starts = np.cumsum([0, *(matrix.shape[1] for matrix in matrices)]).tolist()
+    blocks = [
+        sp.csr_array((m.csr.data, m.csr.indices + start, m.csr.indptr), (m.shape[0], starts[-1]))
+        for m, start in zip(matrices, starts, strict=False)
+    ]
+    return Sparse(sp.vstack(blocks))._compiled_mix(dense, 1, len(dense), True, symmetric=True)
 
 
 def corner(matrix: Tensor, left: Sparse, right: Sparse) -> Tensor:
