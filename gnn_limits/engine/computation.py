@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gnn_limits import cluster, memory, progress
 from gnn_limits.engine.budget import Budget
-from gnn_limits.engine.diagonal_batches import square_blocks, stacks_by_degree
+from gnn_limits.engine.diagonal_batches import cheapest_batches, square_blocks, stacks_by_degree
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block, Diagonal
 from gnn_limits.engine.plan import Plan, Request, Whole
@@ -85,13 +85,20 @@ class Computation:
             return chosen.run(track)
 
     def _cheap_square(self, schedule: Schedule, block: Block) -> Block | None:
-        """The symmetric block of all the nodes, if their variances alone would cost as much."""
-        if block.is_symmetric or schedule.rounds < 2:
+        """The symmetric block of all the nodes, if this one and its variances cost more."""
+        if block.is_symmetric or schedule.rounds < 2 or not schedule.variances:
             return None
         field = self.evaluator.field(joined(block.rows.outputs, block.cols.outputs))
-        square, hops = Block(field, field), schedule.max_hops
-        is_cheap = math.prod(square.shape(hops)) < 2 * math.prod(block.shape(hops))
-        return square if is_cheap and self.budget.fits(schedule, square) else None
+        if not self.budget.fits(schedule, square := Block(field, field)):
+            return None
+        step, hops = max(schedule.variances.items())
+        unknown = self.evaluator.variances.missing(step, field.nodes(hops))
+        if not len(unknown):
+            return None
+        context = self.evaluator, self.budget, self.evaluator.schedule(step)
+        _, of_variances = cheapest_batches(*context, unknown)
+        whole, part = (math.prod(each.shape(schedule.max_hops)) for each in (square, block))
+        return square if whole < part + of_variances else None
 
     def _collect_variances(self, schedule: Schedule, block: Block) -> None:
         """Compute those that the schedule reads on the block. The last step's bring most others."""

@@ -6,6 +6,7 @@ or the square block of a whole batch is computed and its diagonal kept.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -55,30 +56,44 @@ def _can_stack(evaluator: Evaluator, budget: Budget, schedule: Schedule) -> bool
     )
 
 
-def square_blocks(
+def cheapest_batches(
     evaluator: Evaluator, budget: Budget, schedule: Schedule, nodes: np.ndarray
-) -> Iterator[Block]:
-    """The symmetric blocks of batches of ``nodes``, in order, that cost the least in all.
+) -> tuple[int, float]:
+    """The number of batches whose symmetric blocks have the fewest entries in all, and those.
 
     Small batches win on a sparse graph. On a dense one each would reach most nodes, and a single
     block is cheaper.
     """
 
-    def square(batch: np.ndarray) -> Block:
-        return Block(field := evaluator.field(batch), field)
+    def cost(batch: np.ndarray) -> int:
+        return _entries(schedule, _square(evaluator, batch))
 
-    def cost(block: Block) -> int:
-        return math.prod(block.shape(schedule.max_hops)) + CALL_ENTRIES
-
-    whole, count = square(nodes), _BRANCHING
-    best, least = 1, cost(whole) if budget.fits(schedule, whole) else math.inf
+    fits, count = budget.fits(schedule, _square(evaluator, nodes)), _BRANCHING
+    best, least = 1, cost(nodes) if fits else math.inf
     while count <= len(nodes) and count * CALL_ENTRIES < least:
         length = len(nodes) // count
-        samples = [cost(square(nodes[i * length :][:length])) for i in (0, count // 2, count - 1)]
+        samples = [cost(nodes[i * length :][:length]) for i in (0, count // 2, count - 1)]
         least, best = min((least, best), (count * sum(samples) / len(samples), count))
         count *= _BRANCHING
+    return best, least
 
-    operations = least * budget.operations(schedule, whole) / cost(whole) if best > 1 else 0
+
+def _square(evaluator: Evaluator, nodes: np.ndarray) -> Block:
+    return Block(field := evaluator.field(nodes), field)
+
+
+def _entries(schedule: Schedule, block: Block) -> int:
+    return math.prod(block.shape(schedule.max_hops)) + CALL_ENTRIES
+
+
+def square_blocks(
+    evaluator: Evaluator, budget: Budget, schedule: Schedule, nodes: np.ndarray
+) -> Iterator[Block]:
+    """The symmetric blocks of the ``cheapest_batches`` of ``nodes``, in order."""
+    best, least = cheapest_batches(evaluator, budget, schedule, nodes)
+    whole = (square := partial(_square, evaluator))(nodes)
+    share = least / _entries(schedule, whole)
+    operations = share * budget.operations(schedule, whole) if best > 1 else 0
     what, size = f"the variances of {len(nodes):,} nodes", budget.entry_bytes * least / best
     with progress.job(what, operations, size) as track:
         for batch in track(np.array_split(nodes, best), best):
