@@ -114,6 +114,9 @@ class MergedField(ReceptiveField):
     def product(self, operators: Operators, hops: int) -> sp.csr_array:
         return self.passage(hops, operators, 0).csr
 
+    def times(self, operators: Operators, hops: int, dense: Tensor) -> Tensor:
+        return self.passage(hops, operators, 0).mix(dense, 0)
+
     def features(self, features: Features, operators: Operators, hops: int) -> Features:
         if POOL in operators:
             return self.field.features(features, operators, hops)

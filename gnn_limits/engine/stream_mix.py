@@ -1,7 +1,9 @@
 """A ``Mix`` that aggregates, computed without ever holding the blocks that it reads."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,11 +17,12 @@ from gnn_limits.engine.steps import Term, Vector
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.operators import count_hops
 from gnn_limits.primitives.kernel_pair import KernelPair
-from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.primitives.row_tiles import TILE_ENTRIES, even_slices
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.progress import Tracker, untracked
 
 _OVERHEAD = 1.2  # the sparse products, relative to computing the tiles
+_Sums = list[list[Tensor]]  # by term, and by wanted kernel
 
 
 class StreamInput:
@@ -28,6 +31,9 @@ class StreamInput:
     ``M`` is cut into tiles, each of which is a request of its own and is computed once. A task
     takes some rows of ``M``, and multiplies each of their tiles by ``P_colsᵀ`` while it is in
     cache. The task's sums are then multiplied by those columns of ``P_rows``, into the result.
+
+    A symmetric ``M`` is ``L + Lᵀ``, where ``L`` has the tiles below the diagonal and half of those
+    on it. Only ``L`` is visited then, and the caller adds the transpose.
     """
 
     def __init__(self, request: Request, step: int, terms: list[Term]) -> None:
@@ -38,16 +44,22 @@ class StreamInput:
         sums_width = len(block.cols) * request.kernel_count * len(terms)
         cached = budget.in_place and not request.evaluator.schedule(step).rounds
         shape = tiling.stream_shape(
-            block.shape(self.hops), sums_width, entries, cached, request.workers
+            block.shape(self.hops), sums_width, entries, cached, request.workers, block.is_symmetric
         )
         self.height, self.columns = shape.height, even_slices(len(self.cols), shape.width)
-        self.tasks = even_slices(len(self.rows), shape.task_rows)
+        bands = self.columns if block.is_symmetric else [slice(0, len(self.rows))]
+        self.tasks = [rows for band in bands for rows in _cut(band, shape.task_rows)]
+        # A polynomial fills in when it is multiplied out. It is better applied once, hop by hop.
+        is_plain = all(isinstance(operator, str) for term in terms for operator in term.operators)
+        self.gathers = not is_plain and len(self.rows) * sums_width <= entries
 
         middle = self.rows[(len(self.rows) - self.height) // 2 :][: self.height]
         sample = self._tile(middle, field(self.cols[self.columns[-1]]))
-        tiles = len(self.rows) / self.height * len(self.columns)
+        visited = (len(self.columns) + 1) / 2 if block.is_symmetric else len(self.columns)
+        tiles = len(self.rows) / self.height * visited
         self.operations = _OVERHEAD * tiles * sample.operations
-        self.size = sample.size + budget.entry_bytes * self.tasks[0].stop * sums_width
+        held_rows = self.tasks[0].stop + self.gathers * len(self.rows)
+        self.size = sample.size + budget.entry_bytes * held_rows * sums_width
 
     def _tile(self, rows: np.ndarray, cols: ReceptiveField) -> Plan:
         block = Block(self.request.evaluator.field(rows), cols)
@@ -77,21 +89,29 @@ class StreamInput:
             [self._part(operator, nodes, True) for operator in operators] for nodes in self.columns
         ]
 
-    def task(self, index: int) -> list[list[Tensor]]:
+    def task(self, index: int) -> _Sums:
         """For each term and each wanted kernel, the task's rows of ``M P_colsᵀ``, weighted."""
-        request, rows = self.request, self.rows[self.tasks[index]]
+        request, place = self.request, self.tasks[index]
+        rows = self.rows[place]
         sums = [request.zeros((len(rows), len(request.block.cols))) for _ in self.terms]
         # The columns change least often, because their field keeps its features.
         for columns, parts in zip(self.columns, self._column_parts, strict=True):
+            if not (share := self._share(place, columns)):
+                break
             cols = request.evaluator.field(self.cols[columns])
             for some in even_slices(len(rows), self.height):
                 tile = self._tile(rows[some], cols).kernels()
                 for term, (reached, operator), totals in zip(self.terms, parts, sums, strict=True):
+                    weight = share * float(term.scale)
                     for kernel, total in zip(self._combined(tile, term), totals, strict=True):
-                        _add_columns(
-                            total[some], reached, operator.mix(kernel, 1), float(term.scale)
-                        )
+                        _add_columns(total[some], reached, operator.mix(kernel, 1), weight)
         return sums
+
+    def _share(self, rows: slice, columns: slice) -> float:
+        """How much of this part of ``M`` is visited."""
+        if not self.request.block.is_symmetric or rows.start >= columns.stop:
+            return 1.0
+        return 0.5 if rows.start >= columns.start else 0.0
 
     def _combined(self, tile: KernelPair, term: Term) -> list[Tensor]:
         """The wanted of ``K`` and ``Θ + tangent / scale · K``, so that each takes one product."""
@@ -104,8 +124,21 @@ class StreamInput:
 
     def add_to(self, result: list[Tensor], track: Tracker) -> None:
         """Run the tasks, and add ``P_rows`` times their sums to the wanted kernels."""
-        operators = self._operators(self.request.block.rows)
         results = self.request.spread(self.task, len(self.tasks), track)
+        (self._add_at_once if self.gathers else self._add_in_turn)(result, results)
+
+    def _add_at_once(self, result: list[Tensor], results: Iterable[_Sums]) -> None:
+        request, field = self.request, self.request.block.rows
+        gathered = [request.zeros((len(self.rows), len(request.block.cols))) for _ in self.terms]
+        for sums, rows in zip(results, self.tasks, strict=True):
+            for whole, part in zip(chain(*gathered), chain(*sums), strict=True):
+                whole[rows] = part
+        for term, totals in zip(self.terms, gathered, strict=True):
+            for kernel, total in zip(result, totals, strict=True):
+                kernel.add_(field.times(term.operators, self.hops, total))
+
+    def _add_in_turn(self, result: list[Tensor], results: Iterable[_Sums]) -> None:
+        operators = self._operators(self.request.block.rows)
         for sums, rows in zip(results, self.tasks, strict=True):
             for operator, totals in zip(operators, sums, strict=True):
                 reached, part = self._part(operator, rows)
@@ -136,6 +169,8 @@ class StreamMix(Plan):
         request, result = self.request, self.request.zeros()
         for step in self.terms:
             self._stream(step).add_to(result, track)
+        for kernel in result if request.block.is_symmetric else []:
+            _add_transpose(kernel)
         for term in request.evaluator.program.terms(request.step, Vector):
             ends = request.block.ends(partial(request.evaluator.vector, term), 0)
             weights = [term.tangent] if request.ntk_only else [term.scale, term.tangent]
@@ -150,6 +185,18 @@ def _add_columns(total: Tensor, columns: Tensor, values: Tensor, weight: float) 
         total.add_(values, alpha=weight)
     else:
         total.index_add_(1, columns, values, alpha=weight)
+
+
+def _add_transpose(matrix: Tensor) -> None:
+    """``matrix += matrixᵀ``, in bands so that no second matrix is held."""
+    for rows in even_slices(len(matrix), TILE_ENTRIES // len(matrix)):
+        band = matrix[rows, : rows.stop] + matrix[: rows.stop, rows].T
+        matrix[rows, : rows.stop], matrix[: rows.stop, rows] = band, band.T
+
+
+def _cut(band: slice, longest: int) -> list[slice]:
+    parts = even_slices(band.stop - band.start, longest)
+    return [slice(band.start + part.start, band.start + part.stop) for part in parts]
 
 
 def _reach(terms: list[Term]) -> int:

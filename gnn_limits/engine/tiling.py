@@ -13,6 +13,7 @@ _MOST_SUMS = 2**25  # entries of the sums that a task holds; more gain no speed
 _MOST_PER_TASK = 2**29  # entries that a task visits, so that a progress bar moves
 _LEAST_CACHED_ROWS = 32  # the compiled sparse product takes rows in panels
 _MOST_CACHED_COLUMNS = 2**14  # wider, a tile's column features no longer stay in cache
+_BANDS = 8  # of a symmetric block, of which 9/16 is then visited
 
 
 class StreamShape(NamedTuple):
@@ -24,7 +25,12 @@ class StreamShape(NamedTuple):
 
 
 def stream_shape(
-    block: tuple[int, int], sums_width: int, entries: int, cached: bool, workers: int
+    block: tuple[int, int],
+    sums_width: int,
+    entries: int,
+    cached: bool,
+    workers: int,
+    symmetric: bool,
 ) -> StreamShape:
     """The tiles in which ``StreamInput`` visits a block.
 
@@ -35,6 +41,7 @@ def stream_shape(
         cached: Whether tiles should stay in cache. That pays if they share no work. Otherwise the
             largest are best, since they overlap least.
         workers: How many share the tasks, or 0.
+        symmetric: Whether tiles above the diagonal are left out, so that narrow ones save work.
     """
     rows, columns = block
     tile = min(entries, CACHED_ENTRIES) if cached else entries
@@ -42,6 +49,8 @@ def stream_shape(
     width = max(math.isqrt(tile), tile // rows)
     if cached:
         width = max(width, min(tile // _LEAST_CACHED_ROWS, _MOST_CACHED_COLUMNS))
+    if cached and symmetric:
+        width = min(width, max(math.isqrt(tile), -(-columns // _BANDS)))
     rows_in_memory = min(entries, _MOST_SUMS) // sums_width
     height = max(min(tile // min(width, columns), rows_in_memory), 1)
     task_rows = min(

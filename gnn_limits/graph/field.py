@@ -88,6 +88,13 @@ class ReceptiveField:
             last = last @ matrix
         return widened(last, len(self.nodes(hops)))
 
+    def times(self, operators: Operators, hops: int, dense: Tensor) -> Tensor:
+        """``product(operators, hops) @ dense``, one hop at a time."""
+        dense = dense[: len(self.nodes(count_hops(*operators)))]
+        for matrix in self.matrices(operators, 0):
+            dense = matrix.mix(dense, 0)
+        return dense
+
     def features(self, features: Features, operators: Operators, hops: int) -> Features:
         """The rows of ``P F`` for ``nodes(hops)``, given ``F`` on the whole graph."""
         if (key := (features, operators, hops)) in self._known:
