@@ -32,6 +32,8 @@ class _KeptBlock(NamedTuple):
         if cols is None or self.cols is None:
             inside = cols is None and self.cols is None and np.isin(rows, self.rows).all()
             return self.entries[positions(rows, self.rows)] if inside else None
+        if np.array_equal(rows, self.rows) and np.array_equal(cols, self.cols):
+            return self.entries.detach()
         for ours, theirs, entries in (
             (self.rows, self.cols, self.entries),
             (self.cols, self.rows, self.entries.T),

@@ -18,12 +18,14 @@ from torch import Tensor
 
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp import newton, selection
-from gnn_limits.gp.correlation import unit_diagonal
+from gnn_limits.gp.correlation import inverse_root
 from gnn_limits.gp.entries import difference_step
 from gnn_limits.gp.fitted import Hyperparameters
 from gnn_limits.gp.kernel import learnable
 from gnn_limits.gp.targets import Labels
+from gnn_limits.graph.field import positions
 from gnn_limits.layers.sums import summands
+from gnn_limits.primitives.dispatch import empty
 
 # The targets have variance 1, and the kernel is divided by its mean variance.
 _SCALE_RANGE, _NOISE_RANGE = (selection.LEAST_SCALE, 1e6), (1e-6, 10)
@@ -34,6 +36,7 @@ _FACTORS = {
     "attention_var": (1 / 30, 30),
 }
 _WEIGHT_FACTORS = 1e-4, 1e4
+_START_SAMPLE = 1500
 _LEAD = 1000  # times the share of each other summand, for one that starts in the lead
 _SMALL_START = 0.1  # of a variance that is 0; for a bias, times the mean squared feature
 _USUAL_STEPS = 5  # if variances are learnt. Without any, the start is near enough for one or two.
@@ -66,10 +69,13 @@ class NormalisedGP(gpytorch.models.ExactGP):
 
     def covariance(self, blocks: Sequence[Tensor]) -> Tensor:
         """``K``, from the blocks of its summands."""
-        kernel = torch.zeros_like(blocks[0])
+        kernel = empty(blocks[0].shape, blocks[0]).zero_()
         for weight, block in zip(self.raw_weights.softmax(0).tolist(), blocks, strict=True):
             kernel.add_(block, alpha=weight)
-        return unit_diagonal(kernel) if self.unit_diagonal else kernel
+        if self.unit_diagonal:
+            gains = inverse_root(kernel.diag())
+            kernel.mul_(gains[:, None]).mul_(gains)
+        return kernel
 
     def _scaled(self, blocks: Sequence[Tensor]) -> Tensor:
         kernel = self.covariance(blocks)
@@ -86,8 +92,13 @@ class NormalisedGP(gpytorch.models.ExactGP):
         return gpytorch.distributions.MultivariateNormal(mean, to_linear_operator(kernel))
 
     def start(self, labels: Labels, unit: bool | None) -> None:
-        """Choose all but the variances, with equal shares for the summands or one in the lead."""
-        blocks, count = self.blocks(), len(self.kernels)
+        """Choose all but the variances, with equal shares for the summands or one in the lead.
+
+        A sample of the labels decides, since each candidate costs an eigendecomposition.
+        """
+        some = labels.sampled(_START_SAMPLE, 0)
+        places, count = positions(some.task.train, labels.task.train), len(self.kernels)
+        blocks = [block[places][:, places] for block in self.blocks()]
         sizes = torch.stack([block.trace() for block in blocks])
 
         def candidates(lead: Tensor) -> Iterator[selection.Candidate]:
@@ -97,7 +108,7 @@ class NormalisedGP(gpytorch.models.ExactGP):
 
         leads = torch.eye(count + (count > 1), count)  # the last row gives none the lead
         every = itertools.chain.from_iterable(map(candidates, leads))
-        best = selection.choose(every, labels, selection.LIKELIHOOD)
+        best = selection.choose(every, some, selection.LIKELIHOOD)
         self.unit_diagonal = best.candidate.unit_diagonal
         self.raw_weights.copy_(best.candidate.label)
         self.raw_scale.fill_(math.log(best.scale * best.candidate.gram.diagonal().mean()))
