@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,10 @@ import gnn_limits as gl
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.engine.nystrom import default_inducing
 from gnn_limits.gp.correlation import unit_diagonal
+from gnn_limits.gp.prior import parts
+from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.synthetic import block_model
 from gnn_limits.primitives.dispatch import plain_path
 
 Figures = dict[str, Any]
@@ -78,6 +82,27 @@ def hubs(path: Path) -> Figures:
         "largest degree": degree,
         "GB beyond the graph": peak_gigabytes() - before,
     }
+
+
+def _block_model(path: Path, nodes: int) -> None:
+    raw = block_model(nodes, seed=0, features=32)
+    edge_index, _ = simple_edges(raw.edges, None, nodes, both_ways=True)
+    graph = {"x": torch.from_numpy(raw.x), "edge_index": edge_index, "y": torch.from_numpy(raw.y)}
+    torch.save(graph | {"train_mask": torch.arange(nodes) < 1000}, path)
+
+
+def default_prior(path: Path) -> Figures:
+    """``NodeGP()`` on 1,000 labels, and 10,000 means and variances.
+
+    At any size it is offered the parts that it would get on ten million nodes.
+    """
+    data = Data.from_dict(torch.load(path, weights_only=True))
+    ids, limit = torch.arange(1000, 11_000), parts._MOST_ENTRIES * data.num_nodes // 10**7
+    with mock.patch.object(parts, "_MOST_ENTRIES", limit):
+        fit, gp = timed(gl.NodeGP().fit, data)
+    seconds, prediction = timed(gp.predict, ids)
+    accuracy, kept = prediction.scores(data.y[ids])["accuracy"], list(gp.fitted_values["weights"])
+    return {"fit s": fit, "predict s": seconds, "accuracy": accuracy, "parts": kept}
 
 
 def nystrom(name: str, train_size: int | None, depth: int) -> Figures:
@@ -161,6 +186,10 @@ def run(case: str, scratch: Path) -> None:
             for everything in (False, True):
                 for nodes in (100_000, 1_000_000):
                     show(exact, nodes, everything)
+        case "default":
+            for nodes in (1_000_000, 10_000_000):
+                isolated(_block_model, path := scratch / f"{nodes} nodes.pt", nodes)
+                show(default_prior, path)
         case "hubs":
             isolated(_power_law, scratch / "power-law")
             show(hubs, scratch / "power-law")
@@ -187,7 +216,8 @@ def run(case: str, scratch: Path) -> None:
 
 
 def main() -> None:
-    cases = ["exact", "hubs", "nystrom", "accuracy", "reading", "sparsifying", "graphs", "start"]
+    cases = ["exact", "default", "hubs", "nystrom", "accuracy"]
+    cases += ["reading", "sparsifying", "graphs", "start"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; by default all")
     parser.add_argument("--root", help="the data folder, if not GNN_LIMITS_DATA")

@@ -18,14 +18,17 @@ def edge_matrix_and_origins(
     if edge_index is None:
         return sp.csr_array((nodes, nodes)), None
     (source, target), weights = checked_edges(edge_index, edge_weight, nodes)
-    keys = target * nodes + source
+    keys, order = target * nodes + source, None
     if weights is None:
-        keys, weights, order = np.sort(keys), np.ones(len(keys)), None
+        keys.sort()
     else:
-        order = np.lexsort((-weights, keys))
-        keys, weights = keys[order], weights[order]
-    first = np.diff(keys, prepend=-1) != 0
-    matrix = sp.csr_array((weights[first], np.divmod(keys[first], nodes)), shape=(nodes, nodes))
+        keys = keys[order := np.lexsort((-weights, keys))]
+    first = np.ones(len(keys), bool)
+    first[1:] = keys[1:] != keys[:-1]
+    keys, ids = keys[first], sp.get_index_dtype(maxval=max(nodes, len(keys)))
+    starts = np.searchsorted(keys, np.arange(nodes + 1) * nodes).astype(ids)
+    values = np.ones(len(keys)) if weights is None else weights[order][first]
+    matrix = sp.csr_array((values, (keys % nodes).astype(ids), starts), shape=(nodes, nodes))
     return matrix, None if order is None else order[first]
 
 
@@ -70,7 +73,8 @@ def _checked_pairs(edge_index: Tensor, nodes: int) -> np.ndarray:
     if edge_index.is_floating_point() and edge_index.numel():
         raise ValueError(f"edge_index has dtype {edge_index.dtype}. Convert it with .long().")
     edges = edge_index.cpu().long().numpy()
-    if len(missing := np.flatnonzero(((edges < 0) | (edges >= nodes)).any(axis=0))):
+    if edges.size and not 0 <= edges.min() <= edges.max() < nodes:
+        missing = np.flatnonzero(((edges < 0) | (edges >= nodes)).any(axis=0))
         source, target = edges[:, missing[0]]
         raise ValueError(
             f"Edge {missing[0]} goes from node {source} to node {target}, but x has rows for nodes "

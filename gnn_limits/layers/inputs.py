@@ -75,6 +75,8 @@ class Columns(Input):
 
     def features(self, graph: Graph) -> Features:
         x, chosen = graph.features.x, list(self.indices)
+        if isinstance(x, torch.Tensor) and chosen == list(range(x.shape[1])):
+            return graph.features
         table = Sparse(x.csr[:, chosen]) if isinstance(x, Sparse) else x[:, chosen]
         return Features(Features(table, graph.features.like).dense(), graph.features.like)
 

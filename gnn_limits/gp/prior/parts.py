@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from gnn_limits.architecture import Part
 from gnn_limits.gp.prior.relations import relations
@@ -67,14 +68,27 @@ class ColumnKinds(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
-        columns = graph.features.stored_sparse().tocsc()
-        columns.eliminate_zeros()
-        counts, filled = np.diff(columns.indptr), np.diff(columns.indptr) > 0
-        is_real, starts = np.zeros(len(counts), bool), columns.indptr[:-1][filled]
-        extremes = (extreme.reduceat(columns.data, starts) for extreme in (np.minimum, np.maximum))
-        is_real[filled] = np.not_equal(*extremes)
+        counts, is_real = _non_zeros(graph.features.as_matrix())
         is_filled = (counts > _FILLED_ABOVE * len(graph)) | (len(counts) <= _TABLE_UP_TO)
         return cls((counts > 1) & (is_real | (counts < len(graph))), is_real & is_filled)
+
+
+def _non_zeros(x: np.ndarray | sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the number of its non-zeros and whether they differ."""
+    if isinstance(x, np.ndarray):
+        present = x != 0
+        least, most = (
+            x.min(0, where=present, initial=np.inf),
+            x.max(0, where=present, initial=-np.inf),
+        )
+        return present.sum(0), least < most
+    columns = x.tocsc()
+    columns.eliminate_zeros()
+    counts, filled = np.diff(columns.indptr), np.diff(columns.indptr) > 0
+    differ, starts = np.zeros(len(counts), bool), columns.indptr[:-1][filled]
+    extremes = (extreme.reduceat(columns.data, starts) for extreme in (np.minimum, np.maximum))
+    differ[filled] = np.not_equal(*extremes)
+    return counts, differ
 
 
 def table_and_words(graph: Graph) -> tuple[list[int], bool]:
