@@ -24,6 +24,7 @@ package: $(READY)
 benchmark: $(READY)
 	$(BIN)/python scripts/benchmark.py
 	$(BIN)/python scripts/benchmark_scale.py
+	$(BIN)/python scripts/benchmark_estimates.py
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,5 @@
 """Any block or diagonal of a program's steps, with the variances that it needs."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -79,34 +78,48 @@ class Computation:
                 for kernel in self._compute_block(step, square, ntk_only)
             ]
         size = chosen.size + (0 if is_whole else self.budget.entry_bytes * len(rows) * len(cols))
-        with progress.job(_in_words(block), chosen.operations, size, _TOO_SLOW) as track:
+        with progress.job(
+            _in_words(block), self.cost(step, block, chosen), size, _TOO_SLOW
+        ) as track:
             if not (is_whole and block.is_symmetric):
                 self._collect_variances(schedule, block)
             return chosen.run(track)
 
     def _cheap_square(self, schedule: Schedule, block: Block) -> Block | None:
         """The symmetric block of all the nodes, if this one and its variances cost more."""
-        if block.is_symmetric or schedule.rounds < 2 or not schedule.variances:
+        if block.is_symmetric or not (variances := self._variance_operations(schedule, block)):
             return None
         field = self.evaluator.field(joined(block.rows.outputs, block.cols.outputs))
-        if not self.budget.fits(schedule, square := Block(field, field)):
-            return None
+        square = Block(field, field)
+        whole, part = (self.budget.operations(schedule, each) for each in (square, block))
+        return square if whole < part + variances and self.budget.fits(schedule, square) else None
+
+    def cost(self, step: int, block: Block, chosen: Plan) -> float:
+        """The operations of a plan for this step, and of the variances that it lacks."""
+        if isinstance(chosen, Whole) and block.is_symmetric:
+            return chosen.operations
+        return chosen.operations + self._variance_operations(self.evaluator.schedule(step), block)
+
+    def _variance_operations(self, schedule: Schedule, block: Block) -> float:
+        """Those of the last step's missing variances. They count only if that step aggregates."""
+        if schedule.rounds < 2 or not schedule.variances:
+            return 0
         step, hops = max(schedule.variances.items())
-        unknown = self.evaluator.variances.missing(step, field.nodes(hops))
-        if not len(unknown):
-            return None
-        context = self.evaluator, self.budget, self.evaluator.schedule(step)
-        _, of_variances = cheapest_batches(*context, unknown)
-        whole, part = (math.prod(each.shape(schedule.max_hops)) for each in (square, block))
-        return square if whole < part + of_variances else None
+        if not len(nodes := self._missing(step, block, hops)):
+            return 0
+        return cheapest_batches(self.evaluator, self.budget, self.evaluator.schedule(step), nodes)[
+            1
+        ]
+
+    def _missing(self, step: int, block: Block, hops: int) -> np.ndarray:
+        """The nodes of either side whose variance at this step is not yet known."""
+        sides = (side.members(hops) for side in (block.rows, block.cols))
+        return joined(*(self.evaluator.variances.missing(step, ids) for ids in sides))
 
     def _collect_variances(self, schedule: Schedule, block: Block) -> None:
         """Compute those that the schedule reads on the block. The last step's bring most others."""
         for step, hops in sorted(schedule.variances.items(), reverse=True):
-            sides = (side.members(hops) for side in (block.rows, block.cols))
-            if len(
-                nodes := joined(*(self.evaluator.variances.missing(step, ids) for ids in sides))
-            ):
+            if len(nodes := self._missing(step, block, hops)):
                 self.evaluator.variances.record(step, nodes, self.diagonal(step, nodes).nngp)
 
     def diagonal(self, step: int, nodes: np.ndarray) -> KernelPair:

@@ -7,6 +7,7 @@ or the square block of a whole batch is computed and its diagonal kept.
 import math
 from collections.abc import Iterator
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -59,45 +60,46 @@ def _can_stack(evaluator: Evaluator, budget: Budget, schedule: Schedule) -> bool
 def cheapest_batches(
     evaluator: Evaluator, budget: Budget, schedule: Schedule, nodes: np.ndarray
 ) -> tuple[int, float]:
-    """The number of batches whose symmetric blocks have the fewest entries in all, and those.
+    """The number of batches whose symmetric blocks cost the least in all, and their operations.
 
     Small batches win on a sparse graph. On a dense one each would reach most nodes, and a single
     block is cheaper.
     """
 
-    def cost(batch: np.ndarray) -> int:
-        return _entries(schedule, _square(evaluator, batch))
+    def entries(batch: np.ndarray) -> int:
+        return math.prod(_square(evaluator, batch).shape(schedule.max_hops)) + CALL_ENTRIES
 
     fits, count = budget.fits(schedule, _square(evaluator, nodes)), _BRANCHING
-    best, least = 1, cost(nodes) if fits else math.inf
+    best, least = 1, entries(nodes) if fits else math.inf
     while count <= len(nodes) and count * CALL_ENTRIES < least:
-        length = len(nodes) // count
-        samples = [cost(nodes[i * length :][:length]) for i in (0, count // 2, count - 1)]
+        samples = list(map(entries, _samples(nodes, count)))
         least, best = min((least, best), (count * sum(samples) / len(samples), count))
         count *= _BRANCHING
-    return best, least
+    squares = [_square(evaluator, batch) for batch in _samples(nodes, best)]
+    return best, best * fmean(budget.operations(schedule, square) for square in squares)
+
+
+def _samples(nodes: np.ndarray, count: int) -> list[np.ndarray]:
+    """The first, the middle and the last of ``count`` batches."""
+    length = len(nodes) // count
+    return [nodes[i * length :][:length] for i in {0, count // 2, count - 1}]
 
 
 def _square(evaluator: Evaluator, nodes: np.ndarray) -> Block:
     return Block(field := evaluator.field(nodes), field)
 
 
-def _entries(schedule: Schedule, block: Block) -> int:
-    return math.prod(block.shape(schedule.max_hops)) + CALL_ENTRIES
-
-
 def square_blocks(
     evaluator: Evaluator, budget: Budget, schedule: Schedule, nodes: np.ndarray
 ) -> Iterator[Block]:
     """The symmetric blocks of the ``cheapest_batches`` of ``nodes``, in order."""
-    best, least = cheapest_batches(evaluator, budget, schedule, nodes)
-    whole = (square := partial(_square, evaluator))(nodes)
-    share = least / _entries(schedule, whole)
-    operations = share * budget.operations(schedule, whole) if best > 1 else 0
-    what, size = f"the variances of {len(nodes):,} nodes", budget.entry_bytes * least / best
-    with progress.job(what, operations, size) as track:
-        for batch in track(np.array_split(nodes, best), best):
-            waiting = [square(batch) if best > 1 else whole]
+    count, operations = cheapest_batches(evaluator, budget, schedule, nodes)
+    batches, square = np.array_split(nodes, count), partial(_square, evaluator)
+    what = f"the variances of {len(nodes):,} nodes"
+    size = min(budget.needed(schedule, square(batches[0])), budget.limit)
+    with progress.job(what, operations if count > 1 else 0, size) as track:
+        for batch in track(batches, count):
+            waiting = [square(batch)]
             while waiting:
                 block = waiting.pop()
                 if len(block.rows) == 1 or budget.fits(schedule, block):

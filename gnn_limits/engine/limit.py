@@ -157,7 +157,8 @@ class LimitKernel:
         if isinstance(self.graph, GraphSet):
             return PooledTiles(computation, self.graph, rows, cols, self.pooling, True).cost()[0]
         (output,) = computation.evaluator.program.outputs
-        return computation.plan_within_memory(output, self._fields(rows, cols)).operations
+        block = self._fields(rows, cols)
+        return computation.cost(output, block, computation.plan_within_memory(output, block))
 
     def reach(self, nodes: np.ndarray) -> int:
         """The side of the largest block that the kernel on these distinct nodes needs."""

@@ -14,6 +14,7 @@ from gnn_limits.engine import tiling
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.plan import Plan, Request, estimate
 from gnn_limits.engine.steps import Term, Vector
+from gnn_limits.graph.features import SPARSE_HOPS
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.operators import count_hops
 from gnn_limits.primitives.kernel_pair import KernelPair
@@ -21,7 +22,7 @@ from gnn_limits.primitives.row_tiles import TILE_ENTRIES, even_slices
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.progress import Tracker, untracked
 
-_OVERHEAD = 1.2  # the sparse products, relative to computing the tiles
+_SUMMING = 150  # operations that take as long as adding an entry of a tile to the sums
 _Sums = list[list[Tensor]]  # by term, and by wanted kernel
 
 
@@ -57,7 +58,11 @@ class StreamInput:
         sample = self._tile(middle, field(self.cols[self.columns[-1]]))
         visited = (len(self.columns) + 1) / 2 if block.is_symmetric else len(self.columns)
         tiles = len(self.rows) / self.height * visited
-        self.operations = _OVERHEAD * tiles * sample.operations
+        entries_visited = len(self.rows) * len(self.cols) * visited / len(self.columns)
+        # Far-reaching operators fill in: each node of M then goes to every output.
+        products = _SUMMING + (2 * len(block.cols) if self.hops > SPARSE_HOPS else 0)
+        per_entry = products * len(terms) * budget.entry_bytes / torch.float32.itemsize
+        self.operations = tiles * sample.operations + entries_visited * per_entry
         held_rows = self.tasks[0].stop + self.gathers * len(self.rows)
         self.size = sample.size + budget.entry_bytes * held_rows * sums_width
 

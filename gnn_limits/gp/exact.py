@@ -61,8 +61,8 @@ class Exact(Fitted):
         gains = self._gains(diagonal := kernel.diag(nodes))
         size = min(_TILE_BYTES, memory.parse_size(kernel.max_memory or _TILE_BYTES))
         tiles = even_slices(len(nodes), size // (count * kernel.like.element_size()))
-        operations = 2.0 * len(nodes) * count**2
-        if len(tiles) > 1:  # a single tile announces itself
+        operations = 3.0 * len(nodes) * count**2  # of a triangular solve in float64
+        if tiles:
             operations += len(tiles) * kernel.cost(nodes[tiles[0]], self.train)
 
         means = gains.new_empty(len(nodes), solution.weights.shape[1])

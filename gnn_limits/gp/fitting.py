@@ -28,8 +28,9 @@ def fit_exact(
     train = labels.task.train
     if criterion == selection.LIKELIHOOD:
         return Exact(kernel, maximise_likelihood(kernel, labels, unit, learn), train, labels)
-    with selection.exact_job(len(train)):
-        rows = np.concatenate([train, labels.task.val])
+    rows = np.concatenate([train, labels.task.val])
+    choosing = len(selection.alternatives(unit)) * selection.EIGH_OPERATIONS * len(train) ** 3
+    with selection.exact_job(len(train), kernel.cost(rows, train) + choosing):
         candidates = selection.kernel_candidates(kernel.block(rows, train), kernel.diag(rows), unit)
         best = selection.choose(candidates, labels, criterion)
     values = Hyperparameters(
@@ -80,8 +81,10 @@ def conditioned(
     if count:
         criterion, unit = selection.LIKELIHOOD, values.unit_diagonal
         return _approximated(kernel, values, labels, criterion, unit, count)
-    with selection.exact_job(len(labels.y)):
-        (gp := Exact(kernel, values, labels.task.train, labels)).log_likelihood()  # solves it
+    gp = Exact(kernel, values, train := labels.task.train, labels)
+    solving = selection.CHOLESKY_OPERATIONS * len(train) ** 3
+    with selection.exact_job(len(train), gp.kernel.cost(train, train) + solving):
+        gp.log_likelihood()  # solves it
     return gp
 
 

@@ -39,8 +39,7 @@ _WEIGHT_FACTORS = 1e-4, 1e4
 _START_SAMPLE = 1500
 _LEAD = 1000  # times the share of each other summand, for one that starts in the lead
 _SMALL_START = 0.1  # of a variance that is 0; for a bias, times the mean squared feature
-_USUAL_STEPS = 5  # if variances are learnt. Without any, the start is near enough for one or two.
-_STEP_OPERATIONS = 4  # times the cube of the nodes: two Cholesky factors and an inverse
+_USUAL_STEPS, _STEPS_FOR_NOISE = 6, 2  # the second, if only the scale and the noise are learnt
 
 
 def _logarithmic() -> gpytorch.constraints.Positive:
@@ -211,11 +210,8 @@ def maximise_likelihood(
             yield
             yield from _MarginalLikelihood(each, learn, difference_step(limit.like.dtype)).ascend()
 
-    count = _USUAL_STEPS if learnt or len(kernels) > 1 else 1
-    blocks = count * (1 + len({path[-1] for path in learnt})) if learnt else 0
-    operations = count * _STEP_OPERATIONS * len(train) ** 3 + (1 + blocks) * limit.cost(
-        train, train
-    )
+    count = _USUAL_STEPS if learnt or len(kernels) > 1 else _STEPS_FOR_NOISE
+    operations = _operations(limit, train, count, len({path[-1] for path in learnt}))
     with (
         selection.exact_job(len(train), operations * (1 + bool(alone))) as track,
         torch.no_grad(),
@@ -238,6 +234,14 @@ def maximise_likelihood(
         scale.item(),
         model.likelihood.noise.item(),
     )
+
+
+def _operations(limit: LimitKernel, train: np.ndarray, steps: int, variances: int) -> float:
+    """The time of a start and so many steps, as ``progress.job`` takes it."""
+    start = 2 * selection.EIGH_OPERATIONS * min(len(train), _START_SAMPLE) ** 3
+    step = (2 * selection.CHOLESKY_OPERATIONS + selection.INVERSE_OPERATIONS) * len(train) ** 3
+    blocks = 1 + (steps * (1 + variances) if variances else 0)
+    return start + steps * step + blocks * limit.cost(train, train)
 
 
 @contextlib.contextmanager

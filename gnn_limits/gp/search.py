@@ -26,7 +26,7 @@ _FOR_NODES: list[tuple[type[Any], dict[str, Any], tuple[int, ...]]] = [
 ]
 _FOR_GRAPHS = [(GIN, {"adjacency": a, "mlp_depth": 1}, (2, 3, 4, 6)) for a in ("self_loops", "row")]
 _MOST_NODES = 1500  # of the training nodes, and of the validation nodes, that the choice rests on
-_MOST_OPERATIONS = 2e13  # for one candidate: a few minutes
+_MOST_OPERATIONS = 5e13  # for one candidate: a few minutes
 
 
 class Model(NamedTuple):

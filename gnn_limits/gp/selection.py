@@ -25,7 +25,8 @@ VALIDATED_RIDGES = torch.logspace(-3, 1, 101, dtype=torch.float64)
 LIKELY_RIDGES = torch.logspace(-6, 3, 91, dtype=torch.float64)
 LEAST_SCALE = 1e-6
 _PAIR_BYTES = 80  # per pair of training nodes: ten float64 matrices
-_EIGH_OPERATIONS = 30  # times the cube of the nodes, for both normalisations
+# The operations of a float32 matrix product that take as long, over the cube of the nodes.
+EIGH_OPERATIONS, CHOLESKY_OPERATIONS, INVERSE_OPERATIONS = 25, 1.5, 3
 _INVERSE_TEMPERATURES = [0.25 * 1.25**step for step in range(14)]
 
 
@@ -62,14 +63,12 @@ def alternatives(switch: bool | None) -> tuple[bool, ...]:
     return (False, True) if switch is None else (switch,)
 
 
-def exact_job(
-    nodes: int, further_operations: float = 0
-) -> AbstractContextManager[progress.Tracker]:
+def exact_job(nodes: int, operations: float) -> AbstractContextManager[progress.Tracker]:
     """Announce an exact fit to so many training nodes, or refuse it if it cannot fit."""
     what, size = f"an exact GP on {nodes:,} training nodes", _PAIR_BYTES * nodes**2
     remedy = "Use fewer of them (--train-size), or approximate the kernel (--inducing)."
     memory.require(size, f"Fitting {what}", remedy)
-    return progress.job(what, _EIGH_OPERATIONS * nodes**3 + further_operations, size)
+    return progress.job(what, operations, size)
 
 
 def kernel_candidates(
