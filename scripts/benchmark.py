@@ -3,7 +3,7 @@
     python scripts/benchmark.py --root DATA [--only WORD]
 
 Each case runs in a process of its own, so that its peak memory is its own. Times start from the PyG
-``Data`` and are the best of two to seven runs, or one if it takes half a minute.
+``Data`` and are the best of two to seven runs, or one if it takes 20 seconds.
 The exit status is 1 if a target is missed.
 """
 
@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import torch
 from measuring import isolated, timed
@@ -107,11 +108,13 @@ CASES = [
     Case("Cora", "whole GCN", WHOLE_GCN, 2.5),
     Case("Cora", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, baseline=WHOLE_GCN),
     Case("Cora", "whole GAT*, erf", partial(whole, ERF), 1 / 40, 2),
-    Case("Squirrel", "whole GCN", WHOLE_GCN, 8),
+    Case("Squirrel", "whole GCN", WHOLE_GCN, 12),
     Case("Squirrel", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, baseline=WHOLE_GCN),
-    Case("PubMed", "whole GCN", WHOLE_GCN, 8, 6),
+    Case("PubMed", "whole GCN", WHOLE_GCN, 12, 6),
     Case("PubMed", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, baseline=WHOLE_GCN),
     Case("PubMed", "block GCN", partial(labelled_block, gl.GCN()), 100),
+    Case("PubMed", "block GCN, depth 4", partial(labelled_block, gl.GCN(4)), 8),
+    Case("PubMed", "block APPNP", partial(labelled_block, gl.APPNP()), 15),
     Case("PubMed", "block GAT*", partial(labelled_block, gl.GATStar()), 100),
     Case("Cora", "empirical NTK", empirical_ntk, 10, 2, baseline=looped_ntk),
     Case("PubMed", "GP, test nodes", partial(fitted_gp, "test_mask"), 5, baseline=trained_gcn),
@@ -119,17 +122,20 @@ CASES = [
 ]
 
 
-def _best_time(work: Work, dataset: str, root: str | None) -> float:
-    data = gl.load_dataset(dataset, root)
+def best_time(work: Work, data: Any) -> float:
     times: list[float] = []
-    while len(times) < 7 and sum(times) < (30 if len(times) < 2 else 12):
+    while len(times) < 7 and sum(times) < (20 if len(times) < 2 else 12):
         times.append(timed(work, data)[0])
     return min(times)
 
 
+def _best_time_on(work: Work, dataset: str, root: str | None) -> float:
+    return best_time(work, gl.load_dataset(dataset, root))
+
+
 @cache
 def measure(work: Work, dataset: str, root: str | None) -> tuple[float, float]:
-    return isolated(_best_time, work, dataset, root)
+    return isolated(_best_time_on, work, dataset, root)
 
 
 def main() -> int:

@@ -31,8 +31,9 @@ def best(work: Callable[[], object], runs: int = 4) -> float:
 def whole(data: Data) -> list[Pass]:
     """A pass over a block of ``n²`` entries reads and writes main memory."""
     n, edges = data.num_nodes, data.num_edges + data.num_nodes
-    gram, mix = (4 * n**2, 2 * n * int(data.x.count_nonzero())), (8 * n**2, 2 * n * edges)
-    return [gram, *[mix] * 5, (12 * n**2, RECTIFIER * n**2), (12 * n**2, 2 * n**2)]
+    mix, triangle = (8 * n**2, 2 * n * edges), (8 * n**2, n * edges)
+    gram = 4 * n**2, 2 * n * int(data.x.count_nonzero()) + n * edges
+    return [gram, *[mix, triangle] * 2, (12 * n**2, RECTIFIER * n**2), (12 * n**2, 2 * n**2)]
 
 
 def streamed(data: Data, rows: torch.Tensor) -> list[Pass]:
