@@ -29,6 +29,29 @@ def test_streams_products_and_stacked_diagonals_equal_the_whole(architecture, mo
     assert_same([product], [whole.ntk[rows][:, cols] @ weights])
 
 
+@every
+def test_half_of_a_symmetric_block_is_streamed_to_the_same_result(architecture, monkeypatch):
+    data, some = suited(random_graph(70, 160), architecture), np.arange(0, 70, 3)
+    expected = [kernel[some][:, some] for kernel in architecture.kernels(data)]
+    monkeypatch.setattr(tiling, "STREAM_ABOVE", 0)
+    monkeypatch.setattr(tiling, "CACHED_ENTRIES", 400)
+    assert_same(architecture.kernels(data, some, some), expected)
+    assert_same([architecture.kernels(data, some, some, kind="ntk").ntk], expected[1:])
+
+
+@pytest.mark.parametrize("nodes", [65, 257, 1031])
+@pytest.mark.parametrize("hops", [0, 1, 2])
+def test_sparse_features_are_multiplied_in_one_pass_as_dense_ones_are(nodes, hops):
+    data = random_graph(nodes, 3 * nodes)
+    data.x = torch.randn(nodes, 40).double() * (torch.rand(nodes, 40) < 0.1)
+    source, target = data.edge_index
+    flat = torch.zeros(nodes**2).double()
+    flat.scatter_reduce_(0, target * nodes + source, data.edge_weight.double(), "amax")
+    rows = flat.view(nodes, nodes).matrix_power(hops) @ data.x
+    linear = gl.Architecture([*[gl.layers.Aggregate("raw")] * hops, gl.layers.Dense(1.7)])
+    assert_same([linear.kernels(data).nngp], [1.7 * rows @ rows.T / 40])
+
+
 @pytest.mark.parametrize("name", ["gcn", "skip", "sage", "gat-star-tied", "gat-star-tied-relu"])
 def test_a_hub_stays_within_the_budget(name, held):
     spokes = torch.stack([torch.arange(1, 130), torch.zeros(129, dtype=torch.long)])
