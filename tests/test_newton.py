@@ -63,6 +63,13 @@ def test_no_search_without_derivatives_finds_more_likely_values(kind):
     assert loss(found) < best.fun + 0.1
 
 
+def test_a_linear_target_finds_the_maximum_without_a_bias():
+    data = random_graph(150, 300, 3, seed=1)
+    data.y, data.train_mask = data.x[:, 0] + 2 * data.x[:, 1], torch.arange(150) < 140
+    values = gl.NodeGP(gl.FCN(3, "erf")).fit(data).fitted_values
+    assert values["bias_var"] < 1e-3  # the steps alone end at a lower maximum, near 2.7
+
+
 @pytest.mark.parametrize("guess", [2, 5, 9])
 def test_progress_shows_an_end_whatever_was_guessed(guess, capsys):
     assert list(progress.track(range(5), guess, "steps")) == list(range(5))

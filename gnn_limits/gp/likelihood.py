@@ -1,10 +1,12 @@
 """Maximising the marginal likelihood of a GPyTorch ``ExactGP`` over a ``NodeKernel``."""
 
 import contextlib
+import copy
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import gpytorch
@@ -37,6 +39,7 @@ _FACTORS = {
 }
 _WEIGHT_FACTORS = 1e-4, 1e4
 _START_SAMPLE = 1500
+_NEAR_BOUND = 2.0  # times its least value, up to which a bias counts as none
 _LEAD = 1000  # times the share of each other summand, for one that starts in the lead
 _SMALL_START = 0.1  # of a variance that is 0; for a bias, times the mean squared feature
 _USUAL_STEPS, _STEPS_FOR_NOISE = 6, 2  # the second, if only the scale and the noise are learnt
@@ -120,6 +123,7 @@ class _Parameter(NamedTuple):
     raw: Tensor
     bounds: Sequence[float]
     summand: int | None = None
+    is_bias: bool = False
 
 
 class _MarginalLikelihood:
@@ -140,15 +144,19 @@ class _MarginalLikelihood:
         for index, kernel in enumerate(model.kernels):
             raws = (raw for vector in kernel.parameters() for raw in vector)
             self.parameters += [
-                _Parameter(raw, shared.value * np.array(_FACTORS[shared.name]), index)
-                for raw, shared in zip(raws, kernel._entries.shared, strict=True)
-                if shared.name in learn
+                _Parameter(raw, value * np.array(_FACTORS[name]), index, name == "bias_var")
+                for raw, (name, value, _) in zip(raws, kernel._entries.shared, strict=True)
+                if name in learn
             ]
 
     def ascend(self) -> Iterator[None]:
-        """Move the model to a maximum, and yield after each step."""
+        """Move the model to a local maximum, and yield after each step."""
         start = np.array([parameter.raw.item() for parameter in self.parameters])
         return newton.ascend(self, start, np.log([p.bounds for p in self.parameters]))
+
+    def biases_in_use(self) -> list[_Parameter]:
+        """The learnt bias variances that are not at their least value."""
+        return [p for p in self.parameters if p.is_bias and p.raw.exp() > _NEAR_BOUND * p.bounds[0]]
 
     def move_to(self, point: np.ndarray) -> None:
         for parameter, value in zip(self.parameters, point, strict=True):
@@ -204,12 +212,8 @@ def maximise_likelihood(
     alone = [[kernel] for kernel in kernels.values()] if learnt and len(kernels) > 1 else []
     models = [NormalisedGP(some, labels) for some in [*alone, list(kernels.values())]]
 
-    def steps() -> Iterator[None]:
-        for each in models:
-            each.start(labels, unit)
-            yield
-            yield from _MarginalLikelihood(each, learn, difference_step(limit.like.dtype)).ascend()
-
+    likelihood = partial(_MarginalLikelihood, learn=learn, step=difference_step(limit.like.dtype))
+    steps = itertools.chain.from_iterable(_fit(each, likelihood, labels, unit) for each in models)
     count = _USUAL_STEPS if learnt or len(kernels) > 1 else _STEPS_FOR_NOISE
     operations = _operations(limit, train, count, len({path[-1] for path in learnt}))
     with (
@@ -217,7 +221,7 @@ def maximise_likelihood(
         torch.no_grad(),
         _plain_failure(limit.like.dtype),
     ):
-        for _ in track(steps(), len(models) * (1 + count)):
+        for _ in track(steps, len(models) * (1 + count)):
             pass
         model = models[-1]
         scale = model.raw_scale.exp() / model.covariance(model.blocks()).diagonal().mean()
@@ -234,6 +238,32 @@ def maximise_likelihood(
         scale.item(),
         model.likelihood.noise.item(),
     )
+
+
+def _fit(
+    model: NormalisedGP,
+    likelihood: Callable[[NormalisedGP], _MarginalLikelihood],
+    labels: Labels,
+    unit: bool | None,
+) -> Iterator[None]:
+    """Start ``model`` and move it to a maximum, and yield after each step.
+
+    There is often another maximum without any bias. If a start there is higher, it goes on there.
+    """
+    model.start(labels, unit)
+    yield
+    yield from (first := likelihood(model)).ascend()
+    if not (biases := first.biases_in_use()):
+        return
+    state, is_unit, value = copy.deepcopy(model.state_dict()), model.unit_diagonal, first.value()
+    for bias in biases:
+        bias.raw.fill_(math.log(bias.bounds[0]))
+    model.start(labels, unit)
+    if (second := likelihood(model)).value() > value:
+        yield from second.ascend()
+    else:
+        model.load_state_dict(state)
+        model.unit_diagonal = is_unit
 
 
 def _operations(limit: LimitKernel, train: np.ndarray, steps: int, variances: int) -> float:
