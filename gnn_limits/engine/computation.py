@@ -107,9 +107,9 @@ class Computation:
         step, hops = max(schedule.variances.items())
         if not len(nodes := self._missing(step, block, hops)):
             return 0
-        return cheapest_batches(self.evaluator, self.budget, self.evaluator.schedule(step), nodes)[
-            1
-        ]
+        evaluator = self.evaluator
+        _, operations = cheapest_batches(evaluator, self.budget, evaluator.schedule(step), nodes)
+        return operations
 
     def _missing(self, step: int, block: Block, hops: int) -> np.ndarray:
         """The nodes of either side whose variance at this step is not yet known."""

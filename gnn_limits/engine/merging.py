@@ -17,7 +17,7 @@ from torch import Tensor
 
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block
-from gnn_limits.engine.steps import Factor, Mix, Pointwise, Vector
+from gnn_limits.engine.steps import Factor, Mix, Pointwise
 from gnn_limits.graph.colours import colours_by_hops
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
@@ -40,15 +40,16 @@ def colours_for(
     @functools.cache
     def depth(index: int) -> int:
         """The most hops from any features to this step. It notes what it meets on the way."""
-        reads: Sequence[Any] = ()
         match evaluator.program[index]:
             case Factor():
                 tables.extend(evaluator.factors_of(index))
+                return 0
             case Pointwise(input=source):
                 return depth(source)
-            case Mix(terms=reads) | Vector(means=reads):
+            case step:
+                reads = step.terms if isinstance(step, Mix) else step.means
                 names.update(*(adjacency_names(*read.operators) for read in reads))
-        return max((depth(read.input) + count_hops(*read.operators) for read in reads), default=0)
+                return max((depth(r.input) + count_hops(*r.operators) for r in reads), default=0)
 
     hops = max(map(depth, targets))
     own = colours_by_hops(

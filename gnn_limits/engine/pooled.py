@@ -35,7 +35,7 @@ class PooledTiles:
         ntk_only: bool,
     ) -> None:
         self.computation, self.ntk_only, self.is_diagonal = computation, ntk_only, cols is None
-        self.has_readouts = graphs.has_readouts
+        self.hops = int(graphs.has_readouts)  # at which a field holds all the nodes of its graphs
         program, budget = computation.evaluator.program, computation.budget
         self.steps = [program.pooled(output) for output in program.outputs]
         self.shape = [len(ids) for ids in (rows, cols) if ids is not None]
@@ -49,7 +49,7 @@ class PooledTiles:
         def groups(ids: np.ndarray) -> list[Group]:
             if not colours:
                 return graphs.groups(ids, pooling, side)
-            plain = graphs.groups(ids, pooling, side, colours[self.has_readouts])
+            plain = graphs.groups(ids, pooling, side, colours[self.hops])
             return [Group(place, MergedField(field, colours)) for place, field in plain]
 
         self.rows = groups(rows)
@@ -98,10 +98,9 @@ class PooledTiles:
         """The operations of all tiles and the bytes of one. Gradients keep all, and must fit."""
         evaluator, budget = self.computation.evaluator, self.computation.budget
         schedule, sample = evaluator.schedule(*self.steps), self._blocks(0)[0]
-        hops = int(self.has_readouts)  # at which a field holds all the nodes of its graphs
         blocks = (block for index in range(len(self.rows)) for block in self._blocks(index))
-        entries = sum(math.prod(block.shape(hops)) for block in blocks)
+        entries = sum(math.prod(block.shape(self.hops)) for block in blocks)
         if evaluator.learning and (size := entries * budget.entry_bytes) > budget.limit:
             raise budget.refusal("Gradients of this block need", size, "Ask for fewer at a time.")
-        tiles = entries / math.prod(sample.shape(hops)) if schedule.rounds else 0
+        tiles = entries / math.prod(sample.shape(self.hops)) if schedule.rounds else 0
         return tiles * budget.operations(schedule, sample), budget.needed(schedule, sample)

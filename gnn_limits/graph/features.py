@@ -21,7 +21,7 @@ _BATCH_ENTRIES = 2**22
 _MOST_DENSE_ENTRIES = 2**25
 SPARSE_HOPS = 3  # the most aggregations under which sparse features are multiplied out as such
 _STAYS_SPARSE_BELOW = 0.02  # share of non-zeros under which a product of two sparse matrices wins
-_NEARLY = 1.1
+_NEARLY = 1.1  # the most rows or columns of X for each row of F, if X is to be made dense
 _FILLED_ENTRIES = 2**23  # of a batch that has filled in
 
 

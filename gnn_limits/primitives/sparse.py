@@ -102,7 +102,11 @@ class Sparse:
     def _compiled_mix(
         self, dense: Tensor, axis: int, outputs: int, overwrite: bool, symmetric: bool
     ) -> Tensor:
-        """``mix`` by the compiled loops, for the last ``outputs`` rows of this matrix."""
+        """``mix`` by the compiled loops, for the last ``outputs`` rows of this matrix.
+
+        It must have a column for each input, and then one for each of its earlier rows.
+        """
+        assert self.shape[1] == dense.shape[axis] + self.shape[0] - outputs
         dense = dense.detach().contiguous()
         shape = (outputs, dense.shape[1]) if axis == 0 else (len(dense), outputs)
         out = dense if overwrite and shape == dense.shape else empty(shape, dense)
