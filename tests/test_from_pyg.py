@@ -160,3 +160,10 @@ def test_what_is_read_in_a_particular_way_gets_a_warning():
     nn.init.constant_(model.linear.bias, 0.1)
     with pytest.raises(ValueError, match=r"linear\.bias does not have mean 0"):
         gl.from_pyg(model)
+
+
+def test_two_biases_that_are_alike_by_chance_are_accepted():
+    model = pyg.MLP([4, 8, 2], norm=None)
+    expected = gl.from_pyg(model)
+    model.lins[-1].bias.data = torch.tensor([0.200, 0.201])
+    assert gl.from_pyg(model) == expected

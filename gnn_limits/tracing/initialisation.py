@@ -24,7 +24,8 @@ def drawn_variance(name: str, values: Tensor, schemes: Sequence[float]) -> float
     values, count = values.detach().double(), values.numel()
     if not (power := float(values.square().mean())):
         return 0.0
-    if float(values.mean()) ** 2 > power * min(30 / count, 0.999) and count > 1:
+    share_of_mean = float(values.mean()) ** 2 / power  # for a mean of 0, it has a beta distribution
+    if count > 1 and stats.beta.sf(share_of_mean, 1 / 2, (count - 1) / 2) < _BY_CHANCE:
         raise ValueError(
             f"{name} does not have mean 0, so the model has no Gaussian limit. Pass a new model "
             "whose parameters start at 0, or at random around it."
