@@ -171,7 +171,7 @@ class _MarginalLikelihood:
         return float(values.sum()) * model.train_targets.shape[1]
 
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient, and the average information (Gilmour, Thompson and Cullis 1995).
+        """The gradient, and the average information, which lies between observed and expected.
 
         With ``C`` the covariance, ``Cᵢ`` its derivatives and ``a = C⁻¹ y``, each output adds
         ``(aᵀ Cᵢ a - tr C⁻¹ Cᵢ) / 2`` to the first and ``(Cᵢ a)ᵀ C⁻¹ (Cⱼ a) / 2`` to the second.
