@@ -27,6 +27,7 @@ import gnn_limits as gl
 from gnn_limits.cli.output import print_table
 
 _ALLOWED = 1.1
+_MILLION = "BlockModel:1000000", 1000
 _CASE = """
 from benchmark_release import run
 seconds, gigabytes = run({name!r}, {path!r})
@@ -38,6 +39,14 @@ def _fit(data: Data, **options: Any) -> None:
     predicted = gp.predict(test := data.test_mask.nonzero().flatten()[:1000], variance=False)
     likelihood, scores = gp.fitted_values["log_marginal_likelihood"], predicted.scores(data.y[test])
     print(f"log likelihood {likelihood:.1f}, accuracy {scores['accuracy']:.3f}", file=sys.stderr)
+
+
+def _few_labels(data: Data, everything: bool) -> None:
+    """The means of all nodes, or the means and variances of 10,000."""
+    data.val_mask = None
+    gp = gl.NodeGP(gl.GCN(), "ntk", learn=(), dtype=torch.float32).fit(data)
+    ids = torch.arange(data.num_nodes) if everything else data.test_mask.nonzero()[:10_000, 0]
+    gp.predict(ids, variance=not everything)
 
 
 def _gram(graphs: list[Data]) -> None:
@@ -53,6 +62,8 @@ CASES: dict[str, tuple[str, int | None, Callable[[Any], object]]] = {
     "long: fit to 2,000 labels": ("BlockModel:20000", 2000, _fit),
     "long: fit to Amazon Photo, fixed variances": ("Photo", None, partial(_fit, learn=())),
     "long: Gram matrix of NCI1": ("NCI1", None, _gram),
+    "a million nodes, 10,000 predictions": (*_MILLION, partial(_few_labels, everything=False)),
+    "a million nodes, all means": (*_MILLION, partial(_few_labels, everything=True)),
 }
 
 
