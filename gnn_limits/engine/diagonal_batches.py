@@ -66,17 +66,17 @@ def cheapest_batches(
     block is cheaper.
     """
 
-    def entries(batch: np.ndarray) -> int:
-        return math.prod(_square(evaluator, batch).shape(schedule.max_hops)) + CALL_ENTRIES
+    def entries(squares: list[Block]) -> float:
+        return fmean(math.prod(s.shape(schedule.max_hops)) + CALL_ENTRIES for s in squares)
 
-    fits, count = budget.fits(schedule, _square(evaluator, nodes)), _BRANCHING
-    best, least = 1, entries(nodes) if fits else math.inf
+    chosen, count = [_square(evaluator, nodes)], _BRANCHING
+    best, least = 1, entries(chosen) if budget.fits(schedule, chosen[0]) else math.inf
     while count <= len(nodes) and count * CALL_ENTRIES < least:
-        samples = list(map(entries, _samples(nodes, count)))
-        least, best = min((least, best), (count * sum(samples) / len(samples), count))
+        squares = [_square(evaluator, batch) for batch in _samples(nodes, count)]
+        if (total := count * entries(squares)) < least:
+            best, least, chosen = count, total, squares
         count *= _BRANCHING
-    squares = [_square(evaluator, batch) for batch in _samples(nodes, best)]
-    return best, best * fmean(budget.operations(schedule, square) for square in squares)
+    return best, best * fmean(budget.operations(schedule, square) for square in chosen)
 
 
 def _samples(nodes: np.ndarray, count: int) -> list[np.ndarray]:

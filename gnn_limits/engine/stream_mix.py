@@ -39,7 +39,7 @@ class StreamInput:
 
     def __init__(self, request: Request, step: int, terms: list[Term]) -> None:
         self.request, self.step, self.terms, self.hops = request, step, terms, _reach(terms)
-        block, budget, field = request.block, request.budget, request.evaluator.field
+        block, budget = request.block, request.budget
         self.rows, self.cols = block.rows.nodes(self.hops), block.cols.nodes(self.hops)
         self.held, entries = request.share(tiling.TILE_COPIES)
         sums_width = len(block.cols) * request.kernel_count * len(terms)
@@ -53,18 +53,22 @@ class StreamInput:
         # A polynomial fills in when it is multiplied out. It is better applied once, hop by hop.
         is_plain = all(isinstance(operator, str) for term in terms for operator in term.operators)
         self.gathers = not is_plain and len(self.rows) * sums_width <= entries
+        self.operations, self.size = self._cost(sums_width)
 
+    def _cost(self, sums_width: int) -> tuple[float, float]:
+        """The operations and the bytes of all tasks, scaled up from a tile in the middle."""
+        block, budget = self.request.block, self.request.budget
         middle = self.rows[(len(self.rows) - self.height) // 2 :][: self.height]
-        sample = self._tile(middle, field(self.cols[self.columns[-1]]))
+        sample = self._tile(middle, self.request.evaluator.field(self.cols[self.columns[-1]]))
         visited = (len(self.columns) + 1) / 2 if block.is_symmetric else len(self.columns)
         tiles = len(self.rows) / self.height * visited
-        entries_visited = len(self.rows) * len(self.cols) * visited / len(self.columns)
+        entries = len(self.rows) * len(self.cols) * visited / len(self.columns)
         # Far-reaching operators fill in: each node of M then goes to every output.
         products = _SUMMING + (2 * len(block.cols) if self.hops > SPARSE_HOPS else 0)
-        per_entry = products * len(terms) * budget.entry_bytes / torch.float32.itemsize
-        self.operations = tiles * sample.operations + entries_visited * per_entry
+        per_entry = products * len(self.terms) * budget.entry_bytes / torch.float32.itemsize
         held_rows = self.tasks[0].stop + self.gathers * len(self.rows)
-        self.size = sample.size + budget.entry_bytes * held_rows * sums_width
+        size = sample.size + budget.entry_bytes * held_rows * sums_width
+        return tiles * sample.operations + entries * per_entry, size
 
     def _tile(self, rows: np.ndarray, cols: ReceptiveField) -> Plan:
         block = Block(self.request.evaluator.field(rows), cols)
@@ -113,7 +117,7 @@ class StreamInput:
         return sums
 
     def _share(self, rows: slice, columns: slice) -> float:
-        """How much of this part of ``M`` is visited."""
+        """The weight of this part of ``M``: in a symmetric one, ½ on the diagonal and 0 above."""
         if not self.request.block.is_symmetric or rows.start >= columns.stop:
             return 1.0
         return 0.5 if rows.start >= columns.start else 0.0
