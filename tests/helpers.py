@@ -1,7 +1,11 @@
 """Graphs, architectures and slow oracles that several test files use."""
 
 import copy
+import os
 import random
+import subprocess
+import sys
+import textwrap
 from dataclasses import dataclass
 
 import torch
@@ -201,3 +205,16 @@ def autograd_ntk(net, outputs):
 
 def run_cli(*arguments):
     return main([str(argument) for argument in arguments])
+
+
+def run_python(code, *arguments, **environment):
+    """What a new interpreter prints when it runs ``code``. It must end well, and soon."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        env=os.environ | environment,
+        capture_output=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
+    return done.stdout.decode(errors="replace").strip()

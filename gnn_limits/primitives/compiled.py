@@ -5,14 +5,10 @@ matrix runs over it, and each of its rows is a few SIMD registers. Each panel is
 before it is written, so the output may be the input.
 """
 
-import functools
-
-import numba
 import numpy as np
-import torch
-from numba import prange
 
 from gnn_limits.primitives import simd
+from gnn_limits.primitives.compiler import jit, run_of, threaded
 from gnn_limits.primitives.simd import SQUARE, WIDTH
 
 Array = np.ndarray
@@ -20,47 +16,39 @@ _PIECE = 1024  # columns that are transposed at once: long enough runs for hardw
 _BAND = 256  # rows that are mirrored at once
 _AHEAD = 24  # a panel's rows lie a page or more apart, which hardware prefetchers do not follow
 
-# Only fused multiply-adds: full fast-math would let infinities and NaNs go unnoticed.
-jit = functools.partial(numba.njit, cache=True, fastmath={"contract"}, error_model="numpy")
 
-
-def threads() -> int:
-    """Give Numba as many threads as torch has, and return that number."""
-    wanted = torch.get_num_threads()
-    count = min(wanted, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(count)
-    if torch.get_num_threads() != wanted:  # starting Numba's pool resets a shared OpenMP runtime
-        torch.set_num_threads(wanted)
-    return count
-
-
-@jit(parallel=True)
+@threaded
 def mix_rows(
-    indptr: Array, indices: Array, data: Array, dense: Array, out: Array, panels: Array
+    worker: int,
+    workers: int,
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    dense: Array,
+    out: Array,
+    panels: Array,
 ) -> None:
-    """``out = sparse @ dense``. ``panels`` is scratch space, ``(threads, inputs, WIDTH)``."""
+    """``out = sparse @ dense``. ``panels`` is scratch space, ``(workers, inputs, WIDTH)``."""
     inputs, columns = dense.shape
-    count, workers = -(-columns // WIDTH), len(panels)
-    for worker in prange(workers):
-        panel, row = panels[worker], np.empty((1, WIDTH), dense.dtype)
-        # Panels side by side share cache lines, so each thread takes a run of them.
-        for index in range(worker * count // workers, (worker + 1) * count // workers):
-            start = index * WIDTH
-            if start + WIDTH <= columns:
-                for s in range(inputs):
-                    simd.prefetch(dense, s + _AHEAD, start)
-                    simd.copy(dense, s, start, panel, s, 0)
-                for i in range(len(out)):
-                    simd.prefetch(out, i + _AHEAD, start)
-                    simd.combine(indices, data, indptr[i], indptr[i + 1], panel, out, i, start)
-                continue
+    panel, row = panels[worker], np.empty((1, WIDTH), dense.dtype)
+    # Panels side by side share cache lines, so each thread takes a run of them.
+    for index in range(*run_of(worker, workers, -(-columns // WIDTH))):
+        start = index * WIDTH
+        if start + WIDTH <= columns:
             for s in range(inputs):
-                for k in range(WIDTH):
-                    panel[s, k] = dense[s, start + k] if start + k < columns else 0
+                simd.prefetch(dense, s + _AHEAD, start)
+                simd.copy(dense, s, start, panel, s, 0)
             for i in range(len(out)):
-                simd.combine(indices, data, indptr[i], indptr[i + 1], panel, row, 0, 0)
-                for k in range(columns - start):
-                    out[i, start + k] = row[0, k]
+                simd.prefetch(out, i + _AHEAD, start)
+                simd.combine(indices, data, indptr[i], indptr[i + 1], panel, out, i, start)
+            continue
+        for s in range(inputs):
+            for k in range(WIDTH):
+                panel[s, k] = dense[s, start + k] if start + k < columns else 0
+        for i in range(len(out)):
+            simd.combine(indices, data, indptr[i], indptr[i + 1], panel, row, 0, 0)
+            for k in range(columns - start):
+                out[i, start + k] = row[0, k]
 
 
 @jit(inline="always")
@@ -85,9 +73,17 @@ def _turn(
                 target[down + j, across + i] = source[top + i, left + j]
 
 
-@jit(parallel=True)
+@threaded
 def mix_columns(
-    indptr: Array, indices: Array, data: Array, dense: Array, out: Array, panels: Array, lower: bool
+    worker: int,
+    workers: int,
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    dense: Array,
+    out: Array,
+    panels: Array,
+    lower: bool,
 ) -> None:
     """``out = dense @ sparse.T``. Panels are transposed in pieces that fit the L2 cache.
 
@@ -95,37 +91,35 @@ def mix_columns(
     than ``out`` has columns. Their results are appended to the panel, as inputs to later rows.
     """
     rows, inputs = dense.shape
-    workers, hidden = len(panels), len(indptr) - 1 - out.shape[1]
-    for worker in prange(workers):
-        panel, piece = panels[worker], np.empty((_PIECE, WIDTH), dense.dtype)
-        for start in range(worker * WIDTH, rows, workers * WIDTH):
-            height = min(WIDTH, rows - start)
-            outputs = start + height if lower else out.shape[1]
-            if height < WIDTH:
-                panel[:] = 0  # stray values could be subnormal, and slow
-            for left in range(0, inputs, _PIECE):
-                _turn(dense, start, left, panel, left, 0, height, min(_PIECE, inputs - left))
-            for j in range(hidden):
-                simd.combine(indices, data, indptr[j], indptr[j + 1], panel, panel, inputs + j, 0)
-            for left in range(0, outputs, _PIECE):
-                width = min(_PIECE, outputs - left)
-                for j in range(width):
-                    row = hidden + left + j
-                    simd.combine(indices, data, indptr[row], indptr[row + 1], panel, piece, j, 0)
-                _turn(piece, 0, 0, out, start, left, width, height)
+    hidden = len(indptr) - 1 - out.shape[1]
+    panel, piece = panels[worker], np.empty((_PIECE, WIDTH), dense.dtype)
+    for start in range(worker * WIDTH, rows, workers * WIDTH):
+        height = min(WIDTH, rows - start)
+        outputs = start + height if lower else out.shape[1]
+        if height < WIDTH:
+            panel[:] = 0  # stray values could be subnormal, and slow
+        for left in range(0, inputs, _PIECE):
+            _turn(dense, start, left, panel, left, 0, height, min(_PIECE, inputs - left))
+        for j in range(hidden):
+            simd.combine(indices, data, indptr[j], indptr[j + 1], panel, panel, inputs + j, 0)
+        for left in range(0, outputs, _PIECE):
+            width = min(_PIECE, outputs - left)
+            for j in range(width):
+                row = hidden + left + j
+                simd.combine(indices, data, indptr[row], indptr[row + 1], panel, piece, j, 0)
+            _turn(piece, 0, 0, out, start, left, width, height)
 
 
-@jit(parallel=True)
-def mirror(matrix: Array, workers: int) -> None:
+@threaded
+def mirror(worker: int, workers: int, matrix: Array) -> None:
     """Copy the lower triangle to the upper one."""
-    for worker in prange(workers):
-        for top in range(worker * _BAND, len(matrix), workers * _BAND):
-            height = min(_BAND, len(matrix) - top)
-            for left in range(0, top, _BAND):
-                _turn(matrix, top, left, matrix, left, top, height, _BAND)
-            for first in range(top, top + height, SQUARE):  # the band's part of the diagonal
-                last = min(first + SQUARE, top + height)
-                _turn(matrix, first, top, matrix, top, first, last - first, first - top)
-                for i in range(first, last):
-                    for j in range(first, i):
-                        matrix[j, i] = matrix[i, j]
+    for top in range(worker * _BAND, len(matrix), workers * _BAND):
+        height = min(_BAND, len(matrix) - top)
+        for left in range(0, top, _BAND):
+            _turn(matrix, top, left, matrix, left, top, height, _BAND)
+        for first in range(top, top + height, SQUARE):  # the band's part of the diagonal
+            last = min(first + SQUARE, top + height)
+            _turn(matrix, first, top, matrix, top, first, last - first, first - top)
+            for i in range(first, last):
+                for j in range(first, i):
+                    matrix[j, i] = matrix[i, j]

@@ -51,6 +51,14 @@ def can_compile(*tensors: Tensor | None) -> bool:
     )
 
 
+def refuse_mps(device: torch.device) -> None:
+    if device.type == "mps":
+        raise ValueError(
+            "Apple's MPS has neither sparse products nor float64. Use the device 'cpu', or "
+            "Trainer(accelerator='cpu')."
+        )
+
+
 def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
     """An uninitialised tensor. NumPy asks Linux for huge pages, which fill several times faster."""
     if not like.is_cpu:

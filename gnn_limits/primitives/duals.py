@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnn_limits.primitives import compiled, entrywise
+from gnn_limits.primitives import entrywise
+from gnn_limits.primitives.compiler import threads
 from gnn_limits.primitives.dispatch import can_compile, needs_grad
 
 Duals = tuple[Tensor, Tensor]
@@ -106,9 +107,8 @@ class Rectifier(Nonlinearity):
             snap_distance(cov.dtype),
             entrywise.arccos_series(block.dtype),
         )
-        compiled.threads()
         entrywise.rectifier_duals(
-            block, row_std, col_std, *constants, value.numpy(), derivative.numpy()
+            threads(), block, row_std, col_std, *constants, value.numpy(), derivative.numpy()
         )
         return value, derivative
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_limits.primitives.compiler import jit
 from gnn_limits.primitives.dispatch import can_compile
 
 Array = np.ndarray
@@ -56,7 +57,7 @@ class _EdgeSum(torch.autograd.Function):
         return of_scores, edge_sum(scores, grad, source, target, len(values)), None, None, None
 
 
-@numba.njit(cache=True, fastmath={"contract"})
+@jit()
 def _scatter(scores: Array, values: Array, target: Array, source: Array, out: Array) -> None:
     for e in range(len(scores)):
         i, s = numba.uint64(target[e]), numba.uint64(source[e])
@@ -66,7 +67,7 @@ def _scatter(scores: Array, values: Array, target: Array, source: Array, out: Ar
                 out[i, h, k] += score * values[s, h, k]
 
 
-@numba.njit(cache=True, fastmath={"contract", "reassoc"})
+@jit(fastmath={"contract", "reassoc"})
 def _dots(left: Array, right: Array, target: Array, source: Array, out: Array) -> None:
     for e in range(len(out)):
         i, s = numba.uint64(target[e]), numba.uint64(source[e])

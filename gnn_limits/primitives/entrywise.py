@@ -4,12 +4,13 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba import prange
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
-from gnn_limits.primitives.compiled import Array, jit
+from gnn_limits.primitives.compiler import jit, run_of, threaded
+
+Array = np.ndarray
 
 
 @intrinsic
@@ -55,8 +56,10 @@ def _arc(k: Any, scale: Any, least: Any, series: tuple[float, ...], real: Any) -
     return real(0.5 / np.pi) * scale * sine + both * k, both
 
 
-@jit(parallel=True)
+@threaded
 def rectifier_duals(
+    worker: int,
+    workers: int,
     cov: Array,
     row_std: Array,
     col_std: Array,
@@ -69,7 +72,7 @@ def rectifier_duals(
     """Both duals of the leaky ReLU in one pass."""
     real = cov.dtype.type
     linear, bent, least = real(slope), real((1 - slope) ** 2), real(snap)
-    for i in prange(cov.shape[0]):
+    for i in range(*run_of(worker, workers, len(cov))):
         std = row_std[i]
         for j in range(cov.shape[1]):
             k = cov[i, j]
@@ -77,13 +80,15 @@ def rectifier_duals(
             value[i, j], derivative[i, j] = linear * k + bent * arc, linear + bent * both
 
 
-@jit(parallel=True)
-def affine(nngp: Array, ntk: Array | None, coefficients: tuple[float, ...]) -> None:
+@threaded
+def affine(
+    worker: int, workers: int, nngp: Array, ntk: Array | None, coefficients: tuple[float, ...]
+) -> None:
     """``K = a K + b`` and ``Θ = c K + d Θ + e`` in place. If ``d`` is 0, ``Θ`` may be unset."""
     real = nngp.dtype.type
     a, b, c = real(coefficients[0]), real(coefficients[1]), real(coefficients[2])
     d, e = real(coefficients[3]), real(coefficients[4])
-    for i in prange(nngp.shape[0]):
+    for i in range(*run_of(worker, workers, len(nngp))):
         if ntk is not None:
             for j in range(nngp.shape[1]):
                 ntk[i, j] = c * nngp[i, j] + e + (d * ntk[i, j] if d else d)
@@ -92,8 +97,10 @@ def affine(nngp: Array, ntk: Array | None, coefficients: tuple[float, ...]) -> N
                 nngp[i, j] = a * nngp[i, j] + b
 
 
-@jit(parallel=True)
+@threaded
 def rectify(
+    worker: int,
+    workers: int,
     nngp: Array,
     ntk: Array | None,
     coefficients: tuple[float, ...],
@@ -113,7 +120,7 @@ def rectify(
     a, b, c = real(coefficients[0]), real(coefficients[1]), real(coefficients[2])
     d, e = real(coefficients[3]), real(coefficients[4])
     linear, bent, least = real(shape[0]), real(shape[1]), real(snap)
-    for i in prange(nngp.shape[0]):
+    for i in range(*run_of(worker, workers, len(nngp))):
         std, own, tangent = row_std[i], same[i], real(0)
         if ntk is not None and own >= 0:
             tangent = c * nngp[i, own] + e + (d * ntk[i, own] if d else d)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.primitives import compiled, entrywise
+from gnn_limits.primitives import entrywise
+from gnn_limits.primitives.compiler import threads
 from gnn_limits.primitives.dispatch import can_compile, empty, needs_grad
 from gnn_limits.primitives.duals import snap_distance
 from gnn_limits.primitives.row_tiles import map_rows
@@ -137,9 +138,8 @@ class WeightedSum:
         scale, tangent, shift, tangent_shift = map(float, self.pending)
         coefficients = scale, shift, tangent, 0.0 if ntk is None else scale, tangent_shift
         ntk = empty(nngp.shape, nngp) if ntk is None and self.with_ntk else ntk
-        compiled.threads()
         arrays = (None if kernel is None else kernel.detach().numpy() for kernel in (nngp, ntk))
-        loop(*arrays, coefficients, *arguments)
+        loop(threads(), *arrays, coefficients, *arguments)
         self.kernels, self.pending = KernelPair(nngp, ntk), _NOTHING_PENDING
 
 

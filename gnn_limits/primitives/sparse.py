@@ -13,7 +13,14 @@ import torch
 from torch import Tensor
 
 from gnn_limits.primitives import compiled
-from gnn_limits.primitives.dispatch import can_compile, empty, needs_grad
+from gnn_limits.primitives.compiler import threads
+from gnn_limits.primitives.dispatch import (
+    can_compile,
+    empty,
+    needs_grad,
+    outside_transforms,
+    refuse_mps,
+)
 
 
 class Sparse:
@@ -44,6 +51,8 @@ class Sparse:
         """This matrix with the dtype and device of ``like``: CSR, unless it is mostly filled."""
         key = like.dtype, like.device
         if key not in self._tensors:
+            if not self._is_filled:
+                refuse_mps(like.device)
             with torch.inference_mode(False):
                 filled = torch.from_numpy(self.csr.toarray()) if self._is_filled else None
                 matrix = csr_tensor(self.csr) if filled is None else filled
@@ -69,9 +78,14 @@ class Sparse:
 
     def entries(self, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Row, column and value of each stored entry, in the order of the rows."""
+        if (key := ("entries", like.dtype, like.device)) in self._tensors:
+            return self._tensors[key]
         coo = self.csr.tocoo()
-        row, col = (torch.as_tensor(ids, device=like.device).long() for ids in coo.coords)
-        return row, col, torch.as_tensor(coo.data).to(like)
+        with torch.inference_mode(False), outside_transforms():
+            row, col = (torch.as_tensor(ids).to(like.device, torch.long) for ids in coo.coords)
+            entries = row, col, torch.as_tensor(coo.data).to(like.device, like.dtype)
+        # On the host they are quick to make again, and large to keep.
+        return entries if like.is_cpu else self._tensors.setdefault(key, entries)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         return _Product.apply(self, dense, 0)
@@ -111,14 +125,15 @@ class Sparse:
         shape = (outputs, dense.shape[1]) if axis == 0 else (len(dense), outputs)
         out = dense if overwrite and shape == dense.shape else empty(shape, dense)
         source = dense.numpy()
-        panels = empty((compiled.threads(), self.shape[1], compiled.WIDTH), dense)
+        workers = threads()
+        panels = empty((workers, self.shape[1], compiled.WIDTH), dense)
         arrays = *self._arrays(source.dtype), source, out.numpy(), panels.numpy()
         if axis == 0:
-            compiled.mix_rows(*arrays)
+            compiled.mix_rows(workers, *arrays)
             return out
-        compiled.mix_columns(*arrays, symmetric)
+        compiled.mix_columns(workers, *arrays, symmetric)
         if symmetric:
-            compiled.mirror(out.numpy(), len(panels))
+            compiled.mirror(workers, out.numpy())
         return out
 
 
