@@ -1,5 +1,6 @@
 """How much memory there is, and sizes in words."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _CGROUP = Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
 _HEADROOM = 0.85  # estimates leave out allocator slack and small arrays
 
 
@@ -34,17 +36,47 @@ def format_size(count: float) -> str:
 
 
 def available(device: torch.device | None = None) -> int:
-    """Bytes that a computation may take on ``device``, within a container's limit if any."""
-    if device is not None and device.type == "cuda":
-        idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return int(_HEADROOM * (torch.cuda.mem_get_info(device)[0] + idle))
-    free = psutil.virtual_memory().available
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        try:
-            free = min(free, int((_CGROUP / name).read_text()) - psutil.Process().memory_info().rss)
-        except (OSError, ValueError):  # no such controller, or no limit
+    """Bytes that a computation may take on ``device``, or on the host within its job's limit."""
+    if device is not None and device.type != "cpu":
+        backend = torch.get_device_module(device)
+        idle = backend.memory_reserved(device) - backend.memory_allocated(device)
+        return int(_HEADROOM * (backend.mem_get_info(device)[0] + idle))
+    rooms = (limit - _held_by(group) for group, limit in _limits().items())
+    return int(_HEADROOM * max(min([psutil.virtual_memory().available, *rooms]), 0))
+
+
+@functools.cache
+def _limits() -> dict[Path, int]:
+    """The control groups that limit this process, as Slurm, systemd and containers set them.
+
+    A limit may stand on any group above the process's own. A container sees its own as the root.
+    """
+    limits, total = {}, psutil.virtual_memory().total
+    for line in _text(_OWN_GROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
             continue
-    return int(_HEADROOM * free)
+        file = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1, or 2
+        own = Path(path.lstrip("/"))
+        for group in (_CGROUP / controllers / part for part in (own, *own.parents)):
+            if (limit := _text(group / file).strip()).isdigit() and int(limit) < total:
+                limits[group] = int(limit)
+    return limits
+
+
+def _held_by(group: Path) -> int:
+    """What all processes of a group hold, less the file cache, which gives way."""
+    counts = dict(line.split() for line in _text(group / "memory.stat").splitlines())
+    names = ("total_rss", "total_shmem") if "total_rss" in counts else ("anon", "shmem")
+    return sum(int(counts.get(name, 0)) for name in names) or psutil.Process().memory_info().rss
+
+
+def _text(path: Path) -> str:
+    """The text of a file that this system may not have."""
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
 
 
 def require(needed: float, what: str, remedy: str, device: torch.device | None = None) -> None:
