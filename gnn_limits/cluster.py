@@ -3,6 +3,7 @@
 import collections
 import io
 import itertools
+import os
 import pickle
 import threading
 import uuid
@@ -163,6 +164,27 @@ class _Packed:
         return self._work
 
 
+@contextmanager
+def _own_cores() -> Iterator[None]:
+    """Use the worker's ``--nthreads`` or its ``OMP_NUM_THREADS``, whichever is more.
+
+    Dask's nanny sets ``MKL_NUM_THREADS=1``, which torch prefers to both.
+    """
+    import torch
+    from distributed import get_worker
+    from threadpoolctl import threadpool_limits
+
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    cores = max(get_worker().state.nthreads, int(asked) if asked.isdigit() else 1)
+    before = torch.get_num_threads()
+    torch.set_num_threads(cores)
+    try:
+        with threadpool_limits(cores, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def _alone(lasting: Any, packed: _Packed, item: _Parcel) -> Any:
-    with _one_at_a_time:
+    with _one_at_a_time, _own_cores():
         return packed.unpacked(lasting)(item.value)

@@ -5,6 +5,7 @@ import socket
 
 import pandas as pd
 import pytest
+import torch
 from distributed import Client, LocalCluster
 
 import gnn_limits as gl
@@ -92,3 +93,13 @@ def test_no_scheduler_at_the_address(monkeypatch, tmp_path, capsys):
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         assert run_cli("gp", "--data=KarateClub", "--scheduler", address, "--out", tmp_path) == 1
     assert "No Dask scheduler answers" in capsys.readouterr().err
+
+
+def test_a_task_gets_the_cores_that_its_worker_was_given(workers):
+    """The nanny has left torch one thread."""
+    workers.wait_for_workers(2)
+    assert set(workers.run(lambda: torch.get_num_threads()).values()) == {1}
+    workers.run(lambda: os.environ.update(OMP_NUM_THREADS="2"))
+    with gl.scheduler(workers.scheduler.address):
+        assert list(cluster.spread(lambda _: torch.get_num_threads(), [0], "graph")) == [2]
+    workers.run(lambda: os.environ.update(OMP_NUM_THREADS="1"))
