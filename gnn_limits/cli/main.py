@@ -1,6 +1,7 @@
 """The entry point. It imports a command only once that command is chosen."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -28,6 +29,8 @@ class Stopped(BaseException):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as stderr does, where a console lacks a sign
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="gnn-limits",
         description="Infinitely wide graph neural networks.",
@@ -50,9 +53,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    except _USER_ERRORS as error:
-        if os.environ.get("GNN_LIMITS_DEBUG"):
+    except Exception as error:
+        if os.environ.get("GNN_LIMITS_DEBUG") or (message := _explained(error)) is None:
             raise
-        print(f"error: {' '.join(str(error).split()) or repr(error)}", file=sys.stderr)
+        print(f"error: {' '.join(message.split())}", file=sys.stderr)
         return 1
     return 0
+
+
+def _explained(error: Exception) -> str | None:
+    """One line for an error that the user can mend, or ``None`` for a fault of ours."""
+    if isinstance(error, _USER_ERRORS):
+        return str(error).strip() or repr(error)
+    import torch
+
+    if isinstance(error, torch.OutOfMemoryError):
+        return (
+            "The device ran out of memory. Lower --max-memory for a kernel, or the width of a "
+            "network, or use --device cpu."
+        )
+    return None

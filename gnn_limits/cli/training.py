@@ -1,15 +1,18 @@
 """``gnn-limits fit``, ``validate``, ``test`` and ``predict``, through LightningCLI."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
 from signal import SIGINT, SIGTERM
 from typing import Any, NoReturn
 
+import torch
 from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from gnn_limits.cli import data
@@ -37,12 +40,33 @@ def _as_dict(section: Any) -> dict[str, Any] | None:
     return section.as_dict() if isinstance(section, Namespace) else section
 
 
+def _place(trainer: Namespace, device: str | None) -> None:
+    """Settle the trainer's ``auto``, for which Lightning would take Apple's MPS or every GPU."""
+    if device is not None:
+        trainer.update(Namespace(**placement(device)))
+    if trainer.accelerator == "auto":
+        trainer.accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+    if trainer.devices == "auto":
+        trainer.devices = 1
+
+
+def _plugins(trainer: Namespace) -> Any:
+    """Lightning would take the other tasks of a Slurm job for peers of a lone process."""
+    devices = trainer.devices
+    is_alone = len(devices) == 1 if isinstance(devices, list) else str(devices) == "1"
+    if is_alone and trainer.num_nodes == 1 and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
+        return trainer.plugins or [LightningEnvironment()]
+    return trainer.plugins
+
+
 class _Command(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
             "--out", type=str, default="results", help="folder for logs and checkpoints"
         )
-        parser.add_argument("--device", type=str, help="cpu, cuda or cuda:N, for the trainer")
+        parser.add_argument(
+            "--device", type=str, help="cpu, cuda or cuda:N (one GPU, if there is any)"
+        )
         parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
         parser.link_arguments("lr_scheduler", "model.lr_scheduler", compute_fn=_as_dict)
         links = {"num_features": "in_channels", "num_outputs": "out_channels", "task": "task"}
@@ -71,8 +95,7 @@ class _Command(LightningCLI):
         config.ckpt_path = self.trained and str(self.trained.path)
         config.out, config.trainer.default_root_dir = str(self.out), None
         config.weights_only = True
-        if config.device is not None:
-            config.trainer.update(Namespace(**placement(config.device)))
+        _place(config.trainer, config.device)
         config.data.like = self.trained and self.trained.names
         if (config.data.nodes or config.data.edges) and not (
             config.data.target or config.data.like
@@ -98,7 +121,9 @@ class _Command(LightningCLI):
             callbacks.append(LastCheckpoint(regular=not has_own))
         # Without a logger, or in a fixed version, the config of an earlier command lies there.
         self.save_config_kwargs["overwrite"] = True
-        return super().instantiate_trainer(default_root_dir=config.out, callbacks=callbacks)
+        return super().instantiate_trainer(
+            default_root_dir=config.out, callbacks=callbacks, plugins=_plugins(config.trainer)
+        )
 
     def fit(self, model: GNNModule, **arguments: Any) -> None:
         """Train, and tell where the checkpoint is, however the training ends."""

@@ -112,7 +112,7 @@ class Entries:
                 leaf = values.detach().double().requires_grad_()
                 entries = self.at(leaf.unbind()).block(rows, cols)
                 return torch.autograd.grad(entries, leaf, grad_output.to(entries))[0].to(values)
-        except MemoryError:
+        except (MemoryError, torch.OutOfMemoryError):
             if max(grad_output.shape) == 1:
                 raise
         if cols is not None and len(cols) > len(rows):

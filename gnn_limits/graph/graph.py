@@ -16,7 +16,7 @@ from torch import Tensor
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.pyg import read_typed_edges, warn_of_category_codes
-from gnn_limits.primitives.dispatch import needs_grad
+from gnn_limits.primitives.dispatch import needs_grad, refuse_mps
 from gnn_limits.primitives.sparse import Sparse
 
 if TYPE_CHECKING:
@@ -151,6 +151,7 @@ def fingerprint(*matrices: np.ndarray | sp.sparray) -> str:
 def checked_device(name: torch.device | str) -> torch.device:
     """The device called ``name``, if this machine has it."""
     try:
+        refuse_mps(torch.device(name))
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:  # a CPU build asserts that it has no CUDA
         raise ValueError(f"torch cannot use the device {str(name)!r} here. Use 'cpu'.") from error

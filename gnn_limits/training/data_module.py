@@ -78,6 +78,7 @@ class GraphDataModule(LightningDataModule):
             copy.copy(graph) if labels_graphs(graph) else with_edge_index(graph, ["edge_type"])
         )
         self._scaling, self.batch_size = (normalize_features, feature_scale), batch_size
+        self._sent: dict[tuple[Tensor, int, torch.device], Tensor] = {}
         self.task = "regression" if task.y.is_floating_point() else "classification"
 
         self._own_units = 0.0, 1.0
@@ -178,6 +179,30 @@ class GraphDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Data]:
         return self._loader()
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        """A tensor of the graph is sent once, so that the network keeps its adjacency too."""
+        if not isinstance(batch, Data):
+            return super().transfer_batch_to_device(batch, device, dataloader_idx)
+        lasting = {id(value) for _, value in self.data}
+
+        def sent(tensor: Tensor) -> Tensor:
+            if id(tensor) not in lasting or tensor.is_inference():
+                return tensor.to(device)
+            key = tensor, tensor._version, device
+            if key not in self._sent:
+                self._sent[key] = tensor.to(device)
+            return self._sent[key]
+
+        return batch.apply(sent)
+
+    def teardown(self, stage: str) -> None:
+        self._sent.clear()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self._sent.clear()
 
 
 def _storable(arguments: dict[str, Any]) -> dict[str, Any]:

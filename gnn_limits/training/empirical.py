@@ -110,9 +110,8 @@ def monte_carlo_kernels(
         with torch.no_grad():
             out = call_on(net, data, partial(converted_like, next(net.parameters())))
         rows = node_ids(nodes, len(out))
-        memory.require(
-            64 * len(rows) ** 2, f"An estimate on {len(rows):,} nodes", "Pass fewer nodes."
-        )
+        what = f"An estimate on {len(rows):,} nodes"
+        memory.require(64 * len(rows) ** 2, what, "Pass fewer nodes.", device)
         out = out.reshape(len(out), -1)[rows]
         # Our outputs are distributed alike, so that the NTK of one is enough.
         return out @ out.T / out.shape[1], _ntk(

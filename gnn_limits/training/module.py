@@ -16,6 +16,7 @@ from gnn_limits.calling import refuse_a_bare_model
 from gnn_limits.checks import check_format, check_number
 from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.graph.pyg import read_typed_edges
+from gnn_limits.graph.task import labels_graphs
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.history import Training, extended, stored_trainings
 from gnn_limits.training.optimizers import (
@@ -179,6 +180,11 @@ class GNNModule(SupervisedModule):
 
     def on_fit_start(self) -> None:
         if served := self._served():
+            if self.trainer.world_size > 1 and not labels_graphs(served.data):
+                warnings.warn(
+                    "One graph is one batch, so every device does the same work. Use devices=1.",
+                    stacklevel=1,
+                )
             self._trainings = extended(self._trainings, served._as_training())
             self._data_arguments = served._arguments
 

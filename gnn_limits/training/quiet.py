@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from gnn_limits.graph.graph import checked_device
 
@@ -56,6 +57,7 @@ def train(
     with without_advice():
         trainer = Trainer(
             **placement(device),
+            plugins=[LightningEnvironment()],  # one process, whatever the tasks of a Slurm job
             max_epochs=epochs,
             callbacks=list(callbacks),
             limit_val_batches=0,

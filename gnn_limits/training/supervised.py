@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch_geometric.data import Data
@@ -33,7 +34,9 @@ class SupervisedModule(LightningModule):
             pools = len(out) < len(batch.y)
             remedy = "Leave out pooling." if pools else "Set pooling to sum or mean."
             raise ValueError(f"There are {len(batch.y)} targets for {len(out)} outputs. {remedy}")
-        nodes = node_ids(batch[f"{part}_mask"], len(out))
+        nodes = batch[f"{part}_mask"]
+        if not (torch.is_tensor(nodes) and (nodes.dtype, nodes.shape) == (torch.bool, (len(out),))):
+            nodes = node_ids(nodes, len(out))  # a plain mask needs no trip to the host
         out, y = out[nodes], batch.y[nodes]
         if y.is_floating_point() == self.classifies:
             wanted = "regression" if self.classifies else "classification"

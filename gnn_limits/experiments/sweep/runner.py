@@ -77,7 +77,8 @@ class Sweep:
             size = own.least_bytes(series.widths)
             self.trials.module(series, series.widths[0])  # which checks the loss against the task
         # The weights, their start, their gradient and the optimiser's state.
-        memory.require(5 * size, f"{series.name} at width {widest}", "Use less width.")
+        device = torch.device(self.trials.device)
+        memory.require(5 * size, f"{series.name} at width {widest}", "Use less width.", device)
 
     def _data_identity(self, data_options: dict[str, Any]) -> dict[str, Any]:
         """The options that chose the data, with a hash in place of files or a ``Data``."""
