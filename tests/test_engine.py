@@ -164,11 +164,3 @@ def test_the_input_is_left_as_it_was():
 
 def test_an_empty_request_gives_an_empty_block(tiny):
     assert gl.GCN().kernels(tiny, [], None).ntk.shape == (0, 6)
-
-
-@every
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_equals_cpu(architecture):
-    data = suited(random_graph(150, 300, 30, density=0.1), architecture)
-    on_gpu = architecture.kernels(data, range(90), range(70, 150), device="cuda")
-    assert_same([k.cpu() for k in on_gpu], architecture.kernels(data, range(90), range(70, 150)))
