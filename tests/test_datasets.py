@@ -3,6 +3,7 @@ import http.server
 import json
 import os
 import pickle
+import re
 import shutil
 import threading
 import zipfile
@@ -15,7 +16,8 @@ from torch_geometric import datasets as pyg
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
 import gnn_limits as gl
-from gnn_limits.graph.download import ensure_files
+from gnn_limits.graph import datasets
+from gnn_limits.graph.download import Remote, ensure_files
 
 
 @pytest.fixture
@@ -36,7 +38,9 @@ def test_download_fetches_missing_files_and_archives(server, tmp_path):
         archive.writestr("inner/b", "one")
         archive.writestr("inner/c", "two")
     folder = tmp_path / "raw"
-    ensure_files(folder, {"a": f"{url}/a", "b": f"{url}/z", "c": f"{url}/z"})
+    ensure_files(
+        folder, {"a": Remote(f"{url}/a"), "b": Remote(f"{url}/z"), "c": Remote(f"{url}/z")}
+    )
     assert {p.name: p.read_text() for p in folder.iterdir()} == {
         "a": "plain",
         "b": "one",
@@ -46,9 +50,37 @@ def test_download_fetches_missing_files_and_archives(server, tmp_path):
 
 def test_a_failed_download_names_the_files_and_the_folder(server, tmp_path):
     with pytest.raises(FileNotFoundError) as caught:
-        ensure_files(tmp_path / "raw", {name: f"{server[1]}/{name}" for name in ("a.csv", "b.csv")})
+        ensure_files(
+            tmp_path / "raw", {name: Remote(f"{server[1]}/{name}") for name in ("a.csv", "b.csv")}
+        )
     assert f"Put a.csv, b.csv in {tmp_path / 'raw'}" in str(caught.value)
     assert not list(tmp_path.glob("raw/*"))
+
+
+def test_a_download_is_kept_only_if_it_has_its_hash(server, tmp_path):
+    served, url = server
+    hello = {"a": Remote(f"{url}/a", "ce013625030ba8dba906f756967f9e9ca394464a")}  # as git has it
+    (served / "a").write_bytes(b"hullo\n")
+    with pytest.raises(FileNotFoundError, match="should be ce0136"):
+        ensure_files(tmp_path / "raw", hello)
+    assert not list(tmp_path.glob("raw/*"))
+    (served / "a").write_bytes(b"hello\n")
+    ensure_files(tmp_path / "raw", hello)
+    assert (tmp_path / "raw/a").read_bytes() == b"hello\n"
+
+
+@pytest.mark.parametrize("name", ["Cornell", "Cora", "Chameleon", "Minesweeper"])
+def test_the_pinned_files_are_those_that_the_figures_come_from(
+    name, data_root, tmp_path, monkeypatch
+):
+    folder = Path(data_root, datasets._SOURCES[name.lower()].folder)
+
+    def from_the_data_folder(url, timeout):
+        assert re.match(r"https://raw\.githubusercontent\.com/[^/]+/[^/]+/[0-9a-f]{40}/", url)
+        return (folder / url.rpartition("/")[2]).open("rb")
+
+    monkeypatch.setattr("urllib.request.urlopen", from_the_data_folder)
+    assert gl.load_dataset(name, tmp_path, split=0).y.equal(gl.load_dataset(name, data_root).y)
 
 
 def test_crocodile_from_musae_files(tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from torch_geometric.datasets import KarateClub
 from gnn_limits import memory
 from gnn_limits.checks import check_choice, check_count
 from gnn_limits.graph import formats, tu
-from gnn_limits.graph.download import ensure_files
+from gnn_limits.graph.download import Remote, ensure_files, on_github
 from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.features import feature_tensor
 from gnn_limits.graph.formats import Raw, Splits
@@ -28,10 +28,9 @@ from gnn_limits.graph.splits import Masks, drawn_masks
 from gnn_limits.graph.synthetic import block_model
 from gnn_limits.progress import say
 
-_GITHUB = "https://raw.githubusercontent.com"
-_GEOM_GCN = f"{_GITHUB}/graphdml-uiuc-jlu/geom-gcn/master"
-_SHCHUR = f"{_GITHUB}/shchur/gnn-benchmark/master/data/npz"
-_WIKI = (
+_GEOM_GCN = "bingzhewei/geom-gcn"  # in its older home, Cornell's nodes are a copy of Texas's
+_SHCHUR = "shchur/gnn-benchmark"
+_WIKI = Remote(
     "https://drive.usercontent.google.com/download?id=1EPhlbziZTQv19OsTrKrAJwsElbVPEbiV&confirm=t"
 )
 _DAMAGE = (ValueError, LookupError, EOFError, pickle.PickleError, zipfile.BadZipFile, zlib.error)
@@ -40,7 +39,7 @@ _DAMAGE = (ValueError, LookupError, EOFError, pickle.PickleError, zipfile.BadZip
 @dataclass(frozen=True)
 class _Source:
     folder: str
-    urls: dict[str, str]
+    remotes: dict[str, Remote]
     read: Callable[[Path, str], Raw]
     has_geom_gcn_split: bool = False
 
@@ -48,29 +47,29 @@ class _Source:
 def _planetoid(name: str) -> _Source:
     parts = ("tx", "allx", "y", "ty", "ally", "graph", "test.index")
     files = [f"ind.{name.lower()}.{part}" for part in parts]
-    urls = {file: f"{_GITHUB}/kimiyoung/planetoid/master/data/{file}" for file in files}
-    return _Source(f"Planetoid/{name}/raw", urls, formats.read_planetoid)
+    remotes = {file: on_github("kimiyoung/planetoid", f"data/{file}") for file in files}
+    return _Source(f"Planetoid/{name}/raw", remotes, formats.read_planetoid)
 
 
 def _musae(name: str, folder: str, has_split: bool) -> _Source:
     files = {f"{name}.json": "features", f"{name}_edges.csv": "edges"}
     files[f"{name}_target.csv"] = "target"
-    base = f"{_GITHUB}/benedekrozemberczki/MUSAE/master/input"
-    urls = {file: f"{base}/{kind}/{file}" for file, kind in files.items()}
-    return _Source(folder, urls, formats.read_musae, has_split)
+    repository = "benedekrozemberczki/MUSAE"
+    remotes = {file: on_github(repository, f"input/{kind}/{file}") for file, kind in files.items()}
+    return _Source(folder, remotes, formats.read_musae, has_split)
 
 
 def _webkb(name: str) -> _Source:
     files = ("out1_node_feature_label.txt", "out1_graph_edges.txt")
-    urls = {file: f"{_GEOM_GCN}/new_data/{name}/{file}" for file in files}
-    return _Source(f"WebKB/{name}/raw", urls, formats.read_webkb, True)
+    remotes = {file: on_github(_GEOM_GCN, f"new_data/{name}/{file}") for file in files}
+    return _Source(f"WebKB/{name}/raw", remotes, formats.read_webkb, True)
 
 
 def _heterophilous(name: str) -> _Source:
-    url = f"{_GITHUB}/yandex-research/heterophilous-graphs/main/data/{name}.npz"
+    remote = on_github("yandex-research/heterophilous-graphs", f"data/{name}.npz")
     return _Source(
         "Heterophilous",
-        {f"{name}.npz": url},
+        {f"{name}.npz": remote},
         lambda folder, _: formats.read_heterophilous(folder, name),
     )
 
@@ -93,15 +92,18 @@ _SOURCES = {
     "facebook": _musae("facebook", "Tables/facebook", False),
     "physics": _Source(
         "Coauthor/Physics/raw",
-        {"ms_academic_phy.npz": f"{_SHCHUR}/ms_academic_phy.npz"},
+        {"ms_academic_phy.npz": on_github(_SHCHUR, "data/npz/ms_academic_phy.npz")},
         formats.read_coauthor,
     ),
     "photo": _Source(
         "Amazon/Photo",
         {
-            "raw/amazon_electronics_photo.npz": f"{_SHCHUR}/amazon_electronics_photo.npz",
-            "amazon-photo_split.npz": f"{_GITHUB}/LUOyk1999/tunedGNN/main/medium_graph/data/"
-            "amazon-photo_split.npz",
+            "raw/amazon_electronics_photo.npz": on_github(
+                _SHCHUR, "data/npz/amazon_electronics_photo.npz"
+            ),
+            "amazon-photo_split.npz": on_github(
+                "LUOyk1999/tunedGNN", "medium_graph/data/amazon-photo_split.npz"
+            ),
         },
         formats.read_photo,
     ),
@@ -192,7 +194,7 @@ def _reading(folder: Path) -> Iterator[None]:
 def _read_graphs(name: str, root: Path, directed: bool, typed: bool) -> list[Data]:
     folder = root / "TUDataset" / name / "raw"
     needed, optional = ([f"{name}_{p}.txt" for p in parts] for parts in (tu.NEEDED, tu.OPTIONAL))
-    ensure_files(folder, dict.fromkeys(needed, tu.URL.format(name)), optional)
+    ensure_files(folder, dict.fromkeys(needed, tu.archive(name)), optional)
     with _reading(folder):
         return tu.read_tu(folder, name, directed, typed)
 
@@ -209,7 +211,7 @@ def _read(name: str, key: str, size: str, root: Path, seed: int) -> Raw:
 
     source = _SOURCES[key]
     folder = root / source.folder
-    ensure_files(folder, source.urls)
+    ensure_files(folder, source.remotes)
     with _reading(folder):
         raw = source.read(folder, key)
     if not source.has_geom_gcn_split:
@@ -220,6 +222,6 @@ def _read(name: str, key: str, size: str, root: Path, seed: int) -> Raw:
 def _geom_gcn_split(folder: Path, key: str, number: int) -> Masks:
     """Each of the ten has a file of its own, which is fetched when it is first asked for."""
     file = f"{key}_split_0.6_0.2_{number}.npz"
-    ensure_files(folder, {file: f"{_GEOM_GCN}/splits/{file}"})
+    ensure_files(folder, {file: on_github(_GEOM_GCN, f"splits/{file}")})
     with _reading(folder):
         return formats.read_masks(folder / file)

@@ -8,13 +8,20 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
+from gnn_limits.graph.download import Remote, on_github
 from gnn_limits.graph.edge_lists import simple_edges, simple_typed_edges
 from gnn_limits.graph.joining import degree_features
 
 NAMES = ("MUTAG", "PTC_MR", "PROTEINS", "IMDB-BINARY", "NCI1")
-URL = "https://www.chrsmrrs.com/graphkerneldatasets/{}.zip"
 NEEDED = ("A", "graph_indicator")
 OPTIONAL = ("graph_labels", "graph_attributes", "node_labels", "node_attributes", "edge_labels")
+
+
+def archive(name: str) -> Remote:
+    """The collection's host keeps no versions, so the sets in ``NAMES`` come from a mirror."""
+    if name in NAMES:
+        return on_github("bknyaz/graph_nn", f"data/{name}.zip")
+    return Remote(f"https://www.chrsmrrs.com/graphkerneldatasets/{name}.zip")
 
 
 def read_tu(folder: Path, name: str, directed: bool, typed: bool) -> list[Data]:
