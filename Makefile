@@ -18,8 +18,8 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-package: $(READY)
-	scripts/check_package.sh
+package:
+	PYTHON=$(PYTHON) scripts/check_package.sh
 
 benchmark: $(READY)
 	$(BIN)/python scripts/benchmark.py

@@ -92,7 +92,7 @@ def scheduler(address: str | None) -> Iterator[None]:
         from distributed import Client
     except ImportError as error:
         raise ValueError(
-            "A scheduler needs Dask. In the clone, run: pip install '.[cluster]'"
+            "A scheduler needs Dask. Install it with: pip install distributed"
         ) from error
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -18,6 +18,7 @@ _COMMANDS = {
     "test": ("training", "score a trained network on the test nodes"),
     "predict": ("training", "write a trained network's predictions"),
     "sweep": ("sweep", "train at many widths, and say whether that is the NTK regime"),
+    "examples": ("examples", "copy the shipped configs and example files into this folder"),
 }
 _USER_ERRORS = (ValueError, IndexError, MemoryError, OverflowError, FloatingPointError, OSError)
 
@@ -44,9 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         from gnn_limits.cli.data import merged
+        from gnn_limits.cli.examples import with_shipped_files
         from gnn_limits.cli.options import check_configs
 
-        check_configs(arguments)
+        check_configs(arguments := with_shipped_files(arguments))
         import_module(f"gnn_limits.cli.{_COMMANDS[command][0]}").run(command, merged(arguments[1:]))
     except Stopped as stop:
         return 128 + stop.args[0]
