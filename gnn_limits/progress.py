@@ -1,4 +1,7 @@
-"""An estimate before long work, and a bar during it. Both go to standard error."""
+"""An estimate before long work, and a bar during it. Both go to standard error.
+
+``GNN_LIMITS_PROGRESS=0`` silences them.
+"""
 
 import functools
 import os
@@ -25,6 +28,10 @@ def say(text: str) -> None:
     _console.print(text)
 
 
+def _is_silenced() -> bool:
+    return os.environ.get("GNN_LIMITS_PROGRESS") == "0"
+
+
 def untracked(items: Iterable[Item], total: int) -> Iterable[Item]:
     """The ``Tracker`` that shows nothing."""
     return items
@@ -32,6 +39,8 @@ def untracked(items: Iterable[Item], total: int) -> Iterable[Item]:
 
 def status(text: str) -> AbstractContextManager[object]:
     """A spinner on a terminal, and one line in a log."""
+    if _is_silenced():
+        return nullcontext()
     if _console.is_terminal:
         return _console.status(text)
     say(text)
@@ -43,6 +52,9 @@ def track(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
 
     ``total`` may be a guess. It grows while items keep coming, and ends as their number.
     """
+    if _is_silenced():
+        yield from items
+        return
     live = _console.is_terminal
     _, bar, _, remaining = Progress.get_default_columns()
     columns = label.replace("{", "(").replace("}", ")").replace("[", "("), bar, MofNCompleteColumn()
@@ -64,7 +76,7 @@ def track(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
 def job(what: str, operations: float, size: float, remedy: str = "") -> Iterator[Tracker]:
     """Announce work if it is long, and yield a function that shows the progress of its main loop.
 
-    Work inside an announced job stays quiet. ``GNN_LIMITS_PROGRESS=0`` silences all.
+    Work inside an announced job stays quiet.
 
     Args:
         what: A few words.
@@ -77,7 +89,7 @@ def job(what: str, operations: float, size: float, remedy: str = "") -> Iterator
     seconds = operations / product_rate() if operations > _TRIVIAL_OPERATIONS else 0.0
     if remedy and seconds > _LONGEST_SECONDS:
         raise MemoryError(f"Within its memory, {what} would take {_duration(seconds)}. {remedy}")
-    if seconds < LONG_SECONDS or _inside.get() or os.environ.get("GNN_LIMITS_PROGRESS") == "0":
+    if seconds < LONG_SECONDS or _inside.get() or _is_silenced():
         yield untracked
         return
     label = what[0].upper() + what[1:]

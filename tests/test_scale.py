@@ -103,6 +103,13 @@ def test_long_work_is_announced_and_endless_work_refused(monkeypatch, capsys):
         gl.GCN(depth=12).kernels(data, max_memory="100kB")
 
 
+def test_all_progress_can_be_silenced(monkeypatch, capsys):
+    monkeypatch.setenv("GNN_LIMITS_PROGRESS", "0")
+    with progress.job("long work", 1e15, 1e9), progress.status("A step"):
+        assert list(progress.track(range(3), 3, "runs")) == [0, 1, 2]
+    assert not capsys.readouterr().err
+
+
 @pytest.mark.parametrize("unit", [False, True])
 @pytest.mark.parametrize("name", ["gcn", "gat-star"])
 def test_a_gp_predicts_the_same_in_tiles_without_variances_and_in_float32(name, unit):
