@@ -27,7 +27,7 @@ def alignment(first: Tensor, second: Tensor) -> float:
 
     Args:
         first: Shape ``(nodes, nodes)``.
-        second: Likewise.
+        second: Of the same shape.
 
     Example:
         >>> ntk = gl.GCN().kernels(data).ntk

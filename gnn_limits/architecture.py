@@ -85,9 +85,9 @@ class Architecture:
             data: A graph with ``x`` (dense or sparse), ``edge_index`` and perhaps ``edge_weight``,
                 or ``adj_t``, and ``edge_type``. It is taken as it is, directed or not.
             rows: Node ids, which may repeat, or a boolean mask. All nodes by default.
-            cols: Likewise, and also all nodes by default.
+            cols: The nodes of the columns, in the same forms. Also all nodes by default.
             dtype: ``torch.float32`` or ``torch.float64``.
-            kind: ``"nngp"`` or ``"ntk"``, for that kernel only.
+            kind: ``"nngp"`` or ``"ntk"``, for that kernel only. The other is then ``None``.
             diag: Give each of ``rows`` with itself, as a vector.
             other: A second graph, in which ``cols`` lie. Its features must mean the same.
             max_memory: Working memory beside the result, in bytes or as text such as ``"2GB"``.

@@ -118,11 +118,11 @@ class ResGCN(GCN):
 
     Args:
         depth: Number of layers with weights. Up to 2, it is a ``GCN``.
-        activation: As for ``GCN``.
-        weight_var: Likewise.
-        bias_var: Likewise.
-        adjacency: Likewise.
-        bias_position: Likewise.
+        activation: A name, a ``layers.Activation`` or an elementwise function.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases.
+        adjacency: The name of ``A``, as for ``GCN``.
+        bias_position: ``"after"`` the aggregation as in PyG, ``A H W + b``, or ``"before"`` it.
         residual: Add ``"before"`` the activation, ``H + A σ(H) W``, or ``"after"`` it,
             ``H + σ(A H W)``.
 

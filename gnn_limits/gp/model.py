@@ -45,32 +45,32 @@ class NodeGP(Posterior):
 
     Args:
         architecture: Its limit is the prior, and its variances are where fitting starts. Each
-            summand of ``a + b`` gets a weight and variances of its own. Without one, ``fit`` learns
-            the default prior, a sum of shallow networks that suits the graph. Given a list, it
-            chooses one. Either way, it then sets ``architecture``.
-        kind: ``"nngp"`` or ``"ntk"``. By default the first for an architecture, the second for the
-            default prior, and the better one for a list.
-        method: ``"marginal_likelihood"`` fits the variances, the scale and the noise to the
-            training nodes. ``"validation"`` keeps the variances and picks the ridge from a grid.
-            The first is the default, but for the default prior. There the second learns the
-            weights from validation nodes, if there are any, and from leave-one-out predictions.
+            summand of ``a + b`` gets a weight and variances of its own. Without an architecture,
+            ``fit`` learns the default prior, a sum of shallow networks that suits the graph. Given
+            a list, it chooses one. Either way, it then sets the attribute ``architecture``.
+        kind: ``"nngp"`` or ``"ntk"``. By default an architecture gets its NNGP, the default prior
+            its NTK, and a list whichever is better.
+        method: ``"marginal_likelihood"``, the default for an architecture, fits the variances, the
+            scale and the noise to the training nodes. ``"validation"`` keeps the variances and
+            picks the ridge from a grid. The default prior uses ``"validation"``, which there learns
+            the weights from any validation nodes and from leave-one-out predictions.
         learn: The variances that marginal likelihood may change. A 0 starts at a small value.
         unit_diagonal: Whether to scale the kernel to variance 1 at every node. By default
             ``method`` chooses.
-        unit_features: Scale each node's features to a mean square of 1 first. By default not,
-            unless ``fit`` chooses from a list, and so this too.
+        unit_features: Whether to scale each node's features to a mean square of 1 first. By
+            default they are left as they are, but with a list of architectures ``fit`` tries both.
         inducing: Approximate the kernel by Nyström's method from this many training nodes, a
             seeded sample. The cost is then linear in the labels, and no variance is learnt.
-            ``"auto"`` does so above 8,000 training nodes, and says so. ``"exact"`` never does. By
-            default it is the first for the default prior, and otherwise the second.
+            ``"auto"`` does so above 8,000 training nodes, and says so. ``"exact"`` never does.
+            Unless you set it, the default prior uses ``"auto"``, and an architecture is exact.
         log_target: Model the logarithm of a skewed target that is never negative. Predictions come
             back in the target's own units, and ``fitted_values`` in those of the logarithm.
         max_memory: As for ``Architecture.kernels``.
-        dtype: That of the kernels. ``torch.float32`` halves their time and memory.
+        dtype: The precision of the kernels. ``torch.float32`` halves their time and memory.
         device: Where the kernels are computed. Results are on the CPU.
 
     Attributes:
-        class_names: Those of the columns of the probabilities, once it is fitted.
+        class_names: The class of each column of the probabilities, once it is fitted.
 
     Example:
         >>> gl.NodeGP().fit(data).predict([0, 33]).probabilities.shape
@@ -261,7 +261,8 @@ class NodeGP(Posterior):
             data: The graph that it was fitted on, whose labels are not taken in. If it has ids, it
                 may have grown or be in another order. Only an earlier release's file needs it.
             architecture: Needed only if it holds code of your own, which is never stored.
-            max_memory: As for ``NodeGP``. Likewise ``device``.
+            max_memory: As for ``NodeGP``.
+            device: Where the kernels are computed.
         """
         stored = model_file.StoredModel(Path(path))
         if (unit := model_file.unit_of(stored.header)) != cls._unit:

@@ -47,6 +47,7 @@ class Prediction:
 
     @property
     def std(self) -> Tensor:
+        """The standard deviation of a new observation, shaped like ``mean``."""
         if self.variance is None:
             raise ValueError("This prediction has means only. Predict with variance=True.")
         return self.variance.sqrt()

@@ -18,7 +18,9 @@ NamedNodes = Nodes | str | Sequence[str]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Names:
-    """One object, so that PyG takes none of its lists for an attribute of the edges.
+    """A graph's ids, and the names of its classes and columns. It is ``data.names``.
+
+    They are one object so that PyG takes none of their lists for an attribute of the edges.
 
     Attributes:
         nodes: The id of each node: text from a table, and otherwise its number.

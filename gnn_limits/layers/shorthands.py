@@ -52,8 +52,8 @@ class Sage(Dense):
     This is the layer of GraphSAGE (Hamilton et al. 2017).
 
     Args:
-        weight_var: As for ``Dense``.
-        bias_var: Likewise.
+        weight_var: Variance of the weights.
+        bias_var: Variance of the biases.
         adjacency: The name of ``A``.
 
     Example:

@@ -19,9 +19,13 @@ _TABLES = "runs", "curves", "slopes", "verdicts"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SweepResult:
-    """The tables that ``docs/ntk-regime.md`` describes. It prints as its verdicts.
+    """What a sweep found, as pandas tables. It prints as its verdicts.
 
     Attributes:
+        runs: A row for each run, with its final drifts, loss and scores.
+        curves: A row for each run and step.
+        slopes: For each model and quantity, its slope against the width on logarithmic axes.
+        verdicts: For each model, the verdict and its reason.
         metric: What the scores are: ``"accuracy"`` or ``"r2"``.
     """
 
