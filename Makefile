@@ -5,7 +5,7 @@ READY := .venv/.installed
 # pip compiles nothing, so Python has to keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint package benchmark
+.PHONY: demo test lint docs package benchmark
 
 demo: $(READY)
 	$(BIN)/gnn-limits compare --data KarateClub --out results/demo
@@ -17,6 +17,10 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: $(READY)
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/docs
+	cp build/docs/README.html build/docs/index.html
 
 package:
 	PYTHON=$(PYTHON) scripts/check_package.sh

@@ -2,16 +2,21 @@ import doctest
 import importlib
 import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 import gnn_limits as gl
 from gnn_limits.training.quiet import without_advice
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+}
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
 
 
@@ -25,6 +30,8 @@ def test_examples_run(name, tmp_path, monkeypatch):
     with without_advice():
         exec("\n".join(EXAMPLE.findall(PAGES[name].read_text("utf-8"))), namespace)
     assert "data" in namespace
+    for picture in tmp_path.glob("*.png"):  # a page shows each picture that its code saves
+        assert f"]({picture.name})" in PAGES[name].read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -55,13 +62,14 @@ def test_every_public_name_has_an_example():
     assert lacking == [gl.layers.Layer]  # it points to Composite
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_links_lead_somewhere(name):
-    for target, anchor in re.findall(
-        r"\]\(([\w./-]+)(?:#([\w-]+))?\)", PAGES[name].read_text("utf-8")
-    ):
-        assert (path := PAGES[name].parent / target).exists()
-        if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in path.read_text("utf-8").lower().replace(
-                "`", ""
-            )
+def test_the_api_reference_has_every_public_name():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.rst"))
+    homes = gl, gl.layers, gl.callbacks
+    public = {f"{h.__name__}.{name}" for h in homes for name in h.__all__}
+    assert public - set(re.findall(r":: (\S+)", pages)) == {h.__name__ for h in homes[1:]}
+
+
+def test_the_changelog_and_the_citation_have_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text("utf-8"))["version"] == version
+    assert re.search(r"^## (.*)", PAGES["CHANGELOG.md"].read_text("utf-8"), re.M)[1] == version
