@@ -6,6 +6,8 @@ Names load on first use, so that importing the package costs neither torch, Ligh
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gnn_limits import forks  # noqa: F401
+
 if TYPE_CHECKING:
     from gnn_limits import analysis, callbacks, layers
     from gnn_limits.architecture import Architecture

@@ -35,6 +35,21 @@ def test_forked_pools_and_loaders_work_and_the_parent_keeps_its_threads():
     assert printed.splitlines() == ["[True, True]", "[True]", "True 2"]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_compute_the_first_kernel_after_its_parent_used_torch():
+    code = """
+    import multiprocessing, torch, gnn_limits as gl
+    torch.randn(1000, 1000).exp().sum()
+
+    def nodes(name):
+        return len(gl.GCN().kernels(gl.load_dataset(name)).ntk)
+
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(pool.map_async(nodes, ["BlockModel:400"]).get(timeout=200))
+    """
+    assert run_python(code, **TWO_THREADS) == "[400]"
+
+
 def test_threads_take_turns_in_the_workqueue_layer():
     threading = """
     with ThreadPoolExecutor(4) as pool:

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 import threading
 import types
 import warnings
@@ -13,22 +12,12 @@ from typing import Any
 import numba
 import torch
 
+from gnn_limits.forks import is_forked
+
 Loop = Callable[..., Any]
 
 # Numba's `workqueue` layer, the default on macOS, aborts when two threads enter it.
 _pool_lock = threading.Lock()
-_is_forked = False
-
-
-def _after_fork() -> None:
-    """GNU OpenMP's threads do not survive a fork. torch would wait for them, and Numba abort."""
-    global _is_forked
-    _is_forked = True
-    torch.set_num_threads(1)
-
-
-if hasattr(os, "register_at_fork"):  # Windows cannot fork
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def jit(**options: Any) -> Callable[[Loop], Loop]:
@@ -65,7 +54,7 @@ def _warn_of_no_cache() -> None:
 
 def threads() -> int:
     """How many threads a loop runs on: as many as torch has, or one in a forked process."""
-    return 1 if _is_forked else min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+    return 1 if is_forked() else min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 
 
 def threaded(function: Loop) -> Loop:
