@@ -45,3 +45,8 @@ def test_any_other_missing_file_is_still_an_error(capsys):
     files = "--nodes=docs/example/mine.csv", "--edges=docs/example/edges.csv", "--target=team"
     assert run_cli("gp", *files) == 1
     assert "docs/example/mine.csv" in capsys.readouterr().err
+
+
+def test_a_config_without_data_says_what_it_trains_on(capsys):
+    assert run_cli("fit", "--config=configs/own-graph.yaml", "--trainer.max_epochs=1") == 0
+    assert "Training on KarateClub, since neither" in capsys.readouterr().out

@@ -4,6 +4,7 @@ import io
 import sys
 
 import pytest
+from lightning.pytorch.utilities import rank_zero_only
 
 from gnn_limits import memory
 from tests.helpers import run_cli
@@ -66,10 +67,12 @@ def test_a_jobs_memory_limit_is_seen(own, files, tmp_path, monkeypatch):
     ids=lambda command: command[0],
 )
 def test_training_in_a_slurm_job_of_several_tasks(command, tmp_path, monkeypatch):
-    job = {"NTASKS": "4", "JOB_NAME": "job.sh", "JOB_ID": "7", "PROCID": "0", "LOCALID": "0"}
+    job = {"NTASKS": "4", "JOB_NAME": "job.sh", "JOB_ID": "7", "PROCID": "1", "LOCALID": "1"}
     for name, value in job.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setattr(rank_zero_only, "rank", 1)  # as importing Lightning in that task sets it
     assert run_cli(*command, "--data=KarateClub", "--out", tmp_path) == 0
+    assert list(tmp_path.rglob("*.csv"))
 
 
 def windows_console(monkeypatch):

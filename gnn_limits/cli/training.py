@@ -12,7 +12,6 @@ from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from gnn_limits.cli import data
@@ -23,7 +22,7 @@ from gnn_limits.files import prepare_folder
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.files import LastCheckpoint, LatestFit, PredictionFile, latest_checkpoint
 from gnn_limits.training.module import GNNModule
-from gnn_limits.training.quiet import placement, without_advice
+from gnn_limits.training.quiet import lone_process, placement, without_advice
 
 
 class _Parser(LightningArgumentParser):
@@ -55,7 +54,7 @@ def _plugins(trainer: Namespace) -> Any:
     devices = trainer.devices
     is_alone = len(devices) == 1 if isinstance(devices, list) else str(devices) == "1"
     if is_alone and trainer.num_nodes == 1 and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
-        return trainer.plugins or [LightningEnvironment()]
+        return trainer.plugins or [lone_process()]
     return trainer.plugins
 
 
@@ -86,6 +85,10 @@ class _Command(LightningCLI):
             self.trained = TrainedModel(latest_checkpoint(self.out))
             print(f"Using {self.trained.path}")
         has_data = bool(first.data.dataset or first.data.nodes or first.data.edges)
+        if not has_data and not self.trained:
+            print(
+                "Training on KarateClub, since neither --data nor --nodes and --edges were given."
+            )
         stored = self.trained.arguments(has_data) if self.trained else []
         super().parse_arguments(parser, [command, *stored, *given])
         self.config[command].ckpt_path = None  # or Lightning lets it replace what was given

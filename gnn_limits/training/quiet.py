@@ -46,6 +46,13 @@ def placement(device: str) -> dict[str, Any]:
     return {"accelerator": place.type, "devices": 1 if place.index is None else [place.index]}
 
 
+def lone_process() -> LightningEnvironment:
+    """The plugin under which a Trainer takes no other task of a Slurm job for its peer."""
+    environment = LightningEnvironment()
+    environment.set_global_rank(0)  # on import Lightning reads the task's rank, and logs only at 0
+    return environment
+
+
 def train(
     module: LightningModule,
     data: LightningDataModule,
@@ -57,7 +64,7 @@ def train(
     with without_advice():
         trainer = Trainer(
             **placement(device),
-            plugins=[LightningEnvironment()],  # one process, whatever the tasks of a Slurm job
+            plugins=[lone_process()],
             max_epochs=epochs,
             callbacks=list(callbacks),
             limit_val_batches=0,
