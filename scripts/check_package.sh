@@ -16,7 +16,7 @@ pip wheel --quiet --no-deps --wheel-dir dist "$repo"
 blocks() { sed -n "/^\`\`\`$1/,/^\`\`\`/{/^\`\`\`/!p}" "$repo/README.md"; }
 commands=$(blocks sh | grep '^gnn-limits ')
 
-for source in "file://$(realpath dist/*.whl)" "git+file://$repo"; do
+for source in "file://$(realpath dist/*.whl)" "git+file://localhost$repo"; do
     pip install --quiet --no-compile --constraint "$repo/constraints.txt" \
         "gnn-limits[molecules] @ $source"
     test -f environment/lib/python*/site-packages/gnn_limits/py.typed
