@@ -8,6 +8,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset GNN_LIMITS_DATA PYTHONPATH
 export NUMBA_CACHE_DIR=$work/compiled
+export OMP_NUM_THREADS=1 # the other checks run beside this one
 
 "${PYTHON:-python3}" -m venv environment
 source environment/bin/activate

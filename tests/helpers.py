@@ -208,12 +208,12 @@ def run_cli(*arguments):
 
 
 def run_python(code, *arguments, **environment):
-    """What a new interpreter prints when it runs ``code``. It must end well, and soon."""
+    """What a new interpreter prints when it runs ``code``. It must end well."""
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
         env=os.environ | environment,
         capture_output=True,
-        timeout=300,
+        timeout=900,
         check=False,
     )
     assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
