@@ -8,10 +8,9 @@ before it is written, so the output may be the input.
 import numpy as np
 
 from gnn_limits.primitives import simd
-from gnn_limits.primitives.compiler import jit, run_of, threaded
+from gnn_limits.primitives.compiler import Array, jit, share_bounds, threaded
 from gnn_limits.primitives.simd import SQUARE, WIDTH
 
-Array = np.ndarray
 _PIECE = 1024  # columns that are transposed at once: long enough runs for hardware prefetchers
 _BAND = 256  # rows that are mirrored at once
 _AHEAD = 24  # a panel's rows lie a page or more apart, which hardware prefetchers do not follow
@@ -32,7 +31,7 @@ def mix_rows(
     inputs, columns = dense.shape
     panel, row = panels[worker], np.empty((1, WIDTH), dense.dtype)
     # Panels side by side share cache lines, so each thread takes a run of them.
-    for index in range(*run_of(worker, workers, -(-columns // WIDTH))):
+    for index in range(*share_bounds(worker, workers, -(-columns // WIDTH))):
         start = index * WIDTH
         if start + WIDTH <= columns:
             for s in range(inputs):

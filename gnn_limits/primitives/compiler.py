@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 
 from gnn_limits.forks import is_forked
 
+Array = np.ndarray
 Loop = Callable[..., Any]
 
 # Numba's `workqueue` layer, the default on macOS, aborts when two threads enter it.
@@ -94,6 +96,6 @@ def _all_shares(workers: int, arguments: tuple[Any, ...]) -> None:
 
 
 @jit(inline="always")
-def run_of(worker: int, workers: int, count: int) -> tuple[int, int]:
-    """The start and the end of this worker's part of ``range(count)``."""
+def share_bounds(worker: int, workers: int, count: int) -> tuple[int, int]:
+    """The start and the end of this worker's share of ``range(count)``."""
     return worker * count // workers, (worker + 1) * count // workers

@@ -52,6 +52,7 @@ def can_compile(*tensors: Tensor | None) -> bool:
 
 
 def refuse_mps(device: torch.device) -> None:
+    """Raise an error with the remedy if ``device`` is Apple's GPU."""
     if device.type == "mps":
         raise ValueError(
             "Apple's MPS has neither sparse products nor float64. Use the device 'cpu', or "

@@ -3,14 +3,11 @@
 from typing import Any
 
 import numba
-import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.primitives.compiler import jit
+from gnn_limits.primitives.compiler import Array, jit
 from gnn_limits.primitives.dispatch import can_compile
-
-Array = np.ndarray
 
 
 def edge_sum(scores: Tensor, values: Tensor, target: Tensor, source: Tensor, nodes: int) -> Tensor:

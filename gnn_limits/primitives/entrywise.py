@@ -8,9 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
-from gnn_limits.primitives.compiler import jit, run_of, threaded
-
-Array = np.ndarray
+from gnn_limits.primitives.compiler import Array, jit, share_bounds, threaded
 
 
 @intrinsic
@@ -72,7 +70,7 @@ def rectifier_duals(
     """Both duals of the leaky ReLU in one pass."""
     real = cov.dtype.type
     linear, bent, least = real(slope), real((1 - slope) ** 2), real(snap)
-    for i in range(*run_of(worker, workers, len(cov))):
+    for i in range(*share_bounds(worker, workers, len(cov))):
         std = row_std[i]
         for j in range(cov.shape[1]):
             k = cov[i, j]
@@ -88,7 +86,7 @@ def affine(
     real = nngp.dtype.type
     a, b, c = real(coefficients[0]), real(coefficients[1]), real(coefficients[2])
     d, e = real(coefficients[3]), real(coefficients[4])
-    for i in range(*run_of(worker, workers, len(nngp))):
+    for i in range(*share_bounds(worker, workers, len(nngp))):
         if ntk is not None:
             for j in range(nngp.shape[1]):
                 ntk[i, j] = c * nngp[i, j] + e + (d * ntk[i, j] if d else d)
@@ -120,7 +118,7 @@ def rectify(
     a, b, c = real(coefficients[0]), real(coefficients[1]), real(coefficients[2])
     d, e = real(coefficients[3]), real(coefficients[4])
     linear, bent, least = real(shape[0]), real(shape[1]), real(snap)
-    for i in range(*run_of(worker, workers, len(nngp))):
+    for i in range(*share_bounds(worker, workers, len(nngp))):
         std, own, tangent = row_std[i], same[i], real(0)
         if ntk is not None and own >= 0:
             tangent = c * nngp[i, own] + e + (d * ntk[i, own] if d else d)

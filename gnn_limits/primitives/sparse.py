@@ -51,7 +51,7 @@ class Sparse:
         """This matrix with the dtype and device of ``like``: CSR, unless it is mostly filled."""
         key = like.dtype, like.device
         if key not in self._tensors:
-            if not self._is_filled:
+            if not self._is_filled:  # a filled matrix goes as a dense one, which MPS can multiply
                 refuse_mps(like.device)
             with torch.inference_mode(False):
                 filled = torch.from_numpy(self.csr.toarray()) if self._is_filled else None

@@ -35,8 +35,9 @@ class SupervisedModule(LightningModule):
             remedy = "Leave out pooling." if pools else "Set pooling to sum or mean."
             raise ValueError(f"There are {len(batch.y)} targets for {len(out)} outputs. {remedy}")
         nodes = batch[f"{part}_mask"]
-        if not (torch.is_tensor(nodes) and (nodes.dtype, nodes.shape) == (torch.bool, (len(out),))):
-            nodes = node_ids(nodes, len(out))  # a plain mask needs no trip to the host
+        is_mask = torch.is_tensor(nodes) and nodes.dtype == torch.bool
+        if not (is_mask and nodes.shape == (len(out),)):  # a mask that fits can stay on its device
+            nodes = node_ids(nodes, len(out))
         out, y = out[nodes], batch.y[nodes]
         if y.is_floating_point() == self.classifies:
             wanted = "regression" if self.classifies else "classification"
