@@ -1,6 +1,6 @@
 """Train our networks and PyG's own layers under one recipe, where ours are far from the paper.
 
-PyG's models are trained by a plain loop, which shares nothing with the package but the data.
+PyG's models are trained by a plain loop, which shares only the data and the recipe with ours.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import gnn_limits as gl
 from gnn_limits.cli.output import print_table
 from gnn_limits.experiments.compare.networks import trained_outputs
 from gnn_limits.experiments.models import EPOCHS, NETWORKS
+from gnn_limits.graph.task import Task
 
 ACTIVATIONS = {"relu": nn.ReLU(), "leaky_relu": nn.LeakyReLU(0.2), "sigmoid": nn.Sigmoid()}
 
@@ -119,7 +120,7 @@ def pyg_outputs(case: Case, data: Data, classes: int, options: dict[str, Any], s
     return model.eval()(x, data.edge_index).detach()
 
 
-def summary(outputs: Tensor, data: Data, classes: int) -> str:
+def score_summary(outputs: Tensor, data: Data, classes: int) -> str:
     """The mean and the standard deviation of the test scores of ``(seeds, nodes, outputs)``."""
     y, runs = data.y[data.test_mask], outputs[:, data.test_mask]
     scores = [accuracy_score(y, run.argmax(1)) if classes else r2_score(y, run) for run in runs]
@@ -128,20 +129,20 @@ def summary(outputs: Tensor, data: Data, classes: int) -> str:
 
 
 def both_scores(case: Case, seeds: int) -> list[str]:
-    """The test score of our network, and that of PyG's."""
+    """The ``score_summary`` of our network, or "" if it has no such option, and that of PyG's."""
     data = gl.load_dataset(case.dataset)
     if case.components:
         reduced = TruncatedSVD(case.components, random_state=0).fit_transform(data.x.to_dense())
         data.x = torch.tensor(reduced, dtype=torch.float32)
-    classes = 0 if data.y.is_floating_point() else int(data.y.max()) + 1
+    classes = Task.read(data).classes
     network = NETWORKS[case.model]
     architecture = network.architecture(classes, {"activation": case.activation})
     options = network.training(classes) | case.changes
     theirs = torch.stack([pyg_outputs(case, data, classes, options, s) for s in range(seeds)])
     if case.is_pyg_only:
-        return ["", summary(theirs, data, classes)]
+        return ["", score_summary(theirs, data, classes)]
     ours, _ = trained_outputs(architecture, data, options, case.epochs, seeds)
-    return [summary(outputs, data, classes) for outputs in (ours, theirs)]
+    return [score_summary(outputs, data, classes) for outputs in (ours, theirs)]
 
 
 def main() -> None:

@@ -1,15 +1,12 @@
 """Every mistake gets one line with its cause."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits.layers import Activation, Aggregate, Dense
-from tests.helpers import random_graph
+from tests.helpers import random_graph, run_python
 
 X, EDGES = torch.ones(3, 2), torch.tensor([[0, 1], [1, 2]])
 GOOD = Data(x=X, edge_index=EDGES)
@@ -97,4 +94,4 @@ def test_kernels_load_neither_lightning_nor_gpytorch():
         "import sys, gnn_limits as gl; assert 'torch' not in sys.modules; gl.GCN();"
         "assert not {'lightning', 'gpytorch'} & set(sys.modules)"
     )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    assert run_python(code) == ""
