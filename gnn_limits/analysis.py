@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gnn_limits.architecture import Architecture
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.correlation import unit_diagonal
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.primitives.correlation import unit_diagonal
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

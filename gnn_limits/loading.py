@@ -4,13 +4,13 @@ from typing import Any
 
 from torch_geometric.data import Data
 
-from gnn_limits.checks import check_choice
-from gnn_limits.graph.datasets import load_dataset
+from gnn_limits.datasets.catalogue import load_dataset
 from gnn_limits.graph.labelled_set import labelled_set
 from gnn_limits.graph.sparsify import SPARSIFIERS, sparsified
 from gnn_limits.graph.task import labels_graphs
 from gnn_limits.reader.read import read_graph
 from gnn_limits.reader.read_set import read_graphs
+from gnn_limits.runtime.checks import check_choice
 
 _FOR_SETS = {"graphs", "smiles", "graph_id", "columns"}
 _NOT_FOR_SETS = {"features", "sparsify", "sparsifier", "unit_weights", "keep_connected"}

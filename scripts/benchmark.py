@@ -79,8 +79,8 @@ def empirical_ntk(data: Data) -> Tensor:
 
 def trained_gcn(data: Data) -> object:
     """One training as ``gnn-limits compare`` does it, and the outputs."""
-    from gnn_limits.experiments.compare.networks import trained_outputs
-    from gnn_limits.experiments.models import EPOCHS, NETWORKS
+    from gnn_limits.workflows.compare.networks import trained_outputs
+    from gnn_limits.workflows.models import EPOCHS, NETWORKS
 
     return trained_outputs(gl.GCN(), data, NETWORKS["gcn"].training(classes=3), EPOCHS, seeds=1)
 

@@ -16,8 +16,8 @@ from unittest import mock
 import torch
 
 import gnn_limits as gl
-from gnn_limits import progress
 from gnn_limits.cli.output import print_table
+from gnn_limits.runtime import progress
 
 _SHORTEST_SECONDS, _ALLOWED = 2.0, 2.0
 

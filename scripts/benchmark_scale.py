@@ -23,14 +23,14 @@ from measuring import isolated, peak_gigabytes, timed
 from torch_geometric.data import Data
 
 import gnn_limits as gl
+from gnn_limits.datasets.synthetic import block_model
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.engine.nystrom import default_inducing
-from gnn_limits.gp.correlation import unit_diagonal
-from gnn_limits.gp.prior import parts
 from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.synthetic import block_model
+from gnn_limits.primitives.correlation import unit_diagonal
 from gnn_limits.primitives.dispatch import plain_path
+from gnn_limits.priors import node_parts as parts
 
 Figures = dict[str, Any]
 

@@ -16,9 +16,9 @@ from torch_geometric.nn import GATConv, GCNConv, Linear
 
 import gnn_limits as gl
 from gnn_limits.cli.output import print_table
-from gnn_limits.experiments.compare.networks import trained_outputs
-from gnn_limits.experiments.models import EPOCHS, NETWORKS
 from gnn_limits.graph.task import Task
+from gnn_limits.workflows.compare.networks import trained_outputs
+from gnn_limits.workflows.models import EPOCHS, NETWORKS
 
 ACTIVATIONS = {"relu": nn.ReLU(), "leaky_relu": nn.LeakyReLU(0.2), "sigmoid": nn.Sigmoid()}
 

@@ -22,7 +22,7 @@ import yaml
 
 import gnn_limits as gl
 from gnn_limits.cli.main import main as command
-from gnn_limits.files import atomic, prepare_folder, write_json
+from gnn_limits.runtime.files import atomic, prepare_folder, write_json
 
 CONFIGS = Path(__file__).parents[1] / "configs" / "paper"
 NOTABLE = 0.02  # a larger gap to the paper is set in bold

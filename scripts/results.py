@@ -12,10 +12,10 @@ from node_tasks import TASKS, NodeTask
 from torch_geometric.data import Data
 
 import gnn_limits as gl
-from gnn_limits.experiments.gp.baselines import baseline_outputs
-from gnn_limits.experiments.models import gp_arguments
 from gnn_limits.gp.scores import point_scores
 from gnn_limits.graph.task import Task
+from gnn_limits.workflows.gp.baselines import baseline_outputs
+from gnn_limits.workflows.models import gp_arguments
 
 _BASELINES = "mean or majority", "features alone", "label propagation"
 _SINGLE = {"FCN": "ntk", "GCN": "gntk", "SAGE": "sage-ntk"}

@@ -9,8 +9,8 @@ import torch
 
 import gnn_limits as gl
 from gnn_limits import analysis
-from gnn_limits.experiments.compare.nodes import NodeComparison
-from gnn_limits.experiments.compare.protocol import Protocol
+from gnn_limits.workflows.compare.nodes import NodeComparison
+from gnn_limits.workflows.compare.protocol import Protocol
 from tests.helpers import VARIANCES, random_graph, run_cli
 from tests.test_reader_forms import FILES
 

@@ -9,7 +9,7 @@ import torch
 from distributed import Client, LocalCluster
 
 import gnn_limits as gl
-from gnn_limits import cluster
+from gnn_limits.runtime import cluster
 from tests.helpers import ARCHITECTURES, assert_same, random_graph, run_cli
 
 pytestmark = pytest.mark.xdist_group("cluster")

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.experiments.compare.nodes import NodeComparison
-from gnn_limits.experiments.compare.protocol import Protocol
 from gnn_limits.gp import selection
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.task import Task
+from gnn_limits.workflows.compare.nodes import NodeComparison
+from gnn_limits.workflows.compare.protocol import Protocol
 from tests.helpers import run_cli
 
 

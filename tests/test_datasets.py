@@ -16,8 +16,8 @@ from torch_geometric import datasets as pyg
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
 
 import gnn_limits as gl
-from gnn_limits.graph import datasets
-from gnn_limits.graph.download import Remote, ensure_files
+from gnn_limits.datasets import catalogue
+from gnn_limits.datasets.download import Remote, ensure_files
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_a_download_is_kept_only_if_it_has_its_hash(server, tmp_path):
 def test_the_pinned_files_are_those_that_the_figures_come_from(
     name, data_root, tmp_path, monkeypatch
 ):
-    folder = Path(data_root, datasets._SOURCES[name.lower()].folder)
+    folder = Path(data_root, catalogue._SOURCES[name.lower()].folder)
 
     def from_the_data_folder(url, timeout):
         assert re.match(r"https://raw\.githubusercontent\.com/[^/]+/[^/]+/[0-9a-f]{40}/", url)

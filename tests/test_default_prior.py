@@ -9,14 +9,14 @@ from torch_geometric.data import Data
 from torch_geometric.utils import coalesce, remove_self_loops
 
 import gnn_limits as gl
-from gnn_limits.architecture import Sum
-from gnn_limits.gp.prior import parts
 from gnn_limits.gp.prior.held_out import HeldOutLoss
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.task import Task
 from gnn_limits.layers import Aggregate, Dense
 from gnn_limits.layers.inputs import Columns, LogDegree, OneHot, Propagated, Standardised, Words
+from gnn_limits.models.architecture import Sum
+from gnn_limits.priors import node_parts as parts
 from tests.helpers import assert_same, limit_kernel, random_graph, relative_error
 from tests.test_limits import sampled_kernels
 

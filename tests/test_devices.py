@@ -11,7 +11,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.accelerators import MPSAccelerator
 
 import gnn_limits as gl
-from gnn_limits.architecture import Architecture
+from gnn_limits.models.architecture import Architecture
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.training.quiet import train
 from tests.helpers import run_cli, run_python

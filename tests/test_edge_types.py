@@ -11,10 +11,10 @@ from torch_geometric.data import Data
 from torch_geometric.nn import RGCNConv
 
 import gnn_limits as gl
-from gnn_limits.description import describe
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Activation, Aggregate, Dense
 from gnn_limits.layers.inputs import Along, Columns, Neighbours
+from gnn_limits.models.description import describe
 from tests.helpers import ARCHITECTURES, assert_same, random_graph, relative_error, run_cli, suited
 
 RELATIONAL = ARCHITECTURES["relational"]

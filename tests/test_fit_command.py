@@ -5,8 +5,8 @@ import pytest
 import torch
 import yaml
 
-from gnn_limits.description import rebuild_architecture
-from gnn_limits.experiments.models import EPOCHS, GROUPS, NETWORKS
+from gnn_limits.models.description import rebuild_architecture
+from gnn_limits.workflows.models import EPOCHS, GROUPS, NETWORKS
 from tests.helpers import run_cli
 
 CONFIGS = Path(__file__).parents[1] / "configs"

@@ -10,7 +10,7 @@ from torch_geometric import nn as pyg
 from torch_geometric.utils import coalesce, remove_self_loops
 
 import gnn_limits as gl
-from gnn_limits.description import describe, rebuild_architecture
+from gnn_limits.models.description import describe, rebuild_architecture
 from tests.helpers import random_graph, relative_error
 from tests.pyg_models import GCNII, MODELS
 

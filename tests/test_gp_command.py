@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.experiments.gp.baselines import baseline_outputs, propagated_labels
-from gnn_limits.experiments.gp.out_of_sample import out_of_sample
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.task import Task
+from gnn_limits.workflows.gp.baselines import baseline_outputs, propagated_labels
+from gnn_limits.workflows.gp.out_of_sample import out_of_sample
 from tests.helpers import run_cli
 from tests.test_node_gp import regression
 from tests.test_reader_forms import FILES

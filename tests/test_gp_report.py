@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.experiments.gp.page import Confusion
-from gnn_limits.graph.names import Names
+from gnn_limits.schema.schema import Names
+from gnn_limits.workflows.gp.page import Confusion
 from tests.helpers import run_cli
 from tests.test_gp_command import EDGES, run
 from tests.test_reader_forms import FILES

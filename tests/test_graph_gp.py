@@ -13,9 +13,9 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import coalesce
 
 import gnn_limits as gl
-from gnn_limits.gp.prior import set_parts
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.set_contents import graph_hashes
+from gnn_limits.priors import set_parts
 from tests.helpers import relative_error
 from tests.pyg_models import Classifier
 

@@ -15,8 +15,8 @@ from torch_geometric.datasets import TUDataset
 
 import gnn_limits as gl
 from gnn_limits.engine import pooled
-from gnn_limits.gp.nested import cross_validated
 from gnn_limits.graph.task import Task
+from gnn_limits.workflows.compare.nested import cross_validated
 from tests.helpers import (
     ARCHITECTURES,
     VARIANCES,

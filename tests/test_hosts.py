@@ -6,7 +6,7 @@ import sys
 import pytest
 from lightning.pytorch.utilities import rank_zero_only
 
-from gnn_limits import memory
+from gnn_limits.runtime import memory
 from tests.helpers import run_cli
 from tests.test_reader_forms import FILES
 

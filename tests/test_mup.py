@@ -3,7 +3,7 @@ import torch
 from torch_geometric.nn import GCN
 
 import gnn_limits as gl
-from gnn_limits.network import seeded
+from gnn_limits.models.network import seeded
 from tests.helpers import ARCHITECTURES, VARIANCES, autograd_ntk, outputs_on, relative_error, suited
 
 TRACED = gl.from_pyg(GCN(4, 16, 3, 2, jk="cat", norm="LayerNorm", norm_kwargs={"mode": "node"}))

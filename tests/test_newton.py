@@ -6,8 +6,8 @@ import scipy.optimize
 import torch
 
 import gnn_limits as gl
-from gnn_limits import progress
 from gnn_limits.gp import newton
+from gnn_limits.runtime import progress
 from tests.helpers import random_graph
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import gnn_limits as gl
-from gnn_limits import memory
-from gnn_limits.experiments.gp import report
+from gnn_limits.runtime import memory
+from gnn_limits.workflows.gp import report
 from tests.helpers import run_cli
 from tests.test_reader_forms import FILES, frame
 

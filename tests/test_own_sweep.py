@@ -10,7 +10,7 @@ from torch import nn
 from torch_geometric import nn as pyg
 
 import gnn_limits as gl
-from gnn_limits.network import seeded
+from gnn_limits.models.network import seeded
 from gnn_limits.training.dynamics import Descent, descend
 from gnn_limits.training.supervised import loss_of
 from tests.helpers import run_cli

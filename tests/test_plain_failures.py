@@ -10,7 +10,7 @@ import torch
 from torch_geometric.data import Data
 
 import gnn_limits as gl
-from gnn_limits.files import ResultFolder
+from gnn_limits.runtime.files import ResultFolder
 from gnn_limits.training.quiet import train
 from tests.helpers import random_graph, run_cli
 from tests.test_reader_forms import FILES
@@ -33,7 +33,7 @@ def test_no_result_replaces_an_input(command, name, tmp_path, capsys):
 
 def test_earlier_results_and_a_killed_runs_staging_are_cleared(tmp_path):
     killed = (
-        "import os, sys, pathlib; from gnn_limits.files import ResultFolder\n"
+        "import os, sys, pathlib; from gnn_limits.runtime.files import ResultFolder\n"
         "with ResultFolder(pathlib.Path(sys.argv[1]), []).replacing(): os._exit(9)"
     )
     subprocess.run([sys.executable, "-c", killed, tmp_path], check=False)

@@ -8,7 +8,7 @@ from torch_geometric.data import Batch
 from torch_geometric.utils import coalesce
 
 import gnn_limits as gl
-from gnn_limits.description import describe, rebuild_architecture
+from gnn_limits.models.description import describe, rebuild_architecture
 from tests.helpers import assert_same, random_graph, relative_error
 from tests.pyg_models import GRAPH_MODELS, Classifier, Readouts
 

@@ -10,7 +10,7 @@ from torch_geometric.nn import RGCNConv, SAGEConv
 from torch_geometric.utils import coalesce, to_dense_adj, to_undirected
 
 import gnn_limits as gl
-from gnn_limits.network import seeded
+from gnn_limits.models.network import seeded
 from gnn_limits.training.quiet import train
 from tests.helpers import VARIANCES, random_graph
 

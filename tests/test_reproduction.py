@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from gnn_limits.cli.compare import _parser
-from gnn_limits.graph import download
+from gnn_limits.datasets import download
 
 ROOT = Path(__file__).parents[1]
 main = runpy.run_path(ROOT / "scripts/reproduce_paper.py")["main"]

@@ -6,9 +6,9 @@ import torch
 from torch_geometric.data import Data
 
 import gnn_limits as gl
-from gnn_limits import progress
 from gnn_limits.engine import diagonal_batches, nystrom, tiling
 from gnn_limits.primitives.dispatch import plain_path
+from gnn_limits.runtime import progress
 from tests.helpers import ARCHITECTURES, VARIANCES, assert_same, limit_kernel, random_graph, suited
 
 every = pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)

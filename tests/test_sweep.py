@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gnn_limits.experiments.sweep import analysis
-from gnn_limits.experiments.sweep.folder import Run
-from gnn_limits.experiments.sweep.runner import Sweep
-from gnn_limits.experiments.sweep.verdicts import verdict
+from gnn_limits.workflows.sweep import analysis
+from gnn_limits.workflows.sweep.folder import Run
+from gnn_limits.workflows.sweep.runner import Sweep
+from gnn_limits.workflows.sweep.verdicts import verdict
 from tests.helpers import run_cli
 
 ROOT = Path(__file__).parents[1]

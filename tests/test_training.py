@@ -8,7 +8,7 @@ from lightning.pytorch.loggers import CSVLogger
 from torch_geometric.nn import GCN
 
 import gnn_limits as gl
-from gnn_limits.description import describe, rebuild_architecture
+from gnn_limits.models.description import describe, rebuild_architecture
 from gnn_limits.training.quiet import train, without_advice
 from tests.helpers import ARCHITECTURES, VARIANCES, relative_error
 

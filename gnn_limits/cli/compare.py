@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from jsonargparse import Namespace
 
-from gnn_limits.checks import check_count
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
-from gnn_limits.cluster import scheduler
-from gnn_limits.files import ResultFolder
-from gnn_limits.progress import track
+from gnn_limits.runtime.checks import check_count
+from gnn_limits.runtime.cluster import scheduler
+from gnn_limits.runtime.files import ResultFolder
+from gnn_limits.runtime.progress import track
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -61,13 +61,13 @@ def run(command: str, arguments: list[str]) -> None:
 
     import torch
 
-    from gnn_limits.experiments.compare.diagnostics import Diagnostics
-    from gnn_limits.experiments.compare.graphs import GraphComparison
-    from gnn_limits.experiments.compare.nodes import NodeComparison
-    from gnn_limits.experiments.compare.protocol import Protocol, Result
-    from gnn_limits.experiments.compare.report import RESULTS, Section, write_results
-    from gnn_limits.experiments.models import model_names
     from gnn_limits.graph.task import labels_graphs
+    from gnn_limits.workflows.compare.diagnostics import Diagnostics
+    from gnn_limits.workflows.compare.graphs import GraphComparison
+    from gnn_limits.workflows.compare.nodes import NodeComparison
+    from gnn_limits.workflows.compare.protocol import Protocol, Result
+    from gnn_limits.workflows.compare.report import RESULTS, Section, write_results
+    from gnn_limits.workflows.models import model_names
 
     folder = ResultFolder(out := Path(options.out), RESULTS, data.input_files(options))
     asked = None if options.models is None else model_names(shared.listed(options.models))

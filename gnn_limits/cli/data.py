@@ -15,7 +15,7 @@ from gnn_limits.cli.options import Parser
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-    from gnn_limits.graph.names import Names
+    from gnn_limits.schema.schema import Names
 
 NO_TARGET = "Name the column to predict with --target."
 _NAMES = (

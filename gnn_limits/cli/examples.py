@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from gnn_limits.cli.options import Parser
-from gnn_limits.files import atomic, prepare_folder
-from gnn_limits.progress import say
+from gnn_limits.runtime.files import atomic, prepare_folder
+from gnn_limits.runtime.progress import say
 
 _FOLDERS = "configs/", "docs/example/"
 

@@ -11,17 +11,17 @@ from jsonargparse import Namespace
 
 from gnn_limits.cli import data, gp_tables
 from gnn_limits.cli import options as shared
-from gnn_limits.cluster import scheduler
-from gnn_limits.files import ResultFolder
-from gnn_limits.progress import say, status
+from gnn_limits.runtime.cluster import scheduler
+from gnn_limits.runtime.files import ResultFolder
+from gnn_limits.runtime.progress import say, status
 
 if TYPE_CHECKING:
     import numpy as np
     from torch_geometric.data import Data
 
-    from gnn_limits.experiments.gp.runs import Outcome
     from gnn_limits.gp.model import NodeGP
     from gnn_limits.graph.task import Task
+    from gnn_limits.workflows.gp.runs import Outcome
 
 _FEW = 10  # training nodes
 _NAMED_DEFAULT = {"node": "gnngp", "graph": "gin-gp"}  # where options speak of an architecture
@@ -60,9 +60,9 @@ def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
     _check(options)
 
-    from gnn_limits.experiments.gp.report import RESULTS
     from gnn_limits.gp.graph_model import UnseenWarning
     from gnn_limits.graph.task import NothingToLearn
+    from gnn_limits.workflows.gp.report import RESULTS
 
     results = ResultFolder(Path(options.out), RESULTS, data.input_files(options))
     may_lack_labels = options.suggest and not (options.data or options.load)
@@ -82,9 +82,9 @@ def run(command: str, arguments: list[str]) -> None:
 
 
 def _report(outcome: Outcome, options: Namespace, results: ResultFolder, command: str) -> None:
-    from gnn_limits.experiments.gp.decisions import Decisions
-    from gnn_limits.experiments.gp.notes import with_notes
-    from gnn_limits.experiments.gp.report import write_report
+    from gnn_limits.workflows.gp.decisions import Decisions
+    from gnn_limits.workflows.gp.notes import with_notes
+    from gnn_limits.workflows.gp.report import write_report
 
     outcome = with_notes(outcome)
     with status("Scoring the baselines"):
@@ -113,9 +113,9 @@ def _suggest_first_labels(
     """Write the suggestions alone, and leave any other results as they are."""
     import torch
 
-    from gnn_limits.experiments.gp.columns import write_columns
-    from gnn_limits.experiments.gp.decisions import ranked
-    from gnn_limits.experiments.gp.report import SUGGESTIONS
+    from gnn_limits.workflows.gp.columns import write_columns
+    from gnn_limits.workflows.gp.decisions import ranked
+    from gnn_limits.workflows.gp.report import SUGGESTIONS
 
     graph = data.load_without_labels(options)
     if labelled is not None:
@@ -129,7 +129,7 @@ def _suggest_first_labels(
 
 
 def _fit(options: Namespace, results: ResultFolder) -> Outcome:
-    from gnn_limits.experiments.gp import runs
+    from gnn_limits.workflows.gp import runs
 
     title, graph = data.load(options.data, options)
     gp = _unfitted(options, graph, _checked_task(graph, options).classes)
@@ -138,9 +138,9 @@ def _fit(options: Namespace, results: ResultFolder) -> Outcome:
 
 
 def _reuse(options: Namespace, results: ResultFolder) -> Outcome:
-    from gnn_limits.experiments.gp import runs
     from gnn_limits.gp.model_file import WITH_GRAPH, stored_header, unit_of
-    from gnn_limits.graph.names import Names
+    from gnn_limits.schema.schema import Names
+    from gnn_limits.workflows.gp import runs
 
     path, machine = Path(options.load), {key: options[key] for key in ("max_memory", "device")}
     header = stored_header(path)
@@ -162,9 +162,9 @@ def _reuse(options: Namespace, results: ResultFolder) -> Outcome:
 
 def _check(options: Namespace) -> None:
     """Refuse options that are out of range, or rule each other out."""
-    from gnn_limits.checks import check_choice, check_level
-    from gnn_limits.experiments.models import AUTO, KERNELS
     from gnn_limits.gp.suggestions import check_batch
+    from gnn_limits.runtime.checks import check_choice, check_level
+    from gnn_limits.workflows.models import AUTO, KERNELS
 
     check_choice("model", options.model or AUTO, (*KERNELS, AUTO))
     if options.coverage is not None:
@@ -182,8 +182,8 @@ def _check(options: Namespace) -> None:
 def _checked_task(graph: Data, options: Namespace) -> Task:
     """The graph's labels, once all that a user should know of them is said."""
     from gnn_limits.gp.logarithms import suits_logarithms
-    from gnn_limits.graph.names import Names
     from gnn_limits.graph.task import NothingToLearn, Task, has_label
+    from gnn_limits.schema.schema import Names
 
     task = Task.read(graph, needs=() if options.suggest else ("train",), graphs=True)
     unit = Names.of(graph).unit
@@ -211,8 +211,8 @@ def _model_class(unit: str) -> type[NodeGP]:
 def _unfitted(options: Namespace, graph: Data, classes: int) -> NodeGP:
     import torch
 
-    from gnn_limits.experiments.models import AUTO, gp_arguments
-    from gnn_limits.graph.names import Names
+    from gnn_limits.schema.schema import Names
+    from gnn_limits.workflows.models import AUTO, gp_arguments
 
     recipe, unit = shared.recipe_options(options), Names.of(graph).unit
     if options.pooling and unit == "node":

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from gnn_limits.cli.output import print_table
 
 if TYPE_CHECKING:
-    from gnn_limits.experiments.gp.evaluation import Scores
     from gnn_limits.gp.model import NodeGP
+    from gnn_limits.workflows.gp.evaluation import Scores
 
 
 def print_model(gp: NodeGP) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
-from gnn_limits.cluster import scheduler
-from gnn_limits.files import ResultFolder
+from gnn_limits.runtime.cluster import scheduler
+from gnn_limits.runtime.files import ResultFolder
 
 
 def _parser(command: str) -> shared.Parser:
@@ -68,11 +68,11 @@ def _parser(command: str) -> shared.Parser:
 def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
 
-    from gnn_limits.description import rebuild_architecture
-    from gnn_limits.experiments.sweep.config import SweepConfig
-    from gnn_limits.experiments.sweep.factories import imported
-    from gnn_limits.experiments.sweep.result import FILES, SweepResult
-    from gnn_limits.experiments.sweep.runner import Sweep
+    from gnn_limits.models.description import rebuild_architecture
+    from gnn_limits.workflows.sweep.config import SweepConfig
+    from gnn_limits.workflows.sweep.factories import imported
+    from gnn_limits.workflows.sweep.result import FILES, SweepResult
+    from gnn_limits.workflows.sweep.runner import Sweep
 
     given: dict[str, Any] = {
         field.name: options.get(field.name) for field in fields(SweepConfig)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 import yaml
 
-from gnn_limits.checks import check_format
-from gnn_limits.description import rebuild_architecture
+from gnn_limits.models.description import importable, rebuild_architecture
+from gnn_limits.runtime.checks import check_format
 from gnn_limits.training.history import stored_trainings
 from gnn_limits.training.module import FORMAT
 
@@ -53,6 +53,7 @@ class TrainedModel:
             model = {key: value for key, value in model.items() if "optimizer" not in key}
         try:
             rebuild_architecture(model.get("architecture"))
+            model["architecture"] = importable(model["architecture"])
         except ValueError:
             model.pop("architecture", None)
         data = self._data_of_format_1() if self._data is None else self._data

@@ -18,7 +18,7 @@ from gnn_limits.cli import data
 from gnn_limits.cli.main import Stopped
 from gnn_limits.cli.options import refuse
 from gnn_limits.cli.trained_model import TrainedModel
-from gnn_limits.files import prepare_folder
+from gnn_limits.runtime.files import prepare_folder
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.files import LastCheckpoint, LatestFit, PredictionFile, latest_checkpoint
 from gnn_limits.training.module import GNNModule

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 
-from gnn_limits import memory
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.schedule import Schedule
@@ -13,6 +12,7 @@ from gnn_limits.engine.steps import EdgePairs, Pointwise, Step, Term
 from gnn_limits.graph.operators import count_hops
 from gnn_limits.primitives.dispatch import can_compile
 from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.runtime import memory
 
 MaxMemory = float | str | None
 

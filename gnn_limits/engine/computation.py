@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import cluster, memory, progress
 from gnn_limits.engine.budget import Budget
 from gnn_limits.engine.diagonal_batches import cheapest_batches, square_blocks, stacks_by_degree
 from gnn_limits.engine.evaluator import Evaluator
@@ -17,6 +16,7 @@ from gnn_limits.engine.planner import plan
 from gnn_limits.engine.schedule import Schedule
 from gnn_limits.graph.field import joined, positions
 from gnn_limits.primitives.kernel_pair import KernelPair
+from gnn_limits.runtime import cluster, memory, progress
 
 _TOO_SLOW = "Raise max_memory, use fewer layers, or approximate it with inducing nodes."
 

@@ -11,7 +11,6 @@ from statistics import fmean
 
 import numpy as np
 
-from gnn_limits import progress
 from gnn_limits.engine.budget import CALL_ENTRIES, Budget
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block, Diagonal
@@ -19,6 +18,7 @@ from gnn_limits.engine.program import FEATURES
 from gnn_limits.engine.schedule import Schedule
 from gnn_limits.engine.steps import Pointwise
 from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.runtime import progress
 
 STACKED_ABOVE = 2000  # nodes from which there are enough of each degree
 _MOST_DEGREE = 100  # a larger square is worth a block of its own

@@ -11,8 +11,6 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits import memory
-from gnn_limits.checks import check_choice
 from gnn_limits.engine.budget import Budget, MaxMemory
 from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.evaluator import Evaluator
@@ -25,6 +23,8 @@ from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import POOLINGS, GraphSet
 from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.runtime import memory
+from gnn_limits.runtime.checks import check_choice
 
 KINDS = ("nngp", "ntk")
 

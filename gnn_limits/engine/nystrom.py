@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import memory, progress
 from gnn_limits.engine.budget import Budget
 from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.limit import LimitKernel
@@ -21,6 +20,7 @@ from gnn_limits.engine.steps import Mix
 from gnn_limits.engine.variances import check_finite
 from gnn_limits.graph.features import Features
 from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.runtime import memory, progress
 
 LAYERWISE_ABOVE = 40_000  # nodes
 BATCH_ROWS = 8192  # rows of the features that are worked on at once

@@ -9,14 +9,14 @@ from typing import Any
 
 from torch import Tensor
 
-from gnn_limits import cluster
 from gnn_limits.engine.budget import Budget
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.schedule import Schedule
 from gnn_limits.primitives.dispatch import empty
 from gnn_limits.primitives.kernel_pair import KernelPair
-from gnn_limits.progress import Tracker, untracked
+from gnn_limits.runtime import cluster
+from gnn_limits.runtime.progress import Tracker, untracked
 
 
 @dataclass(frozen=True)

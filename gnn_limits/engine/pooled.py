@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import cluster, progress
 from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.merging import MergedBlock, MergedField, colours_for
 from gnn_limits.engine.pairs import Block
 from gnn_limits.graph.graph_set import GraphSet, Group
 from gnn_limits.primitives.row_tiles import GPU_FACTOR
+from gnn_limits.runtime import cluster, progress
 
 TILE_BYTES = 28 * 2**20  # of the node block between two groups: about a CPU's last cache
 _TILE_COPIES = 16  # that the budget must hold, which leaves room for attention's workspace

@@ -20,7 +20,7 @@ from gnn_limits.graph.operators import count_hops
 from gnn_limits.primitives.kernel_pair import KernelPair
 from gnn_limits.primitives.row_tiles import TILE_ENTRIES, even_slices
 from gnn_limits.primitives.sparse import Sparse
-from gnn_limits.progress import Tracker, untracked
+from gnn_limits.runtime.progress import Tracker, untracked
 
 _SUMMING = 150  # operations that take as long as adding an entry of a tile to the sums
 _Sums = list[list[Tensor]]  # by term, and by wanted kernel

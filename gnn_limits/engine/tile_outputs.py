@@ -19,7 +19,7 @@ from gnn_limits.graph.field import ReceptiveField, renumbered, with_senders
 from gnn_limits.primitives.kernel_pair import KernelPair, WeightedSum
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.primitives.sparse import Sparse
-from gnn_limits.progress import Tracker, untracked
+from gnn_limits.runtime.progress import Tracker, untracked
 
 _RULE_COST = 3  # a tile of edge pairs, relative to computing its input
 _EDGE_COPIES = 3  # beside a rule's workspace: its input, a product with the edges, and its result

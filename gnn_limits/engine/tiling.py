@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from gnn_limits.cluster import TASKS_PER_WORKER
+from gnn_limits.runtime.cluster import TASKS_PER_WORKER
 
 CACHED_ENTRIES = 2**21  # a tile that stays in a CPU's last cache
 WALKING_ENTRIES = 2**23  # a tile whose time goes into walks over the graph, and not into passes

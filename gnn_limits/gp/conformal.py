@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from gnn_limits.checks import check_level
 from gnn_limits.gp.scores import with_classes_of
+from gnn_limits.runtime.checks import check_level
 
 if TYPE_CHECKING:
     from gnn_limits.gp.prediction import Prediction

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import memory, progress
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.correlation import inverse_root
 from gnn_limits.gp.fitted import Fitted, Joint, Solution, cholesky
+from gnn_limits.primitives.correlation import inverse_root
 from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.runtime import memory, progress
 
 _TILE_BYTES = 2**29  # larger tiles of predicted × training nodes share more of their fields
 _SOLVED_ENTRIES = 2**22  # of a tile, that are copied to float64 and solved at once

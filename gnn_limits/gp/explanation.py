@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.gp.fitted import Fitted
-from gnn_limits.graph.names import Names
+from gnn_limits.schema.schema import Names
 
 _SHOWN = 5  # labelled nodes
 

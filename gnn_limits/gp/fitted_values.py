@@ -4,12 +4,12 @@ import itertools
 from collections import defaultdict
 from typing import Any
 
-from gnn_limits.architecture import Architecture, summand_names
 from gnn_limits.gp.fitted import Fitted, Hyperparameters
 from gnn_limits.gp.low_rank import LowRank
 from gnn_limits.gp.prior.learning import learnt_parts
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.layers.sums import summands
+from gnn_limits.models.architecture import Architecture, summand_names
 
 
 def fitted_values(state: Fitted, architecture: Architecture) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnn_limits.architecture import Architecture
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp import selection
@@ -17,6 +16,7 @@ from gnn_limits.gp.prior.learning import learn_prior
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.splits import sample
 from gnn_limits.layers.sums import summands
+from gnn_limits.models.architecture import Architecture
 
 _WEIGHT_SAMPLE = 1000  # training nodes from which an approximation learns its summands' weights
 

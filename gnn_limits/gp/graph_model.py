@@ -9,9 +9,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, Dataset
 
-from gnn_limits import progress
-from gnn_limits.architecture import Architecture
-from gnn_limits.checks import check_choice
 from gnn_limits.gp.model import NodeGP
 from gnn_limits.gp.posterior import Located
 from gnn_limits.gp.prediction import Prediction
@@ -19,9 +16,12 @@ from gnn_limits.graph.changes import Changes
 from gnn_limits.graph.graph_set import POOLINGS, GraphSet
 from gnn_limits.graph.joining import Graphs
 from gnn_limits.graph.labelled_set import labelled_set, unlabelled_set
-from gnn_limits.graph.names import NamedNodes, Names
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.set_contents import SetChanges, unseen, unseen_in_words
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.runtime import progress
+from gnn_limits.runtime.checks import check_choice
+from gnn_limits.schema.schema import NamedNodes, Names
 
 
 class UnseenWarning(UserWarning):

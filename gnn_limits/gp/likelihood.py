@@ -18,15 +18,15 @@ from linear_operator.utils.cholesky import psd_safe_cholesky
 from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 
+from gnn_limits.adapters.entries import difference_step
+from gnn_limits.adapters.gpytorch_kernels import learnable
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp import newton, selection
-from gnn_limits.gp.correlation import inverse_root
-from gnn_limits.gp.entries import difference_step
 from gnn_limits.gp.fitted import Hyperparameters
-from gnn_limits.gp.kernel import learnable
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.field import positions
 from gnn_limits.layers.sums import summands
+from gnn_limits.primitives.correlation import inverse_root
 from gnn_limits.primitives.dispatch import empty
 
 # The targets have variance 1, and the kernel is divided by its mean variance.

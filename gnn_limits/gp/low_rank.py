@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import progress
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.fitted import Fitted, Joint, Solution, cholesky
 from gnn_limits.gp.selection import Candidate
 from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.runtime import progress
 
 
 @dataclass

@@ -11,11 +11,6 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from gnn_limits import progress
-from gnn_limits.architecture import Architecture
-from gnn_limits.calling import refuse_a_bare_model
-from gnn_limits.checks import check_choice, check_count
-from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp import fitting, model_file, search, selection
@@ -26,12 +21,17 @@ from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.changes import Changes
 from gnn_limits.graph.graph import Graph, checked_device
 from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.graph.matching import matched_to, with_features_of
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.task import Task
 from gnn_limits.layers.sequence import VARIANCES
-from gnn_limits.recipes import FCN
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.models.calling import refuse_a_bare_model
+from gnn_limits.models.description import describe, rebuild_architecture
+from gnn_limits.models.recipes import FCN
+from gnn_limits.runtime import progress
+from gnn_limits.runtime.checks import check_choice, check_count
+from gnn_limits.schema.matching import matched_to, with_features_of
+from gnn_limits.schema.schema import Names
 
 EXACT_UP_TO = 8000  # training nodes, under inducing="auto"
 

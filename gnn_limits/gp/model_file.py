@@ -33,9 +33,7 @@ import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
 
-from gnn_limits.checks import check_format, check_number
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.files import atomic
 from gnn_limits.gp.calibration import Calibration
 from gnn_limits.gp.conformal import Conformity
 from gnn_limits.gp.exact import Exact
@@ -50,6 +48,8 @@ from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.typed_edges import TypedEdges
 from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.runtime.checks import check_format, check_number
+from gnn_limits.runtime.files import atomic
 
 FORMAT = 6
 WITH_GRAPH = 5  # the first format that stores it

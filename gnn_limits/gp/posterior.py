@@ -10,9 +10,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits import memory
-from gnn_limits.architecture import Architecture, Sum, summand_names
-from gnn_limits.checks import check_count
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp import search, suggestions
 from gnn_limits.gp.explanation import Explanation, explanation
@@ -24,11 +21,14 @@ from gnn_limits.gp.prior.learning import at_equal_shares, in_words, learnt_parts
 from gnn_limits.gp.suggestions import Belief
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.graph.matching import as_another_graph
-from gnn_limits.graph.names import NamedNodes, Names
 from gnn_limits.graph.roles import Roles
 from gnn_limits.layers.sums import summands
-from gnn_limits.recipes import FCN
+from gnn_limits.models.architecture import Architecture, Sum, summand_names
+from gnn_limits.models.recipes import FCN
+from gnn_limits.runtime import memory
+from gnn_limits.runtime.checks import check_count
+from gnn_limits.schema.matching import as_another_graph
+from gnn_limits.schema.schema import NamedNodes, Names
 
 
 class Located(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnn_limits.checks import check_level
 from gnn_limits.gp import scores
 from gnn_limits.gp.conformal import CannotCover, Conformity
 from gnn_limits.gp.logarithms import Logarithm
 from gnn_limits.gp.tails import Tails
+from gnn_limits.runtime.checks import check_level
 
 
 @dataclass(frozen=True)

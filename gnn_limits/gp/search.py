@@ -7,12 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnn_limits import progress
-from gnn_limits.architecture import Architecture
 from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp import selection
 from gnn_limits.gp.targets import Labels
-from gnn_limits.recipes import APPNP, FCN, GCN, GIN, GATStar, GraphSAGE, SkipGNN, from_options
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.models.recipes import (
+    APPNP,
+    FCN,
+    GCN,
+    GIN,
+    GATStar,
+    GraphSAGE,
+    SkipGNN,
+    from_options,
+)
+from gnn_limits.runtime import progress
 
 # recipe, options, depths
 _FOR_NODES: list[tuple[type[Any], dict[str, Any], tuple[int, ...]]] = [

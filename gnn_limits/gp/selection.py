@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnn_limits import memory, progress
-from gnn_limits.gp.correlation import unit_diagonal
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.task import Task
+from gnn_limits.primitives.correlation import unit_diagonal
+from gnn_limits.runtime import memory, progress
 
 LIKELIHOOD = "marginal_likelihood"
 SCORE = "validation"  # accuracy or R². Accuracy on few nodes often ties: the squared error decides.

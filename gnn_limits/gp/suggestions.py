@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits import progress
-from gnn_limits.checks import check_count
 from gnn_limits.gp.fitted import Fitted
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.splits import sample
+from gnn_limits.runtime import progress
+from gnn_limits.runtime.checks import check_count
 
 FEW_LABELS = 30  # with fewer, fitted values can be off by orders of magnitude, and are not used
 _MOST_AT_ONCE = 1000

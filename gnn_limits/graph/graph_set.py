@@ -10,12 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from gnn_limits.checks import check_choice
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph, fingerprint
 from gnn_limits.graph.joining import degree_features, joined
 from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.runtime.checks import check_choice
 
 if TYPE_CHECKING:
     from torch_geometric.data import Batch, Data

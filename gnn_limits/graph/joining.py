@@ -12,9 +12,9 @@ from torch import Tensor
 
 from gnn_limits.graph.edge_lists import checked_edges, edge_matrix
 from gnn_limits.graph.features import checked_features, feature_tensor
-from gnn_limits.graph.matching import beside
 from gnn_limits.graph.pyg import read_typed_edges, warn_of_category_codes
 from gnn_limits.graph.typed_edges import checked_types
+from gnn_limits.schema.matching import beside
 
 if TYPE_CHECKING:
     from torch_geometric.data import Batch, Data

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from gnn_limits.graph.columns import OpenCategorical, Texts
 from gnn_limits.graph.features import feature_tensor
 from gnn_limits.graph.joining import Graphs, in_degrees, joined, listed
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import with_edge_index
 from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import labels_graphs
+from gnn_limits.schema.columns import OpenCategorical, Texts
+from gnn_limits.schema.schema import Names
 
 DEGREE = "node's degree"
 _MASKS = [f"{part}_mask" for part in PARTS]

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg, eigsh
 from threadpoolctl import threadpool_limits
 
-from gnn_limits import memory
+from gnn_limits.runtime import memory
 
 PROJECTIONS = 400  # a resistance then has a relative standard error below √(2 / 400) = 7%
 _FEW_ITERATIONS, _MOST_ITERATIONS = 12, 1000

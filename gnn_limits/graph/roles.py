@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import Task, has_label
+from gnn_limits.schema.schema import Names
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from gnn_limits.graph.changes import Changes
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.likeness import row_hashes, scrambled, stretch_sums
-from gnn_limits.graph.names import Names
-from gnn_limits.text import listing
+from gnn_limits.runtime.text import listing
+from gnn_limits.schema.schema import Names
 
 _HOPS = 8
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
-from gnn_limits.checks import check_count
 from gnn_limits.graph.edge_lists import edge_matrix
 from gnn_limits.graph.laplacian import Laplacian
 from gnn_limits.graph.pyg import with_edge_index
+from gnn_limits.runtime.checks import check_count
 
 _KEPT = "edge_attr", "edge_type", "node_type", "pos"  # they go on with the nodes and edges
 _EXACT_UP_TO = 3500  # nodes

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.checks import check_count
+from gnn_limits.runtime.checks import check_count
 
 PARTS = ("train", "val", "test")
 Masks = dict[str, Tensor]  # ``train_mask``, ``val_mask`` and ``test_mask``

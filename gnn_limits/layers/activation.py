@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_choice, check_number
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.primitives.duals import Erf, Gelu, Identity, Nonlinearity, Rectifier, Sine
 from gnn_limits.primitives.kernel_pair import KernelPair
 from gnn_limits.primitives.quadrature import Quadrature
+from gnn_limits.runtime.checks import check_choice, check_number
 
 ACTIVATIONS: dict[str, Nonlinearity | Callable[[Tensor], Tensor]] = {
     "identity": Identity(),

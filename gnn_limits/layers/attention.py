@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_choice, check_number
 from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.layers.activation import Activation, ActivationLike
 from gnn_limits.layers.attention_limit import AttentionRule
@@ -16,6 +15,7 @@ from gnn_limits.layers.linear import Linear
 from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.primitives.edges import edge_sum
 from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.runtime.checks import check_choice, check_number
 
 
 @dataclass(frozen=True)

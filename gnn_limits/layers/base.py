@@ -8,12 +8,12 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_choice, check_count
 from gnn_limits.engine import steps
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import Operator
 from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.primitives.kernel_pair import KernelPair
+from gnn_limits.runtime.checks import check_choice, check_count
 
 Hidden = Tensor | Features
 PARAMETERIZATIONS = "ntk", "standard", "mup"

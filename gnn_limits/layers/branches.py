@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_choice
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.signal import Signal
 from gnn_limits.layers.stack import FieldModule, Stack
+from gnn_limits.runtime.checks import check_choice
 
 
 @dataclass(frozen=True)

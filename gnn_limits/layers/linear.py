@@ -9,7 +9,6 @@ from numbers import Real
 import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_choice, check_count, check_number
 from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import AdjacencyPolynomial
@@ -17,6 +16,7 @@ from gnn_limits.graph.typed_edges import typed_name
 from gnn_limits.layers.base import STORED_IF_SET, Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.signal import Signal
 from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.runtime.checks import check_choice, check_count, check_number
 
 
 @dataclass(frozen=True)

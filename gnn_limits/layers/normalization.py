@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_number
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.primitives.kernel_pair import KernelPair
+from gnn_limits.runtime.checks import check_number
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
-from gnn_limits.checks import check_choice
 from gnn_limits.graph.graph_set import POOLINGS
 from gnn_limits.graph.operators import AdjacencyPolynomial
 from gnn_limits.layers.base import Build, Layer
 from gnn_limits.layers.linear import Propagate
 from gnn_limits.layers.signal import Signal
+from gnn_limits.runtime.checks import check_choice
 
 
 @dataclass(frozen=True)

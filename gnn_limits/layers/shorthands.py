@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_choice
 from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.layers.activation import Activation, ActivationLike, Apply
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.linear import Aggregate, Dense, Linear
 from gnn_limits.layers.signal import Signal
 from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.runtime.checks import check_choice
 
 
 @dataclass(frozen=True)

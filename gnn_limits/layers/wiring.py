@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from gnn_limits.checks import check_number
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.linear import Dense, Linear
 from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.signal import Signal
 from gnn_limits.layers.stack import FieldModule, Stack
+from gnn_limits.runtime.checks import check_number
 
 
 @dataclass(frozen=True)

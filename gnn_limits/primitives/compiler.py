@@ -13,7 +13,7 @@ import numba
 import numpy as np
 import torch
 
-from gnn_limits.forks import is_forked
+from gnn_limits.runtime.forks import is_forked
 
 Array = np.ndarray
 Loop = Callable[..., Any]

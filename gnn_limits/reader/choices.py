@@ -5,12 +5,12 @@ from typing import Any
 
 from torch_geometric.data import Data
 
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.splits import Masks
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.table import Table
 from gnn_limits.reader.targets import Labels, read_labels
-from gnn_limits.text import listing
+from gnn_limits.runtime.text import listing
+from gnn_limits.schema.schema import Names
 
 
 def known_names(like: Any, unit: str) -> Names | None:

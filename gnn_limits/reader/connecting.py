@@ -5,7 +5,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.graph.edge_lists import simple_edges, simple_typed_edges
 from gnn_limits.reader.edges import Edges
-from gnn_limits.text import listing
+from gnn_limits.runtime.text import listing
 
 
 def add_edges(data: Data, edges: Edges, directed: bool) -> list[str]:

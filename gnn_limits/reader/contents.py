@@ -11,8 +11,8 @@ from pathlib import Path
 
 import chardet
 
-from gnn_limits import memory
-from gnn_limits.text import listing
+from gnn_limits.runtime import memory
+from gnn_limits.runtime.text import listing
 
 MOST_BYTES = 32 * 10**9  # of one file, unpacked
 _WORKSPACE = 8  # bytes of memory per byte of a file, while it is parsed

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.graph.columns import Texts
 from gnn_limits.reader.ends import Ends, named_ends
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.table import Table, look_up, mask, texts
-from gnn_limits.text import key, listing
+from gnn_limits.runtime.text import key, listing
+from gnn_limits.schema.columns import Texts
 
 _WEIGHTS = "weight", "weights", "edgeweight", "w"
 _NO_WEIGHTS = "time", "date", "year", "type", "label", "id"  # parts of a third column's name

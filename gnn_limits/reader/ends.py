@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_limits.reader.table import Table, look_up, numbers_rows
-from gnn_limits.text import key, listing
+from gnn_limits.runtime.text import key, listing
 
 Ends = tuple[int, int]
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from gnn_limits.graph.columns import Block
 from gnn_limits.reader.contents import damage
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.table import Table, look_up
+from gnn_limits.schema.columns import Block
 
 MOST_FEATURES = 10**8
 

@@ -11,7 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
-from gnn_limits.graph.columns import (
+from gnn_limits.graph.features import checked_features, feature_tensor
+from gnn_limits.reader.feature_files import FeatureFile
+from gnn_limits.reader.numbers import Numbers
+from gnn_limits.reader.table import texts
+from gnn_limits.reader.vectors import read_vectors
+from gnn_limits.runtime.text import listing
+from gnn_limits.schema.columns import (
     Block,
     Categorical,
     Column,
@@ -20,13 +26,7 @@ from gnn_limits.graph.columns import (
     Vector,
     side_by_side,
 )
-from gnn_limits.graph.features import checked_features, feature_tensor
-from gnn_limits.graph.names import Names
-from gnn_limits.reader.feature_files import FeatureFile
-from gnn_limits.reader.numbers import Numbers
-from gnn_limits.reader.table import texts
-from gnn_limits.reader.vectors import read_vectors
-from gnn_limits.text import listing
+from gnn_limits.schema.schema import Names
 
 _FEW_LEVELS = 20
 _FEATURE_FILE = "--features"  # the name of its features, whatever the file is called

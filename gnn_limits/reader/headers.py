@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from gnn_limits.reader.ends import are_paired, named_ends, read_like_a_header
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
 from gnn_limits.reader.table import Start, Table, counts_rows, filled, look_up
-from gnn_limits.text import key, listing
+from gnn_limits.runtime.text import key, listing
 
 Rows: TypeAlias = list[list[str]]
 EdgeHeader: TypeAlias = bool | Literal["comment"] | None

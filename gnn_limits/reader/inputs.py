@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 from torch_geometric.data import Data
 
-from gnn_limits.checks import check_choice
 from gnn_limits.reader import edges as edge_lists
 from gnn_limits.reader import exports, graphs, headers, matrices
 from gnn_limits.reader.delimited import SEPARATORS
@@ -25,6 +24,7 @@ from gnn_limits.reader.formats import from_frame, read_table
 from gnn_limits.reader.ids import check_node_count
 from gnn_limits.reader.opening import Opened, opened
 from gnn_limits.reader.table import Locate, Table, look_up
+from gnn_limits.runtime.checks import check_choice
 
 _SEPARATORS = {"tab": "\t", "space": " "} | {sign: sign for sign in SEPARATORS}
 

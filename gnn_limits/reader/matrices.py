@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from gnn_limits.reader.contents import check_size, damage
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.table import look_up
-from gnn_limits.text import listing
+from gnn_limits.runtime.text import listing
 
 Matrix: TypeAlias = np.ndarray | sp.sparray | sp.spmatrix
 _BROKEN = ValueError, LookupError, TypeError, OverflowError

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.graph.names import Names
 from gnn_limits.reader.edges import Edges
 from gnn_limits.reader.ids import checked_ids, with_id_column
 from gnn_limits.reader.members import Members
 from gnn_limits.reader.table import Table, texts
-from gnn_limits.text import key
+from gnn_limits.runtime.text import key
+from gnn_limits.schema.schema import Names
 
 _ATOM_COLUMNS = [
     *("element", "atom's degree", "atom's charge", "atom's hydrogens"),

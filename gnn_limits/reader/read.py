@@ -6,9 +6,6 @@ from typing import Any, Literal
 
 from torch_geometric.data import Data
 
-from gnn_limits.checks import check_choice, check_count
-from gnn_limits.graph.matching import magnitude, matched_to
-from gnn_limits.graph.names import Names
 from gnn_limits.reader.choices import (
     find_target,
     known_names,
@@ -24,7 +21,10 @@ from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.split import Split
 from gnn_limits.reader.table import Table
 from gnn_limits.reader.targets import TASKS
-from gnn_limits.text import key
+from gnn_limits.runtime.checks import check_choice, check_count
+from gnn_limits.runtime.text import key
+from gnn_limits.schema.matching import magnitude, matched_to
+from gnn_limits.schema.schema import Names
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 

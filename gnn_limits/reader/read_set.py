@@ -8,12 +8,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Batch, Data
 
-from gnn_limits import memory
-from gnn_limits.checks import check_choice, check_count
-from gnn_limits.graph.columns import Column, OpenCategorical
 from gnn_limits.graph.labelled_set import DEGREE, degree_categories
-from gnn_limits.graph.matching import magnitude, matched_to
-from gnn_limits.graph.names import Names
 from gnn_limits.reader.choices import (
     find_target,
     known_names,
@@ -31,6 +26,11 @@ from gnn_limits.reader.molecules import read_molecules, smiles_column
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.split import Split
 from gnn_limits.reader.targets import TASKS
+from gnn_limits.runtime import memory
+from gnn_limits.runtime.checks import check_choice, check_count
+from gnn_limits.schema.columns import Column, OpenCategorical
+from gnn_limits.schema.matching import magnitude, matched_to
+from gnn_limits.schema.schema import Names
 
 _MOST_WARNINGS = 10  # about rows that give no graph
 _FOR_EDGE_LISTS = "graph_id", "directed", "weight", "edge_type", "ends", "edge_header"

@@ -13,7 +13,7 @@ from gnn_limits.graph.splits import PARTS, Masks, drawn_masks
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
 from gnn_limits.reader.table import Table, look_up
 from gnn_limits.reader.targets import Labels
-from gnn_limits.text import key
+from gnn_limits.runtime.text import key
 
 _FEWEST_TO_SPLIT = 10  # with fewer labels, all of them train
 _NO_PART, _UNKNOWN = len(PARTS), len(PARTS) + 1

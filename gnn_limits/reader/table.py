@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.graph.columns import Texts
-from gnn_limits.text import key, listing
+from gnn_limits.runtime.text import key, listing
+from gnn_limits.schema.columns import Texts
 
 MOST_COLUMNS = 100_000
 HEAD = 200  # rows in which the separator and the header are looked for

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.task import NothingToLearn
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING, Numbers, Parsed
 from gnn_limits.reader.table import Table, look_up, mask
-from gnn_limits.text import listing, spelling
+from gnn_limits.runtime.text import listing, spelling
+from gnn_limits.schema.schema import Names
 
 TASKS = ("classification", "regression")
 MOST_CLASSES = 1000

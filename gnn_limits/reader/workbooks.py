@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gnn_limits.reader.contents import check_size, damage
 from gnn_limits.reader.table import HEAD, Locate, Table, filled
-from gnn_limits.text import listing
+from gnn_limits.runtime.text import listing
 
 _BROKEN = LookupError, OSError, ParseError, TypeError, ValueError
 

@@ -11,8 +11,8 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from gnn_limits.architecture import Architecture
-from gnn_limits.checks import check_count
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.runtime.checks import check_count
 from gnn_limits.training.empirical import empirical_ntk
 from gnn_limits.training.module import GNNModule
 from gnn_limits.training.supervised import SupervisedModule

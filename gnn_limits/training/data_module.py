@@ -12,16 +12,16 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torch_geometric.data import Batch, Data
 
-from gnn_limits.checks import check_count, check_number
-from gnn_limits.description import describe
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.matching import matched_to
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.pyg import with_edge_index
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import Task, labels_graphs
 from gnn_limits.loading import load_graph
+from gnn_limits.models.description import describe
+from gnn_limits.runtime.checks import check_count, check_number
+from gnn_limits.schema.matching import matched_to
+from gnn_limits.schema.schema import Names
 from gnn_limits.training.history import Looks, Training, split_after
 
 

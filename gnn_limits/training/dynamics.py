@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.architecture import Architecture
-from gnn_limits.checks import check_number
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
 from gnn_limits.graph.task import Task
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.runtime.checks import check_number
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnn_limits import memory
-from gnn_limits.architecture import Architecture
-from gnn_limits.calling import call_on, converted_like
-from gnn_limits.checks import check_count
 from gnn_limits.graph.graph import Nodes, node_ids
 from gnn_limits.graph.pyg import read_typed_edges
-from gnn_limits.network import Network, seeded
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.models.calling import call_on, converted_like
+from gnn_limits.models.network import Network, seeded
+from gnn_limits.runtime import memory
+from gnn_limits.runtime.checks import check_count
 from gnn_limits.training.jacobian import Gradient, Tape, inner_products, size_in_bytes
 
 if TYPE_CHECKING:

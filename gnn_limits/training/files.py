@@ -12,9 +12,9 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits.checks import check_format
-from gnn_limits.files import ResultFolder, write_csv, write_json
-from gnn_limits.graph.names import Names
+from gnn_limits.runtime.checks import check_format
+from gnn_limits.runtime.files import ResultFolder, write_csv, write_json
+from gnn_limits.schema.schema import Names
 
 CHECKPOINT = "checkpoints/last.ckpt"
 _LATEST = "latest-fit.json"

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from gnn_limits.graph.columns import places_of
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import fingerprint
 from gnn_limits.graph.likeness import reappear, row_hashes
-from gnn_limits.graph.names import Names
 from gnn_limits.graph.roles import Roles
 from gnn_limits.graph.splits import PARTS
 from gnn_limits.graph.task import labels_graphs
-from gnn_limits.progress import say
+from gnn_limits.runtime.progress import say
+from gnn_limits.schema.columns import places_of
+from gnn_limits.schema.schema import Names
 
 
 class Looks(NamedTuple):

@@ -11,12 +11,12 @@ from torch_geometric.data import Data
 from torchmetrics import R2Score
 from torchmetrics.classification import MulticlassAccuracy
 
-from gnn_limits.architecture import Architecture
-from gnn_limits.calling import refuse_a_bare_model
-from gnn_limits.checks import check_format, check_number
-from gnn_limits.description import describe, rebuild_architecture
 from gnn_limits.graph.pyg import read_typed_edges
 from gnn_limits.graph.task import labels_graphs
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.models.calling import refuse_a_bare_model
+from gnn_limits.models.description import describe, rebuild_architecture
+from gnn_limits.runtime.checks import check_format, check_number
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.history import Training, extended, stored_trainings
 from gnn_limits.training.optimizers import (

@@ -8,10 +8,10 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from gnn_limits.calling import call_on, converted_like
-from gnn_limits.checks import check_choice
 from gnn_limits.graph.graph import node_ids
-from gnn_limits.graph.names import Names
+from gnn_limits.models.calling import call_on, converted_like
+from gnn_limits.runtime.checks import check_choice
+from gnn_limits.schema.schema import Names
 from gnn_limits.training.optimizers import build_optimizer
 
 

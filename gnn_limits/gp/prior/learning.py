@@ -10,14 +10,10 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits import progress
-from gnn_limits.architecture import Architecture, Part, Sum
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp import selection
 from gnn_limits.gp.likelihood import maximise_likelihood
 from gnn_limits.gp.prior.held_out import HeldOutLoss, Optimum
-from gnn_limits.gp.prior.parts import WEIGHTED_COLUMNS, Offer
-from gnn_limits.gp.prior.set_parts import SetOffer
 from gnn_limits.gp.targets import Labels
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
@@ -26,6 +22,10 @@ from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.layers import Scale
 from gnn_limits.layers.inputs import Standardised
 from gnn_limits.layers.sequence import LayerSequence
+from gnn_limits.models.architecture import Architecture, Part, Sum
+from gnn_limits.priors.node_parts import WEIGHTED_COLUMNS, Offer
+from gnn_limits.priors.set_parts import SetOffer
+from gnn_limits.runtime import progress
 
 _SAMPLE, _STEPS = 1200, 20  # training nodes and held-out nodes each, and evaluations of the loss
 _COLUMN_SAMPLE, _COLUMN_STEPS = 600, 15  # likewise, for the weights of the columns

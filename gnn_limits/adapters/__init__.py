@@ -1,0 +1,1 @@
+"""The limits as kernels for GPyTorch and scikit-learn."""

@@ -1,0 +1,1 @@
+"""Architectures: their finite networks and their limits, from recipes or from PyG models."""

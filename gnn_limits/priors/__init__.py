@@ -1,0 +1,1 @@
+"""The networks that the default prior may add up."""

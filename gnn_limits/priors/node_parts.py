@@ -1,0 +1,236 @@
+"""The networks that the default prior may add up for the nodes of a given graph.
+
+All but one aggregate before their first activation or have none, so that an entry of their kernel
+needs no block of other entries. ``docs/default-prior.md`` lists them.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from gnn_limits.graph.graph import Graph
+from gnn_limits.layers import Activation, Aggregate, Dense, Layer, LayerNorm, Polynomial
+from gnn_limits.layers.inputs import (
+    Columns,
+    Input,
+    LogDegree,
+    Neighbours,
+    OneHot,
+    Propagated,
+    Standardised,
+    Words,
+)
+from gnn_limits.models.architecture import Part
+from gnn_limits.priors.relations import relations
+
+OWN, NEIGHBOURS = "own features", "neighbours' features"
+BOTH, GRAPH = "own and neighbours' features together", "the graph alone"
+WEIGHTED_COLUMNS = "weighted columns"
+
+_TABLE_UP_TO = 64  # columns, up to which all of x is a table
+_FILLED_ABOVE = 0.9  # share of non-zeros, above which a real column of a wider x is in the table
+TABLE_BIAS = 0.1  # relative to inputs of variance 1
+_SMOOTH_BIAS = 10.0  # so large that the NTK falls off with the distance, and not with the angle
+_PAGERANK = tuple(0.9**hop for hop in range(11))
+
+# What a part may cost. An operation is one multiplication along an edge.
+_MOST_ENTRIES = 2**25  # of a table that is multiplied out for all nodes
+_MOST_TABLE_OPERATIONS = 1e10  # to multiply it out: seconds
+_MOST_WALK_OPERATIONS = 1e11  # to walk out from nodes and back: about a minute
+_MOST_DEEP_NODES = 4000  # for the part that needs a kernel on all pairs of nodes
+_NODE_COST = 10  # edges that take as long as one pass over a node's row
+
+
+def mlp(bias_var: float = 0.0, depth: int = 3, weight_var: float = 1.0) -> list[Layer]:
+    """A ReLU network whose first layer has ``weight_var``, and whose others keep the variance."""
+    return [Dense(weight_var, bias_var), *[Activation(), Dense(2.0, bias_var)] * (depth - 1)]
+
+
+def normalised_mlp() -> list[Layer]:
+    """One that sees only the direction of each node's input."""
+    first, *others = mlp()
+    return [first, LayerNorm(), *others]
+
+
+class ColumnKinds(NamedTuple):
+    """Masks over the columns of ``x``.
+
+    Attributes:
+        tells: It is not constant, and more than one node has it.
+        is_measured: Its non-zeros differ, and in a wide ``x`` nearly every node has one.
+    """
+
+    tells: np.ndarray
+    is_measured: np.ndarray
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        counts, is_real = _non_zeros(graph.features.as_matrix())
+        is_filled = (counts > _FILLED_ABOVE * len(graph)) | (len(counts) <= _TABLE_UP_TO)
+        return cls((counts > 1) & (is_real | (counts < len(graph))), is_real & is_filled)
+
+
+def _non_zeros(x: np.ndarray | sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the number of its non-zeros and whether they differ."""
+    if isinstance(x, np.ndarray):
+        present = x != 0
+        least, most = (
+            x.min(0, where=present, initial=np.inf),
+            x.max(0, where=present, initial=-np.inf),
+        )
+        return present.sum(0), least < most
+    columns = x.tocsc()
+    columns.eliminate_zeros()
+    counts, filled = np.diff(columns.indptr), np.diff(columns.indptr) > 0
+    differ, starts = np.zeros(len(counts), bool), columns.indptr[:-1][filled]
+    extremes = (extreme.reduceat(columns.data, starts) for extreme in (np.minimum, np.maximum))
+    differ[filled] = np.not_equal(*extremes)
+    return counts, differ
+
+
+def table_and_words(graph: Graph) -> tuple[list[int], bool]:
+    """The columns that form a table of measurements, and whether the rest hold any words.
+
+    A column that is constant, or that only one node has, is neither.
+    """
+    tells, is_measured = ColumnKinds.of(graph)
+    in_table = tells & (is_measured | (len(tells) <= _TABLE_UP_TO))
+    return np.flatnonzero(in_table).tolist(), bool((tells & ~in_table).any())
+
+
+def mean_square(source: Input, graph: Graph) -> float:
+    """That of the entries of its matrix."""
+    return source.features(graph).squared_norms().mean().item() / source.width
+
+
+@dataclass
+class Offer:
+    """Iterating gives the parts that suit ``graph``, at no particular scale.
+
+    Attributes:
+        walks: From how many nodes a far-reaching part will have to walk the graph.
+        low_rank: Whether the sum will be approximated. Parts that tie a node to a few others then
+            only use up the inducing nodes, and are not offered.
+        type_names: Those of the types of edge, if they have any.
+        too_large: The names of the parts that were passed over for their cost.
+    """
+
+    graph: Graph
+    walks: int
+    low_rank: bool = False
+    type_names: Sequence[str] = ()
+    too_large: list[str] = field(default_factory=list, init=False)
+
+    def __iter__(self) -> Iterator[Part]:
+        columns, has_words = table_and_words(self.graph)
+        table = Standardised.on(self.graph, Columns(tuple(columns))) if columns else None
+        words = Words(self.graph.features.width, tuple(columns)) if has_words else None
+        if table:
+            yield from self._table_parts(table)
+        if words:
+            yield from self._word_parts(words)
+        if every_feature := Words(self.graph.features.width) if words else table:
+            yield self._plain_part(every_feature)
+        if self._edges:
+            yield from self._graph_parts()
+            yield from self._relation_parts(table, words)
+
+    @property
+    def _edges(self) -> int:
+        return self.graph.topology.weights.nnz
+
+    def _plain_part(self, features: Input) -> Part:
+        """The one in which a table and words can interact."""
+        power = mean_square(features, self.graph)
+        return Part("all features", OWN, [features, *mlp(_SMOOTH_BIAS, 2, 1 / power)])
+
+    def _table_parts(self, table: Standardised) -> Iterator[Part]:
+        network = mlp(TABLE_BIAS)
+        yield Part("columns", OWN, [table, *network])
+        yield Part("columns, linear", OWN, [table, Dense()])
+        if not self._edges:
+            yield Part(WEIGHTED_COLUMNS, OWN, [table, *network])
+            return
+        yield Part("neighbours' columns", NEIGHBOURS, [table, Aggregate("mean"), *network])
+        if self._can_tabulate(name := "columns within 4 hops, linear", table.width, hops=4):
+            yield Part(name, NEIGHBOURS, [Propagated(table, _power(4)), Dense()])
+        if self._can_tabulate(name := "columns by PageRank", table.width, len(_PAGERANK)):
+            spread = Standardised.on(self.graph, Propagated(table, _PAGERANK))
+            yield Part(name, NEIGHBOURS, [spread, *network])
+        if self._can_tabulate(WEIGHTED_COLUMNS, 3 * table.width, hops=1):
+            wide = Standardised.on(self.graph, *_with_means(table), *_with_means(LogDegree()))
+            yield Part(WEIGHTED_COLUMNS, BOTH, [wide, *network])
+
+    def _word_parts(self, words: Words) -> Iterator[Part]:
+        unit = replace(words, unit=True)
+        yield Part("words", OWN, [unit, *mlp()])
+        yield Part("words, linear", OWN, [words, Dense()])
+        if not self._edges:
+            return
+        yield Part("neighbours' words", NEIGHBOURS, [unit, Aggregate("mean"), *normalised_mlp()])
+        if self._can_walk(name := "words within 4 hops, linear", hops=4):
+            yield Part(name, NEIGHBOURS, [unit, *[Aggregate()] * 4, Dense()])
+        if self._can_tabulate(name := "words by PageRank", words.count, len(_PAGERANK)):
+            yield Part(name, NEIGHBOURS, [Propagated(unit, _PAGERANK), *normalised_mlp()])
+        if self._can_tabulate(name := "words within 8 hops, linear", words.count, hops=8):
+            yield Part(name, NEIGHBOURS, [Propagated(unit, _power(8)), Dense()])
+        if self._allows(name := "words, then PageRank", len(self.graph) <= _MOST_DEEP_NODES):
+            yield Part(name, NEIGHBOURS, [unit, *mlp(depth=2), Polynomial(_PAGERANK)])
+
+    def _graph_parts(self) -> Iterator[Part]:
+        nodes, degrees = OneHot(len(self.graph)), _with_means(LogDegree())
+        yield Part("degree", GRAPH, [Standardised.on(self.graph, *degrees), *mlp(TABLE_BIAS)])
+        if not self.low_rank:
+            yield Part("shared neighbours", GRAPH, [nodes, Aggregate("mean"), *normalised_mlp()])
+            yield Part("short walks", GRAPH, [nodes, Aggregate(), Dense()])
+        if self._can_walk(name := "long walks", hops=6):
+            yield Part(name, GRAPH, [nodes, *[Aggregate()] * 6, Dense()])
+
+    def _relation_parts(self, table: Standardised | None, words: Words | None) -> Iterator[Part]:
+        """For each relation, what a node's neighbours in it are like, or else who they are."""
+        found = relations(self.graph.topology, self.type_names)
+        if found and self._can_tabulate(name := "degree in each relation", len(found), hops=1):
+            degrees = Standardised.on(self.graph, *(r.of(LogDegree()) for r in found))
+            yield Part(name, GRAPH, [degrees, *mlp(TABLE_BIAS)])
+        for relation in found:
+            reads = relation.words
+            if table and self._can_tabulate(name := f"columns along {reads}", table.width, hops=1):
+                yield Part(name, reads, [relation.of(Neighbours(table)), *mlp(TABLE_BIAS)])
+            if words and self._can_gather(name := f"words along {reads}"):
+                theirs = relation.of(Neighbours(replace(words, unit=True)))
+                yield Part(name, reads, [theirs, *normalised_mlp()])
+            if not (table or words or self.low_rank):
+                who = relation.of(Neighbours(OneHot(len(self.graph))))
+                yield Part(f"shared neighbours along {reads}", reads, [who, *normalised_mlp()])
+
+    def _can_gather(self, name: str) -> bool:
+        """Whether the words of all nodes' neighbours can be held."""
+        words_per_node = self.graph.features.stored_sparse().nnz / len(self.graph)
+        entries = min(self._edges * words_per_node, len(self.graph) * self.graph.features.width)
+        return self._allows(name, entries <= _MOST_ENTRIES)
+
+    def _can_tabulate(self, name: str, width: int, hops: int) -> bool:
+        fits = len(self.graph) * width <= _MOST_ENTRIES
+        return self._allows(name, fits and self._edges * width * hops <= _MOST_TABLE_OPERATIONS)
+
+    def _can_walk(self, name: str, hops: int) -> bool:
+        each_hop = self._edges + _NODE_COST * len(self.graph)
+        return self._allows(name, 2 * hops * each_hop * self.walks <= _MOST_WALK_OPERATIONS)
+
+    def _allows(self, name: str, is_affordable: bool) -> bool:
+        if not is_affordable:
+            self.too_large.append(name)
+        return is_affordable
+
+
+def _with_means(source: Input) -> list[Input]:
+    """``source``, and its means over one and over two hops."""
+    return [source, *(Propagated(source, _power(hops), "mean") for hops in (1, 2))]
+
+
+def _power(hops: int) -> tuple[float, ...]:
+    """The coefficients of ``A`` to that power."""
+    return (0.0,) * hops + (1.0,)

@@ -1,0 +1,140 @@
+"""The networks that the default prior may add up for a set of graphs.
+
+Each is a trunk, which describes every node by what lies within some hops of it, and a head, which
+pools those descriptions. Parts share the work of their trunks. ``docs/graph-gp.md`` lists them.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gnn_limits.graph.graph_set import GraphSet
+from gnn_limits.layers import Activation, Aggregate, Dense, Layer, Parallel
+from gnn_limits.layers.inputs import Columns, Input, Neighbours, Standardised, Words
+from gnn_limits.layers.pooling import GlobalPool
+from gnn_limits.models.architecture import Part
+from gnn_limits.priors.node_parts import TABLE_BIAS, ColumnKinds, mean_square, mlp, normalised_mlp
+from gnn_limits.priors.relations import Relation, relations
+
+_NODES, _STRUCTURE = "the nodes' features", "the nodes' neighbourhoods"
+_OWN_COLUMNS = "the graphs' own columns"
+_HOPS, _HOPS_BY_RELATION = 3, 2
+_MOST_NODE_PAIRS = 1e11  # that all activations together may work on: about a quarter of an hour
+
+
+class _Trunk(NamedTuple):
+    """``name`` and ``reads`` are as in ``Part``."""
+
+    name: str
+    reads: str
+    layers: list[Layer]
+
+
+@dataclass
+class SetOffer:
+    """Iterating gives the parts that suit ``graphs``, at no particular scale.
+
+    Attributes:
+        partners: With how many graphs each one will be compared.
+        type_names, too_large: As for ``Offer``.
+    """
+
+    graphs: GraphSet
+    partners: int
+    type_names: Sequence[str] = ()
+    too_large: list[str] = field(default_factory=list, init=False)
+
+    def __iter__(self) -> Iterator[Part]:
+        for trunk in self._trunks() if self._inputs else ():
+            for name, head in self._heads().items():
+                yield Part(f"{trunk.name}, {name}", trunk.reads, [*trunk.layers, *head])
+        if table := self._table(per_graph=True):
+            pooled = [table, GlobalPool("mean")]
+            yield Part("columns", _OWN_COLUMNS, [*pooled, *mlp(TABLE_BIAS)])
+            yield Part("columns, linear", _OWN_COLUMNS, [*pooled, Dense()])
+
+    def _heads(self) -> dict[str, list[Layer]]:
+        """The first suits a target that grows with the graph, and the second one that does not."""
+        total, size = GlobalPool("sum"), len(self.graphs.union) / len(self.graphs)
+        return {
+            "sum": [total, Dense(1 / size**2)],
+            "mean": [GlobalPool("mean"), Dense()],
+            "sum into an MLP": [total, *mlp(TABLE_BIAS, weight_var=2 / size**2)],
+            "normalised sum into an MLP": [total, *normalised_mlp()],
+        }
+
+    def _trunks(self) -> Iterator[_Trunk]:
+        own, topology = self._embedding(list(self._inputs)), self.graphs.union.topology
+        yield _Trunk("nodes", _NODES, [own])
+        if not topology.weights.nnz:
+            if self._can_afford(name := "nodes after an MLP", activations=1):
+                yield _Trunk(name, _NODES, [own, Activation()])
+            return
+        hop = [Parallel([[Dense()], [Aggregate("raw"), Dense(self._per_edge)]]), Activation()]
+        for hops in range(1, _HOPS + 1):
+            if self._can_afford(name := _within(hops), activations=hops):
+                yield _Trunk(name, _STRUCTURE, [own, *hop * hops])
+        if not (found := relations(topology, self.type_names)):
+            return
+        has_types = any(relation.edge_type is not None for relation in found)
+        reads = "the types of edges" if has_types else "the direction of edges"
+        for hops in range(1, _HOPS_BY_RELATION + 1):
+            if self._can_afford(name := f"{_within(hops)} by relation", _HOPS + hops):
+                yield _Trunk(name, reads, [*self._hop_by_relation(found), *hop * (hops - 1)])
+
+    def _hop_by_relation(self, found: list[Relation]) -> list[Layer]:
+        """A relational GCN's layer, with weights for the node, all edges and each relation."""
+        heard = [Neighbours(source, "raw") for source in self._inputs]
+        sums: list[Sequence[Input]] = [heard]
+        sums += [[relation.of(source) for source in heard] for relation in found]
+        own = self._embedding(list(self._inputs))
+        branches = [[self._embedding(sources), Dense(self._per_edge)] for sources in sums]
+        return [Parallel([[own, Dense()], *branches]), Activation()]
+
+    def _embedding(self, sources: Sequence[Input]) -> Layer:
+        """A dense layer on ``_inputs``, or on sums of them, in which each counts equally."""
+        variances = (1 / (len(sources) * power) for power in self._inputs.values())
+        return Parallel(
+            [[s, Dense(variance)] for s, variance in zip(sources, variances, strict=True)]
+        )
+
+    @cached_property
+    def _inputs(self) -> dict[Input, float]:
+        """The nodes' measurements, their graph's, and their flags, each with its mean square."""
+        union = self.graphs.union
+        flags = Words(union.features.width, tuple(np.flatnonzero(self._is_measured).tolist()))
+        sources = self._table(per_graph=False), self._table(per_graph=True), flags
+        powers = {source: mean_square(source, union) for source in sources if source}
+        return {source: power for source, power in powers.items() if power}
+
+    @cached_property
+    def _is_measured(self) -> np.ndarray:
+        return ColumnKinds.of(self.graphs.union).is_measured
+
+    def _table(self, per_graph: bool) -> Input | None:
+        """The measured columns that are the same at all nodes of a graph, or else the others."""
+        union, measured = self.graphs.union, np.flatnonzero(self._is_measured)
+        values = Columns(measured.tolist()).features(union).dense()
+        is_shared = (values == values[self.graphs.starts[self.graphs.owners]]).all(0).cpu().numpy()
+        chosen = measured[is_shared == per_graph].tolist()
+        return Standardised.on(union, Columns(chosen)) if chosen else None
+
+    @property
+    def _per_edge(self) -> float:
+        """The weight variance under which a usual sum over neighbours counts twice a node's own."""
+        topology = self.graphs.union.topology
+        return 2 / float(abs(topology.weights).sum() / len(topology) or 1) ** 2
+
+    def _can_afford(self, name: str, activations: int) -> bool:
+        """An activation before the pooling works on every pair of two graphs' nodes."""
+        pairs = len(self.graphs.union) ** 2 * self.partners / len(self.graphs)
+        if not (is_affordable := activations * pairs <= _MOST_NODE_PAIRS):
+            self.too_large.append(name)
+        return is_affordable
+
+
+def _within(hops: int) -> str:
+    return f"{hops} hop{'s' * (hops > 1)}"

@@ -1,0 +1,301 @@
+"""How each column of a user's table becomes features, and the way back.
+
+A model stores these, so that a later table is encoded as the one that it was fitted on.
+"""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from gnn_limits.runtime import memory
+from gnn_limits.runtime.text import listing, spelling
+
+Block: TypeAlias = np.ndarray | sp.sparray  # features, with a row for each node
+_OTHER = "(other)"
+
+
+class Texts(NamedTuple):
+    """A column of text, in which node ``i`` has ``words[codes[i]]``."""
+
+    words: Sequence[str]
+    codes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Column(ABC):
+    name: str
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of its features."""
+
+    @property
+    def feature_names(self) -> list[str]:
+        return []
+
+    @abstractmethod
+    def encode(self, values: Any) -> Block:
+        """The features of these values, of shape ``(nodes, width)``."""
+
+    @abstractmethod
+    def decode(self, block: Block) -> Any:
+        """The values that ``encode`` made ``block`` of."""
+
+    def means_the_same(self, other: "Column") -> bool:
+        """Whether both give a value the same features, perhaps in another order."""
+        return self == other
+
+
+@dataclass(frozen=True)
+class Numeric(Column):
+    """A number ``v`` becomes ``(v / unit - centre) / spread``. A NaN counts as ``fill``.
+
+    Attributes:
+        marks_gaps: Whether a second feature is 1 at each gap.
+        unit: The largest magnitude, without which the squares of a variance might overflow.
+        spread: 0 for a constant, which gets no feature.
+    """
+
+    fill: float
+    marks_gaps: bool = False
+    unit: float = 1.0
+    centre: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray, standardise: bool) -> Self:
+        """The one that suits ``values``, of which at least one is known."""
+        known = values[~np.isnan(values)]
+        unit, has_gaps = float(abs(known).max() or 1), len(known) < len(values)
+        centre, spread = float((known / unit).mean()), float((known / unit).std())
+        if not standardise:
+            return cls(name, centre * unit, has_gaps)
+        if not has_gaps and known.min() == known.max():
+            return cls(name, float(known[0]), spread=0.0)
+        return cls(name, centre * unit, has_gaps, unit, centre, spread or 1.0)
+
+    @property
+    def width(self) -> int:
+        return bool(self.spread) + self.marks_gaps
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name, f"{self.name} is missing"][: self.width]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        gaps = np.isnan(values)
+        if gaps.any() and not self.marks_gaps:
+            warnings.warn(
+                f"{self.name} has {gaps.sum():,} gaps, and had none when it was first read. They "
+                f"get the mean of that time, {self.fill:g}.",
+                stacklevel=1,
+            )
+        scaled = (np.where(gaps, self.fill, values) / self.unit - self.centre) / self.spread
+        return np.stack([scaled, gaps][: self.width], axis=1)
+
+    def decode(self, block: Block) -> np.ndarray:
+        if not self.spread:
+            return np.full(block.shape[0], self.fill)
+        table = dense(block).astype(float)
+        values = (table[:, 0] * self.spread + self.centre) * self.unit
+        return np.where(table[:, 1] != 0, np.nan, values) if self.marks_gaps else values
+
+    def means_the_same(self, other: Column) -> bool:
+        if not isinstance(other, Numeric) or self.width != other.width:
+            return False
+        ours, theirs = (np.array([c.centre, c.spread]) * c.unit for c in (self, other))
+        is_filled_alike = not self.marks_gaps or math.isclose(self.fill, other.fill)
+        return is_filled_alike and abs(ours - theirs).max() <= 1e-9 * ours[1]
+
+
+@dataclass(frozen=True)
+class Categorical(Column):
+    """A 0-1 feature for each of ``levels``. A single level is a constant, and gets none.
+
+    Attributes:
+        exact: Whether different spellings of a word are different levels.
+    """
+
+    levels: tuple[str, ...]
+    exact: bool = False
+
+    @classmethod
+    def of(cls, name: str, texts: Texts, exact: bool) -> Self:
+        """The one that suits ``texts``. A level is called by the first of its spellings."""
+        keys = np.array(texts.words if exact else list(map(spelling, texts.words)), object)
+        _, first = np.unique(keys, return_index=True)
+        return cls(name, tuple(texts.words[i] for i in first), exact)
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) if len(self.levels) > 1 else 0
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}={level}" for level in self.levels[: self.width]]
+
+    def encode(self, values: Texts) -> sp.csr_array:
+        places, unknown = self._places(values)
+        if any(unknown):
+            raise ValueError(
+                f"The column {self.name!r} has {listing(list(filter(None, unknown)))}, and was "
+                f"first read with the categories {listing(self.levels)}. Write one of those, leave "
+                "the cell empty, or fit again."
+            )
+        if unknown:
+            warnings.warn(
+                f"{self.name} has {(places < 0).sum():,} gaps, and had none when it was first "
+                "read. Those nodes are in none of its categories.",
+                stacklevel=1,
+            )
+        return _one_hot(places, self.width)
+
+    def _places(self, values: Texts) -> tuple[np.ndarray, list[str]]:
+        """Each value's place among the levels or -1, and the words that have none."""
+        written = str if self.exact else spelling
+        levels = {written(level): i for i, level in enumerate(self.levels)}
+        places = np.array([levels.get(written(word), -1) for word in values.words])[values.codes]
+        return places, [values.words[code] for code in np.unique(values.codes[places < 0])]
+
+    def decode(self, block: Block) -> Texts:
+        if not self.width:
+            return Texts(self.levels, np.zeros(block.shape[0], int))
+        codes = (block != 0) @ np.arange(1, self.width + 1)  # 0 for a node that is in none
+        return Texts(["", *self.levels], codes)
+
+
+@dataclass(frozen=True)
+class OpenCategorical(Categorical):
+    """One with a last feature for any other level, as new graphs will bring new atoms."""
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) + 1
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name}={level}" for level in (*self.levels, _OTHER)]
+
+    def encode(self, values: Texts) -> sp.csr_array:
+        places, unknown = self._places(values)
+        if unknown:
+            levels = listing([f"{self.name}={word}" for word in unknown])
+            warnings.warn(
+                f"The model was fitted without {levels}. That counts as {self.name}={_OTHER}.",
+                stacklevel=1,
+            )
+        return _one_hot(places % self.width, self.width)
+
+    def decode(self, block: Block) -> Texts:
+        return Texts([*self.levels, _OTHER], (block != 0) @ np.arange(self.width))
+
+
+@dataclass(frozen=True)
+class Vector(Column):
+    """So many features, as they were given.
+
+    Attributes:
+        indexed: Whether they came as the indices of the ones, so that ``length`` is only as far
+            as those went.
+    """
+
+    length: int
+    indexed: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.length
+
+    def encode(self, values: Block) -> Block:
+        if values.shape[1] == self.length:
+            return values
+        if not self.indexed:
+            raise ValueError(
+                f"{self.name} has {values.shape[1]:,} values for each node, and had "
+                f"{self.length:,} when it was first read. Give it the same ones, or fit again."
+            )
+        resized = sp.csr_array(values, copy=True)
+        if beyond := np.unique(resized.indices[resized.indices >= self.length]).tolist():
+            warnings.warn(
+                f"{self.name} has indices that no node had when it was first read, and they are "
+                f"not used: {listing(list(map(str, beyond)))}.",
+                stacklevel=1,
+            )
+        resized.resize(values.shape[0], self.length)
+        return resized
+
+    def decode(self, block: Block) -> Block:
+        return block
+
+
+@dataclass(frozen=True)
+class NodeIds(Column):
+    """A 0-1 feature for each of ``nodes``, in a graph that has no other features."""
+
+    nodes: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.nodes)
+
+    def encode(self, values: np.ndarray) -> sp.csr_array:
+        """``values`` are the ids. A node that is not among ``nodes`` gets zeros."""
+        return _one_hot(places_of(values, np.array(self.nodes, object)), self.width)
+
+    def decode(self, block: Block) -> None:
+        """Nothing, since the ids are known without it."""
+
+
+_KINDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Numeric, Categorical, OpenCategorical, Vector, NodeIds)
+}
+
+
+def described(column: Column) -> dict[str, Any]:
+    """As plain data, for a file."""
+    return {"kind": type(column).__name__} | {
+        f.name: getattr(column, f.name) for f in fields(column)
+    }
+
+
+def rebuilt(description: dict[str, Any]) -> Column:
+    """The inverse of ``described``, after a round through JSON."""
+    values = {k: tuple(v) if isinstance(v, list) else v for k, v in description.items()}
+    del values["kind"]
+    return _KINDS[description["kind"]](**values)
+
+
+def places_of(ids: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each id stands in ``among``, or -1."""
+    if np.array_equal(ids, among):
+        return np.arange(len(ids))
+    places = {node: i for i, node in enumerate(among.tolist())}
+    return np.array([places.get(node, -1) for node in ids.tolist()], np.int64)
+
+
+def dense(block: Block) -> np.ndarray:
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def side_by_side(blocks: Sequence[Block]) -> Block:
+    """One matrix, which is sparse if less than a quarter of it is stored."""
+    entries = blocks[0].shape[0] * sum(block.shape[1] for block in blocks)
+    stored = sum(block.size for block in blocks)  # of a sparse one, its non-zeros
+    if entries > 4 * stored:
+        return sp.hstack([sp.csr_array(block) for block in blocks], format="csr")
+    memory.require(8 * entries, f"A matrix of {entries:,} features", "Leave out columns.")
+    return np.hstack(list(map(dense, blocks)))
+
+
+def _one_hot(places: np.ndarray, width: int) -> sp.csr_array:
+    """A place of -1 gives a row of zeros."""
+    known = places >= 0
+    parts = np.ones(known.sum(), np.float32), places[known], np.append(0, known.cumsum())
+    return sp.csr_array(parts, shape=(len(places), width))

@@ -1,0 +1,95 @@
+"""The folder in which a sweep keeps its finished runs.
+
+Format 1: ``sweep.json`` holds ``format`` and the ``config`` that the folder belongs to, and
+``runs/SERIES-WIDTH-SEED.json`` holds one ``Run``. All other files are derived from these.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gnn_limits.runtime.checks import check_format
+from gnn_limits.runtime.files import prepare_folder, write_json
+
+FORMAT = 1
+_MAY_GROW = "seeds", "widths", "attention_widths"  # they only say which runs are wanted
+_BY_DEFAULT: dict[str, Any] = {"loss": "half_sse", "factories": []}  # where a folder does not say
+
+
+@dataclass(frozen=True)
+class Run:
+    """One training. ``curve`` has a row per step, with whatever was measured at that step."""
+
+    model: str
+    width: int
+    seed: int
+    lr: float
+    lr_times_lambda_max: float
+    diverged: bool
+    curve: list[dict[str, float]]
+
+    def checked(self) -> "Run":
+        """This run, if a file gave it values of the right types and a curve that starts at 0."""
+        numbers = [self.width, self.seed, self.lr, self.lr_times_lambda_max]
+        numbers += [value for row in self.curve for value in row.values()]
+        if not isinstance(self.model, str) or not all(isinstance(n, int | float) for n in numbers):
+            raise TypeError("a value has the wrong type")
+        if min(row["step"] for row in self.curve) != 0 or "loss" not in self.curve[0]:
+            raise ValueError("its curve has no start")
+        return self
+
+
+class SweepFolder:
+    def __init__(self, path: Path, config: dict[str, Any]) -> None:
+        """Open the folder of this ``config``, or start one. Refuse any other."""
+        self.path, manifest = path, path / "sweep.json"
+        if not manifest.exists():
+            if path.is_dir() and any(not p.name.startswith(".") for p in path.iterdir()):
+                raise ValueError(f"{path} holds files that no sweep made. Choose another --out.")
+            prepare_folder(path)
+            write_json(manifest, {"format": FORMAT, "config": config})
+            return
+        with _readable(manifest):
+            stored = json.loads(manifest.read_bytes())
+            number, earlier = stored.get("format"), dict(stored.get("config", {}))
+        check_format("sweep folder", number, FORMAT)
+        prepare_folder(path)
+        earlier = _BY_DEFAULT | {"held_out": config.get("held_out")} | earlier
+        for key in (key for key in earlier | config if key not in _MAY_GROW):
+            if (theirs := earlier.get(key)) != config.get(key):
+                raise ValueError(
+                    f"{path} belongs to a sweep with {key}={theirs}, not {config.get(key)}. "
+                    "Choose another --out."
+                )
+
+    def _file(self, key: tuple[int, int, int]) -> Path:
+        return self.path / "runs" / f"{'-'.join(map(str, key))}.json"
+
+    def load(self, key: tuple[int, int, int]) -> Run | None:
+        return _read_run(path) if (path := self._file(key)).exists() else None
+
+    def any_of(self, series: int) -> Run | None:
+        """A stored run of the series that has this index."""
+        path = next((self.path / "runs").glob(f"{series}-*-*.json"), None)
+        return _read_run(path) if path else None
+
+    def save(self, key: tuple[int, int, int], run: Run) -> None:
+        write_json(self._file(key), asdict(run))
+
+
+def _read_run(path: Path) -> Run:
+    with _readable(path):
+        return Run(**json.loads(path.read_bytes())).checked()
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise ValueError(
+            f"{path} is damaged or was edited ({error!r:.100}). Delete it and run again."
+        ) from error
