@@ -42,7 +42,7 @@ def main() -> None:
     torch.manual_seed(0)
     karate, rows = gl.load_dataset("KarateClub"), []
     graphs = Batch.from_data_list([karate.subgraph(torch.arange(n)) for n in _GRAPH_SIZES])
-    models = importlib.import_module("tests.pyg_models")
+    models = importlib.import_module("tests.helpers.pyg_models")
     for name, build in (models.MODELS | models.GRAPH_MODELS).items():
         data = graphs if name in models.GRAPH_MODELS else karate
         of_mean, of_one = zip(*(errors(build, data, w, samples) for w in _WIDTHS), strict=True)

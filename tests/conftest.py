@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.pairs import Block
-from tests.helpers import random_graph
+from tests.helpers.graphs import random_graph
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

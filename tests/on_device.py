@@ -10,11 +10,14 @@ import torch
 
 import gnn_limits as gl
 from gnn_limits.training.quiet import train
-from tests.helpers import ARCHITECTURES, assert_same, random_graph, run_cli, suited
+from tests.helpers.architectures import ARCHITECTURES
+from tests.helpers.commands import run_cli
+from tests.helpers.graphs import random_graph, suited
+from tests.helpers.oracles import assert_same
 
 DEVICE = os.environ["GNN_LIMITS_TEST_DEVICE"]
 if DEVICE != "cuda":
-    from tests import stand_in_device
+    from tests.helpers import stand_in_device
 
     @pytest.fixture(autouse=True)
     def _attached():

@@ -1,18 +1,14 @@
-"""Kernel comparison, the report, and the automatic choice."""
+"""Comparing kernels."""
 
 import math
-import re
 
-import pandas as pd
 import pytest
 import torch
 
 import gnn_limits as gl
 from gnn_limits import analysis
-from gnn_limits.workflows.compare.nodes import NodeComparison
-from gnn_limits.workflows.compare.protocol import Protocol
-from tests.helpers import VARIANCES, random_graph, run_cli
-from tests.test_reader_forms import FILES
+from tests.helpers.architectures import VARIANCES
+from tests.helpers.graphs import random_graph
 
 
 def test_alignment_of_rank_one_kernels_is_a_squared_correlation():
@@ -45,46 +41,3 @@ def test_depth_smooths():
         kernel[i, j] / (kernel[i, i] * kernel[j, j]).sqrt() for i in range(30) for j in range(i)
     ]
     assert profile.mean_correlation[3] == pytest.approx(sum(pairs).item() / len(pairs))
-
-
-def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
-    (nodes := tmp_path / "<script>.csv").write_bytes(FILES["nodes"].read_bytes())
-    files = "--nodes", nodes, "--edges", FILES["edges"], "--target=team"
-    assert run_cli("compare", *files, "--models=ntk,gntk", "--out", tmp_path) == 0
-    page = (tmp_path / "report.html").read_text("utf-8")
-    assert "<script" not in page
-    assert "&lt;script&gt;.csv" in page
-    for recorded in (
-        "gnn-limits compare --nodes",
-        "The NTK of GCN(depth=2",
-        "Seed 0",
-        "gnn_limits 0.",
-    ):
-        assert recorded in page
-    assert [link[:14] for link in re.findall(r'(?:src|href)="(.*?)"', page)] == [
-        "data:image/png"
-    ] * 4
-    assert f"<td>{pd.read_csv(tmp_path / 'results.csv').test[1]:.3f}</td>" in page
-
-
-@pytest.mark.parametrize("method", ["validation", "marginal_likelihood"])
-def test_auto_finds_the_graph_and_reads_no_test_label(method):
-    data = gl.load_dataset("BlockModel:200", train_size=60)
-    protocol = Protocol(method=method, options={"depth": 2, "hops": 3})
-    (before,) = NodeComparison("", data, ["auto"], protocol)
-    data.y[data.test_mask] = 0
-    (after,) = NodeComparison("", data, ["auto"], protocol)
-    assert (after.extra, after.val) == (before.extra, before.val)
-    assert "FCN" not in before.extra["choice"]
-    assert before.test > 0.6
-
-
-def test_a_model_chosen_by_auto_loads_again(tmp_path, capsys):
-    files = "gp", "--nodes", FILES["nodes"], "--edges", FILES["edges"], "--target=team"
-    assert run_cli(*files, "--model=auto", "--out", tmp_path) == 0
-    assert "It draws on " in capsys.readouterr().out
-    assert run_cli(*files, "--load", tmp_path / "model.npz", "--out", tmp_path / "again") == 0
-    first, again = (
-        pd.read_csv(path / "predictions.csv") for path in (tmp_path, tmp_path / "again")
-    )
-    pd.testing.assert_frame_equal(first, again)

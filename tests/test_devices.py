@@ -14,7 +14,7 @@ import gnn_limits as gl
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.training.quiet import train
-from tests.helpers import run_cli, run_python
+from tests.helpers.commands import run_cli, run_python
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

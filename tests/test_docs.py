@@ -3,7 +3,6 @@ import importlib
 import re
 import shutil
 import tomllib
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,8 +10,8 @@ import yaml
 
 import gnn_limits as gl
 from gnn_limits.training.quiet import without_advice
+from tests.helpers import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = {
     page.relative_to(ROOT).as_posix(): page
     for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])

@@ -1,13 +1,12 @@
 import runpy
-from pathlib import Path
 
 import pytest
 import yaml
 
 from gnn_limits.cli.compare import _parser
 from gnn_limits.datasets import download
+from tests.helpers import ROOT
 
-ROOT = Path(__file__).parents[1]
 main = runpy.run_path(ROOT / "scripts/reproduce_paper.py")["main"]
 TABLE = """
 title: Small

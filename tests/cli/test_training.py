@@ -1,0 +1,100 @@
+import pandas as pd
+import pytest
+import torch
+import yaml
+
+from gnn_limits.models.description import rebuild_architecture
+from gnn_limits.workflows.models import EPOCHS, GROUPS, NETWORKS
+from tests.helpers import ROOT
+from tests.helpers.commands import run_cli
+
+CONFIGS = ROOT / "configs"
+
+
+def command(name, out, *arguments, model="gcn"):
+    shared = "--data.dataset=KarateClub", "--trainer.max_epochs=10", "--trainer.accelerator=cpu"
+    return run_cli(name, "--config", CONFIGS / f"{model}.yaml", "--out", out, *shared, *arguments)
+
+
+def checkpoint(out, version=0):
+    return out / f"lightning_logs/version_{version}/checkpoints/last.ckpt"
+
+
+@pytest.mark.parametrize("model", GROUPS["networks"])
+@pytest.mark.parametrize(("folder", "classes"), [(".", 7), ("regression", 0)])
+def test_configs_hold_what_compare_trains(model, folder, classes):
+    config = yaml.safe_load((CONFIGS / folder / f"{model}.yaml").read_text())
+    architecture = rebuild_architecture(config["model"].pop("architecture"))
+    assert architecture == NETWORKS[model].architecture(classes, {})
+    defaults = {"optimizer": "Adam", "batch_norm": False}
+    assert defaults | config["model"] == defaults | NETWORKS[model].training(classes)
+    assert config["trainer"]["max_epochs"] == EPOCHS
+
+
+@pytest.mark.parametrize("model", GROUPS["networks"])
+def test_every_config_trains(model, tmp_path):
+    assert command("fit", tmp_path, model=model) == 0
+    stored = torch.load(checkpoint(tmp_path), weights_only=True)["hyper_parameters"]
+    assert (stored["in_channels"], stored["out_channels"]) == (34, 4)
+    assert pd.read_csv(next(tmp_path.rglob("metrics.csv")))["train_loss"].count() == 10
+
+
+def test_validate_test_and_predict_use_the_last_fit(tmp_path, capsys):
+    assert command("fit", tmp_path, "--trainer.max_epochs=60") == 0
+    for name, metric in (("validate", "val_accuracy"), ("test", "test_accuracy")):
+        assert command(name, tmp_path) == 0
+        assert metric in capsys.readouterr().out
+    assert command("predict", tmp_path) == 0
+    table = pd.read_csv(next(tmp_path.rglob("predictions.csv")))
+    assert list(table)[:3] == ["id", "prediction", "probability_0"]
+    assert table["prediction"][:4].tolist() == [1, 1, 1, 1]
+
+
+def test_a_resumed_run_takes_a_new_learning_rate_but_no_new_width(tmp_path, capsys):
+    drift = "--trainer.callbacks+=gnn_limits.callbacks.NTKDrift"
+    assert command("fit", tmp_path, drift) == 0
+    resume = "--ckpt_path", checkpoint(tmp_path), "--trainer.max_epochs=15", drift
+    assert command("fit", tmp_path, *resume, "--model.lr=0.5") == 0
+    stored = torch.load(checkpoint(tmp_path, 1), weights_only=True)
+    assert stored["global_step"] == 15
+    assert stored["optimizer_states"][0]["param_groups"][0]["lr"] == 0.5
+    assert command("fit", tmp_path, *resume, "--model.width=7") == 1
+    assert "width=32" in capsys.readouterr().err
+
+
+def test_a_scheduler_steps_once_an_epoch_and_goes_on_from_a_new_rate(tmp_path):
+    def rate(version):
+        stored = torch.load(checkpoint(tmp_path, version), weights_only=True)
+        return stored["optimizer_states"][0]["param_groups"][0]["lr"]
+
+    assert command("fit", tmp_path, "--lr_scheduler=ExponentialLR", "--lr_scheduler.gamma=0.9") == 0
+    assert rate(0) == pytest.approx(0.01 * 0.9**10)
+    resume = "--ckpt_path", checkpoint(tmp_path), "--trainer.max_epochs=12", "--model.lr=0.1"
+    assert command("fit", tmp_path, *resume) == 0
+    assert rate(1) == pytest.approx(0.1 * 0.9**12)
+    plateau = "--lr_scheduler=ReduceLROnPlateau", "--lr_scheduler.monitor=train_loss"
+    never_better = "--lr_scheduler.threshold=0.99", "--lr_scheduler.patience=5"
+    assert command("fit", tmp_path, *plateau, *never_better) == 0
+    assert rate(2) == pytest.approx(0.001)
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "message"),
+    [
+        ("fit", "--model.widht=3", "widht"),
+        ("fit", "--model.lr=-1", "lr must be"),
+        ("fit", "--model.optimizer=Adamm", "Unknown optimizer"),
+        ("fit", "--model.optimizer_args={momentum: 1}", "momentum"),
+        ("fit", "--model.loss=hinge", "Unknown loss"),
+        ("fit", "--model.architecture.activation=rleu", "Did you mean 'relu'"),
+        ("fit", "--data.dataset=Corra", "Did you mean 'cora'"),
+        ("fit", "--ckpt_path=none.ckpt", "no checkpoint at"),
+        ("test", f"--ckpt_path={__file__}", "damaged"),
+        ("test", "--model.lr=1", "Run fit first"),
+    ],
+)
+def test_mistakes_are_named_before_training(name, argument, message, tmp_path, capsys):
+    assert command(name, tmp_path / "out", argument) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "out").exists()

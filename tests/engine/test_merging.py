@@ -1,0 +1,74 @@
+"""Graph kernels compute one row for nodes that look alike. Node kernels never do."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric.data import Batch, Data
+from torch_geometric.utils import coalesce
+
+import gnn_limits as gl
+from gnn_limits.engine import pooled
+from gnn_limits.graph.colours import colours_by_hops
+from gnn_limits.graph.graph import Graph
+from tests.helpers.architectures import ARCHITECTURES, VARIANCES
+from tests.helpers.graphs import suited
+from tests.helpers.oracles import assert_same
+
+KINDS = torch.tensor([[0.3, -1.0, 0.5, 0.1], [1.2, 0.4, -0.2, 0.7]], dtype=torch.float64)
+
+
+def repetitive(seed, size=9):
+    """A sparse directed graph with two kinds of node and two weights of edge."""
+    generator = torch.Generator().manual_seed(seed)
+    edge_index = coalesce(torch.randint(size, (2, size), generator=generator))
+    weights = 1 + (torch.rand(edge_index.shape[1], generator=generator) < 0.2).double()
+    return Data(
+        KINDS[torch.randint(2, (size,), generator=generator)], edge_index, edge_weight=weights
+    )
+
+
+def pooled_node_kernels(architecture, graphs):
+    pool = torch.nn.functional.one_hot((batch := Batch.from_data_list(graphs)).batch).double()
+    return [pool.T @ kernel @ pool for kernel in architecture.kernels(batch)]
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_merged_kernels_are_the_pooled_node_kernels(name, monkeypatch):
+    architecture = ARCHITECTURES[name]
+    graphs = [suited(repetitive(seed), architecture) for seed in (0, 1, 2, 0, 3, 4)]
+    expected = pooled_node_kernels(architecture, graphs)
+    assert_same(architecture.graph_kernels(graphs), expected, 1e-6)
+    monkeypatch.setattr(pooled, "TILE_BYTES", 5000)
+    assert_same(architecture.graph_kernels(graphs), expected, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["gin", "residual-after"])
+def test_a_large_merged_graph_is_streamed_within_a_budget(name):
+    architecture, graphs = ARCHITECTURES[name], [repetitive(0, 80), repetitive(1)]
+    expected = pooled_node_kernels(architecture, graphs)
+    assert_same(architecture.graph_kernels(graphs, max_memory="55kB"), expected, 1e-6)
+
+
+def test_twins_keep_gradients_of_their_own():
+    graph, architecture = repetitive(0), gl.GIN(2, "erf", **VARIANCES)
+
+    def kernel(x):
+        return architecture.graph_kernels([Data(x, graph.edge_index)]).ntk
+
+    assert torch.autograd.gradcheck(kernel, graph.x.requires_grad_())
+
+
+@given(st.integers(0, 10**6))
+def test_nodes_share_a_colour_just_if_they_unfold_into_the_same_tree(seed):
+    data = repetitive(seed, 20)
+    data.x[0, 0] += 1e-15
+    x, edges = data.x.numpy(), Graph.read(data).topology.weights
+    trees = list(map(tuple, x))
+    for colours in colours_by_hops([x], [edges], 3):
+        assert np.array_equal(colours[:, None] == colours, [[a == b for b in trees] for a in trees])
+        trees = [
+            (trees[i], tuple(sorted((row[j], trees[j]) for j in row.nonzero()[0])))
+            for i, row in enumerate(edges.toarray())
+        ]

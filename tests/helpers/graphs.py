@@ -1,0 +1,34 @@
+"""Small seeded graphs."""
+
+import copy
+
+import torch
+from torch_geometric.data import Data
+
+
+def random_graph(nodes, edges, features=4, seed=0, density=1.0):
+    """A weighted, directed graph, with whatever loops and repeated edges chance gives it."""
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(nodes, features, generator=generator, dtype=torch.float64)
+    return Data(
+        x=x * (torch.rand(nodes, features, generator=generator) < density),
+        edge_index=torch.randint(nodes, (2, edges), generator=generator),
+        edge_weight=0.5 + torch.rand(edges, generator=generator, dtype=torch.float64),
+    )
+
+
+def suited(data, architecture):
+    """The graph, with seeded types on its edges if the architecture reads any."""
+    if not architecture.layers.reads_edge_types:
+        return data
+    generator = torch.Generator().manual_seed(0)
+    types = torch.randint(3, (data.num_edges,), generator=generator)
+    return copy.copy(data).update({"edge_type": types})
+
+
+def regression(nodes=80, train=50):
+    data = random_graph(nodes, nodes)
+    data.y = 40 + 5 * data.x[:, 0].sin() + torch.randn(nodes)
+    ids = torch.arange(nodes)
+    data.train_mask, data.val_mask = ids < train, (train <= ids) & (ids < train + 15)
+    return data
