@@ -4,15 +4,12 @@ import json
 import pickle
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import torch
-import yaml
 
 from gnn_limits.models.description import importable, rebuild_architecture
-from gnn_limits.runtime.checks import check_format
 from gnn_limits.training.history import stored_trainings
-from gnn_limits.training.module import FORMAT
+from gnn_limits.upgrades import upgrade_checkpoint
 
 _LINKED = "in_channels", "out_channels", "task", "lr_scheduler"
 _FOR_ANY_GRAPH = (
@@ -35,13 +32,12 @@ class TrainedModel:
         try:
             stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
             self._model, _ = dict(stored["hyper_parameters"]), stored["state_dict"]
-            own = dict(stored.get("gnn_limits", {}))
         except _UNREADABLE as error:
             raise ValueError(
                 f"{path} is damaged, or is no checkpoint of plain tensors. Use one that fit wrote."
             ) from error
-        check_format("checkpoint", own.get("format"), FORMAT)
-        self.path, self._data = path, own.get("data")
+        upgrade_checkpoint(stored, path=path)
+        self.path, self._data = path, stored["gnn_limits"]["data"]
         names = [training.roles.names for training in stored_trainings(stored)]
         self.names = names[-1] if names and names[-1].columns else None
 
@@ -56,7 +52,7 @@ class TrainedModel:
             model["architecture"] = importable(model["architecture"])
         except ValueError:
             model.pop("architecture", None)
-        data = self._data_of_format_1() if self._data is None else self._data
+        data = self._data
         if has_data:
             data = {key: data[key] for key in _FOR_ANY_GRAPH if key in data}
         elif not data:
@@ -75,13 +71,3 @@ class TrainedModel:
         if str(scheduler.get("class_path")).startswith(("torch.optim.", "lightning.")):
             sections["lr_scheduler"] = scheduler
         return [f"--{name}={json.dumps(values)}" for name, values in sections.items()]
-
-    def _data_of_format_1(self) -> dict[str, Any]:
-        """Those in the config of its run, or else the default data set."""
-        config = self.path.absolute().parent.with_name("config.yaml")
-        if not config.is_file():
-            return {"dataset": "KarateClub"}
-        try:
-            return dict(yaml.safe_load(config.read_bytes())["data"])
-        except (yaml.YAMLError, LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"{config} is damaged. Correct it, or remove it.") from error

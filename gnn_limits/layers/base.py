@@ -8,22 +8,13 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from gnn_limits.engine import steps
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import Operator
 from gnn_limits.layers.signal import NoLimit, Signal
-from gnn_limits.primitives.kernel_pair import KernelPair
 from gnn_limits.runtime.checks import check_choice, check_count
 
 Hidden = Tensor | Features
 PARAMETERIZATIONS = "ntk", "standard", "mup"
-# The metadata of a field that is left out of a stored description while it is ``None``. Files from
-# before the field existed then still describe the same layer.
-STORED_IF_SET = {"stored": "if set"}
-
-# Users' layers that have a ``limit`` method import these. That keeps their finite forms working,
-# and lets them reach the refusal of their limit, which says what to write instead.
-State, Side = KernelPair, steps.Side
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
@@ -13,7 +13,7 @@ from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import AdjacencyPolynomial
 from gnn_limits.graph.typed_edges import typed_name
-from gnn_limits.layers.base import STORED_IF_SET, Build, Hidden, Layer, as_tensor
+from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.signal import Signal
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.runtime.checks import check_choice, check_count, check_number
@@ -72,7 +72,7 @@ class Aggregate(Layer):
     """
 
     adjacency: str = "sym"
-    edge_type: int | None = field(default=None, metadata=STORED_IF_SET)
+    edge_type: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("adjacency", self.adjacency, ADJACENCIES)

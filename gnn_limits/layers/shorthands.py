@@ -1,16 +1,16 @@
-"""Common branches as single layers. Each has the limit of a ``Parallel``, and a flat module."""
+"""Common branches as single layers. Each is short for a ``Parallel``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from gnn_limits.graph.adjacency import ADJACENCIES
-from gnn_limits.layers.activation import Activation, ActivationLike, Apply
-from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
-from gnn_limits.layers.linear import Aggregate, Dense, Linear
+from gnn_limits.layers.activation import Activation, ActivationLike
+from gnn_limits.layers.base import Build, Layer
+from gnn_limits.layers.branches import Branches, Parallel
+from gnn_limits.layers.linear import Aggregate, Dense
 from gnn_limits.layers.signal import Signal
-from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.layers.stack import Stack
 from gnn_limits.runtime.checks import check_choice
 
 
@@ -34,15 +34,12 @@ class SkipConcat(Layer):
         object.__setattr__(self, "activation", Activation.of(self.activation))
 
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        return _ApplyBeside(Activation.of(self.activation).nonlinearity), 2 * in_channels
+        inside = replace(build, batch_norm=False, dropout=0.0)  # they go around the whole layer
+        branches = Parallel([[Activation.of(self.activation)], []], "concat")
+        return branches.module(in_channels, width, inside)
 
     def lower(self, signal: Signal) -> Signal:
         return Signal.concat([Activation.of(self.activation).lower(signal), signal])
-
-
-class _ApplyBeside(Apply):
-    def forward(self, hidden: Hidden) -> Tensor:
-        return torch.cat([super().forward(hidden), as_tensor(hidden)], dim=-1)
 
 
 @dataclass(frozen=True)
@@ -67,32 +64,23 @@ class Sage(Dense):
         super().__post_init__()
         check_choice("adjacency", self.adjacency, ADJACENCIES)
 
-    @property
-    def operator(self) -> str:
-        return self.adjacency
-
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        return _TwoMaps(self, in_channels, width, build), width
+        half = Dense(self.weight_var / 2, self.bias_var)
+        own = Stack([half], in_channels, width, build)
+        heard = [half, Aggregate(self.adjacency)]
+        neighbours = Stack(heard, in_channels, width, replace(build, bias=False))
+        return Branches([own, neighbours], "sum"), width
 
     def lower(self, signal: Signal) -> Signal:
         return super().lower(Signal.concat([signal, Aggregate(self.adjacency).lower(signal)]))
-
-
-class _TwoMaps(nn.Module):
-    def __init__(self, layer: Sage, in_channels: int, width: int, build: Build) -> None:
-        super().__init__()
-        self.own = Linear(in_channels, width, build, layer.weight_var / 2, layer.bias_var)
-        self.neighbours = Linear(in_channels, width, build, layer.weight_var / 2, None)
-
-    def forward(self, hidden: Hidden, adjacency: Sparse) -> Tensor:
-        return self.own(hidden)[: adjacency.shape[0]] + adjacency @ self.neighbours(hidden)
 
 
 @dataclass(frozen=True)
 class Readout(Dense):
     """Adds a dense map of ``H`` to the output of its architecture or branch, and passes ``H`` on.
 
-    So ``[Readout(), *rest]`` is ``Parallel([[Dense()], rest])``. Its arguments are ``Dense``'s.
+    So ``[Readout(), *rest]`` is ``Parallel([[Dense()], rest])``, but a deep network stays flat.
+    Its arguments are ``Dense``'s.
 
     Example:
         >>> gl.Architecture([Readout(), Aggregate(), Dense()]).kernels(data).ntk.shape

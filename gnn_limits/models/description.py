@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Any
 
 from gnn_limits import layers
-from gnn_limits.layers.base import STORED_IF_SET
 from gnn_limits.layers.inputs import INPUTS
 from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.layers.wiring import Shift, StandardDense, Wiring
@@ -33,11 +32,7 @@ def describe(value: Any) -> Any:
         arguments = {"layers": describe(value.layers)}
         return {"class_path": _PATHS[Architecture], "init_args": arguments}
     if type(value) in _PATHS:
-        arguments = {
-            field.name: describe(getattr(value, field.name))
-            for field in fields(value)
-            if field.metadata != STORED_IF_SET or getattr(value, field.name) is not None
-        }
+        arguments = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
         return {"class_path": _PATHS[type(value)], "init_args": arguments}
     if isinstance(value, layers.Composite):  # its layers tell one instance from another
         return {"external": type(value).__name__, "layers": describe(tuple(value.expand()))}

@@ -130,25 +130,6 @@ class GraphDataModule(LightningDataModule):
                 data = roles.masking(data)
         self._serve(data, graph, units)
 
-    def state_dict(self) -> dict[str, Any]:
-        """What the outputs of a network that trains on a user's files stand for."""
-        if "names" not in self.data:
-            return {}
-        units = dict(zip(("centre", "spread"), self._units, strict=True))
-        classes = list(Names.of(self.data).classes)
-        return {"classes": classes} | (units if self.task == "regression" else {})
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """From now on, number the classes or scale the target as the other data module did."""
-        other = Training.of_targets({"classes": []} | state_dict)
-        classes = list(other.roles.names.classes)
-        if (
-            other.units != self._units
-            or list(Names.of(self.data).classes[: len(classes)]) != classes
-        ):
-            self._follow([other], resumes=True)
-            self._own, self._given, self._own_units = self.data, self._unscaled, self._units
-
     def restored(self, outputs: Tensor) -> Tensor:
         """Outputs in the target's own unit. Real targets from ``read_graph`` are served scaled."""
         return outputs.double() * self._units[1] + self._units[0]

@@ -87,10 +87,8 @@ class LatestFit(Callback):
 def latest_checkpoint(out: Path) -> Path:
     """That of the latest ``fit`` into the folder ``out``."""
     remedy = "Run fit first, or pass --ckpt_path."
-    if not (pointer := out / _LATEST).exists():  # an earlier release wrote none
-        if not (found := list(out.glob(f"lightning_logs/*/{CHECKPOINT}"))):
-            raise ValueError(f"{out} holds no trained model. {remedy}")
-        return max(found, key=lambda path: path.stat().st_mtime)
+    if not (pointer := out / _LATEST).exists():
+        raise ValueError(f"{out} holds no record of a fit. {remedy}")
     try:
         stored = json.loads(pointer.read_bytes())
         check_format("record of a fit", stored["format"], 1)

@@ -48,13 +48,6 @@ class Training:
     looks: Looks
     units: tuple[float, float] = (0.0, 1.0)
 
-    @classmethod
-    def of_targets(cls, state: dict[str, Any]) -> Self:
-        """One of which only ``GraphDataModule.state_dict`` is known."""
-        nobody = Roles(Names(np.arange(0), state["classes"]), *np.zeros((4, 0), bool))
-        units = state.get("centre", 0.0), state.get("spread", 1.0)
-        return cls(nobody, Looks(np.zeros(0, np.uint64), ""), units)
-
     def recognised(self, names: Names, looks: Looks) -> Roles | None:
         """The parts that these nodes played in it, or ``None`` if they are another graph's.
 
@@ -85,12 +78,9 @@ class Training:
 
 
 def stored_trainings(checkpoint: dict[str, Any]) -> list[Training]:
-    """Those of a checkpoint. Format 1 has no nodes and no columns, only the classes or units."""
+    """The runs of training that a checkpoint records."""
     try:
-        if checkpoint["gnn_limits"]["format"] > 1:
-            return list(map(Training.rebuilt, checkpoint["gnn_limits"]["trainings"]))
-        targets = checkpoint.get("GraphDataModule")
-        return [Training.of_targets(targets)] if targets else []
+        return list(map(Training.rebuilt, checkpoint["gnn_limits"]["trainings"]))
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"The checkpoint is damaged or was edited ({error!r:.100}). Use one that fit wrote."

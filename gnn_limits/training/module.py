@@ -16,7 +16,7 @@ from gnn_limits.graph.task import labels_graphs
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.calling import refuse_a_bare_model
 from gnn_limits.models.description import describe, rebuild_architecture
-from gnn_limits.runtime.checks import check_format, check_number
+from gnn_limits.runtime.checks import check_number
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.training.history import Training, extended, stored_trainings
 from gnn_limits.training.optimizers import (
@@ -26,8 +26,8 @@ from gnn_limits.training.optimizers import (
     is_descent,
 )
 from gnn_limits.training.supervised import SupervisedModule
+from gnn_limits.upgrades import CHECKPOINT_FORMAT, upgrade_checkpoint
 
-FORMAT = 2
 _NETWORK_OPTIONS = (
     *("parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm", "bias"),
 )
@@ -190,14 +190,14 @@ class GNNModule(SupervisedModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["gnn_limits"] = {
-            "format": FORMAT,
+            "format": CHECKPOINT_FORMAT,
             "random_state": torch.get_rng_state(),
             "trainings": [training.described() for training in self._trainings],
             "data": self._data_arguments,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_format("checkpoint", checkpoint.get("gnn_limits", {}).get("format"), FORMAT)
+        upgrade_checkpoint(checkpoint, list(self.state_dict()))
         stored = checkpoint["hyper_parameters"]
         resuming = self._stage == "fit"
         for key in (*_FIXED, "optimizer", "lr_scheduler") if resuming else _FIXED:
@@ -207,18 +207,8 @@ class GNNModule(SupervisedModule):
                     "Use the config that it was trained with."
                 )
         self._trainings = stored_trainings(checkpoint)
-        self._data_arguments = checkpoint["gnn_limits"].get("data", {})
+        self._data_arguments = checkpoint["gnn_limits"]["data"]
         self._align_data()
-        if checkpoint["gnn_limits"]["format"] == 1 and self._stage in (
-            "test",
-            "validate",
-            "predict",
-        ):
-            warnings.warn(
-                "This checkpoint is from an earlier release, and knows neither its columns nor its "
-                "training nodes. The result is right only for the data that it was trained on.",
-                stacklevel=1,
-            )
         if any(t.dtype == torch.float64 for t in checkpoint["state_dict"].values()):
             self.double()
         if resuming:

@@ -11,7 +11,6 @@ from torch_geometric.nn import RGCNConv
 import gnn_limits as gl
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Activation, Aggregate, Dense
-from gnn_limits.models.description import describe
 from tests.helpers.architectures import ARCHITECTURES
 from tests.helpers.graphs import random_graph, suited
 from tests.helpers.oracles import assert_same, relative_error
@@ -84,10 +83,6 @@ def test_types_are_part_of_a_graph_wherever_it_goes(data):
     before = graph.fingerprint()
     data.edge_type += 1
     assert Graph.read(data, typed=True).fingerprint() != graph.fingerprint() == before
-
-
-def test_a_layer_without_a_type_is_described_as_in_earlier_files():
-    assert describe(Aggregate("row"))["init_args"] == {"adjacency": "row"}
 
 
 @pytest.mark.parametrize(

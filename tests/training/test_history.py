@@ -64,14 +64,6 @@ def test_a_module_gets_another_table_in_its_own_columns_and_units():
     torch.testing.assert_close(batch.y, scaled.float())
 
 
-def test_a_data_module_takes_the_units_of_another():
-    first, second = (gl.GraphDataModule(read_tables(*tables(seed=seed))) for seed in (0, 2))
-    second.load_state_dict(first.state_dict())
-    assert second.state_dict() == first.state_dict()
-    prices = tables(seed=2)[0]["price"].tolist()
-    assert first.restored(second.data.y).tolist() == pytest.approx(prices)
-
-
 def test_no_training_node_is_tested_under_another_split():
     first = gl.GraphDataModule("KarateClub")
     train(module := gl.GNNModule(gl.GCN(), 34, 4, width=4), first, 2)

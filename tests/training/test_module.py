@@ -11,7 +11,6 @@ from torch_geometric.nn import GCN
 import gnn_limits as gl
 from gnn_limits.models.description import describe, rebuild_architecture
 from gnn_limits.training.quiet import train, without_advice
-from tests.helpers import FIXTURES
 from tests.helpers.architectures import ARCHITECTURES, VARIANCES
 from tests.helpers.oracles import relative_error
 
@@ -141,16 +140,6 @@ def test_a_users_activation_is_asked_for_again(karate, tmp_path):
         gl.GNNModule.load_from_checkpoint(path)
     loaded = gl.GNNModule.load_from_checkpoint(path, architecture=model.architecture)
     assert same_weights(loaded, model)
-
-
-def test_checkpoint_format_1_opens_and_resumes(karate):
-    path = FIXTURES / "checkpoint-1.ckpt"
-    model = gl.GNNModule.load_from_checkpoint(path, weights_only=True).eval()
-    stored = torch.load(FIXTURES / "checkpoint-1-outputs.pt", weights_only=True)
-    torch.testing.assert_close(model.predict_step(karate.data, 0), stored)
-    callbacks = all_callbacks()
-    trainer(4, *callbacks).fit(model.train(), karate, ckpt_path=path)
-    assert [row["step"] for row in callbacks[2].history] == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("name", [name for name in [*ARCHITECTURES, "gat"] if name != "own-layer"])

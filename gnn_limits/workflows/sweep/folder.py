@@ -1,6 +1,6 @@
 """The folder in which a sweep keeps its finished runs.
 
-Format 1: ``sweep.json`` holds ``format`` and the ``config`` that the folder belongs to, and
+Format 2: ``sweep.json`` holds ``format`` and the ``config`` that the folder belongs to, and
 ``runs/SERIES-WIDTH-SEED.json`` holds one ``Run``. All other files are derived from these.
 """
 
@@ -11,12 +11,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from gnn_limits.runtime.checks import check_format
 from gnn_limits.runtime.files import prepare_folder, write_json
+from gnn_limits.upgrades import SWEEP_FORMAT, upgrade_sweep
 
-FORMAT = 1
 _MAY_GROW = "seeds", "widths", "attention_widths"  # they only say which runs are wanted
-_BY_DEFAULT: dict[str, Any] = {"loss": "half_sse", "factories": []}  # where a folder does not say
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,13 @@ class SweepFolder:
             if path.is_dir() and any(not p.name.startswith(".") for p in path.iterdir()):
                 raise ValueError(f"{path} holds files that no sweep made. Choose another --out.")
             prepare_folder(path)
-            write_json(manifest, {"format": FORMAT, "config": config})
+            write_json(manifest, {"format": SWEEP_FORMAT, "config": config})
             return
         with _readable(manifest):
             stored = json.loads(manifest.read_bytes())
-            number, earlier = stored.get("format"), dict(stored.get("config", {}))
-        check_format("sweep folder", number, FORMAT)
+            earlier = stored["config"] = dict(stored.get("config", {}))
+        upgrade_sweep(stored, config)
         prepare_folder(path)
-        earlier = _BY_DEFAULT | {"held_out": config.get("held_out")} | earlier
         for key in (key for key in earlier | config if key not in _MAY_GROW):
             if (theirs := earlier.get(key)) != config.get(key):
                 raise ValueError(

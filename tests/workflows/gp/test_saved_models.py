@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import gnn_limits as gl
-from tests.helpers.architectures import VARIANCES
 from tests.helpers.commands import run_cli
 from tests.helpers.tables import FILES, tables
 
@@ -21,14 +20,6 @@ def test_a_model_chosen_by_auto_loads_again(tmp_path, capsys):
         pd.read_csv(path / "predictions.csv") for path in (tmp_path, tmp_path / "again")
     )
     pd.testing.assert_frame_equal(first, again)
-
-
-GCN = gl.GCN(adjacency="row", **VARIANCES)
-
-
-@pytest.fixture(scope="module")
-def gp():
-    return gl.NodeGP(GCN, learn=()).fit(read(*tables()))
 
 
 class Command:
