@@ -5,8 +5,8 @@ from .adapters.gpytorch_kernels import GraphKernel as GraphKernel
 from .adapters.gpytorch_kernels import NodeKernel as NodeKernel
 from .adapters.transformer import GraphKernelTransformer as GraphKernelTransformer
 from .datasets.catalogue import load_dataset as load_dataset
-from .gp.graph_model import GraphGP as GraphGP
-from .gp.model import NodeGP as NodeGP
+from .gp.estimators import GraphGP as GraphGP
+from .gp.estimators import NodeGP as NodeGP
 from .graph.sparsify import EffectiveResistance as EffectiveResistance
 from .models.architecture import Architecture as Architecture
 from .models.recipes import APPNP as APPNP

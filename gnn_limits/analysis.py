@@ -13,8 +13,9 @@ from torch import Tensor
 
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
+from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.models.architecture import Architecture
-from gnn_limits.primitives.correlation import unit_diagonal
+from gnn_limits.primitives.covariance import unit_diagonal
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -55,10 +56,10 @@ def target_alignment(kernel: Tensor, y: Tensor) -> float:
         >>> round(target_alignment((data.y[:, None] == data.y).double(), data.y), 6)
         1.0
     """
-    if len(y) != len(kernel) or not (y.isfinite() if y.is_floating_point() else y >= 0).all():
+    likelihood, y = likelihood_of(y).read(y.cpu())
+    if len(y) != len(kernel) or not likelihood.has_label(y).all():
         raise ValueError(f"y must hold a label for each of the kernel's {len(kernel)} nodes.")
-    table = y.reshape(len(y), -1) if y.is_floating_point() else y.flatten()[:, None] == y.unique()
-    table = _centred_columns(table.double().cpu())
+    table = _centred_columns(likelihood.table(y))
     return alignment(kernel, table @ table.T)
 
 

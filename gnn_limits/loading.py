@@ -4,10 +4,10 @@ from typing import Any
 
 from torch_geometric.data import Data
 
+from gnn_limits.data.labelled_set import labelled_set
 from gnn_limits.datasets.catalogue import load_dataset
-from gnn_limits.graph.labelled_set import labelled_set
+from gnn_limits.graph.pyg import labels_graphs
 from gnn_limits.graph.sparsify import SPARSIFIERS, sparsified
-from gnn_limits.graph.task import labels_graphs
 from gnn_limits.reader.read import read_graph
 from gnn_limits.reader.read_set import read_graphs
 from gnn_limits.runtime.checks import check_choice

@@ -4,20 +4,28 @@ Each kind of file has a chain of steps. A step changes a file's contents in memo
 format to the next, and nothing is written back.
 """
 
+import hashlib
 import json
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 import yaml
+from torch_geometric.data import Data
 
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.graph.arrays import Arrays
 from gnn_limits.runtime.checks import check_format
+from gnn_limits.runtime.progress import say
 
 Stored = dict[str, Any]
 Steps = dict[int, Callable[[], None]]  # by the format that each one reads
 
-CHECKPOINT_FORMAT, SWEEP_FORMAT = 3, 2
+MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 7, 3, 2
 
 
 def _run(what: str, found: Any, newest: int, steps: Steps) -> None:
@@ -38,6 +46,75 @@ def _name_edge_types(description: Any) -> None:
         description = list(description.values())
     for item in description if isinstance(description, list) else ():
         _name_edge_types(item)
+
+
+def upgrade_model(
+    path: Path, header: Stored, arrays: Arrays, fitted_on: Callable[[], Data | None]
+) -> None:
+    """Bring a GP's file to today's format. ``fitted_on`` gives the graph if the file lacks it."""
+    steps = {
+        1: lambda: _model_1_to_2(header, arrays),
+        2: lambda: _model_2_to_6(path, header, arrays, fitted_on()),
+        6: lambda: _model_6_to_7(header, arrays),
+    }
+    _run("model", header.get("format"), MODEL_FORMAT, steps)
+
+
+def _model_1_to_2(header: Stored, arrays: Arrays) -> None:
+    """Format 1 is always exact and in float64, and its classes are numbers."""
+    header |= {"dtype": "float64", "class_names": list(map(str, range(header["classes"])))}
+    arrays["inducing"] = arrays["train"][:0]
+
+
+def _model_2_to_6(path: Path, header: Stored, arrays: Arrays, data: Data | None) -> None:
+    """Format 2 has only its graph's fingerprint, and a mapping of variances for each layer."""
+    dataset = None if data is None else Dataset.of(data, getattr(torch, header["dtype"]))
+    if dataset is None or dataset.examples.graph.fingerprint() != header["graph"]:
+        problem = "Pass that graph" if dataset is None else "These features or edges differ"
+        raise ValueError(
+            f"{path} is from an earlier release, and opens only on the graph that it was fitted "
+            f"on. {problem}. Saved again from there, it will take another graph."
+        )
+    if dataset.schema.has_ids and not dataset.schema.split:
+        say("An earlier release's model cannot tell new labels. Fit again to use any.")
+    train, roles = arrays["train"], dataset.roles
+    roles = replace(
+        roles, train=train, val=np.setdiff1d(roles.val, train), test=np.setdiff1d(roles.test, train)
+    )
+    classes = list(dict.fromkeys([*header["class_names"], *dataset.schema.classes]))
+    described = {"names": replace(dataset.schema, classes=classes).described()} | roles.described()
+    arrays |= dataset.examples.arrays() | {
+        "roles": np.frombuffer(json.dumps(described).encode(), np.uint8)
+    }
+
+    values = header["hyperparameters"]
+    by_path = [((i, name), v) for i, own in enumerate(values["layers"]) for name, v in own.items()]
+    values |= {"layers": by_path, "weights": []}
+    header |= {"unit": "node", "logarithm": None, "tails": []}
+
+
+def _model_6_to_7(header: Stored, arrays: Arrays) -> None:
+    """Format 6 has the fitted prior in the place of the settings, and any logarithms as ``y``."""
+    _name_edge_types(settings := header.pop("options"))
+    architecture, unit_features = settings["architecture"], settings.get("unit_features", False)
+    header["prior"] = {
+        "architecture": architecture,
+        "kind": settings["kind"],
+        "unit_features": unit_features,
+    }
+    summands = architecture["init_args"].get("summands", [{"class_path": ""}])
+    if all(each["class_path"].endswith(".Part") for each in summands):
+        settings |= {"architecture": None, "pooling": None, "unit_diagonal": None}
+    header["settings"] = settings | {"dtype": header["dtype"]}
+
+    header["shape"] = [header["classes"]] if header["classes"] else arrays["y"].shape[1:]
+    header["likelihood"] = "Classes" if header["classes"] else "Reals"
+    if header["logarithm"]:
+        header["likelihood"], (shift,) = "LogReals", header["logarithm"]
+        y = np.exp(arrays["y"]) - shift
+        arrays["y"] = y * (y > 1e-9 * shift)  # a label of 0 comes back exactly
+    header["solver"] = "Nystrom" if len(arrays["inducing"]) else "Cholesky"
+    arrays["layerwise"] = np.array(header.get("layerwise", False))
 
 
 def upgrade_checkpoint(
@@ -79,7 +156,12 @@ def _checkpoint_1_to_2(checkpoint: Stored, path: Path | None) -> None:
 
 
 def _checkpoint_2_to_3(checkpoint: Stored, weight_names: Sequence[str]) -> None:
-    """The weights of ``Sage`` had other names, in the same order."""
+    """The weights of ``Sage`` had other names, in the same order.
+
+    The hashes of the nodes were of a weaker kind, and are dropped. Their ids and labels remain.
+    """
+    own = checkpoint["gnn_limits"]
+    own["trainings"] = [json.dumps(json.loads(each) | {"rows": ""}) for each in own["trainings"]]
     _name_edge_types(checkpoint["hyper_parameters"])
     if len(weight_names) == len(weights := checkpoint["state_dict"]):
         checkpoint["state_dict"] = dict(zip(weight_names, weights.values(), strict=True))
@@ -89,13 +171,23 @@ def _checkpoint_2_to_3(checkpoint: Stored, weight_names: Sequence[str]) -> None:
             drift["start"] = {renamed[name]: start for name, start in drift["start"].items()}
 
 
-def upgrade_sweep(manifest: Stored, config: Stored) -> None:
-    """Bring the contents of ``sweep.json`` to today's format, to be compared with ``config``."""
-    steps = {1: lambda: _sweep_1_to_2(manifest["config"], config)}
+def upgrade_sweep(manifest: Stored, dataset: Dataset) -> None:
+    """Bring the contents of ``sweep.json`` to today's format, for a sweep on ``dataset``."""
+    steps = {1: lambda: _sweep_1_to_2(manifest["config"], dataset)}
     _run("sweep folder", manifest.get("format"), SWEEP_FORMAT, steps)
 
 
-def _sweep_1_to_2(stored: Stored, config: Stored) -> None:
-    """Format 1 may lack the loss, the factories and the hash of the held-out nodes."""
-    _name_edge_types(stored)
-    stored |= {"loss": "half_sse", "factories": [], "held_out": config.get("held_out")} | stored
+def _sweep_1_to_2(config: Stored, dataset: Dataset) -> None:
+    """Format 1 may lack the loss and the factories, and has hashes of its own for a user's data."""
+
+    def digest(*parts: Any) -> str:
+        return hashlib.sha256(b"".join(np.asarray(p).tobytes() for p in parts)).hexdigest()[:16]
+
+    _name_edge_types(config)
+    config |= {"loss": "half_sse", "factories": []} | config
+    if "files" in config:
+        roles, graph = dataset.roles, dataset.examples.graph.fingerprint().encode()
+        held_out = digest(roles.val, [-1], roles.test)
+        files = digest(graph, dataset.y.to(dataset.likelihood.dtype), roles.train)
+        if (config["files"], config.pop("held_out", held_out)) == (files, held_out):
+            config["files"] = dataset.fingerprint()

@@ -82,7 +82,8 @@ def trained_gcn(data: Data) -> object:
     from gnn_limits.workflows.compare.networks import trained_outputs
     from gnn_limits.workflows.models import EPOCHS, NETWORKS
 
-    return trained_outputs(gl.GCN(), data, NETWORKS["gcn"].training(classes=3), EPOCHS, seeds=1)
+    options = NETWORKS["gcn"].training("classification")
+    return trained_outputs(gl.GCN(), data, options, EPOCHS, seeds=1)
 
 
 def fitted_gp(nodes: str | None, data: Data) -> object:

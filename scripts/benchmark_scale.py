@@ -28,7 +28,7 @@ from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.engine.nystrom import default_inducing
 from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.graph import Graph
-from gnn_limits.primitives.correlation import unit_diagonal
+from gnn_limits.primitives.covariance import unit_diagonal
 from gnn_limits.primitives.dispatch import plain_path
 from gnn_limits.priors import node_parts as parts
 

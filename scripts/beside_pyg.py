@@ -16,7 +16,7 @@ from torch_geometric.nn import GATConv, GCNConv, Linear
 
 import gnn_limits as gl
 from gnn_limits.cli.output import print_table
-from gnn_limits.graph.task import Task
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.workflows.compare.networks import trained_outputs
 from gnn_limits.workflows.models import EPOCHS, NETWORKS
 
@@ -134,10 +134,11 @@ def both_scores(case: Case, seeds: int) -> list[str]:
     if case.components:
         reduced = TruncatedSVD(case.components, random_state=0).fit_transform(data.x.to_dense())
         data.x = torch.tensor(reduced, dtype=torch.float32)
-    classes = Task.read(data).classes
+    dataset = Dataset.of(data)
+    task, classes = dataset.likelihood.task, len(dataset.class_names)
     network = NETWORKS[case.model]
-    architecture = network.architecture(classes, {"activation": case.activation})
-    options = network.training(classes) | case.changes
+    architecture = network.architecture(task, {"activation": case.activation})
+    options = network.training(task) | case.changes
     theirs = torch.stack([pyg_outputs(case, data, classes, options, s) for s in range(seeds)])
     if case.is_pyg_only:
         return ["", score_summary(theirs, data, classes)]

@@ -18,8 +18,10 @@ from torchmetrics.functional.classification import binary_auroc
 
 import gnn_limits as gl
 from gnn_limits.cli.output import print_table
-from gnn_limits.gp.conformal import coverage_and_size
-from gnn_limits.gp.prediction import Prediction
+from gnn_limits.likelihoods.base import Moments
+from gnn_limits.likelihoods.classes import Classes
+from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.likelihoods.reals import Reals
 
 _SEEDS, _SPLITS, _LEVEL = 10, 50, 0.9
 _PRIORS = {"default": gl.NodeGP, "GCN's NTK": lambda: gl.NodeGP(gl.GCN(), "ntk", learn=())}
@@ -112,8 +114,9 @@ def _trained_gcn(known: Data, seed: int) -> Prediction:
         seen.append(model.eval()(x, known.edge_index).detach())
     outputs = min(seen, key=lambda outputs: float(loss(outputs[val], y[val]))).double()
     if is_real:
-        return Prediction(mean := outputs[:, 0] * spread + centre, torch.ones_like(mean), None)
-    return Prediction(outputs, None, None, outputs.softmax(1))
+        mean = outputs[:, 0] * spread + centre
+        return Prediction.of(Reals(()), Moments(mean, torch.ones_like(mean)))
+    return Prediction.of(Classes(outputs.shape[1:]), Moments(outputs))  # a plain softmax
 
 
 def _coverages(data: Data, train: int, val: int, seed: int) -> list[float]:
@@ -122,12 +125,11 @@ def _coverages(data: Data, train: int, val: int, seed: int) -> list[float]:
     known = _labelled(data, first, second)
     rows: list[float] = []
     for given in (known, _labelled(data, torch.cat([first, second]))):
-        rows += coverage_and_size(
-            gl.NodeGP().fit(given).predict(rest).conformal(_LEVEL), data.y[rest]
-        )
+        prediction = gl.NodeGP().fit(given).predict(rest)
+        rows += prediction.likelihood.coverage_and_size(prediction.conformal(_LEVEL), data.y[rest])
     network = _trained_gcn(known, seed)
     sets = network[rest].conformal(_LEVEL, held_out=network[second], y=data.y[second])
-    return [*rows, *coverage_and_size(sets, data.y[rest])]
+    return [*rows, *network.likelihood.coverage_and_size(sets, data.y[rest])]
 
 
 def coverage() -> None:

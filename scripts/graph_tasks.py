@@ -20,10 +20,9 @@ from torch_geometric.data import Batch
 
 import gnn_limits as gl
 from gnn_limits.cli.output import print_table
-from gnn_limits.gp.graph_model import UnseenWarning
-from gnn_limits.gp.prediction import Prediction
-from gnn_limits.gp.scores import class_scores
-from gnn_limits.graph.splits import shuffled
+from gnn_limits.data.splits import shuffled
+from gnn_limits.likelihoods.classes import probability_scores
+from gnn_limits.likelihoods.prediction import Prediction
 
 _SOLUBILITY = "measured log solubility in mols per litre"
 _SEEDS, _FOLDS = 5, 10
@@ -88,7 +87,7 @@ def _cross_validated(graphs: Batch) -> list[str]:
         assert prediction.probabilities is not None
         every[fold] = prediction.probabilities
         accuracies.append(prediction.scores(graphs.y[fold])["accuracy"])
-    scores = class_scores(every, graphs.y)
+    scores = probability_scores(every, graphs.y)
     figures = float(every.amax(1).mean()), scores["calibration_error"], scores["nll"]
     return [_mean(accuracies), *(f"{figure:.3f}" for figure in figures)]
 
@@ -121,7 +120,7 @@ def wordnet() -> None:
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", UnseenWarning)
+    warnings.filterwarnings("ignore", "No training graph has")
     parts = {part.__name__: part for part in (esol, sets, wordnet)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

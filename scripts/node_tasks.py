@@ -10,7 +10,7 @@ import torch
 from torch_geometric.data import Data
 
 import gnn_limits as gl
-from gnn_limits.graph.splits import split_in_order
+from gnn_limits.data.splits import split_in_order
 
 # The arguments of read_graph. Files lie in the folder Tables of the data.
 TABLES: dict[str, dict[str, str]] = {

@@ -11,9 +11,10 @@ import pandas as pd
 from node_tasks import TASKS, NodeTask
 from torch_geometric.data import Data
 
-import gnn_limits as gl
-from gnn_limits.gp.scores import point_scores
-from gnn_limits.graph.task import Task
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.fitting import fit
+from gnn_limits.gp.settings import Settings
 from gnn_limits.workflows.gp.baselines import baseline_outputs
 from gnn_limits.workflows.models import gp_arguments
 
@@ -25,21 +26,24 @@ _METRICS = {"r2": "R²", "auc": "AUC", "accuracy": "accuracy"}
 
 def scores(data: Data) -> tuple[str, dict[str, float]]:
     """The metric, and the test score of each model, with the default's calibration."""
-    task = Task.read(data, needs=("train", "test"))
-    metric, y = "auc" if task.classes == 2 else task.metric, task.y[task.test]
+    dataset = Dataset.of(data)
+    likelihood, test, y = dataset.likelihood, dataset.roles.test, dataset.y[dataset.roles.test]
+    metric = "auc" if len(dataset.class_names) == 2 else likelihood.metric
 
-    def tested(gp: gl.NodeGP) -> dict[str, float]:
-        return gp.fit(data).predict(task.test, variance=not task.classes).scores(y)
+    def tested(model: FittedModel) -> dict[str, float]:
+        return model.predict(test, likelihood.needs_variance).scores(y)
 
-    own = tested(default := gl.NodeGP())
+    own = tested(default := fit(Settings(), dataset))
     row = {"default": own[metric]}
-    outputs = baseline_outputs(default, data, task.test).values()
-    row |= {n: point_scores(out, y)[metric] for n, out in zip(_BASELINES, outputs, strict=True)}
-    method = "validation" if len(task.val) else "marginal_likelihood"
+    for name, outputs in zip(
+        _BASELINES, baseline_outputs(default, dataset, test).values(), strict=True
+    ):
+        row[name] = likelihood.point_scores(outputs, y)[metric]
+    method = "validation" if len(dataset.roles.val) else "marginal_likelihood"
     for name, model in _SINGLE.items():
-        single = gl.NodeGP(**gp_arguments(model, task.classes, {}), method=method, learn=())
-        row[name] = tested(single)[metric]
-    return metric, row | {"calibration": own["calibration_error" if task.classes else "coverage"]}
+        single = Settings(**gp_arguments(model, likelihood.task, {}), method=method, learn=())
+        row[name] = tested(fit(single, dataset))[metric]
+    return metric, row | {"calibration": own["coverage" if metric == "r2" else "calibration_error"]}
 
 
 def cells(task: NodeTask) -> list[str]:

@@ -1,13 +1,20 @@
 """What each release stored opens, and gives what it gave then."""
 
+import json
+import shutil
+
 import lightning
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import gnn_limits as gl
 from gnn_limits.training.quiet import without_advice
+from gnn_limits.workflows.sweep.runner import Sweep
 from tests.helpers import FIXTURES
-from tests.helpers.commands import run_cli
+from tests.helpers.commands import run_cli, run_gp
+from tests.helpers.tables import FILES
 
 
 def stored(name):
@@ -23,6 +30,67 @@ def resumed(path, served, callbacks):
         )
         trainer.fit(module, served, ckpt_path=path)
     return module.eval()
+
+
+def predictions(folder):
+    return pd.read_csv(FIXTURES / folder / "predictions.csv")
+
+
+@pytest.mark.parametrize(("folder", "inducing"), [("gp-1", None), ("gp-2", 12)])
+def test_models_1_and_2_open_on_their_graph_and_then_save_it(folder, inducing, tmp_path):
+    path = FIXTURES / folder / "model.npz"
+    with pytest.raises(ValueError, match="opens only on the graph that it was fitted on"):
+        gl.NodeGP.load(path)
+    gl.NodeGP.load(path, gl.load_dataset("KarateClub")).save(tmp_path / "model.npz")
+    gp, expected = gl.NodeGP.load(tmp_path / "model.npz"), predictions(folder)
+    np.testing.assert_allclose(gp.predict().probabilities, expected.filter(like="probab"), 1e-6)
+    assert gp.fitted_values.get("inducing") == inducing
+
+    assert run_cli("gp", "--data=KarateClub", "--load", path, "--out", tmp_path / "out") == 0
+    written = pd.read_csv(tmp_path / "out/predictions.csv")
+    untrained = written["split"] != "train"  # these files predicted a label from itself too
+    pd.testing.assert_frame_equal(written[list(expected)][untrained], expected[untrained])
+
+
+def test_model_6_opens_with_its_graphs_and_their_types():
+    gp, expected = gl.GraphGP.load(FIXTURES / "gp-6/model.npz"), predictions("gp-6")
+    table = pd.DataFrame({"smiles": ["CCCCCCCCC", "Cc1ccc(C)cc1", "CCCCCO", "COC(C)=O"]})
+    new, expected = gp.predict(gl.read_graphs(table, like=gp)), expected[expected["given"].isna()]
+    np.testing.assert_allclose(new.mean, expected["prediction"], rtol=1e-6)
+    np.testing.assert_allclose(new.std, expected["std"], rtol=1e-6)
+    assert gp.get_params()["architecture"] is None  # so that it learns its prior anew in a fit
+
+
+@pytest.mark.parametrize("folder", ["gp-6-log", "gp-7"])
+def test_a_model_of_logarithms_with_inducing_nodes_writes_what_it_wrote(folder, tmp_path):
+    written, _ = run_gp(tmp_path, "--load", FIXTURES / folder / "model.npz", "--coverage=0.8")
+    pd.testing.assert_frame_equal(written.astype({"id": int}), predictions(folder), rtol=1e-6)
+
+
+def test_a_format_that_no_release_wrote_is_named(tmp_path):
+    arrays = dict(np.load(FIXTURES / "gp-7/model.npz"))
+    header = json.loads(str(arrays["header"])) | {"format": 4}
+    np.savez(tmp_path / "model.npz", **arrays | {"header": json.dumps(header)})
+    with pytest.raises(ValueError, match="format 4, which no release wrote"):
+        gl.NodeGP.load(tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize("folder", ["sweep-1-files", "sweep-2"])
+def test_a_sweep_on_a_users_files_goes_on_without_training_again(folder, tmp_path, monkeypatch):
+    out = shutil.copytree(FIXTURES / folder, tmp_path / "out")
+    monkeypatch.setattr(Sweep, "_train", None)
+    command = "sweep", "--nodes", FILES["nodes"], "--edges", FILES["edges"], "--out", out
+    command += "--widths=[4,8,16]", "--seeds=1", "--steps=2"
+    assert run_cli(*command, "--target=office") == 1
+    assert run_cli(*command, "--target=team") == 0
+    assert pd.read_csv(out / "runs.csv")["width"].tolist() == [4, 8, 16]
+
+
+def test_checkpoint_3_predicts_what_it_predicted(tmp_path):
+    files = "--nodes", FILES["nodes"], "--edges", FILES["edges"], "--out", tmp_path
+    assert run_cli("predict", "--ckpt_path", FIXTURES / "checkpoint-3/last.ckpt", *files) == 0
+    (written,) = tmp_path.rglob("predictions.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(written), predictions("checkpoint-3"), rtol=1e-4)
 
 
 def test_checkpoint_1_opens_and_resumes():

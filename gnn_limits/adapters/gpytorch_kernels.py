@@ -26,6 +26,7 @@ from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.calling import refuse_a_bare_model
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.runtime.checks import check_choice
+from gnn_limits.schema.matching import aligned
 
 _EntriesAt = Callable[[np.ndarray, np.ndarray | None], Tensor]  # a block, or else a diagonal
 _PAIRS_AT_ONCE = 256  # of a diagonal between different ids, which is cut from square blocks
@@ -108,9 +109,9 @@ class _IdKernel(Kernel):
         super().__init__(**kwargs)
         check_choice("kind", limit.kind, KINDS)
         limit.layers.check_limit()
-        self._entries, self._source = Entries(limit), source
+        self.entries, self._source = Entries(limit), source
         for name, prior in priors.items():
-            if starts := [shared.value for shared in self._entries.shared if shared.name == name]:
+            if starts := [shared.value for shared in self.entries.shared if shared.name == name]:
                 raw = torch.nn.Parameter(torch.zeros(*self.batch_shape, len(starts)))
                 self.register_parameter(f"raw_{name}", raw)
                 self.register_constraint(f"raw_{name}", constraints[name] or Positive())
@@ -122,7 +123,7 @@ class _IdKernel(Kernel):
                     f"{name}_prior", prior, partial(_get, name), partial(_set, name)
                 )
 
-    def _values(self) -> Tensor:
+    def shared_values(self) -> Tensor:
         """The value of each shared variance, along the last axis."""
         learnt = [getattr(self, name) for name in VARIANCES if hasattr(self, f"raw_{name}")]
         return torch.cat(learnt or [self.weight_var[..., :0]], dim=-1)
@@ -137,12 +138,12 @@ class _IdKernel(Kernel):
             )
         if not diag and x1.shape == x2.shape:
             _warn_if_inexact(x1.shape[-2])
-        inputs = self._values(), self._lengthscales(), x1[..., 0], x2[..., 0]
+        inputs = self.shared_values(), self._lengthscales(), x1[..., 0], x2[..., 0]
         batch = torch.broadcast_shapes(*(t.shape[:-1] for t in inputs))
         values, scales, rows, cols = (
             t.expand(*batch, -1).reshape(batch.numel(), t.shape[-1]) for t in inputs
         )
-        self._entries.keep_only(values)
+        self.entries.keep_only(values)
         blocks = [
             _block(self._entries_at(v, s), self._ids(r), self._ids(c), diag)
             for v, s, r, c in zip(values, scales, rows, cols, strict=True)
@@ -156,8 +157,8 @@ class _IdKernel(Kernel):
     def _entries_at(self, values: Tensor, lengthscales: Tensor) -> _EntriesAt:
         """A graph that can change needs autograd all the way, and no block can be kept."""
         if not (self._source.read or self.has_lengthscale):
-            return partial(self._entries, values)
-        kernel = self._entries.at(values.double().unbind())
+            return partial(self.entries, values)
+        kernel = self.entries.at(values.double().unbind())
         graph = (self._source.read() if self._source.read else kernel.graph).to(values.device)
         if self.has_lengthscale:
             assert isinstance(graph, Graph)
@@ -174,7 +175,7 @@ class _IdKernel(Kernel):
                     f"{bad[0].item()} is no node id: {x.dtype} ids must be whole and below "
                     f"{exact:.0f}. Pass int64 ids, and do not learn inducing locations."
                 )
-        return node_ids(x.long(), len(self._entries.kernel.graph))
+        return node_ids(x.long(), len(self.entries.kernel.graph))
 
 
 def _block(entries: _EntriesAt, rows: np.ndarray, cols: np.ndarray, diag: bool) -> Tensor:
@@ -271,6 +272,7 @@ class GraphKernel(_IdKernel):
     ) -> None:
         refuse_a_bare_model(architecture, "GraphKernel")
         typed = architecture.layers.reads_edge_types
-        source = _Source(partial(GraphSet.read, listed(graphs, "graphs"), featureless, typed=typed))
+        members = aligned(listed(graphs, "graphs"))
+        source = _Source(partial(GraphSet.read, members, featureless, typed=typed))
         limit = LimitKernel(architecture.layers, source.start, kind, max_memory, pooling)
         super().__init__(limit, source, **kwargs)

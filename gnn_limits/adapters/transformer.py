@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gnn_limits.graph.joining import Graphs, listed
 from gnn_limits.models.architecture import Architecture
-from gnn_limits.primitives.correlation import unit_diagonal
+from gnn_limits.primitives.covariance import unit_diagonal
 
 _CORRELATED = 0.4
 

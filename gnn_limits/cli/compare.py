@@ -61,7 +61,7 @@ def run(command: str, arguments: list[str]) -> None:
 
     import torch
 
-    from gnn_limits.graph.task import labels_graphs
+    from gnn_limits.data.examples import examples_of
     from gnn_limits.workflows.compare.diagnostics import Diagnostics
     from gnn_limits.workflows.compare.graphs import GraphComparison
     from gnn_limits.workflows.compare.nodes import NodeComparison
@@ -75,10 +75,11 @@ def run(command: str, arguments: list[str]) -> None:
     given |= {"options": shared.recipe_options(options), "dtype": getattr(torch, options.dtype)}
     protocol, data_sets = Protocol(**given), []
     for name in shared.listed(options.data):
-        title, graph = data.load(name, options)
-        whole = labels_graphs(graph)
-        models = asked or model_names(["gin", "gin-gp", "gin-ntk"] if whole else ["all"])
-        kind = GraphComparison if whole else NodeComparison
+        graph, title = data.load(name, options), data.title(name, options)
+        kind = {"node": NodeComparison, "graph": GraphComparison}[examples_of(graph).unit]
+        if options.splits > 1 and kind.cross_validates:
+            raise ValueError(f"{title} is cross-validated. Use --repeats in place of --splits.")
+        models = asked or model_names(kind.default_models)
         splits = [graph, *_further_splits(name, graph, options)]
         data_sets.append([kind(title, split, models, protocol) for split in splits])
 
@@ -108,12 +109,9 @@ def run(command: str, arguments: list[str]) -> None:
 
 def _further_splits(name: str, first: Data, options: Namespace) -> list[Data]:
     """The graph under each of the seeds after ``--seed`` that ``--splits`` asks for."""
-    from gnn_limits.graph.task import labels_graphs
     from gnn_limits.loading import load_graph
 
     check_count("splits", options.splits)
-    if options.splits > 1 and labels_graphs(first):
-        raise ValueError("A set of graphs is cross-validated. Use --repeats in place of --splits.")
     graphs: list[Data] = []
     given = data.arguments(options)
     for _ in range(options.splits - 1):

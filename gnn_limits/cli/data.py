@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from jsonargparse import Namespace
 
-from gnn_limits.cli.options import Parser
+from gnn_limits.cli.options import Parser, listed
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-    from gnn_limits.schema.schema import Names
+    from gnn_limits.schema.schema import Schema
 
 NO_TARGET = "Name the column to predict with --target."
 _NAMES = (
@@ -96,7 +95,7 @@ def _add_to(group: Any, table: dict[str, tuple[Any, str, str]]) -> None:
 
 
 def arguments(options: Namespace, needs_target: bool = True) -> dict[str, Any]:
-    """Those of ``load_graph``, but for the data set's name."""
+    """The arguments of ``load_graph`` that the options give, but for the data set's name."""
     own = options.nodes or options.edges or options.get("graphs")
     if bool(options.data) == bool(own):
         raise ValueError("Pass either --data NAME, or your own --nodes, --edges and --target.")
@@ -109,34 +108,39 @@ def arguments(options: Namespace, needs_target: bool = True) -> dict[str, Any]:
     }
 
 
-def load(name: str | None, options: Namespace, like: Names | None = None) -> tuple[str, Data]:
-    """A title for the graph, and the graph. Files are read ``like`` those of a model."""
-    given = arguments(options, needs_target=not (like and like.target))
+def load(
+    name: str | None,
+    options: Namespace,
+    like: Schema | None = None,
+    *,
+    without_labels: bool = False,
+    quietly: bool = False,
+) -> Data:
+    """The graph that the options describe. It prints what was read, unless ``quietly``.
 
-    tell(data := _loader(options)(name, like=like, **given))
-    return name or Path(options.get("graphs") or options.nodes or options.edges).name, data
-
-
-def _loader(options: Namespace) -> Callable[..., Data]:
+    Args:
+        name: That of a data set, in the place of files.
+        like: A model's schema, by which the files are read.
+        without_labels: Leave out the column of any ``--target``.
+    """
     from gnn_limits.loading import load_graph, load_graph_or_set
 
-    return load_graph_or_set if "graphs" in options else load_graph
-
-
-def load_without_labels(options: Namespace) -> Data:
-    """The user's graph, in which the column of any ``--target`` is left out."""
-    given = arguments(options, needs_target=False)
-    if target := given.pop("target", None):
-        ignored = given.get("ignore", "")
-        names = ignored.split(",") if isinstance(ignored, str) else ignored
-        given["ignore"] = [*filter(None, names), target]
-
-    tell(data := _loader(options)(**given))
+    given = arguments(options, needs_target=not (without_labels or (like and like.target)))
+    if without_labels and (target := given.pop("target", None)):
+        given["ignore"] = [*filter(None, listed(given.get("ignore", ""))), target]
+    data = (load_graph_or_set if "graphs" in options else load_graph)(name, like=like, **given)
+    if not quietly:
+        tell(data)
     return data
 
 
+def title(name: str | None, options: Namespace) -> str:
+    """The name of the data set, or of the user's main file."""
+    return name or Path(options.get("graphs") or options.nodes or options.edges).name
+
+
 def input_files(options: Namespace) -> list[Path]:
-    """Those that the options name, without any ``::SHEET``."""
+    """The files that the options name, without any ``::SHEET``."""
     named = [options.get(option) for option in ("nodes", "edges", "features", "graphs")]
     named += options.get("config") or []
     return [Path(os.fspath(name).partition("::")[0]).expanduser() for name in named if name]

@@ -2,53 +2,56 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gnn_limits.cli.output import print_table
 
 if TYPE_CHECKING:
-    from gnn_limits.gp.model import NodeGP
-    from gnn_limits.workflows.gp.evaluation import Scores
+    from gnn_limits.gp.fitted_model import FittedModel
+    from gnn_limits.likelihoods.base import Scores
+    from gnn_limits.workflows.gp.report import Report
 
 
-def print_model(gp: NodeGP) -> None:
+def print_report(report: Report) -> None:
+    """The model, its scores on each part, the last of those beside the baselines, and remarks."""
+    scores, unit = report.outcome.evaluation.scores, report.outcome.given.schema.unit
+    _print_model(report.outcome.model)
+    if scores:
+        _print_rows(f"{report.title}, ± standard error", f"{unit}s", scores)
+    if rivals := {name.replace("_", " "): row for name, row in report.baselines.items()}:
+        part = rivals.pop("nodes")
+        ours = {name: scores[part][name] for name in next(iter(rivals.values()))}
+        _print_rows(f"Baselines on the {part} {unit}s", "", {"this GP": ours} | rivals)
+    for remark in report.remarks:
+        print(remark)
+    if report.coverage:
+        print(report.coverage.words)
+
+
+def _print_model(model: FittedModel) -> None:
     """The parts of the default prior and their shares, or else all the fitted values."""
-    from gnn_limits.gp.prior.learning import learnt_parts, percent
+    from gnn_limits.priors.offer import learnt_parts, percent
 
-    values = gp.fitted_values
-    inference = "Nyström" if "inducing" in values else "Exact"
-    if parts := learnt_parts(gp.architecture):
+    values, (architecture, kind, _) = model.fitted_values, model.prior
+    if parts := learnt_parts(architecture):
         rows = ([part.name, part.reads, percent(part.share)] for part in parts)
-        title = f"{inference} GP with a learnt sum of {gp.kind.upper()}s"
+        title = f"{model.solver.title} GP with a learnt sum of {kind.upper()}s"
         print_table(title, ["part", "draws on", "share"], rows, words=2)
-        print(f"It draws on {gp.summary}.")
+        print(f"It draws on {model.summary}.")
         if (error := values.get("kernel_error")) is not None:
             print(f"The approximation's kernel_error is {error:.2g}.")
         print()
         return
-    name = f"{inference} GP with the {type(gp.architecture).__name__} {gp.kind.upper()}"
+    name = f"{model.solver.title} GP with the {type(architecture).__name__} {kind.upper()}"
     rows = ([key, _shown(value)] for key, value in values.items())
-    print_table(f"{name}, fitted by {gp.method.replace('_', ' ')}", ["", "value"], rows)
+    method = model.settings.criterion.replace("_", " ")
+    print_table(f"{name}, fitted by {method}", ["", "value"], rows)
 
 
 def _shown(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {_shown(each)}" for name, each in value.items())
     return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def print_scores(
-    title: str, scores: dict[str, Scores], baselines: dict[str, Any], unit: str
-) -> None:
-    """The scores on each part of the split, and then those of the last beside the baselines."""
-    if scores:
-        _print_rows(f"{title}, ± standard error", f"{unit}s", scores)
-    if not baselines:
-        return
-    rivals = {name.replace("_", " "): row for name, row in baselines.items() if name != "nodes"}
-    shared = next(iter(rivals.values()))
-    ours = {name: scores[baselines["nodes"]][name] for name in shared}
-    _print_rows(f"Baselines on the {baselines['nodes']} {unit}s", "", {"this GP": ours} | rivals)
 
 
 def _print_rows(title: str, corner: str, rows: dict[str, Scores]) -> None:

@@ -93,7 +93,7 @@ def recipe_options(options: Namespace) -> dict[str, Any]:
 
 
 def listed(value: str | list[str]) -> list[str]:
-    """Names from ``a,b`` on the command line, or from a list in a YAML file."""
+    """The names in ``a,b`` on the command line, or from a list in a YAML file."""
     return [
         name.strip() for name in (value.split(",") if isinstance(value, str) else value or [""])
     ]

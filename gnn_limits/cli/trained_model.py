@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from gnn_limits.models.description import importable, rebuild_architecture
+from gnn_limits.models.description import importable, is_whole
 from gnn_limits.training.history import stored_trainings
 from gnn_limits.upgrades import upgrade_checkpoint
 
@@ -38,7 +38,7 @@ class TrainedModel:
             ) from error
         upgrade_checkpoint(stored, path=path)
         self.path, self._data = path, stored["gnn_limits"]["data"]
-        names = [training.roles.names for training in stored_trainings(stored)]
+        names = [training.identity.schema for training in stored_trainings(stored)]
         self.names = names[-1] if names and names[-1].columns else None
 
     def arguments(self, has_data: bool) -> list[str]:
@@ -47,11 +47,8 @@ class TrainedModel:
         # A file must not be able to have just any module imported.
         if "." in str(model.get("optimizer")):
             model = {key: value for key, value in model.items() if "optimizer" not in key}
-        try:
-            rebuild_architecture(model.get("architecture"))
-            model["architecture"] = importable(model["architecture"])
-        except ValueError:
-            model.pop("architecture", None)
+        if is_whole(described := model.pop("architecture", None)):
+            model["architecture"] = importable(described)
         data = self._data
         if has_data:
             data = {key: data[key] for key in _FOR_ANY_GRAPH if key in data}

@@ -17,13 +17,13 @@ import torch
 from torch_geometric.data import Batch, Data
 from torch_geometric.datasets import KarateClub
 
+from gnn_limits.data.splits import Masks, drawn_masks
 from gnn_limits.datasets import formats, tu
 from gnn_limits.datasets.download import Remote, ensure_files, on_github
 from gnn_limits.datasets.formats import Raw, Splits
 from gnn_limits.datasets.synthetic import block_model
 from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.features import feature_tensor
-from gnn_limits.graph.splits import Masks, drawn_masks
 from gnn_limits.runtime import memory
 from gnn_limits.runtime.checks import check_choice, check_count
 from gnn_limits.runtime.progress import say

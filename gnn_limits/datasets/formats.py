@@ -14,7 +14,7 @@ import pandas as pd
 import scipy.sparse as sp
 import torch
 
-from gnn_limits.graph.splits import PARTS, Masks, split_in_order
+from gnn_limits.data.splits import PARTS, Masks, split_in_order
 
 Splits = Sequence[Callable[[], Masks]]  # each reads the three masks of one split
 

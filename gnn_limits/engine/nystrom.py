@@ -19,6 +19,7 @@ from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.steps import Mix
 from gnn_limits.engine.variances import check_finite
 from gnn_limits.graph.features import Features
+from gnn_limits.primitives.covariance import cholesky
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.runtime import memory, progress
 
@@ -92,10 +93,8 @@ def _factor(columns: Tensor, inducing: np.ndarray) -> Factors:
     check_finite(columns)
     square = columns[inducing].double()
     rounding = _ROUNDING * torch.finfo(columns.dtype).eps * float(square.norm()) or 1.0
-    square.diagonal().add_(rounding)
-    while (result := torch.linalg.cholesky_ex(square)).info:
-        square.diagonal().add_(rounding := 10 * rounding)
-    upper, batches = result.L.mT.to(columns), even_slices(len(columns), BATCH_ROWS)
+    upper = cholesky(square, rounding, most_jitter=1.0)[0].mT.to(columns)
+    batches = even_slices(len(columns), BATCH_ROWS)
     operations = columns.numel() * len(inducing) * columns.element_size() / 3  # a slow product
     with progress.job("Nyström's factor", operations, columns.nbytes) as track:
         for batch in track(batches, len(batches)):

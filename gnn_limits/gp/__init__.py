@@ -1,1 +1,1 @@
-"""Inference with the kernels."""
+"""Gaussian processes: the estimators, how they fit, and what a fitted model can be asked."""

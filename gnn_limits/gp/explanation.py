@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from gnn_limits.gp.fitted import Fitted
-from gnn_limits.schema.schema import Names
+from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.layers.sums import summands
+from gnn_limits.models.architecture import Sum, summand_names
+from gnn_limits.schema.schema import Schema
 
 _SHOWN = 5  # labelled nodes
 
@@ -32,7 +34,7 @@ class Explanation:
     nodes: Tensor
     by_node: Tensor
     by_part: dict[str, Tensor]
-    _names: Names = field(repr=False)
+    _schema: Schema = field(repr=False)
     _outputs: dict[int, str] = field(repr=False)  # the columns that are printed, in words
 
     def __str__(self) -> str:
@@ -42,7 +44,7 @@ class Explanation:
         def at(values: Tensor) -> float:
             return float(values.flatten()[column])
 
-        ids, unit = self._names.nodes, self._names.unit
+        ids, unit = self._schema.nodes, self._schema.unit
         lines = [
             f"{unit.title()} {ids[self.node]}: {words} is {at(self.mean):.3g}, against a base of "
             f"{at(self.base):.3g}.",
@@ -58,30 +60,32 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explanation(state: Fitted, node: int, parts: list[str], names: Names, what: str) -> Explanation:
-    """That of the mean at ``node``. ``parts`` names the summands, and ``what`` a real target."""
-    targets = state.targets
-    by_node = state.label_weights(node)[:, None] * targets.standard * targets.spread
-    by_part = state.part_means(node) * targets.spread
-    mean = targets.centre + by_node.sum(0)
-    if targets.classes:
-        top = int(mean.argmax())
-        outputs = {top: f"the score of class {names.class_names(targets.classes)[top]}"}
-    else:
-        outputs = {k: what + f" of target {k}" * (len(mean) > 1) for k in range(len(mean))}
+def explain(model: FittedModel, example: int) -> Explanation:
+    """The shares of the labels, and of the prior's summands, in one example's mean."""
+    solver, likelihood, architecture = (
+        model.solver,
+        model.dataset.likelihood,
+        model.prior.architecture,
+    )
+    by_node = solver.label_weights(example)[:, None] * solver.targets * likelihood.spread
+    by_part = solver.part_means(example) * likelihood.spread
+    mean, count = likelihood.centre + by_node.sum(0), len(summands(solver.kernel.layers))
+    is_sum = count > 1 or isinstance(architecture, Sum)
+    parts = summand_names(architecture, count) if is_sum else [type(architecture).__name__]
+    outputs = likelihood.outputs_in_words(mean, model.schema.classes)
 
     def largest_first(shares: Tensor) -> Tensor:
-        sizes = (shares / targets.spread)[:, list(outputs)].norm(dim=1)
+        sizes = (shares / likelihood.spread)[:, list(outputs)].norm(dim=1)
         return sizes.argsort(descending=True, stable=True)
 
-    order = largest_first(by_node)
+    order, shaped = largest_first(by_node), likelihood.shaped
     return Explanation(
-        node,
-        targets.shaped(mean),
-        targets.shaped(targets.centre),
-        torch.from_numpy(state.train)[order],
-        targets.shaped(by_node[order]),
-        {parts[k]: targets.shaped(by_part[k]) for k in largest_first(by_part).tolist()},
-        names,
+        example,
+        shaped(mean),
+        shaped(likelihood.centre),
+        torch.from_numpy(solver.train)[order],
+        shaped(by_node[order]),
+        {parts[k]: shaped(by_part[k]) for k in largest_first(by_part).tolist()},
+        model.schema,
         outputs,
     )

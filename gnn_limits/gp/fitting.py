@@ -1,109 +1,142 @@
-"""From a kernel and labels to a fitted GP, exact or approximate."""
+"""From settings and a data set to a fitted model, and from one fitted model to the next."""
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import torch
 
-from gnn_limits.engine import nystrom
-from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp import selection
-from gnn_limits.gp.exact import Exact
-from gnn_limits.gp.fitted import Fitted, Hyperparameters
-from gnn_limits.gp.likelihood import maximise_likelihood
-from gnn_limits.gp.low_rank import LowRank
-from gnn_limits.gp.prior.learning import learn_prior
-from gnn_limits.gp.targets import Labels
-from gnn_limits.graph.splits import sample
+from gnn_limits.data.changes import Changes
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.splits import sample
+from gnn_limits.engine.limit import KINDS
+from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.settings import Prior, Settings
+from gnn_limits.gp.solvers import solver_for
+from gnn_limits.gp.tuning import selection
+from gnn_limits.gp.tuning.default_prior import learn_prior
+from gnn_limits.gp.tuning.selection import LIKELIHOOD, LOSS, SCORE, Hyperparameters
 from gnn_limits.layers.sums import summands
 from gnn_limits.models.architecture import Architecture
+from gnn_limits.runtime import progress
 
-_WEIGHT_SAMPLE = 1000  # training nodes from which an approximation learns its summands' weights
-
-
-def fit_exact(
-    kernel: LimitKernel, labels: Labels, criterion: str, unit: bool | None, learn: Collection[str]
-) -> Exact:
-    """The exact GP. Marginal likelihood may change the variances named in ``learn``."""
-    train = labels.task.train
-    if criterion == selection.LIKELIHOOD:
-        return Exact(kernel, maximise_likelihood(kernel, labels, unit, learn), train, labels)
-    rows = np.concatenate([train, labels.task.val])
-    choosing = len(selection.alternatives(unit)) * selection.EIGH_OPERATIONS * len(train) ** 3
-    with selection.exact_job(len(train), kernel.cost(rows, train) + choosing):
-        candidates = selection.kernel_candidates(kernel.block(rows, train), kernel.diag(rows), unit)
-        best = selection.choose(candidates, labels, criterion)
-    values = Hyperparameters(
-        kernel.layers, [], best.candidate.unit_diagonal, best.scale, best.noise
-    )
-    return Exact(kernel, values, train, labels)
+_SEARCHED = 1500  # training examples, and as many validation ones, on which a prior is chosen
+_LEFT_OUT = 10_000  # training labels, which are plenty for a calibration
+_ENOUGH_VALIDATION = 100  # labels, with which conformal sets do without the training labels
 
 
-def fit_low_rank(
-    kernel: LimitKernel, labels: Labels, criterion: str, unit: bool | None, count: int
-) -> LowRank:
-    """The GP on Nyström's features from ``count`` training nodes. It keeps the variances."""
-    values = Hyperparameters(kernel.layers, [], False, 1.0, 1.0)
-    if criterion == selection.LIKELIHOOD and len(summands(kernel.layers)) > 1:
-        values = maximise_likelihood(kernel, labels.sampled(_WEIGHT_SAMPLE, 0), unit, learn=())
-    return _approximated(kernel, values, labels, criterion, unit, count)
+@torch.inference_mode(False)
+def fit(settings: Settings, dataset: Dataset) -> FittedModel:
+    """Settle the prior, fit its values with a solver, and calibrate. No test label is read."""
+    prior, criterion, unit = settings.prior, settings.criterion, settings.unit_diagonal
+    dataset.require("train", *["val"] * (criterion == SCORE and not settings.learns_prior))
+    if settings.log_target:
+        logarithms = dataset.likelihood.in_logarithms(dataset.y[dataset.roles.train])
+        dataset = replace(dataset, likelihood=logarithms)
+    dataset = dataset.for_fitting()
+
+    if isinstance(settings.architecture, list | tuple):
+        criterion = LOSS if criterion == SCORE else criterion
+        prior, unit = _best_prior(settings, dataset, criterion)
+    kernel = settings.kernel(prior, dataset.examples.graph)
+    solver = solver_for(kernel, dataset, settings.approximation)
+    if settings.learns_prior:
+        learnt, ridge = learn_prior(kernel, dataset, criterion, solver.rank)
+        prior = prior._replace(architecture=learnt)
+        solver.rescale(dataset, Hyperparameters(learnt.layers, noise=ridge))
+    else:
+        solver.tune(dataset, criterion, unit, settings.learnt_variances)
+    return _calibrated(FittedModel(settings, prior, dataset, solver))
 
 
-def fit_default_prior(
-    kernel: LimitKernel,
-    labels: Labels,
-    criterion: str,
-    count: int | None,
-    type_names: Sequence[str],
-) -> tuple[Architecture, Fitted]:
-    """The learnt sum, and its GP: exact, or from ``count`` inducing nodes.
+@torch.inference_mode(False)
+def updated(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
+    """The model with the examples and the labels of ``later``, and what was new in a sentence.
 
-    ``kernel`` gives the graph, the kind and the memory. Its layers are not read.
+    The prior keeps its fitted values. ``later`` must be matched to the model's schema.
     """
-    prior, ridge = learn_prior(kernel, labels, criterion, count, type_names)
-    values = Hyperparameters(prior.layers, [], False, scale=1.0, noise=ridge)
-    if count:
-        return prior, _approximated(kernel, values, labels, selection.LIKELIHOOD, None, count)
-    gp = conditioned(kernel, values, labels, None)
-    # At this scale, the errors are as large as their variances say.
-    scale = max(float(gp.left_out_errors(slice(None)).square().mean()), selection.LEAST_SCALE)
-    gp.values = replace(values, scale=scale, noise=scale * ridge)
-    return prior, gp
+    later.require("train")
+    earlier, likelihood = model.dataset, model.dataset.likelihood
+    if later.likelihood.task != likelihood.task:
+        raise ValueError("Classes and real targets cannot take each other's place. Fit again.")
+    if later.y[0].numel() != earlier.y[0].numel():
+        raise ValueError("The number of targets is not the fitted one. Fit again.")
+    changes = Changes.between(earlier, later)
+    label_counts = changes.label_counts(earlier, later)
+    news = _news(changes.counts() | label_counts)
+    if not any(label_counts.values()):
+        return model.moved(later, changes.places), news
+
+    dataset = replace(later, likelihood=likelihood).for_fitting()
+    kernel = model.settings.kernel(model.prior, dataset.examples.graph)
+    solver = solver_for(kernel, dataset, model.settings.approximation)
+    solver.condition(dataset, model.solver.values)
+    return _calibrated(replace(model, dataset=dataset, solver=solver)), news
 
 
-def conditioned(
-    kernel: LimitKernel, values: Hyperparameters, labels: Labels, count: int | None
-) -> Fitted:
-    """The GP with these values, given ``labels``: exact, or from ``count`` inducing nodes.
+def followed(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
+    """The model with its own labels on a later state of its graph, and what was new."""
+    changes, unit = Changes.between(model.dataset, later), model.schema.unit
+    news = _news(changes.counts())
+    can_follow = model.schema.has_ids and later.schema.has_ids and changes.is_same
+    if (news and not can_follow) or (changes.places[model.solver.train] < 0).any():
+        raise ValueError(
+            f"The model was fitted on another graph, or on {unit}s that this one lacks. Load it "
+            "without data, and call predict(data=...), or update with a graph that has labels."
+        )
+    schema = replace(model.schema, nodes=later.schema.nodes)
+    roles = model.dataset.roles.carried(schema.places_in(model.schema))
+    return model.moved(replace(later, schema=schema, roles=roles), changes.places), news
 
-    An approximation gets a scale and a noise of its own, since the noise takes up what it misses.
+
+def _news(counts: dict[str, int]) -> str:
+    told = "; ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
+    return told and f"Taken in at the fitted values. {told.capitalize()}."
+
+
+def _best_prior(settings: Settings, dataset: Dataset, criterion: str) -> tuple[Prior, bool]:
+    """The best of the offered priors on a sample, and whether it wants a unit diagonal.
+
+    It chooses each of ``kind``, ``unit_features`` and ``unit_diagonal`` that is not set.
     """
-    if count:
-        criterion, unit = selection.LIKELIHOOD, values.unit_diagonal
-        return _approximated(kernel, values, labels, criterion, unit, count)
-    gp = Exact(kernel, values, train := labels.task.train, labels)
-    solving = selection.CHOLESKY_OPERATIONS * len(train) ** 3
-    with selection.exact_job(len(train), gp.kernel.cost(train, train) + solving):
-        gp.log_likelihood()  # solves it
-    return gp
+    dataset = dataset.sampled(_SEARCHED, 0 if criterion == LIKELIHOOD else _SEARCHED)
+    train, graph = dataset.roles.train, dataset.examples.graph.as_float32()
+    ids = np.concatenate([train, dataset.roles.val])
+
+    def candidates(family: list[Architecture], unit: bool) -> Iterator[selection.Candidate]:
+        """The depths of a recipe share their steps."""
+        kernel = settings.kernel(Prior(family[0], settings.kind, unit), graph)  # type: ignore[arg-type]
+        results = kernel.compute(ids, ids, [architecture.layers for architecture in family])
+        for architecture, kernels in zip(family, results, strict=True):
+            for kind in [settings.kind] if settings.kind else KINDS:
+                square, prior = getattr(kernels, kind), Prior(architecture, kind, unit)
+                entries = square[:, : len(train)], square.diagonal()
+                yield from selection.kernel_candidates(*entries, settings.unit_diagonal, prior)
+
+    families = [list(family) for _, family in itertools.groupby(settings.offered, type)]
+    jobs = list(itertools.product(families, selection.alternatives(settings.unit_features)))
+    every = (c for job in progress.track(jobs, len(jobs), "Choosing") for c in candidates(*job))
+    best = selection.choose(every, dataset, criterion).candidate
+    return best.label, best.unit_diagonal
 
 
-def _approximated(
-    kernel: LimitKernel,
-    values: Hyperparameters,
-    labels: Labels,
-    criterion: str,
-    unit: bool | None,
-    count: int,
-) -> LowRank:
-    """The kernel of ``values`` under Nyström, at the best scale and noise by ``criterion``."""
-    task, layerwise = labels.task, nystrom.is_layerwise(replace(kernel, layers=values.layers))
-    gp = LowRank(
-        kernel, values, task.train, labels, sample(np.unique(task.train), count), layerwise
+def _calibrated(model: FittedModel) -> FittedModel:
+    """The model whose likelihood fits its errors on left-out training and on validation labels."""
+    dataset, likelihood = model.dataset, model.dataset.likelihood
+    which = sample(np.arange(len(dataset.targets)), _LEFT_OUT)
+    val = sample(dataset.validation, likelihood.calibration_labels)
+    validated = model.predict(val, likelihood.needs_variance).moments
+    held_out = model.leave_one_out(which).moments.followed_by(validated)
+    y = dataset.y[np.concatenate([dataset.roles.train[which], val])]
+
+    layers = model.solver.values.layers
+    learnt = {path[-1] for path in layers.variances()} & set(model.settings.learnt_variances)
+    tuned = 2 + len(summands(layers))  # with the mean and the noise
+    tuned += len(learnt) if model.settings.criterion == LIKELIHOOD else 0
+    likelihood = likelihood.calibrated(held_out, y, len(which), tuned)
+    sizing = slice(len(which) if len(val) >= _ENOUGH_VALIDATION else 0, None)
+    likelihood = replace(
+        likelihood, conformity=likelihood.nonconformity(held_out[sizing], y[sizing])
     )
-    candidates = (gp.candidate(is_unit, task.val) for is_unit in selection.alternatives(unit))
-    best = selection.choose(candidates, labels, criterion)
-    gp.values = replace(
-        values, unit_diagonal=best.candidate.unit_diagonal, scale=best.scale, noise=best.noise
-    )
-    return gp
+    return replace(model, dataset=replace(dataset, likelihood=likelihood))

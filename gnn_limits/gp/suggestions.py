@@ -1,21 +1,25 @@
 """Which nodes to label next: greedily, the one whose label removes the most variance in all."""
 
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.gp.fitted import Fitted
-from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.graph.roles import Roles
-from gnn_limits.graph.splits import sample
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.examples import Examples
+from gnn_limits.data.splits import sample
+from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.settings import Settings
+from gnn_limits.gp.tuning.default_prior import at_equal_shares
+from gnn_limits.priors.offer import learnt_parts
 from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_count
 
-FEW_LABELS = 30  # with fewer, fitted values can be off by orders of magnitude, and are not used
+_FEW_LABELS = 30  # with fewer, fitted values can be off by orders of magnitude, and are not used
 _MOST_AT_ONCE = 1000
 _WHOLE_UP_TO = 3000  # nodes, up to which nothing is sampled
 _SAMPLE, _HUBS = 1000, 500
@@ -31,16 +35,16 @@ class Belief(NamedTuple):
     noise: float
 
     @classmethod
-    def of_fit(cls, state: Fitted, nodes: np.ndarray) -> "Belief":
-        """That of a fitted GP."""
-        joint = state.joint(nodes)
-        return cls(joint.prior, joint.posterior, state.noise)
+    def of_fit(cls, model: FittedModel, ids: np.ndarray) -> "Belief":
+        """A fitted model's belief about the examples ``ids``."""
+        joint = model.solver.joint(ids)
+        return cls(joint.prior, joint.posterior, model.solver.noise)
 
     @classmethod
     def of_prior(
         cls, prior: Callable[[np.ndarray], Tensor], labelled: np.ndarray, nodes: np.ndarray
     ) -> "Belief":
-        """That given labels at ``labelled``, whose noise is taken to be as large as the signal."""
+        """The belief about ``nodes`` after labels at ``labelled``, with noise equal to signal."""
         labelled = sample(labelled, _SAMPLE)
         joint, count = prior(np.concatenate([labelled, nodes])), len(labelled)
         own, cross = joint[count:, count:], joint[:count, count:]
@@ -62,20 +66,21 @@ class Pool(NamedTuple):
     is_candidate: np.ndarray
 
     @classmethod
-    def of(cls, graph: Graph | GraphSet, candidates: np.ndarray) -> "Pool":
-        """A small graph whole. Of a larger one, a sample of its nodes and of the candidates."""
+    def of(cls, examples: Examples, candidates: np.ndarray) -> "Pool":
+        """All of a few examples. Of many, a sample of them and a shortlist of the candidates."""
+        graph = examples.graph
         watched = everyone = np.arange(len(graph))
         if len(graph) > _WHOLE_UP_TO:
             order = np.random.default_rng(_SEED).permutation(everyone)  # for both samples
             watched = order[:_SAMPLE]
-            candidates = _shortlist(graph, order[np.isin(order, candidates)])
+            candidates = _shortlist(examples, order[np.isin(order, candidates)])
         nodes = np.union1d(watched, candidates)
         stands_for = np.isin(nodes, watched) * len(graph) / len(watched)
         return cls(nodes, stands_for, np.isin(nodes, candidates))
 
 
 def check_batch(what: str, count: int) -> None:
-    """Refuse a number of suggestions that is none, or too large."""
+    """Refuse a number of suggestions below 1 or above the limit."""
     check_count(what, count)
     if count > _MOST_AT_ONCE:
         raise ValueError(
@@ -84,20 +89,52 @@ def check_batch(what: str, count: int) -> None:
         )
 
 
-def unlabelled(roles: Roles) -> np.ndarray:
-    """The nodes without a label or, on a benchmark where all have one, those that play no part."""
+def suggest(
+    settings: Settings,
+    dataset: Dataset,
+    model: FittedModel | None,
+    count: int,
+    candidates: np.ndarray | None = None,
+) -> np.ndarray:
+    """The ids of up to ``count`` examples to label next, the best first.
+
+    ``model`` is the one that was fitted to ``dataset``, if any was. The ``candidates`` are by
+    default the examples without a label.
+    """
+    check_batch("count", count)
+    train, examples = dataset.roles.train, dataset.examples
+    offered = np.setdiff1d(_unlabelled(dataset) if candidates is None else candidates, train)
+    if len(offered) < count:
+        left = f"only {len(offered):,}" if len(offered) else "no"
+        warnings.warn(
+            f"There are {left} {examples.unit}s without a label to suggest.", stacklevel=3
+        )
+    if not len(offered):
+        return offered
+    if model and len(train) >= _FEW_LABELS:
+        return _most_informative(examples, partial(Belief.of_fit, model), offered, count)
+    prior = model.prior if model else settings.prior
+    own = None if learnt_parts(prior.architecture) else prior.architecture
+    kernel = settings.kernel(prior._replace(architecture=None), examples.graph)
+    covariance = partial(at_equal_shares, kernel, examples, own)
+    belief_on = partial(Belief.of_prior, covariance, np.unique(train))
+    return _most_informative(examples, belief_on, offered, count)
+
+
+def _unlabelled(dataset: Dataset) -> np.ndarray:
+    """The unlabelled examples or, on a benchmark with every label, those outside the split."""
+    roles, unit = dataset.roles, dataset.schema.unit
     if not roles.labelled.all():
         return np.flatnonzero(~roles.labelled)
-    in_split = roles.train | roles.val | roles.test
-    unit = roles.names.unit
-    taken, name = (roles.train, f"training {unit}s") if in_split.all() else (in_split, "split")
-    if not taken.all():
+    is_all_split = len(roles.in_split) == len(dataset)
+    taken, name = (roles.train, f"training {unit}s") if is_all_split else (roles.in_split, "split")
+    if len(others := np.setdiff1d(np.arange(len(dataset)), taken)):
         progress.say(f"Every {unit} has a label, so the candidates are those outside the {name}.")
-    return np.flatnonzero(~taken)
+    return others
 
 
-def most_informative(
-    graph: Graph | GraphSet,
+def _most_informative(
+    examples: Examples,
     belief_on: Callable[[np.ndarray], Belief],
     candidates: np.ndarray,
     count: int,
@@ -108,11 +145,9 @@ def most_informative(
     ``P_ij² / (P_jj + noise)`` whatever it turns out to be, and changes ``P`` by rank one. Each
     node's gain counts as a share of its prior variance, so that a few outliers do not decide.
     """
-    pool = Pool.of(graph, candidates)
+    pool = Pool.of(examples, candidates)
     if (offered := int(pool.is_candidate.sum())) < len(candidates):
-        which = "a sample"
-        if isinstance(graph, Graph):
-            which = "the best connected, and a sample of the others"
+        which = "the best connected, and a sample of the others" if examples.links else "a sample"
         progress.say(f"Choosing among {offered:,} of the {len(candidates):,} candidates: {which}.")
     prior, posterior, noise = belief_on(pool.nodes)
     per_variance = 1 / _about_the_mean(prior)
@@ -139,13 +174,13 @@ def _about_the_mean(covariance: Tensor) -> Tensor:
     return variances.clamp_min(_LEAST_VARIANCE * variances.mean())
 
 
-def _shortlist(graph: Graph | GraphSet, candidates: np.ndarray) -> np.ndarray:
+def _shortlist(examples: Examples, candidates: np.ndarray) -> np.ndarray:
     """The candidates with the most neighbours, which a sample would miss, and the first few."""
     if len(candidates) <= _HUBS + _SAMPLE:
         return candidates
-    if isinstance(graph, GraphSet):  # it has no hubs
+    if examples.links is None:
         return candidates[: _HUBS + _SAMPLE]
-    weights = graph.topology.weights
-    neighbours = np.bincount(weights.indices, minlength=len(graph)) + np.diff(weights.indptr)
+    weights = examples.links.weights
+    neighbours = np.bincount(weights.indices, minlength=weights.shape[0]) + np.diff(weights.indptr)
     hubs = candidates[np.argsort(-neighbours[candidates], kind="stable")[:_HUBS]]
     return np.union1d(hubs, candidates[:_SAMPLE])

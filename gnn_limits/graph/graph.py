@@ -48,11 +48,8 @@ class Graph:
     ) -> Graph:
         """The checked features and edges, which later changes to ``data`` do not reach.
 
-        Any types of the edges are kept if ``typed``, and else get a warning. A ``Graph`` stays as
-        it is.
+        Any types of the edges are kept if ``typed``, and else get a warning.
         """
-        if isinstance(data, Graph):
-            return data
         edge_index, edge_weight, edge_type = read_typed_edges(data, typed)
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}.")
@@ -95,6 +92,9 @@ class Graph:
     def unit_features(self) -> Graph:
         """The same graph, with each node's features scaled to a mean square of 1."""
         return Graph(self.features.unit_rows(), self.topology)
+
+    def without_edges(self) -> Graph:
+        return Graph(self.features, Topology.read(None, None, len(self)))
 
     def fingerprint(self) -> str:
         """A hash of features and edges that does not depend on how they are stored or ordered."""

@@ -14,7 +14,6 @@ from gnn_limits.graph.edge_lists import checked_edges, edge_matrix
 from gnn_limits.graph.features import checked_features, feature_tensor
 from gnn_limits.graph.pyg import read_typed_edges, warn_of_category_codes
 from gnn_limits.graph.typed_edges import checked_types
-from gnn_limits.schema.matching import beside
 
 if TYPE_CHECKING:
     from torch_geometric.data import Batch, Data
@@ -53,7 +52,7 @@ def joined(graphs: list[Data], dtype: torch.dtype, typed: bool) -> Batch:
     members = []
     for i, graph in enumerate(graphs):
         try:
-            members.append(_Member.read(beside(graphs[0], graph), graphs[0], typed))
+            members.append(_Member.read(graph, graphs[0], typed))
         except ValueError as error:
             raise ValueError(f"Graph {i}: {error}") from None
     starts = np.cumsum([0, *(member.nodes for member in members)])

@@ -67,6 +67,11 @@ def with_edge_index(data: Data, used: Collection[str] = ()) -> Data:
     return plain
 
 
+def labels_graphs(data: Data) -> bool:
+    """Whether this is a PyG ``Batch`` with a target for each graph."""
+    return isinstance(data.y, Tensor) and len(data.y) == getattr(data, "num_graphs", None)
+
+
 def warn_of_category_codes(x: Any) -> None:
     """OGB and MoleculeNet number their categories, which a kernel takes for amounts."""
     is_long = isinstance(x, Tensor) and x.dtype == torch.int64 and x.layout == torch.strided

@@ -17,7 +17,7 @@ from gnn_limits.layers.base import Build, Layer
 from gnn_limits.layers.branches import Parallel
 from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.models.network import Network
-from gnn_limits.schema.matching import beside
+from gnn_limits.schema.matching import aligned, beside
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -153,7 +153,7 @@ class Architecture:
         ours = listed(graphs, "graphs")
         theirs = [] if others is None else listed(others, "others")
         both = GraphSet.read(
-            ours + theirs, featureless, dtype, device, self.layers.reads_edge_types
+            aligned(ours + theirs), featureless, dtype, device, self.layers.reads_edge_types
         )
         rows, cols = np.split(np.arange(len(both)), [len(ours)])
         across = None if diag else cols if theirs else rows

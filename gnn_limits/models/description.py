@@ -49,6 +49,14 @@ def describe(value: Any) -> Any:
     return int(value) if isinstance(value, Integral) else float(value)
 
 
+def is_whole(description: Any) -> bool:
+    """Whether it names no code of a user's, so that ``rebuild_architecture`` can make it."""
+    try:
+        return bool(rebuild_architecture(description))
+    except ValueError:
+        return False
+
+
 def importable(description: Any) -> Any:
     """The description with each class's import path as its ``class_path``, for LightningCLI."""
     if isinstance(description, list):

@@ -51,7 +51,7 @@ class Quadrature(Nonlinearity):
 
     def mean(self, variance: Tensor) -> Tensor:
         tolerance = max(self.tolerance, torch.finfo(variance.dtype).eps)
-        return self._expand(0, variance, tolerance, _TERMS[0]).coefficients[0].to(variance.dtype)
+        return self.expand(0, variance, tolerance, _TERMS[0]).coefficients[0].to(variance.dtype)
 
     def _evaluate(self, order: int, x: Tensor) -> Tensor:
         if order == 0:
@@ -63,10 +63,10 @@ class Quadrature(Nonlinearity):
 
     def _dual(self, order: int, cov: Tensor, p: Tensor, q: Tensor, tolerance: float) -> Tensor:
         if cov.ndim == 1:
-            return self._expand(order, p, tolerance, _TERMS[0]).power
-        expand = Quadrature._expand if needs_grad(cov, q) else _expand_once
+            return self.expand(order, p, tolerance, _TERMS[0]).power
+        expand = Quadrature.expand if needs_grad(cov, q) else _expand_once
         for most in _TERMS:
-            rows = self._expand(order, p.flatten(), tolerance, most)
+            rows = self.expand(order, p.flatten(), tolerance, most)
             cols = expand(self, order, q, tolerance, most)
             scale = rows.std[:, None] * cols.std
             cosine, angle = correlation(cov.double(), scale, snap_distance(cov.dtype))
@@ -89,7 +89,7 @@ class Quadrature(Nonlinearity):
         exact = self._settle(functools.partial(self._polar, order), pairs, size, tolerance, 24)
         return total.index_put((i, j), exact[:, 0])
 
-    def _expand(self, order: int, variance: Tensor, tolerance: float, terms: int) -> _Expansion:
+    def expand(self, order: int, variance: Tensor, tolerance: float, terms: int) -> _Expansion:
         std = root(variance.double())
         integrate = functools.partial(self._hermite, order, terms)
         moments = self._settle(integrate, std[:, None], None, tolerance, 48 + terms // 2)
@@ -167,7 +167,7 @@ def _own_graph() -> torch.autograd.graph.saved_tensors_hooks:
 
 
 # The tiles of a block share their column variances, and a tensor hashes by identity.
-_expand_once = functools.lru_cache(maxsize=4)(Quadrature._expand)
+_expand_once = functools.lru_cache(maxsize=4)(Quadrature.expand)
 
 
 @functools.cache

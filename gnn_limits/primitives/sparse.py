@@ -51,16 +51,16 @@ class Sparse:
         """This matrix with the dtype and device of ``like``: CSR, unless it is mostly filled."""
         key = like.dtype, like.device
         if key not in self._tensors:
-            if not self._is_filled:  # a filled matrix goes as a dense one, which MPS can multiply
+            if not self.is_filled:  # a filled matrix goes as a dense one, which MPS can multiply
                 refuse_mps(like.device)
             with torch.inference_mode(False):
-                filled = torch.from_numpy(self.csr.toarray()) if self._is_filled else None
+                filled = torch.from_numpy(self.csr.toarray()) if self.is_filled else None
                 matrix = csr_tensor(self.csr) if filled is None else filled
                 self._tensors[key] = matrix.to(like.device, like.dtype)
         return self._tensors[key]
 
     @property
-    def _is_filled(self) -> bool:
+    def is_filled(self) -> bool:
         return 4 * self.csr.nnz > self.shape[0] * self.shape[1]
 
     def _arrays(self, dtype: np.dtype) -> tuple[np.ndarray, ...]:
@@ -106,14 +106,14 @@ class Sparse:
             return _Product.apply(self, dense, axis)
         # The compiled loops copy all of dense into panels, at least one for each thread.
         wasteful = dense.shape[1 - axis] < 2 * compiled.WIDTH or 2 * self.csr.nnz < self.shape[1]
-        if not can_compile(dense) or wasteful or self._is_filled:
+        if not can_compile(dense) or wasteful or self.is_filled:
             matrix = self.tensor(dense)
-            if axis == 1 and self._is_filled:
+            if axis == 1 and self.is_filled:
                 return dense @ matrix.T
             return matrix @ dense if axis == 0 else (matrix @ dense.T.contiguous()).T
-        return self._compiled_mix(dense, axis, self.shape[0], overwrite, symmetric)
+        return self.compiled_mix(dense, axis, self.shape[0], overwrite, symmetric)
 
-    def _compiled_mix(
+    def compiled_mix(
         self, dense: Tensor, axis: int, outputs: int, overwrite: bool, symmetric: bool
     ) -> Tensor:
         """``mix`` by the compiled loops, for the last ``outputs`` rows of this matrix.
@@ -177,7 +177,7 @@ def sandwich(matrix: Tensor, left: Sparse, right: Sparse, overwrite: bool = Fals
 
 def symmetric_product(dense: Tensor, matrices: Sequence[Sparse]) -> Tensor:
     """``dense @ M₁ᵀ @ M₂ᵀ ⋯``, which is known to be symmetric. It may overwrite ``dense``."""
-    if not can_compile(dense) or any(type(m) is not Sparse or m._is_filled for m in matrices):
+    if not can_compile(dense) or any(type(m) is not Sparse or m.is_filled for m in matrices):
         for matrix in matrices:
             dense = matrix.mix(dense, 1, overwrite=True)
         return dense.contiguous()
@@ -187,7 +187,7 @@ def symmetric_product(dense: Tensor, matrices: Sequence[Sparse]) -> Tensor:
         sp.csr_array((m.csr.data, m.csr.indices + start, m.csr.indptr), (m.shape[0], starts[-1]))
         for m, start in zip(matrices, starts, strict=False)
     ]
-    return Sparse(sp.vstack(blocks))._compiled_mix(dense, 1, len(dense), True, symmetric=True)
+    return Sparse(sp.vstack(blocks)).compiled_mix(dense, 1, len(dense), True, symmetric=True)
 
 
 def corner(matrix: Tensor, left: Sparse, right: Sparse) -> Tensor:

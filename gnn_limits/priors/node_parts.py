@@ -4,8 +4,8 @@ All but one aggregate before their first activation or have none, so that an ent
 needs no block of other entries. ``docs/default-prior.md`` lists them.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from gnn_limits.layers.inputs import (
     Words,
 )
 from gnn_limits.models.architecture import Part
+from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.relations import relations
 
 OWN, NEIGHBOURS = "own features", "neighbours' features"
@@ -107,22 +108,15 @@ def mean_square(source: Input, graph: Graph) -> float:
 
 
 @dataclass
-class Offer:
-    """Iterating gives the parts that suit ``graph``, at no particular scale.
+class NodeOffer(Offer):
+    """The parts for a graph's nodes. A far-reaching one walks the graph from each partner.
 
     Attributes:
-        walks: From how many nodes a far-reaching part will have to walk the graph.
         low_rank: Whether the sum will be approximated. Parts that tie a node to a few others then
             only use up the inducing nodes, and are not offered.
-        type_names: Those of the types of edge, if they have any.
-        too_large: The names of the parts that were passed over for their cost.
     """
 
-    graph: Graph
-    walks: int
     low_rank: bool = False
-    type_names: Sequence[str] = ()
-    too_large: list[str] = field(default_factory=list, init=False)
 
     def __iter__(self) -> Iterator[Part]:
         columns, has_words = table_and_words(self.graph)
@@ -218,12 +212,7 @@ class Offer:
 
     def _can_walk(self, name: str, hops: int) -> bool:
         each_hop = self._edges + _NODE_COST * len(self.graph)
-        return self._allows(name, 2 * hops * each_hop * self.walks <= _MOST_WALK_OPERATIONS)
-
-    def _allows(self, name: str, is_affordable: bool) -> bool:
-        if not is_affordable:
-            self.too_large.append(name)
-        return is_affordable
+        return self._allows(name, 2 * hops * each_hop * self.partners <= _MOST_WALK_OPERATIONS)
 
 
 def _with_means(source: Input) -> list[Input]:

@@ -5,7 +5,6 @@ pools those descriptions. Parts share the work of their trunks. ``docs/graph-gp.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from gnn_limits.layers.inputs import Columns, Input, Neighbours, Standardised, W
 from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.models.architecture import Part
 from gnn_limits.priors.node_parts import TABLE_BIAS, ColumnKinds, mean_square, mlp, normalised_mlp
+from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.relations import Relation, relations
 
 _NODES, _STRUCTURE = "the nodes' features", "the nodes' neighbourhoods"
@@ -33,19 +33,11 @@ class _Trunk(NamedTuple):
     layers: list[Layer]
 
 
-@dataclass
-class SetOffer:
-    """Iterating gives the parts that suit ``graphs``, at no particular scale.
+class SetOffer(Offer):
+    """The parts for the graphs of a set."""
 
-    Attributes:
-        partners: With how many graphs each one will be compared.
-        type_names, too_large: As for ``Offer``.
-    """
-
-    graphs: GraphSet
-    partners: int
-    type_names: Sequence[str] = ()
-    too_large: list[str] = field(default_factory=list, init=False)
+    share_work = True
+    graph: GraphSet
 
     def __iter__(self) -> Iterator[Part]:
         for trunk in self._trunks() if self._inputs else ():
@@ -58,7 +50,7 @@ class SetOffer:
 
     def _heads(self) -> dict[str, list[Layer]]:
         """The first suits a target that grows with the graph, and the second one that does not."""
-        total, size = GlobalPool("sum"), len(self.graphs.union) / len(self.graphs)
+        total, size = GlobalPool("sum"), len(self.graph.union) / len(self.graph)
         return {
             "sum": [total, Dense(1 / size**2)],
             "mean": [GlobalPool("mean"), Dense()],
@@ -67,7 +59,7 @@ class SetOffer:
         }
 
     def _trunks(self) -> Iterator[_Trunk]:
-        own, topology = self._embedding(list(self._inputs)), self.graphs.union.topology
+        own, topology = self._embedding(list(self._inputs)), self.graph.union.topology
         yield _Trunk("nodes", _NODES, [own])
         if not topology.weights.nnz:
             if self._can_afford(name := "nodes after an MLP", activations=1):
@@ -104,7 +96,7 @@ class SetOffer:
     @cached_property
     def _inputs(self) -> dict[Input, float]:
         """The nodes' measurements, their graph's, and their flags, each with its mean square."""
-        union = self.graphs.union
+        union = self.graph.union
         flags = Words(union.features.width, tuple(np.flatnonzero(self._is_measured).tolist()))
         sources = self._table(per_graph=False), self._table(per_graph=True), flags
         powers = {source: mean_square(source, union) for source in sources if source}
@@ -112,28 +104,26 @@ class SetOffer:
 
     @cached_property
     def _is_measured(self) -> np.ndarray:
-        return ColumnKinds.of(self.graphs.union).is_measured
+        return ColumnKinds.of(self.graph.union).is_measured
 
     def _table(self, per_graph: bool) -> Input | None:
         """The measured columns that are the same at all nodes of a graph, or else the others."""
-        union, measured = self.graphs.union, np.flatnonzero(self._is_measured)
+        union, measured = self.graph.union, np.flatnonzero(self._is_measured)
         values = Columns(measured.tolist()).features(union).dense()
-        is_shared = (values == values[self.graphs.starts[self.graphs.owners]]).all(0).cpu().numpy()
+        is_shared = (values == values[self.graph.starts[self.graph.owners]]).all(0).cpu().numpy()
         chosen = measured[is_shared == per_graph].tolist()
         return Standardised.on(union, Columns(chosen)) if chosen else None
 
     @property
     def _per_edge(self) -> float:
         """The weight variance under which a usual sum over neighbours counts twice a node's own."""
-        topology = self.graphs.union.topology
+        topology = self.graph.union.topology
         return 2 / float(abs(topology.weights).sum() / len(topology) or 1) ** 2
 
     def _can_afford(self, name: str, activations: int) -> bool:
         """An activation before the pooling works on every pair of two graphs' nodes."""
-        pairs = len(self.graphs.union) ** 2 * self.partners / len(self.graphs)
-        if not (is_affordable := activations * pairs <= _MOST_NODE_PAIRS):
-            self.too_large.append(name)
-        return is_affordable
+        pairs = len(self.graph.union) ** 2 * self.partners / len(self.graph)
+        return self._allows(name, activations * pairs <= _MOST_NODE_PAIRS)
 
 
 def _within(hops: int) -> str:

@@ -5,21 +5,21 @@ from typing import Any
 
 from torch_geometric.data import Data
 
-from gnn_limits.graph.splits import Masks
+from gnn_limits.data.splits import Masks
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.table import Table
 from gnn_limits.reader.targets import Labels, read_labels
 from gnn_limits.runtime.text import listing
-from gnn_limits.schema.schema import Names
+from gnn_limits.schema.schema import Schema
 
 
-def known_names(like: Any, unit: str) -> Names | None:
+def known_names(like: Any, unit: str) -> Schema | None:
     """Those of the graph, the set or the model ``like``, whose labels must be of that ``unit``."""
     if like is None:
         return None
-    names = Names.of(like) if isinstance(like, Data) else getattr(like, "names", like)
+    names = Schema.of(like) if isinstance(like, Data) else getattr(like, "names", like)
     reader = "read_graphs" if unit == "graph" else "read_graph"
-    if not isinstance(names, Names) or not names.columns:
+    if not isinstance(names, Schema) or not names.columns:
         raise ValueError(
             f"like= has no columns to go by. Pass what {reader} returned, or a GP that was fitted "
             "to that."
@@ -32,7 +32,7 @@ def known_names(like: Any, unit: str) -> Names | None:
     return names
 
 
-def find_target(table: Table, target: str | None, known: Names | None) -> int | None:
+def find_target(table: Table, target: str | None, known: Schema | None) -> int | None:
     """A table for a fitted model need not have that model's target."""
     if known and known.target and target in (None, known.target):
         return table.search(known.target)
@@ -40,7 +40,11 @@ def find_target(table: Table, target: str | None, known: Names | None) -> int | 
 
 
 def labels_in(
-    numbers: Numbers, column: int | None, task: str | None, missing: str | None, known: Names | None
+    numbers: Numbers,
+    column: int | None,
+    task: str | None,
+    missing: str | None,
+    known: Schema | None,
 ) -> Labels | None:
     like = known if known and known.target else None
     if column is None:

@@ -26,7 +26,7 @@ from gnn_limits.schema.columns import (
     Vector,
     side_by_side,
 )
-from gnn_limits.schema.schema import Names
+from gnn_limits.schema.schema import Schema
 
 _FEW_LEVELS = 20
 _FEATURE_FILE = "--features"  # the name of its features, whatever the file is called
@@ -52,7 +52,7 @@ class Encoding:
         if column.width:
             self.blocks.append(column.encode(values).astype(np.float32))
 
-    def finish(self, file: FeatureFile | None, ids: pa.Array, known: Names | None) -> None:
+    def finish(self, file: FeatureFile | None, ids: pa.Array, known: Schema | None) -> None:
         """Add the features of a file, or else each node's own column if there are no others."""
         last = known.columns[-1] if known else None
         if last and (last.name == _FEATURE_FILE) != (file is not None):

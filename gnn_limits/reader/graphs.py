@@ -11,10 +11,10 @@ import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
 
+from gnn_limits.data.splits import PARTS
 from gnn_limits.graph.edge_lists import edge_matrix
 from gnn_limits.graph.graph import node_ids
 from gnn_limits.graph.pyg import read_edges
-from gnn_limits.graph.splits import PARTS
 from gnn_limits.reader.formats import from_frame
 from gnn_limits.reader.table import Table
 

@@ -11,7 +11,7 @@ from gnn_limits.reader.ids import checked_ids, with_id_column
 from gnn_limits.reader.members import Members
 from gnn_limits.reader.table import Table, texts
 from gnn_limits.runtime.text import key
-from gnn_limits.schema.schema import Names
+from gnn_limits.schema.schema import Schema
 
 _ATOM_COLUMNS = [
     *("element", "atom's degree", "atom's charge", "atom's hydrogens"),
@@ -21,7 +21,7 @@ _MOST_CHARACTERS = 10_000  # of a SMILES. A kernel between two such molecules ta
 
 
 def read_molecules(
-    table: Table, column: int, id_name: str | None, target: int | None, known: Names | None
+    table: Table, column: int, id_name: str | None, target: int | None, known: Schema | None
 ) -> Members:
     """The molecules whose SMILES are in ``column``. Hydrogens are counted, and are no nodes."""
     atoms: list[list[str]] = []
@@ -101,7 +101,7 @@ def _described(atom: Any) -> list[str]:
 
 
 def _with_ids(
-    table: Table, name: str | None, smiles: int, target: int | None, known: Names | None
+    table: Table, name: str | None, smiles: int, target: int | None, known: Schema | None
 ) -> tuple[Table, int]:
     """By default a model's, the first or the SMILES, if it tells all rows apart. Else numbers."""
     if name is None:

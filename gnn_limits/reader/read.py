@@ -24,7 +24,7 @@ from gnn_limits.reader.targets import TASKS
 from gnn_limits.runtime.checks import check_choice, check_count
 from gnn_limits.runtime.text import key
 from gnn_limits.schema.matching import magnitude, matched_to
-from gnn_limits.schema.schema import Names
+from gnn_limits.schema.schema import Schema
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
@@ -148,7 +148,7 @@ def read_graph(
         data.update({"y": labels.y} | masks)
         data.split_is_ours = not parts.origin and train_size is None
         lines += label_lines(labels, masks, None if known else parts.origin, "node")
-    data.names = Names(
+    data.names = Schema(
         nodes=ids.to_numpy(zero_copy_only=False),
         classes=labels.classes if labels else [],
         features=[name for column in encoded.columns for name in column.feature_names],

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Batch, Data
 
-from gnn_limits.graph.labelled_set import DEGREE, degree_categories
+from gnn_limits.data.labelled_set import DEGREE, degree_categories
 from gnn_limits.reader.choices import (
     find_target,
     known_names,
@@ -30,7 +30,7 @@ from gnn_limits.runtime import memory
 from gnn_limits.runtime.checks import check_choice, check_count
 from gnn_limits.schema.columns import Column, OpenCategorical
 from gnn_limits.schema.matching import magnitude, matched_to
-from gnn_limits.schema.schema import Names
+from gnn_limits.schema.schema import Schema
 
 _MOST_WARNINGS = 10  # about rows that give no graph
 _FOR_EDGE_LISTS = "graph_id", "directed", "weight", "edge_type", "ends", "edge_header"
@@ -130,7 +130,7 @@ def read_graphs(
         masks = parts.of_labels(ids, labels, train_size, seed)
         own = {"y": labels.y} | masks
         lines += label_lines(labels, masks, None if known else parts.origin, "graph")
-    names = Names(
+    names = Schema(
         nodes=ids.to_numpy(zero_copy_only=False),
         classes=labels.classes if labels else [],
         features=[name for column in all_columns for name in column.feature_names],
@@ -154,7 +154,7 @@ def read_graphs(
     return matched_to(known, batch) if known else batch
 
 
-def _check_for_molecules(graphs: Any, known: Names | None, options: dict[str, Any]) -> None:
+def _check_for_molecules(graphs: Any, known: Schema | None, options: dict[str, Any]) -> None:
     if graphs is None:
         raise ValueError(_TWO_FORMS)
     if known and not known.smiles:
@@ -186,7 +186,7 @@ def _molecules(
     smiles: str | None,
     id_name: str | None,
     target: str | None,
-    known: Names | None,
+    known: Schema | None,
 ) -> tuple[Members, str]:
     """The molecules of a table, and the name of their column. A model's own name goes first."""
     earlier = known.smiles if known else None
@@ -226,14 +226,14 @@ def _graph_lines(members: Members, left_out: LeftOut) -> list[str]:
     return [*lines, f"Nodes: {sizes.sum():,}, up to {sizes.max():,} in a graph"]
 
 
-def _model_columns(known: Names) -> tuple[Sequence[Column], Sequence[Column]]:
+def _model_columns(known: Schema) -> tuple[Sequence[Column], Sequence[Column]]:
     """Those of the nodes, and those of the graphs."""
     count = len(known.columns) - known.graph_columns
     return known.columns[:count], known.columns[count:]
 
 
 def _node_features(
-    members: Members, union: Data, reader: Reader, raw: bool, known: Names | None
+    members: Members, union: Data, reader: Reader, raw: bool, known: Schema | None
 ) -> Encoding:
     """Nodes that have no others get their degree."""
     others = set(range(len(members.nodes.names))) - set(members.features)
@@ -279,7 +279,7 @@ def _chosen_columns(
 
 
 def _graph_features_like(
-    numbers: Numbers, taken: set[int | None], chosen: list[int], known: Names
+    numbers: Numbers, taken: set[int | None], chosen: list[int], known: Schema
 ) -> Encoding:
     """Those that the model has, among which all ``chosen`` ones must be."""
     table, theirs = numbers.table, _model_columns(known)[1]
@@ -299,7 +299,7 @@ def _features(of_nodes: Encoding, of_graphs: Encoding, owners: np.ndarray) -> to
     return torch.cat([of_nodes.take_matrix().to_dense(), *shared], 1)
 
 
-def _batch(union: Data, owners: np.ndarray, own: dict[str, torch.Tensor], names: Names) -> Batch:
+def _batch(union: Data, owners: np.ndarray, own: dict[str, torch.Tensor], names: Schema) -> Batch:
     """The graphs into which ``owners`` divides ``union``. ``own`` has an entry for each."""
     count, edge_owners = len(names.nodes), owners[union.edge_index[0].numpy()]
     node_order, edge_order = (np.argsort(each, stable=True) for each in (owners, edge_owners))

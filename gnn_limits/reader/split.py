@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from gnn_limits.graph.splits import PARTS, Masks, drawn_masks
+from gnn_limits.data.splits import PARTS, Masks, drawn_masks
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
 from gnn_limits.reader.table import Table, look_up
 from gnn_limits.reader.targets import Labels

@@ -9,15 +9,22 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.task import NothingToLearn
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING, Numbers, Parsed
 from gnn_limits.reader.table import Table, look_up, mask
 from gnn_limits.runtime.text import listing, spelling
-from gnn_limits.schema.schema import Names
+from gnn_limits.schema.schema import Schema
 
 TASKS = ("classification", "regression")
 MOST_CLASSES = 1000
 _FEW_CLASSES = 20  # whole numbers are classes up to this many, if they repeat
+
+
+class NothingToLearn(ValueError):
+    """No labels, or none that differ. ``labelled`` is a mask of the examples that have one."""
+
+    def __init__(self, message: str, labelled: np.ndarray | None = None) -> None:
+        super().__init__(message)
+        self.labelled = labelled
 
 
 class Labels(NamedTuple):
@@ -28,7 +35,7 @@ class Labels(NamedTuple):
     name: str
 
     @classmethod
-    def none(cls, nodes: int, like: Names) -> "Labels":
+    def none(cls, nodes: int, like: Schema) -> "Labels":
         """No label for any node, in the task of ``like``."""
         gaps = (
             torch.full((nodes,), -1) if like.classes else torch.full((nodes,), torch.nan).double()
@@ -41,7 +48,7 @@ class Labels(NamedTuple):
 
 
 def read_labels(
-    numbers: Numbers, column: int, task: str | None, missing: str | None, like: Names | None
+    numbers: Numbers, column: int, task: str | None, missing: str | None, like: Schema | None
 ) -> Labels:
     """With the names that a model has, its task holds, and there need be no labels at all."""
     table, notes, label = numbers.table, numbers.notes, numbers.table.label(column)
@@ -95,7 +102,7 @@ def read_labels(
     return labels
 
 
-def _number_names(levels: np.ndarray, written: list[str], like: Names | None) -> list[str]:
+def _number_names(levels: np.ndarray, written: list[str], like: Schema | None) -> list[str]:
     """Classes that are numbers, as they were written or else as the model has them: 2 for 2.0."""
     known: dict[float, str] = {}
     for name in like.classes if like else ():

@@ -8,10 +8,11 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -113,6 +114,12 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(_inert, header))
         writer.writerows(map(_inert, row) for row in rows)
+
+
+def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
+    """Write tensors or arrays of one length as a CSV file, under their keys."""
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    write_csv(path, list(columns), rows)
 
 
 def _inert(cell: object) -> object:

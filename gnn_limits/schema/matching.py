@@ -17,7 +17,7 @@ from torch import Tensor
 from gnn_limits.graph.features import Features, feature_tensor
 from gnn_limits.runtime.text import key, listing
 from gnn_limits.schema.columns import Block, Categorical, Column, NodeIds, side_by_side
-from gnn_limits.schema.schema import Names
+from gnn_limits.schema.schema import Schema
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _READ_ALIKE = "Read it with read_graph(..., like=), which takes the first graph or the model."
 
 
-def with_features_of(known: Names, data: Data) -> Data:
+def with_features_of(known: Schema, data: Data) -> Data:
     """``data``, with ``x`` encoded by ``known.columns``, and its edge types numbered as there.
 
     Where either does not know their names, they go by their position.
@@ -33,9 +33,9 @@ def with_features_of(known: Names, data: Data) -> Data:
     return _with_edge_types_of(known, _with_columns_of(known, data))
 
 
-def _with_edge_types_of(known: Names, data: Data) -> Data:
+def _with_edge_types_of(known: Schema, data: Data) -> Data:
     """Further types follow those of ``known``."""
-    names = Names.of(data)
+    names = Schema.of(data)
     types = list(dict.fromkeys([*known.edge_types, *names.edge_types]))
     if not (known.edge_types and names.edge_types and "edge_type" in data):
         return data
@@ -53,8 +53,8 @@ def _with_edge_types_of(known: Names, data: Data) -> Data:
     return matched
 
 
-def _with_columns_of(known: Names, data: Data) -> Data:
-    names = Names.of(data)
+def _with_columns_of(known: Schema, data: Data) -> Data:
+    names = Schema.of(data)
     if not known.columns or known.columns == names.columns:
         return data
     matched = copy.copy(data)
@@ -77,9 +77,9 @@ def magnitude(x: Tensor) -> float:
     return sum(float(part.abs().sum(dtype=torch.float64)) for part in values.detach().split(2**14))
 
 
-def with_labels_of(known: Names, data: Data) -> Data:
+def with_labels_of(known: Schema, data: Data) -> Data:
     """``data``, with its classes numbered as in ``known``. Further classes follow those."""
-    names = Names.of(data)
+    names = Schema.of(data)
     if known.target and names.target and key(known.target) != key(names.target):
         raise ValueError(
             f"The model predicts {known.target!r}, but these labels are from {names.target!r}. "
@@ -93,14 +93,13 @@ def with_labels_of(known: Names, data: Data) -> Data:
     return matched
 
 
-def matched_to(known: Names, data: Data) -> Data:
+def matched_to(known: Schema, data: Data) -> Data:
     """``data``, with both the features and the class numbers of ``known``."""
     return with_labels_of(known, with_features_of(known, data))
 
 
-def as_another_graph(known: Names, data: Data) -> Data:
-    """``with_features_of``, for a graph whose nodes are not those of ``known``."""
-    names = Names.of(data)
+def check_another_graph(known: Schema, names: Schema) -> None:
+    """Refuse, or warn of, what keeps a model with the schema ``known`` from another graph."""
     shared = min(len(known.classes), len(names.classes))
     if list(known.classes[:shared]) != list(names.classes[:shared]):
         warnings.warn(
@@ -114,7 +113,6 @@ def as_another_graph(known: Names, data: Data) -> Data:
             "The model has no features but its own nodes' ids, which say nothing of another graph. "
             "Fit it with features that both graphs have."
         )
-    return with_features_of(known, data)
 
 
 def beside(first: Data, other: Data) -> Data:
@@ -124,7 +122,7 @@ def beside(first: Data, other: Data) -> Data:
     """
     if not all(hasattr(data, "names") for data in (first, other)):
         return other
-    known, names = Names.of(first), Names.of(other)
+    known, names = Schema.of(first), Schema.of(other)
     ours, theirs = ([c for c in n.columns if c.width] for n in (known, names))
     for these, those in ((ours, theirs), (theirs, ours)) if ours and theirs else ():
         others = _ByName(those)
@@ -135,6 +133,17 @@ def beside(first: Data, other: Data) -> Data:
                     f"scaled and encoded on its own. One graph must follow the other. {_READ_ALIKE}"
                 )
     return with_features_of(known, other)
+
+
+def aligned(graphs: list[Data]) -> list[Data]:
+    """Each graph ``beside`` the first, so that they can be joined into a set."""
+    found = []
+    for i, graph in enumerate(graphs):
+        try:
+            found.append(beside(graphs[0], graph))
+        except ValueError as error:
+            raise ValueError(f"Graph {i}: {error}") from None
+    return found
 
 
 class _ByName:
@@ -154,7 +163,7 @@ class _ByName:
         return alike[0] if alike else None
 
 
-def _encoded(columns: Sequence[Column], names: Names, x: Tensor) -> Tensor:
+def _encoded(columns: Sequence[Column], names: Schema, x: Tensor) -> Tensor:
     """The features that ``columns`` make of the table from which ``names.columns`` made ``x``."""
     matrix = Features.read(x, torch.empty(0)).as_matrix()
     matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
@@ -164,7 +173,7 @@ def _encoded(columns: Sequence[Column], names: Names, x: Tensor) -> Tensor:
     given = _ByName(names.columns)
     for column in columns:
         if isinstance(column, NodeIds):
-            blocks.append(column.encode(names.nodes))
+            blocks.append(column.encode(names.of_examples(len(x), "node").nodes))
         elif column.width:
             twin = _checked_twin(column, given)
             blocks.append(column.encode(twin.decode(matrix[:, unused.pop(twin)])))

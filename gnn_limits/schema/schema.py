@@ -9,7 +9,6 @@ from torch import Tensor
 
 from gnn_limits.graph.graph import Nodes, node_ids
 from gnn_limits.graph.pyg import check_is_data
-from gnn_limits.graph.task import labels_graphs
 from gnn_limits.runtime.text import listing
 from gnn_limits.schema.columns import Column, described, places_of, rebuilt
 
@@ -17,7 +16,7 @@ NamedNodes = Nodes | str | Sequence[str]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Names:
+class Schema:
     """A graph's ids, and the names of its classes and columns. It is ``data.names``.
 
     They are one object so that PyG takes none of their lists for an attribute of the edges.
@@ -57,33 +56,30 @@ class Names:
     graph_columns: int = 0
 
     def __repr__(self) -> str:
-        return f"Names(nodes={len(self.nodes)}, classes={len(self.classes)})"
+        return f"Schema(nodes={len(self.nodes)}, classes={len(self.classes)})"
 
-    def __getitem__(self, index: int) -> "Names":
-        """Those of one graph of a set. PyG asks for them when it takes a ``Batch`` apart."""
+    def __getitem__(self, index: int) -> "Schema":
+        """The schema of one graph of a set. PyG asks for it when it takes a ``Batch`` apart."""
         return replace(self, nodes=self.nodes[[index]], magnitude=0.0)
 
     @classmethod
-    def of(cls, data: Any) -> "Names":
-        """Those of a graph from ``read_graph``, as far as they still fit. Any other has numbers."""
+    def of(cls, data: Any) -> "Schema":
+        """``data.names``, without the columns if they no longer fit. Other graphs have numbers."""
         check_is_data(data)
-        count, unit = data.num_nodes, "node"
-        if labels_graphs(data):
-            count, unit = data.num_graphs, "graph"
-        if not isinstance(names := getattr(data, "names", None), Names):
-            return cls(np.arange(count), unit=unit)
-        if len(names.nodes) != count:
-            names = replace(names, nodes=np.arange(count))
+        if not isinstance(names := getattr(data, "names", None), Schema):
+            return cls(np.arange(data.num_nodes))
         if sum(column.width for column in names.columns) != data.num_features:
             names = replace(names, features=(), columns=())
         return names
 
+    def of_examples(self, count: int, unit: str) -> "Schema":
+        """The schema of so many examples of a kind. If its ids are not theirs, they get numbers."""
+        are_theirs = (len(self.nodes), self.unit) == (count, unit)
+        return self if are_theirs else replace(self, nodes=np.arange(count), unit=unit)
+
     @property
     def has_ids(self) -> bool:
         return self.nodes.dtype == object
-
-    def class_names(self, count: int) -> list[str]:
-        return list(self.classes[:count]) or list(map(str, range(count)))
 
     def rows_of(self, nodes: NamedNodes) -> np.ndarray:
         """The rows in ``data.x`` of nodes that are given by their ids as text, or as rows."""
@@ -98,7 +94,7 @@ class Names:
             )
         return rows
 
-    def places_in(self, other: "Names") -> np.ndarray:
+    def places_in(self, other: "Schema") -> np.ndarray:
         """Where each of these nodes is among the other's, or -1. Without ids, it stays put."""
         if self.has_ids and other.has_ids:
             return places_of(self.nodes, other.nodes)
@@ -111,7 +107,7 @@ class Names:
         return vars(self) | {"nodes": nodes, "columns": list(map(described, self.columns))}
 
     @classmethod
-    def rebuilt(cls, description: dict[str, Any]) -> "Names":
+    def rebuilt(cls, description: dict[str, Any]) -> "Schema":
         """The inverse of ``described``."""
         nodes, columns = description["nodes"], tuple(map(rebuilt, description["columns"]))
         nodes = np.arange(nodes) if isinstance(nodes, int) else np.array(nodes, object)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +11,16 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torch_geometric.data import Batch, Data
 
-from gnn_limits.graph.graph import Graph
+from gnn_limits.data.changes import Identity
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.roles import Roles
+from gnn_limits.data.splits import PARTS
 from gnn_limits.graph.pyg import with_edge_index
-from gnn_limits.graph.roles import Roles
-from gnn_limits.graph.splits import PARTS
-from gnn_limits.graph.task import Task, labels_graphs
 from gnn_limits.loading import load_graph
 from gnn_limits.models.description import describe
 from gnn_limits.runtime.checks import check_count, check_number
 from gnn_limits.schema.matching import matched_to
-from gnn_limits.schema.schema import Names
-from gnn_limits.training.history import Looks, Training, split_after
+from gnn_limits.training.history import Training, split_after
 
 
 class GraphDataModule(LightningDataModule):
@@ -71,47 +69,47 @@ class GraphDataModule(LightningDataModule):
         check_number("feature_scale", feature_scale, positive=True)
         check_count("batch_size", batch_size)
         graph = load_graph(dataset, root, seed, directed, train_size, **options)
-        Graph.read(graph, torch.float32, typed=True)  # the network warns of types that it ignores
-        task = Task.read(graph, needs=() if options.get("like") else ("train",), graphs=True)
+        self.dataset = own = _read(graph)
+        own.require(*["train"] * (not options.get("like")))
         # A Batch is cut up by the attributes that it was made with.
         self._given = (
-            copy.copy(graph) if labels_graphs(graph) else with_edge_index(graph, ["edge_type"])
+            with_edge_index(graph, ["edge_type"]) if own.examples.links else copy.copy(graph)
         )
         self._scaling, self.batch_size = (normalize_features, feature_scale), batch_size
         self._sent: dict[tuple[Tensor, int, torch.device], Tensor] = {}
-        self.task = "regression" if task.y.is_floating_point() else "classification"
-
+        self._is_drawn = graph is not dataset and own.schema.has_ids and not own.schema.split
         self._own_units = 0.0, 1.0
-        if "names" in graph and self.task == "regression" and len(task.train):
-            known = task.y[task.train]
-            self._own_units = float(known.mean()), float(known.std(correction=0)) or 1.0
-        roles, model = Roles.of(graph), options.get("like")
-        self._is_drawn = graph is not dataset and roles.names.has_ids and not roles.names.split
-        self._own = self._scaled(self._given, roles, self._own_units)
-        self._serve(self._own, self._given, self._own_units)
-        self.num_outputs = len(getattr(model, "classes", ())) or int(task.outputs)
+        if "names" in graph and len(own.roles.train):
+            self._own_units = own.likelihood.network_units(own.y[own.roles.train])
+        self._own = self._scaled(_masked(self._given, own.roles), self._own_units)
+        self._serve(self._own, self._own_units)
+        self.task = own.likelihood.task
+        self.num_outputs = (
+            len(getattr(options.get("like"), "classes", ())) or own.likelihood.outputs
+        )
         common = {"dataset": dataset, "root": root, "seed": seed, "directed": directed}
         common |= {"train_size": train_size, "normalize_features": normalize_features}
-        self._arguments = _storable(common | {"feature_scale": feature_scale} | options)
+        self.arguments = _storable(common | {"feature_scale": feature_scale} | options)
 
-    def _scaled(self, graph: Data, roles: Roles, units: tuple[float, float]) -> Data:
-        """``graph`` with scaled features and real targets, and with the masks of ``roles``."""
-        scaled = roles.masking(graph)
+    def _scaled(self, graph: Data, units: tuple[float, float]) -> Data:
+        """A shallow copy of ``graph`` with scaled features and real targets."""
+        scaled = copy.copy(graph)
         if self._scaling != (False, 1):
             scaled.x = _scaled_features(graph.x, *self._scaling)
         if units != (0, 1):
             scaled.y = ((graph.y - units[0]) / units[1]).float()
         return scaled
 
-    def _serve(self, data: Data, unscaled: Data, units: tuple[float, float]) -> None:
+    def _serve(self, data: Data, units: tuple[float, float]) -> None:
         self.data = self._served = data
-        self._unscaled, self._units, self.num_features = unscaled, units, int(data.x.shape[1])
+        self._units, self.num_features = units, int(data.x.shape[1])
 
-    def _as_training(self) -> Training:
+    def as_training(self) -> Training:
         """What a network that trains on this now will have seen."""
-        return Training(Roles.of(self.data), Looks.of(self._unscaled), self._units)
+        roles = self.dataset.relabelled(self.data).roles
+        return Training(Identity.of(self.dataset), roles, self._units)
 
-    def _follow(self, trainings: Sequence[Training], resumes: bool) -> None:
+    def follow(self, trainings: Sequence[Training], resumes: bool) -> None:
         """Serve the graph as a network with this past needs it: with its columns and its split.
 
         ``_given`` is the graph as it was read, and ``_own`` as it is served to a new network.
@@ -120,26 +118,27 @@ class GraphDataModule(LightningDataModule):
             self._own = self._given = self.data
         data, graph, units = self._own, self._given, self._own_units
         if trainings:
-            known, units = trainings[-1].roles.names, trainings[-1].units
-            graph = matched_to(known, graph)
-            own = replace(Roles.of(self._own), names=Names.of(graph))
-            roles = split_after(trainings, own, Looks.of(graph), self._is_drawn, resumes)
+            graph, units = matched_to(trainings[-1].identity.schema, graph), trainings[-1].units
+        self.dataset = _read(graph)
+        if trainings:
+            own = self.dataset.relabelled(self._own).roles
+            roles = split_after(trainings, own, Identity.of(self.dataset), self._is_drawn, resumes)
             if graph is not self._given or units != self._own_units:
-                data = self._scaled(graph, roles, units)
-            elif any((getattr(roles, part) != getattr(own, part)).any() for part in PARTS):
-                data = roles.masking(data)
-        self._serve(data, graph, units)
+                data = _masked(self._scaled(graph, units), roles)
+            elif roles.described() != own.described():
+                data = _masked(data, roles)
+        self._serve(data, units)
 
     def restored(self, outputs: Tensor) -> Tensor:
         """Outputs in the target's own unit. Real targets from ``read_graph`` are served scaled."""
         return outputs.double() * self._units[1] + self._units[0]
 
     def _loader(self, *needs: str) -> DataLoader[Data]:
-        if needs and not (roles := Roles.of(self.data)).labelled.any():
-            raise ValueError(
-                f"The graph has no labels. Give its nodes the column {roles.names.target!r}."
-            )
-        Task.read(self.data, needs, graphs=True)
+        dataset = self.dataset.relabelled(self.data)
+        if needs and not dataset.roles.labelled.any():
+            target = dataset.schema.target
+            raise ValueError(f"The graph has no labels. Give its nodes the column {target!r}.")
+        dataset.require(*needs)
         # A generator of its own keeps the loader from drawing on the global random state.
         graphs: Any = [self.data]
         return DataLoader(
@@ -147,7 +146,7 @@ class GraphDataModule(LightningDataModule):
         )
 
     def train_dataloader(self) -> DataLoader[Data]:
-        if not labels_graphs(self.data):
+        if self.dataset.examples.links:
             return self._loader("train")
         graphs = self.data.index_select(self.data.train_mask)
         return DataLoader(graphs, self.batch_size, shuffle=True, collate_fn=_training_batch)
@@ -184,6 +183,18 @@ class GraphDataModule(LightningDataModule):
 
     def on_exception(self, exception: BaseException) -> None:
         self._sent.clear()
+
+
+def _read(graph: Data) -> Dataset:
+    return Dataset.of(
+        graph, torch.float32, typed=True
+    )  # the network warns of types that it ignores
+
+
+def _masked(graph: Data, roles: Roles) -> Data:
+    """A shallow copy of ``graph`` with the three masks of ``roles``."""
+    masks = {f"{part}_mask": torch.from_numpy(roles.masks()[part]) for part in PARTS}
+    return copy.copy(graph).update({name: mask.to(graph.x.device) for name, mask in masks.items()})
 
 
 def _storable(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.graph.graph import Graph, Nodes, node_ids
-from gnn_limits.graph.task import Task
+from gnn_limits.graph.graph import Nodes, node_ids
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime.checks import check_number
 
@@ -102,22 +102,25 @@ class TrainingDynamics:
         lr: float | None = None,
         initial: Tensor | None = None,
     ) -> None:
-        self._graph = Graph.read(data, device="cpu", typed=architecture.layers.reads_edge_types)
+        typed = architecture.layers.reads_edge_types
+        (dataset := Dataset.of(data, device="cpu", typed=typed, unit="node")).require("train")
+        self._graph, self._train = dataset.examples.graph, dataset.roles.train
         self._nngp, self._ntk, self._both = (
             LimitKernel(architecture.layers, self._graph, kind) for kind in ("nngp", "ntk", None)
         )
-        task = Task.read(data, needs=("train",))
-        self._train, shape = task.train, (len(self._graph), task.outputs)
+        shape = len(dataset), dataset.likelihood.outputs
         if initial is not None and initial.shape != shape:
             raise ValueError(
                 f"initial has shape {tuple(initial.shape)}, not {shape}. Pass the network's "
                 "outputs on all nodes."
             )
         self._initial = (torch.zeros(shape) if initial is None else initial.detach().cpu()).double()
-        nngp, ntk = self._both.compute(task.train, task.train)[0]
+        nngp, ntk = self._both.compute(self._train, self._train)[0]
         assert ntk is not None
         self._descent, self._noise = Descent(ntk, lr), nngp if initial is None else None
-        self._residual = task.targets(task.train) - self._initial[task.train]
+        self._residual = (
+            dataset.likelihood.table(dataset.y[self._train]) - self._initial[self._train]
+        )
         self.lr, self.max_stable_lr = self._descent.lr, 2 / self._descent.largest
 
     def loss(self, steps: Steps) -> Tensor:

@@ -13,8 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.runtime.checks import check_format
-from gnn_limits.runtime.files import ResultFolder, write_csv, write_json
-from gnn_limits.schema.schema import Names
+from gnn_limits.runtime.files import ResultFolder, write_columns, write_json
 
 CHECKPOINT = "checkpoints/last.ckpt"
 _LATEST = "latest-fit.json"
@@ -85,7 +84,7 @@ class LatestFit(Callback):
 
 
 def latest_checkpoint(out: Path) -> Path:
-    """That of the latest ``fit`` into the folder ``out``."""
+    """The checkpoint of the latest ``fit`` into the folder ``out``."""
     remedy = "Run fit first, or pass --ckpt_path."
     if not (pointer := out / _LATEST).exists():
         raise ValueError(f"{out} holds no record of a fit. {remedy}")
@@ -110,24 +109,9 @@ class PredictionFile(Callback):
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Tensor, batch: Data, *_: Any
     ) -> None:
-        count, own = outputs.shape[1], Names.of(batch)
-        rows = trainer.datamodule.restored(outputs).tolist()  # type: ignore[attr-defined]
-        if not pl_module.classifies:
-            names = ["prediction"] if count == 1 else [f"prediction_{i}" for i in range(count)]
-        else:
-            soft, classes = pl_module.loss == "cross_entropy", own.class_names(count)
-            names = [
-                "prediction",
-                *(f"{'probability' if soft else 'output'}_{name}" for name in classes),
-            ]
-            rows = [
-                [classes[row.index(max(row))], *row]
-                for row in (outputs.softmax(1).tolist() if soft else rows)
-            ]
+        served, likelihood = trainer.datamodule, pl_module.likelihood(outputs.shape[1:])  # type: ignore[attr-defined, operator]
+        schema, restored = served.dataset.schema, served.restored(outputs.cpu())
         results = ResultFolder(_log_folder(trainer), ["predictions.csv"], self.inputs)
         self.path = results.path / "predictions.csv"
-        write_csv(
-            self.path,
-            ["id", *names],
-            ([node, *row] for node, row in zip(own.nodes, rows, strict=True)),
-        )
+        columns = likelihood.network_columns(restored, schema.classes, pl_module.loss)
+        write_columns(self.path, {"id": schema.nodes} | columns)

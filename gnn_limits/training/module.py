@@ -8,11 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torchmetrics import R2Score
-from torchmetrics.classification import MulticlassAccuracy
 
 from gnn_limits.graph.pyg import read_typed_edges
-from gnn_limits.graph.task import labels_graphs
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.calling import refuse_a_bare_model
 from gnn_limits.models.description import describe, rebuild_architecture
@@ -25,7 +22,7 @@ from gnn_limits.training.optimizers import (
     build_scheduler,
     is_descent,
 )
-from gnn_limits.training.supervised import SupervisedModule
+from gnn_limits.training.supervised import SupervisedModule, loss_of
 from gnn_limits.upgrades import CHECKPOINT_FORMAT, upgrade_checkpoint
 
 _NETWORK_OPTIONS = (
@@ -112,9 +109,7 @@ class GNNModule(SupervisedModule):
         self.network = architecture.network(
             in_channels, out_channels, width, pooling=pooling, **options
         )
-        self.metric_name = "accuracy" if self.classifies else "r2"
-        metric = MulticlassAccuracy(max(out_channels, 2), average="micro")
-        self.metric = metric if self.classifies else R2Score()
+        self.metric = self.likelihood((out_channels,)).network_metric()
 
         # Only plain values, so that checkpoints load under weights_only=True.
         names = list(inspect.signature(GNNModule.__init__).parameters)[1:]
@@ -141,9 +136,9 @@ class GNNModule(SupervisedModule):
 
     def _evaluate(self, batch: Data, part: str) -> None:
         out, y = self._select(batch, part)
-        self.metric.update(out.argmax(1) if self.classifies else out, y)
-        self.log(f"{part}_loss", self._loss(out, y), batch_size=len(y))
-        self.log(f"{part}_{self.metric_name}", self.metric, batch_size=len(y), prog_bar=True)
+        self.metric.update(out, y)
+        self.log(f"{part}_loss", loss_of(out, y, self.loss), batch_size=len(y))
+        self.log(f"{part}_{self.likelihood.metric}", self.metric, batch_size=len(y), prog_bar=True)
 
     def validation_step(self, batch: Data, batch_index: int) -> None:
         self._evaluate(batch, "val")
@@ -176,17 +171,17 @@ class GNNModule(SupervisedModule):
 
     def _align_data(self) -> None:
         if served := self._served():
-            served._follow(self._trainings, resumes=self._stage == "fit")
+            served.follow(self._trainings, resumes=self._stage == "fit")
 
     def on_fit_start(self) -> None:
         if served := self._served():
-            if self.trainer.world_size > 1 and not labels_graphs(served.data):
+            if self.trainer.world_size > 1 and served.dataset.examples.links:
                 warnings.warn(
                     "One graph is one batch, so every device does the same work. Use devices=1.",
                     stacklevel=1,
                 )
-            self._trainings = extended(self._trainings, served._as_training())
-            self._data_arguments = served._arguments
+            self._trainings = extended(self._trainings, served.as_training())
+            self._data_arguments = served.arguments
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["gnn_limits"] = {

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnn_limits.graph.graph import node_ids
+from gnn_limits.likelihoods import likelihood_for, likelihood_of
 from gnn_limits.models.calling import call_on, converted_like
 from gnn_limits.runtime.checks import check_choice
-from gnn_limits.schema.schema import Names
 from gnn_limits.training.optimizers import build_optimizer
 
 
@@ -22,11 +22,9 @@ class SupervisedModule(LightningModule):
 
     def __init__(self, task: str, loss: str | None) -> None:
         super().__init__()
-        check_choice("task", task, ("classification", "regression"))
-        self.classifies = task == "classification"
-        self.loss = loss or ("cross_entropy" if self.classifies else "mse")
-        losses = ("cross_entropy",) * self.classifies + ("mse", "half_sse")
-        check_choice(f"loss for {task}", self.loss, losses)
+        self.likelihood = likelihood_for(task)
+        self.loss = loss or self.likelihood.losses[0]
+        check_choice(f"loss for {task}", self.loss, self.likelihood.losses)
 
     def _select(self, batch: Data, part: str) -> tuple[Tensor, Tensor]:
         out = self.predict_step(batch, 0)
@@ -39,27 +37,20 @@ class SupervisedModule(LightningModule):
         if not (is_mask and nodes.shape == (len(out),)):  # a mask that fits can stay on its device
             nodes = node_ids(nodes, len(out))
         out, y = out[nodes], batch.y[nodes]
-        if y.is_floating_point() == self.classifies:
-            wanted = "regression" if self.classifies else "classification"
+        if not self.likelihood.accepts(y):
+            wanted = likelihood_of(y).task
             raise ValueError(f"The targets have dtype {y.dtype}. Build with task={wanted!r}.")
-        if self.classifies and len(unknown := y[y >= out.shape[1]]):
-            names, number = Names.of(batch), int(unknown[0])
-            raise ValueError(
-                f"{names.target or 'y'} has the class {names.class_names(number + 1)[number]!r}, "
-                "for which the network has no output. Remove those labels, or fit again."
-            )
-        return out, y.flatten().long() if self.classifies else y.to(out).reshape(out.shape)
-
-    def _loss(self, out: Tensor, y: Tensor) -> Tensor:
-        return loss_of(out, y, self.loss)
+        return out, self.likelihood.network_labels(
+            y, out, getattr(batch.get("names"), "classes", ())
+        )
 
     def loss_on(self, batch: Data, part: str) -> Tensor:
         """The loss on the ``"train"``, ``"val"`` or ``"test"`` part of a batch."""
-        return self._loss(*self._select(batch, part))
+        return loss_of(*self._select(batch, part), self.loss)
 
     def training_step(self, batch: Data, batch_index: int) -> Tensor:
         out, y = self._select(batch, "train")
-        loss = self._loss(out, y)
+        loss = loss_of(out, y, self.loss)
         if not loss.isfinite():
             raise FloatingPointError(
                 f"Training diverged: the loss is {loss.item()} at step {self.global_step}. "
@@ -87,9 +78,8 @@ class OwnModelModule(SupervisedModule):
 
 
 def loss_of(out: Tensor, y: Tensor, name: str) -> Tensor:
-    """The loss of this name, for class ids or for real targets in the shape of ``out``."""
+    """The loss of this name, for outputs of shape ``(examples, outputs)`` and their labels."""
     if name == "cross_entropy":
         return nn.functional.cross_entropy(out, y)
-    targets = y if y.is_floating_point() else nn.functional.one_hot(y, out.shape[1])
-    errors = (out - targets).square()
+    errors = (out - likelihood_of(y)(out.shape[1:]).table(y).to(out)).square()
     return errors.mean() if name == "mse" else errors.sum() / 2

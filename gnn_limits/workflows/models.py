@@ -1,9 +1,9 @@
 """The model names that the commands take, and the paper's settings for each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gnn_limits.gp import search
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.recipes import (
     APPNP,
@@ -25,6 +25,16 @@ TRAINING_OPTIONS = (
     *("width", "parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm"),
     *("bias", "loss", "optimizer", "lr", "weight_decay", "optimizer_args", "normalize_features"),
 )
+_KERNEL_OPTIONS = {"regression": {"bias_var": 0.1}}  # all other variances keep their defaults
+# By task and recipe, where None stands for any other. GAT's authors drop input features too.
+_TRAINING: dict[tuple[str, Any], dict[str, Any]] = {
+    ("classification", None): {"lr": 0.01, "weight_decay": 5e-4, "batch_norm": False},
+    ("classification", GATStar): {"lr": 0.005, "weight_decay": 5e-4},
+    ("classification", GAT): {"lr": 0.005, "weight_decay": 5e-4, "input_dropout": 0.5},
+    ("regression", None): {"lr": 0.1, "weight_decay": 0.0, "batch_norm": True},
+    ("regression", GATStar): {"lr": 0.01, "weight_decay": 0.0},
+    ("regression", GAT): {"lr": 0.01, "weight_decay": 0.0},
+}
 
 
 @dataclass(frozen=True)
@@ -32,9 +42,8 @@ class KernelModel:
     recipe: type[Any]
     kind: str
 
-    def architecture(self, classes: int, options: dict[str, Any]) -> Architecture:
-        """The paper keeps every variance at its default, but for a bias in regression."""
-        return from_options(self.recipe, {"bias_var": 0.0 if classes else 0.1} | options)
+    def architecture(self, task: str, options: dict[str, Any]) -> Architecture:
+        return from_options(self.recipe, _KERNEL_OPTIONS.get(task, {}) | options)
 
 
 @dataclass(frozen=True)
@@ -43,56 +52,38 @@ class NetworkModel:
 
     recipe: type[Any]
     options: dict[str, Any] = field(default_factory=dict)
-    regression_options: dict[str, Any] = field(default_factory=dict)
+    options_by_task: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
-    def has_heads(self) -> bool:
-        return self.recipe in (GAT, GATStar)
+    def _sizes(self) -> dict[str, Any]:
+        has_heads = self.recipe in (GAT, GATStar)
+        sizes = {"width": 8, "heads": 8, "concat": True} if has_heads else {"width": 32}
+        return sizes | {"parameterization": "standard"}
 
-    def architecture(self, classes: int, options: dict[str, Any]) -> Architecture:
+    def architecture(self, task: str, options: dict[str, Any]) -> Architecture:
         return from_options(
-            self.recipe, self.options | ({} if classes else self.regression_options) | options
+            self.recipe, self.options | self.options_by_task.get(task, {}) | options
         )
 
-    def training(self, classes: int) -> dict[str, Any]:
-        """Arguments of ``GNNModule``."""
-        common = {
-            "parameterization": "standard",
-            "dropout": 0.5,
-            "weight_decay": 5e-4 * bool(classes),
-        }
-        if self.recipe is GAT and classes:
-            common["input_dropout"] = (
-                0.5  # as its authors do; it gains a point on Cora's validation
-            )
-        if self.has_heads:
-            return common | {
-                "width": 8,
-                "heads": 8,
-                "concat": True,
-                "lr": 0.005 if classes else 0.01,
-            }
-        return common | {"width": 32, "batch_norm": not classes, "lr": 0.01 if classes else 0.1}
+    def training(self, task: str) -> dict[str, Any]:
+        """The arguments of ``GNNModule`` for a graph's nodes."""
+        own = _TRAINING.get((task, self.recipe)) or _TRAINING.get((task, None), {})
+        return self._sizes | {"dropout": 0.5} | own
 
     def graph_training(self) -> dict[str, Any]:
-        """Likewise for a set of graphs, where sums need batch normalisation."""
-        sizes = {"width": 8, "heads": 8, "concat": True} if self.has_heads else {"width": 32}
-        return sizes | {
-            "parameterization": "standard",
-            "batch_norm": True,
-            "normalize_features": False,
-        }
+        """The arguments for a set of graphs, where sums need batch normalisation."""
+        return self._sizes | {"batch_norm": True, "normalize_features": False}
 
 
 NETWORKS = {
-    "fcn": NetworkModel(FCN, regression_options={"activation": "sigmoid"}),
+    "fcn": NetworkModel(FCN, options_by_task={"regression": {"activation": "sigmoid"}}),
     "gcn": NetworkModel(GCN),
     "skip-gnn": NetworkModel(SkipGNN),
     "gat": NetworkModel(GAT),
     "gat-star": NetworkModel(
         GATStar,
         {"adjacency": "sym", "attention_activation": "sigmoid", "first_layer": "attention"},
-        {"adjacency": "row"},  # under "sym" a bias grows with the degree, and cannot fit the mean
+        {"regression": {"adjacency": "row"}},  # under "sym" a bias cannot fit the mean
     ),
 }
 KERNELS = {
@@ -115,7 +106,7 @@ for _name, _recipe in _BEYOND_THE_PAPER.items():
 MODELS: dict[str, NetworkModel | KernelModel] = {**NETWORKS, **KERNELS}
 
 
-def model_names(names: list[str]) -> list[str]:
+def model_names(names: Sequence[str]) -> list[str]:
     """Checked names without repeats, with the groups among them spelt out."""
     names = [name.lower() for name in names]
     for name in names:
@@ -123,13 +114,8 @@ def model_names(names: list[str]) -> list[str]:
     return list(dict.fromkeys(model for name in names for model in GROUPS.get(name, [name])))
 
 
-def gp_arguments(
-    model: str, classes: int, options: dict[str, Any], graphs: bool = False
-) -> dict[str, Any]:
-    """The ``architecture`` and ``kind`` of the ``NodeGP`` for a kernel's name, or for ``auto``."""
+def gp_arguments(model: str, task: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The ``architecture`` and ``kind`` of the GP for a kernel's name. ``auto`` has neither."""
     if model == AUTO:
-        return {"architecture": search.architectures(classes, options, graphs) if options else None}
-    return {
-        "architecture": KERNELS[model].architecture(classes, options),
-        "kind": KERNELS[model].kind,
-    }
+        return {}
+    return {"architecture": KERNELS[model].architecture(task, options), "kind": KERNELS[model].kind}

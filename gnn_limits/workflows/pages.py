@@ -21,7 +21,7 @@ class Table(NamedTuple):
     words: int = 1
 
 
-def write_page(path: Path, template: str, command: str, **content: Any) -> None:
+def write_page(path: Path, template: str, command: str, content: dict[str, Any]) -> None:
     """Fill in a template. Its foot names the version and ``command``."""
     import jinja2
 
@@ -30,7 +30,7 @@ def write_page(path: Path, template: str, command: str, **content: Any) -> None:
     )
     pages.filters["embedded"] = _embedded
     page = pages.get_template(template).render(
-        command=command, version=version("gnn-limits"), **content
+        content, command=command, version=version("gnn-limits")
     )
     path.write_text(page, encoding="utf-8")
 

@@ -58,7 +58,7 @@ FIT = "fit", "--model.architecture=gnn_limits.GCN"
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("gp", "--data=KarateClub", "--depth=10000"), "depth is 10,000, and the limit is 1,000"),
+        (("gp", "--data=KarateClub", "--model=gntk", "--depth=10000"), "depth is 10,000, and the"),
         (("compare", "--data=KarateClub", "--models=appnp", "--hops=10000"), "the limit is 1,000"),
         ((*FIT, "--trainer.precision=bf16-true"), "Use 32-true or 64-true"),
         ((*FIT, "--trainer.precision=bf16-mixed"), "Use 32-true or 64-true"),

@@ -55,7 +55,7 @@ def test_a_failed_run_leaves_the_earlier_results(fault, status, tmp_path, monkey
     def failing(*_):
         raise fault
 
-    monkeypatch.setattr(report, "write_gp_page", failing)
+    monkeypatch.setattr(report, "write_page", failing)
     assert run_cli(*command, "--target", "salary") == status
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

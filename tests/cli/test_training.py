@@ -21,13 +21,15 @@ def checkpoint(out, version=0):
 
 
 @pytest.mark.parametrize("model", GROUPS["networks"])
-@pytest.mark.parametrize(("folder", "classes"), [(".", 7), ("regression", 0)])
-def test_configs_hold_what_compare_trains(model, folder, classes):
+@pytest.mark.parametrize(
+    ("folder", "task"), [(".", "classification"), ("regression", "regression")]
+)
+def test_configs_hold_what_compare_trains(model, folder, task):
     config = yaml.safe_load((CONFIGS / folder / f"{model}.yaml").read_text())
     architecture = rebuild_architecture(config["model"].pop("architecture"))
-    assert architecture == NETWORKS[model].architecture(classes, {})
+    assert architecture == NETWORKS[model].architecture(task, {})
     defaults = {"optimizer": "Adam", "batch_norm": False}
-    assert defaults | config["model"] == defaults | NETWORKS[model].training(classes)
+    assert defaults | config["model"] == defaults | NETWORKS[model].training(task)
     assert config["trainer"]["max_epochs"] == EPOCHS
 
 

@@ -51,8 +51,8 @@ def test_suggestions_are_those_of_brute_force(unit, labels):
 
 def test_an_approximation_suggests_as_brute_force_does_on_its_own_kernel():
     gp = gl.NodeGP(gl.GCN(), inducing=12).fit(regression(70, 30))
-    prior = gp._fitted.joint(np.arange(70)).prior
-    expected = by_brute_force(prior, gp._fitted.noise, range(30), range(45, 70), 4)
+    prior = gp._fitted.solver.joint(np.arange(70)).prior
+    expected = by_brute_force(prior, gp._fitted.solver.noise, range(30), range(45, 70), 4)
     assert gp.suggest(4).tolist() == expected
 
 

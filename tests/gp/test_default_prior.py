@@ -9,15 +9,14 @@ from torch_geometric.data import Data
 from torch_geometric.utils import coalesce, remove_self_loops
 
 import gnn_limits as gl
-from gnn_limits.gp.prior.held_out import HeldOutLoss
-from gnn_limits.gp.targets import Labels
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.gp.tuning.held_out import HeldOutLoss
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.task import Task
 from gnn_limits.layers import Aggregate, Dense
 from gnn_limits.layers.inputs import Columns, LogDegree, OneHot, Propagated, Standardised, Words
 from gnn_limits.models.architecture import Sum
 from gnn_limits.priors import node_parts as parts
-from tests.helpers.graphs import random_graph
+from tests.helpers.graphs import edgeless, random_graph
 from tests.helpers.oracles import assert_same, limit_kernel, relative_error, sampled_kernels
 
 NODES = 300
@@ -85,7 +84,7 @@ def test_each_input_is_the_matrix_that_it_names():
 
 def test_wide_networks_of_all_parts_have_their_kernels():
     data = mixed_graph(6)
-    offered = list(parts.Offer(Graph.read(data), walks=6))
+    offered = list(parts.NodeOffer(Graph.read(data), 6))
     assert len(offered) == 21  # three are for the outgoing edges
     for part in offered:
         draws = sampled_kernels(part, data, draws=12)
@@ -96,7 +95,7 @@ def test_wide_networks_of_all_parts_have_their_kernels():
 @given(st.integers(0, 10_000), st.sampled_from(["nngp", "ntk"]))
 def test_a_product_with_the_kernel_equals_that_of_its_block(seed, kind):
     data, rng = mixed_graph(12, seed), np.random.default_rng(seed)
-    offered = list(parts.Offer(Graph.read(data), walks=12))
+    offered = list(parts.NodeOffer(Graph.read(data), 12))
     kernel = limit_kernel(Sum([offered[i] for i in rng.choice(len(offered), 3)]), data, kind)
     rows, cols, weights = rng.choice(12, 5), rng.choice(12, 4), torch.randn(4, 2).double()
     whole = kernel.block(np.arange(12), np.arange(12))
@@ -107,21 +106,22 @@ def test_a_product_with_the_kernel_equals_that_of_its_block(seed, kind):
 @pytest.mark.parametrize("classes", [0, 3])
 def test_the_held_out_loss_equals_refitting_without_each_node(classes):
     y = torch.arange(9) % 3 if classes else torch.randn(9, 1).double()
-    labels = Labels(Task(y, classes, np.arange(6), np.arange(6, 9), np.arange(0)))
+    data = edgeless(y, train_mask=torch.arange(6), val_mask=torch.arange(6, 9))
+    dataset = Dataset.of(data).for_fitting()
     factor = torch.randn(9, 4).double().requires_grad_()
     kernel, means = factor @ factor.T, []
     for node in range(9):
         others = [other for other in range(6) if other != node]
         gram = kernel[others][:, others] + 0.3 * torch.eye(len(others)).double()
-        means.append(kernel[node, others] @ torch.linalg.solve(gram, labels.standard[others]))
-    means = labels.restored(torch.stack(means))
+        means.append(kernel[node, others] @ torch.linalg.solve(gram, dataset.targets[others]))
+    means = dataset.likelihood.restored(torch.stack(means))
     if classes:
         centred = means - means.mean(1, keepdim=True)
         logits = 2 * centred / centred.norm(dim=1, keepdim=True).sqrt()
         expected = -logits.log_softmax(1)[range(9), y].sum()
     else:
-        expected = 4.5 * ((means - y) / labels.spread).square().mean().log()
-    loss = HeldOutLoss(labels, torch.float64)(kernel[:, :6], 0.3, 2.0)
+        expected = 4.5 * ((means - y) / dataset.likelihood.spread).square().mean().log()
+    loss = HeldOutLoss(dataset, torch.float64)(kernel[:, :6], 0.3, 2.0)
     torch.testing.assert_close(loss, expected)
     gradients = (torch.autograd.grad(each, factor, retain_graph=True) for each in (loss, expected))
     torch.testing.assert_close(*gradients)

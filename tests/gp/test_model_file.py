@@ -3,12 +3,10 @@
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
 import gnn_limits as gl
-from tests.helpers import FIXTURES
 from tests.helpers.architectures import VARIANCES
 from tests.helpers.tables import read_tables, tables
 
@@ -39,7 +37,7 @@ def test_a_saved_model_needs_no_graph_and_follows_reordered_rows(inducing, tmp_p
     [
         lambda header, arrays: header.pop("hyperparameters"),
         lambda header, arrays: header["hyperparameters"].update(noise=-1),
-        lambda header, arrays: header["options"].update(colour="red"),
+        lambda header, arrays: header["settings"].update(colour="red"),
         lambda header, arrays: header.update(tails=["a"]),
         lambda header, arrays: arrays.update(train=arrays["train"] + 1000),
         lambda header, arrays: arrays.update(y=arrays["y"][1:]),
@@ -54,12 +52,3 @@ def test_an_edited_model_is_named(gp, edit, tmp_path):
     np.savez(path, **arrays | {"header": np.array(json.dumps(header))})
     with pytest.raises(ValueError, match=r"model.npz is cut short, damaged, edited"):
         gl.NodeGP.load(path)
-
-
-def test_format_5_opens_with_its_graph_and_its_columns():
-    folder = FIXTURES / "gp-5"
-    gp, stored = gl.NodeGP.load(folder / "model.npz"), pd.read_csv(folder / "predictions.csv")
-    unlabelled = stored["given"].isna().to_numpy(copy=True)
-    expected = torch.tensor(stored.filter(like="probability").to_numpy()[unlabelled])
-    torch.testing.assert_close(gp.predict(unlabelled).probabilities, expected)
-    assert (gp.names.nodes[0], gp.names.features[0]) == ("001", "office=Lyon")

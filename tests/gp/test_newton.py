@@ -6,7 +6,7 @@ import scipy.optimize
 import torch
 
 import gnn_limits as gl
-from gnn_limits.gp import newton
+from gnn_limits.gp.tuning import newton
 from gnn_limits.runtime import progress
 from tests.helpers.graphs import random_graph
 

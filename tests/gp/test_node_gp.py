@@ -8,9 +8,11 @@ import torch
 from scipy import stats
 
 import gnn_limits as gl
-from gnn_limits.gp.fitted import cholesky
-from gnn_limits.gp.prediction import Prediction
-from tests.helpers import FIXTURES
+from gnn_limits.likelihoods.base import Moments
+from gnn_limits.likelihoods.classes import probability_scores
+from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.likelihoods.reals import Reals
+from gnn_limits.primitives.covariance import cholesky
 from tests.helpers.commands import run_cli
 from tests.helpers.graphs import random_graph, regression
 from tests.helpers.oracles import dense_posterior, dense_prior
@@ -106,13 +108,15 @@ def test_jitter_is_reported():
 
 def test_scores_of_honest_and_of_overconfident_predictions():
     y, zeros = torch.randn(20_000).double(), torch.zeros(20_000).double()
-    honest, narrow = (Prediction(zeros, zeros + v, zeros).scores(y) for v in (1, 0.25))
+    honest, narrow = (
+        Prediction.of(Reals(()), Moments(zeros, zeros + v)).scores(y) for v in (1, 0.25)
+    )
     assert honest == pytest.approx(
         {"r2": 0, "nll": 1.419, "calibration_error": 0, "coverage": 0.95}, abs=0.02
     )
     assert narrow["coverage"] == pytest.approx(0.673, abs=0.02)
     claimed = torch.tensor([[0.96, 0.04]]).double().expand(100, 2)
-    scores = Prediction(claimed, claimed, claimed, claimed).scores((torch.arange(100) < 30).long())
+    scores = probability_scores(claimed, (torch.arange(100) < 30).long())
     expected = {"accuracy": 0.7, "nll": 0.9942, "calibration_error": 0.26, "coverage": 0.7}
     assert scores == pytest.approx(expected | {"macro_f1": 0.7 / 1.7, "auc": 0.5}, abs=1e-3)
 
@@ -140,18 +144,6 @@ def test_saving_and_loading(tmp_path):
         path.write_bytes(whole[:size])
         with pytest.raises(ValueError, match="cut short"):
             gl.NodeGP.load(path, data)
-
-
-@pytest.mark.parametrize(("number", "inducing"), [(1, None), (2, 12), (3, None), (4, None)])
-def test_each_model_format_opens(number, inducing):
-    folder = FIXTURES / f"gp-{number}"
-    gp = gl.NodeGP.load(folder / "model.npz", gl.load_dataset("KarateClub"))
-    stored = torch.tensor(pd.read_csv(folder / "predictions.csv").filter(like="probability").values)
-    probabilities = gp.predict().probabilities
-    if number >= 4:
-        probabilities[gp.training_nodes] = gp.leave_one_out().probabilities
-    torch.testing.assert_close(probabilities, stored)
-    assert gp.fitted_values.get("inducing") == inducing
 
 
 @pytest.mark.parametrize(

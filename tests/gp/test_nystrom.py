@@ -7,7 +7,7 @@ import torch
 
 import gnn_limits as gl
 from gnn_limits.engine import nystrom
-from gnn_limits.gp import model
+from gnn_limits.gp.solvers import cholesky
 from tests.helpers.architectures import ARCHITECTURES
 from tests.helpers.commands import run_cli
 from tests.helpers.graphs import random_graph, regression
@@ -38,7 +38,11 @@ def test_the_error_falls_to_zero_and_the_estimate_tells_it(name, kind):
 def test_it_is_the_exact_gp_of_the_approximate_kernel(unit):
     data, ids, architecture = regression(), torch.arange(80), ARCHITECTURES["gcn"]
     gp = gl.NodeGP(architecture, "ntk", inducing=20, unit_diagonal=unit).fit(data)
-    values, chosen, kernel = gp.fitted_values, gp._fitted.inducing, architecture.kernels(data).ntk
+    values, chosen, kernel = (
+        gp.fitted_values,
+        gp._fitted.solver.inducing,
+        architecture.kernels(data).ntk,
+    )
     prior = kernel[:, chosen] @ torch.linalg.solve(kernel[chosen][:, chosen], kernel[chosen])
     prior = values["scale"] * (
         prior / torch.outer(prior.diag(), prior.diag()).sqrt() if unit else prior
@@ -73,7 +77,7 @@ def test_with_every_label_inducing_it_has_the_exact_means():
 
 
 def test_the_command_announces_it_and_stores_it(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(model, "EXACT_UP_TO", 100)
+    monkeypatch.setattr(cholesky, "EXACT_UP_TO", 100)
     monkeypatch.setattr(nystrom, "default_inducing", lambda *_: 80)
     options = "gp", "--data=BlockModel:400", "--dtype=float32"
     assert run_cli(*options, "--out", tmp_path) == 0

@@ -7,7 +7,7 @@ import torch
 from torch_geometric.data import Data
 
 import gnn_limits as gl
-from gnn_limits.gp import model
+from gnn_limits.gp.solvers import cholesky
 from tests.helpers.architectures import ARCHITECTURES
 from tests.helpers.commands import run_cli
 from tests.helpers.graphs import random_graph, regression
@@ -43,7 +43,7 @@ def test_the_gradient_by_differences_is_near_autograds(name, tiny):
         return torch.cat(torch.autograd.grad(total, list(kernel.parameters())))
 
     exact = gradient()
-    kernel._entries.by_differences = True
+    kernel.entries.by_differences = True
     assert_same([gradient()], [exact], 1e-3)
 
 
@@ -129,7 +129,7 @@ def test_python_decides_as_the_command_does(tmp_path, capsys, monkeypatch):
     )
 
     assert "inducing" not in gl.NodeGP(gl.GCN(), inducing="auto").fit(data).fitted_values
-    monkeypatch.setattr(model, "EXACT_UP_TO", 10)
+    monkeypatch.setattr(cholesky, "EXACT_UP_TO", 10)
     assert "kernel_error" in gl.NodeGP(gl.GCN(), inducing="auto").fit(data).fitted_values
     assert "the kernel is approximated" in capsys.readouterr().err
 

@@ -32,3 +32,8 @@ def regression(nodes=80, train=50):
     ids = torch.arange(nodes)
     data.train_mask, data.val_mask = ids < train, (train <= ids) & (ids < train + 15)
     return data
+
+
+def edgeless(y, **masks):
+    """Labels on nodes about which nothing else is known."""
+    return Data(x=torch.ones(len(y), 1), edge_index=torch.zeros(2, 0).long(), y=y, **masks)

@@ -4,8 +4,10 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.gp.conformal import CannotCover
-from gnn_limits.gp.prediction import Prediction
+from gnn_limits.likelihoods.base import Moments
+from gnn_limits.likelihoods.classes import Classes
+from gnn_limits.likelihoods.prediction import CannotCover, Prediction
+from gnn_limits.likelihoods.reals import Reals
 from tests.helpers.graphs import regression
 
 
@@ -20,9 +22,10 @@ def careless(kind, count):
     torch.manual_seed(count)
     if kind == "classes":
         logits = 5 * torch.randn(count, 6).double()
-        return Prediction(logits, None, None, logits.softmax(1)), torch.randint(6, (count,))
+        return Prediction.of(Classes((6,)), Moments(logits)), torch.randint(6, (count,))
     mean, variance = torch.randn(count, 2).double(), torch.rand(count, 2).double()
-    return Prediction(mean, variance, variance), torch.empty(count, 2).double().cauchy_()
+    prediction = Prediction.of(Reals((2,)), Moments(mean, variance, variance))
+    return prediction, torch.empty(count, 2).double().cauchy_()
 
 
 @pytest.mark.parametrize("kind", ["classes", "real"])
@@ -86,5 +89,5 @@ def test_what_cannot_be_promised_is_refused():
         prediction.conformal(90, held_out=prediction, y=y)
     with pytest.raises(ValueError, match="Pass both"):
         prediction.conformal(y=y)
-    with pytest.raises(ValueError, match="earlier release"):
+    with pytest.raises(ValueError, match="holds no errors"):
         prediction.conformal()

@@ -8,9 +8,11 @@ from sklearn import metrics
 from torch_geometric.data import Data
 
 import gnn_limits as gl
-from gnn_limits.gp.logarithms import Logarithm, suits_logarithms
-from gnn_limits.gp.prediction import LogPrediction, Prediction
-from gnn_limits.gp.scores import point_scores, with_standard_errors
+from gnn_limits.likelihoods.base import Moments
+from gnn_limits.likelihoods.classes import Classes
+from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.likelihoods.reals import Logarithm, LogReals, Reals
+from gnn_limits.workflows.gp.evaluation import with_standard_errors
 
 MODELS = {"default": gl.NodeGP, "gcn": lambda **o: gl.NodeGP(gl.GCN(bias_var=0.1), learn=(), **o)}
 
@@ -60,8 +62,8 @@ def test_a_target_in_logarithms_comes_back_in_its_own_units(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 2))
     data = table(x, np.exp(6 + x[:, 0] + 0.5 * rng.normal(size=2000)), 400)
-    assert suits_logarithms(data.y)
-    assert not suits_logarithms(data.y.log())
+    assert Reals(()).suits_logarithms(data.y)
+    assert not Reals(()).suits_logarithms(data.y.log())
     prediction, y = held_out(gp := gl.NodeGP(log_target=True), data)
     truth = stats.lognorm(0.5, scale=np.exp(6 + x[400:, 0]))
     pairs = zip(
@@ -79,7 +81,8 @@ def test_a_target_in_logarithms_comes_back_in_its_own_units(tmp_path):
 
 def test_one_very_uncertain_node_does_not_wreck_the_scores_of_a_log_target():
     y, variance = torch.tensor([1.0, 10, 100]).double(), torch.tensor([0.1, 0.1, 2000]).double()
-    prediction = LogPrediction.of(Prediction((y + 0.5).log(), variance, variance), Logarithm(0.5))
+    moments = Moments((y + 0.5).log(), variance, variance)
+    prediction = Prediction.of(LogReals((), logarithm=Logarithm(0.5)), moments)
     assert prediction.scores(y)["r2"] == pytest.approx(1)
 
 
@@ -93,7 +96,7 @@ def test_what_has_no_logarithm_is_refused(y, message):
 def test_scores_equal_scikit_learns_and_errors_the_binomial(nodes):
     y = torch.randint(3, (nodes,))
     p = (torch.randn(nodes, 3).double() + torch.nn.functional.one_hot(y)).softmax(1)
-    scores = with_standard_errors(point_scores, p, y)
+    scores = with_standard_errors(Classes((3,)).point_scores, p, y)
     assert scores["auc"] == pytest.approx(metrics.roc_auc_score(y, p, multi_class="ovr"), 1e-5)
     assert scores["macro_f1"] == pytest.approx(metrics.f1_score(y, p.argmax(1), average="macro"))
     binomial = (scores["accuracy"] * (1 - scores["accuracy"]) / nodes) ** 0.5

@@ -398,7 +398,7 @@ def test_the_commands_take_the_options_that_settle_a_reading(tmp_path, capsys):
     files = "--nodes", nodes, "--edges", edges, "--target", "3", "--node-header", "no"
     files += "--edge-header", "comment", "--ends", "who,whom", "--separator", "|", "--out", tmp_path
     network = "--model.architecture=gnn_limits.GCN", "--model.width=2", "--trainer.max_epochs=1"
-    for command in (("gp", *files, "--fixed-variances"), ("fit", *files, *network)):
+    for command in (("gp", *files), ("fit", *files, *network)):
         assert run_cli(*command) == 0
         assert "who to whom" in (printed := capsys.readouterr().out)
         assert "Labels: 6 in column 3" in printed

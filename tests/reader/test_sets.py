@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from tests.helpers import FIXTURES, ROOT
+from tests.helpers import ROOT
 
 EXAMPLE = ROOT / "docs/example/molecules.csv"
 TARGET = "boiling point"
@@ -192,15 +192,6 @@ def test_edges_alone_give_nodes_with_their_degrees():
 def test_tables_that_do_not_fit_together_are_refused(changed, message):
     with pytest.raises(ValueError, match=message):
         read_grouped(**changed(grouped()))
-
-
-def test_format_6_opens_with_its_graphs_and_their_types():
-    folder = FIXTURES / "gp-6"
-    gp, stored = gl.GraphGP.load(folder / "model.npz"), pd.read_csv(folder / "predictions.csv")
-    new = molecules("CCCCCCCCC", "Cc1ccc(C)cc1", "CCCCCO", "COC(C)=O", like=gp)
-    expected = stored[stored["given"].isna()]
-    np.testing.assert_allclose(gp.predict(new).mean, expected["prediction"], rtol=1e-6)
-    np.testing.assert_allclose(gp.predict(new).std, expected["std"], rtol=1e-6)
 
 
 def _alcohols(**more):

@@ -6,10 +6,9 @@ from typing import Any
 
 from torch_geometric.data import Data
 
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.splits import PARTS
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.graph.task import Task
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime import cluster
 from gnn_limits.workflows.compare.protocol import Protocol, Result
@@ -19,14 +18,16 @@ from gnn_limits.workflows.models import AUTO, KERNELS, MODELS, NETWORKS
 class Comparison(ABC):
     """Models on one data set. Making it checks all input, and iterating over it does the work."""
 
-    graph: Graph | GraphSet
+    default_models: tuple[str, ...] = ("all",)
+    cross_validates = False
 
     def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
         self.name, self.data, self.models, self.protocol = name, data, models, protocol
-        self.task = task = Task.read(data, graphs=True)
-        self.metric = "accuracy" if task.classes else "R²"
+        self.dataset = Dataset.of(data, protocol.dtype, protocol.device, typed=models == [AUTO])
+        self.dataset.require(*PARTS)
+        self.task, self.metric = self.dataset.likelihood.task, self.dataset.likelihood.metric
         self.architectures = {
-            model: MODELS[model].architecture(task.classes, protocol.options)
+            model: MODELS[model].architecture(self.task, protocol.options)
             for model in models
             if model != AUTO
         }
@@ -65,10 +66,10 @@ class Comparison(ABC):
         return words
 
     def kernel(self, architecture: Architecture, models: list[str]) -> LimitKernel:
-        """Its kernels of the kinds that these names stand for. ``auto`` stands for the NTK."""
+        """An architecture's kernel of the kinds that these names stand for."""
         kind = None if len(models) > 1 else "ntk" if models == [AUTO] else KERNELS[models[0]].kind
         options = kind, self.protocol.max_memory, self.protocol.pooling
-        return LimitKernel(architecture.layers, self.graph, *options)
+        return LimitKernel(architecture.layers, self.dataset.examples.graph, *options)
 
     def __iter__(self) -> Iterator[Result]:
         cells: dict[object, list[str]] = {}

@@ -9,9 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from gnn_limits import analysis
-from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.graph.splits import shuffled
+from gnn_limits.data.splits import shuffled
 from gnn_limits.workflows.compare.comparison import Comparison
 from gnn_limits.workflows.models import KERNELS
 
@@ -22,30 +20,31 @@ _DEPTHS = range(1, 7)
 
 @dataclass
 class Diagnostics:
-    """``kernels`` are on the same sample, which is sorted by its targets ``y``."""
+    """``kernels`` are on the same sample, which is sorted by its labels ``y`` and their strata."""
 
     y: Tensor
+    strata: np.ndarray
     kernels: dict[str, Tensor] = field(default_factory=dict)
     profiles: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     @classmethod
     def of(cls, comparison: Comparison) -> Self:
-        task, graph = comparison.task, comparison.graph
+        dataset, train = comparison.dataset, comparison.dataset.roles.train
         models = {m: a for m, a in comparison.architectures.items() if m in KERNELS}
-        ids = task.train[shuffled(task.y[task.train], 0)]
-        ids = ids[: _GRAPHS if isinstance(graph, GraphSet) else _NODES]
+        are_linked = dataset.examples.links is not None  # then depth widens a sample's reach
+        ids = train[shuffled(dataset.y[train], 0)][: _NODES if are_linked else _GRAPHS]
         kernels = {model: comparison.kernel(a, [model]) for model, a in models.items()}
-        if isinstance(graph, Graph):
+        if are_linked:
             while len(ids) > _LEAST_NODES and any(k.reach(ids) > _FIELD for k in kernels.values()):
                 ids = ids[: len(ids) // 2]
             models = {m: a for m, a in models.items() if kernels[m].reach(ids) <= 2 * _FIELD}
-        ids = ids[task.y[ids].reshape(len(ids), -1)[:, 0].argsort(stable=True).numpy()]
-        diagnostics = cls(task.y[ids])
+        ids = ids[dataset.y[ids].reshape(len(ids), -1)[:, 0].argsort(stable=True).numpy()]
+        diagnostics = cls(y := dataset.y[ids], dataset.likelihood.strata(y))
         for architecture in dict.fromkeys(models.values()):
             names = [name for name, other in models.items() if other == architecture]
             (both,) = comparison.kernel(architecture, names).compute(ids, ids)
             diagnostics.kernels |= {name: getattr(both, KERNELS[name].kind).cpu() for name in names}
-            if isinstance(graph, Graph):
+            if are_linked:
                 diagnostics._profile(names[-1], architecture, comparison, ids)
         return diagnostics
 

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits.gp.calibration import Calibration
-from gnn_limits.gp.prediction import Prediction
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.network import seeded
 from gnn_limits.training.data_module import GraphDataModule
@@ -40,15 +38,3 @@ def trained_outputs(
             outputs.append(module.eval().predict_step(served.data, 0))
             loss += float(module.loss_on(served.data, "train")) / seeds
     return served.restored(torch.stack(outputs)), loss
-
-
-def calibrated(outputs: Tensor, y: Tensor) -> Prediction:
-    """A network's outputs with an uncertainty fitted to ``y``, the labels of its first rows.
-
-    Classes get a ``Calibration``, and real targets one Gaussian error for all nodes.
-    """
-    held_out, none = outputs[: len(y)], torch.zeros_like(outputs)
-    if y.is_floating_point():
-        return Prediction(outputs, none + (held_out - y).square().mean(0), none)
-    calibration = Calibration.fit(held_out, y, are_rates=False)
-    return Prediction(outputs, none, none, calibration.logits(outputs).softmax(1))

@@ -3,13 +3,14 @@
 import itertools
 import math
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from gnn_limits import analysis
-from gnn_limits.primitives.correlation import unit_diagonal
+from gnn_limits.primitives.covariance import unit_diagonal
 from gnn_limits.workflows.compare.diagnostics import Diagnostics
-from gnn_limits.workflows.compare.protocol import Result
+from gnn_limits.workflows.compare.protocol import Result, in_words
 from gnn_limits.workflows.models import NETWORKS
 
 _LOWEST_R2 = -0.1
@@ -44,8 +45,7 @@ def score_against_time(results: list[Result]) -> Figure:
             label=label,
             markersize=8,
         )
-    metric = "R²" if results[0].metric == "r2" else "accuracy"
-    axes.set(xscale="log", xlabel="seconds", ylabel=f"test {metric}")
+    axes.set(xscale="log", xlabel="seconds", ylabel=f"test {in_words(results[0].metric)}")
     axes.grid(alpha=0.25)
     figure.legend(loc="outside right upper", frameon=False)
     return figure
@@ -68,8 +68,7 @@ def heat_maps(diagnostics: Diagnostics) -> Figure:
     columns = min(len(diagnostics.kernels), 4)
     rows = math.ceil(len(diagnostics.kernels) / columns)
     figure = Figure(figsize=(2.6 * columns, 2.35 * rows), layout="constrained")
-    y = diagnostics.y
-    borders = [] if y.is_floating_point() else (y.diff().nonzero().flatten() + 0.5).tolist()
+    borders = np.flatnonzero(np.diff(diagnostics.strata)) + 0.5
     for place, (name, kernel) in enumerate(diagnostics.kernels.items(), 1):
         axes = figure.add_subplot(rows, columns, place, title=name, xticks=[], yticks=[])
         unit = unit_diagonal(kernel).double()

@@ -14,6 +14,11 @@ from gnn_limits.runtime.checks import check_choice, check_count
 from gnn_limits.workflows.models import TRAINING_OPTIONS
 
 
+def in_words(metric: str) -> str:
+    """The name of a score as it is printed."""
+    return metric.replace("r2", "R²")
+
+
 class Result(NamedTuple):
     """A row of ``results.csv``. ``std`` is that of the test score over seeds, folds or splits."""
 

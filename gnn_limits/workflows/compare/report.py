@@ -65,8 +65,7 @@ class Section:
         figures = {"Score against time. Networks are grey.": plots.score_against_time(self.results)}
         if self.diagnostics and self.diagnostics.kernels:
             figures["Spectra, on the same examples."] = plots.spectra(self.diagnostics)
-            order = "target" if self.diagnostics.y.is_floating_point() else "class"
-            figures[f"Correlations between examples, sorted by {order}."] = plots.heat_maps(
+            figures["Correlations between examples, sorted by their labels."] = plots.heat_maps(
                 self.diagnostics
             )
         if self.diagnostics and self.diagnostics.profiles:
@@ -89,4 +88,4 @@ def write_results(
         rows = ([*result[:-1], *map(result.extra.get, extra)] for result in results)
         write_csv(folder / "results.csv", [*Result._fields[:-1], *extra], rows)
         if with_report:
-            write_page(folder / "report.html", "compare.html", command, sections=sections)
+            write_page(folder / "report.html", "compare.html", command, {"sections": sections})

@@ -2,96 +2,72 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
-from gnn_limits.gp.graph_model import GraphGP
-from gnn_limits.gp.model import NodeGP
-from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.pyg import with_edge_index
-from gnn_limits.graph.task import Task
-from gnn_limits.priors.node_parts import table_and_words
-from gnn_limits.workflows.gp.out_of_sample import out_of_sample
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.fitting import fit
+from gnn_limits.gp.settings import Settings
+from gnn_limits.graph.adjacency import Topology
 
 _FOLDS = 10
 _PROPAGATION_STEPS = 50
 
-Predictor = Callable[[np.ndarray], Tensor]  # from training nodes to outputs for all nodes
 
+def baseline_outputs(model: FittedModel, dataset: Dataset, ids: np.ndarray) -> dict[str, Tensor]:
+    """Each baseline's targets or class probabilities, of shape ``(ids, outputs)``.
 
-def baseline_outputs(gp: NodeGP, data: Data, nodes: np.ndarray) -> dict[str, Tensor]:
-    """Each baseline's targets or class probabilities, of shape ``(nodes, outputs)``.
-
-    Args:
-        gp: The GP on the features alone takes its inducing nodes and its machine's options.
-        data: They are fitted to its training nodes.
-        nodes: Any training nodes among them are predicted from other training nodes.
+    They are fitted to the data set's training labels, in logarithms if the model is. A training
+    example among ``ids`` is predicted from the others. Without any training labels, there is only
+    the constant guess from the model's own.
     """
-    task, graph = (
-        Task.read(data, needs=("train",), graphs=True),
-        Graph.read(data, gp.dtype, typed=True),
-    )
+    train, y = dataset.roles.train, dataset.y
+    known = y[train] if len(train) else model.training_labels
+    likelihood = model.dataset.likelihood.covering(torch.cat([known, y[ids]]))
+    if not len(train):
+        return {likelihood.constant_guess: likelihood.table(known).mean(0).expand(len(ids), -1)}
 
-    def outputs(predictor: Predictor) -> Tensor:
-        values = predictor(task.train).clone()
-        if np.isin(nodes, task.train).any():
-            for fold in np.array_split(np.random.default_rng(0).permutation(task.train), _FOLDS):
-                values[fold] = predictor(np.setdiff1d(task.train, fold))[fold]
-        return values[nodes]
+    def held_out(predict: Callable[[np.ndarray, Tensor], Tensor]) -> Tensor:
+        """``predict`` gives every example's outputs from some examples and their targets."""
+        outputs = predict(train, likelihood.table(known)).clone()
+        if np.isin(ids, train).any():
+            for fold in np.array_split(np.random.default_rng(0).permutation(train), _FOLDS):
+                rest = np.setdiff1d(train, fold)
+                outputs[fold] = predict(rest, likelihood.table(y[rest]))[fold]
+        return outputs[ids]
 
-    constant = outputs(lambda train: task.targets(train).mean(0).expand(len(task.y), -1))
-    baselines = {"majority" if task.classes else "mean": constant}
-    if isinstance(gp, GraphGP):  # no edge leads from one label to another
-        return baselines | {"features_alone": _features_alone(gp, data, task, nodes)}
-    alone = _features_alone(gp, data, task, nodes) if _has_features(graph, task) else constant
-    spread = outputs(lambda train: propagated_labels(graph, task, train))
-    return baselines | {"features_alone": alone, "label_propagation": spread}
-
-
-def constant_outputs(gp: NodeGP, y: Tensor) -> dict[str, Tensor]:
-    """The mean or the class rates of the labels that ``gp`` has, once for each row of ``y``."""
-    targets = gp._fitted.targets
-    unseen = max(int(y.max()) + 1 - targets.classes, 0) if targets.classes else 0
-    constant = torch.nn.functional.pad(targets.centre, (0, unseen)).expand(len(y), -1)
-    return {"majority" if targets.classes else "mean": constant}
+    constant = held_out(lambda _, targets: targets.mean(0).expand(len(y), -1))
+    baselines = {likelihood.constant_guess: constant, "features_alone": constant}
+    if apart := dataset.examples.without_edges(train):
+        without_edges = replace(dataset, examples=apart, likelihood=likelihood)
+        baselines["features_alone"] = _default_prior(model.settings, without_edges, ids)
+    if links := dataset.examples.links:
+        baselines["label_propagation"] = held_out(lambda *known: propagated_labels(links, *known))
+    return baselines
 
 
-def propagated_labels(graph: Graph, task: Task, train: np.ndarray) -> Tensor:
-    """Each other node takes the mean of its own and its neighbours' values, again and again.
+def propagated_labels(links: Topology, train: np.ndarray, targets: Tensor) -> Tensor:
+    """Every node's outputs, after each unlabelled one took its neighbourhood's mean many times.
 
     All start from the mean target. The limit is the harmonic function of Zhu et al. 2003.
     """
-    centre = (targets := task.targets(train)).mean(0)
-    values, average = targets.new_zeros(len(graph), task.outputs), graph.topology.operator("row")
+    centre, average = targets.mean(0), links.operator("row")
+    values = targets.new_zeros(len(links), len(centre))
     for _ in range(_PROPAGATION_STEPS):
         values[train] = targets - centre
         values = average @ values
-    values += centre
-    return values.clamp(0, 1) if task.classes else values
+    return (values + centre).clamp(*targets.aminmax(dim=0))  # which only rounding could leave
 
 
-def _has_features(graph: Graph, task: Task) -> bool:
-    """Whether the features tell any training nodes apart, and are more than their ids."""
-    columns, has_words = table_and_words(graph)
-    rows = graph.features.stored_sparse()[task.train]
-    rows = rows if has_words else rows[:, columns]
-    return bool((rows[1:] != rows[:-1]).nnz)
-
-
-def _features_alone(gp: NodeGP, data: Data, task: Task, nodes: np.ndarray) -> Tensor:
-    """The default prior on the same nodes without their edges."""
-    apart = with_edge_index(data, used=["edge_type"])
-    apart.edge_index, apart.edge_weight, apart.edge_type = apart.edge_index[:, :0], None, None
-    options = {key: getattr(gp, key) for key in ("max_memory", "dtype", "device")}
-    inducing = gp.inducing if isinstance(gp.inducing, int) else "auto"
+def _default_prior(like: Settings, dataset: Dataset, ids: np.ndarray) -> Tensor:
+    """The outputs of the default prior, with the inducing nodes and the machine of ``like``."""
+    inducing = like.inducing if isinstance(like.inducing, int) else None
+    settings = Settings(inducing=inducing, max_memory=like.max_memory, dtype=like.dtype)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The noise ended")  # its score shows that
-        alone = type(gp)(inducing=inducing, **options).fit(apart)
-    prediction = out_of_sample(alone, nodes, variance=False)
-    if prediction.probabilities is None:
-        return prediction.mean.reshape(len(prediction.mean), -1)
-    unseen = task.classes - prediction.probabilities.shape[1]
-    return torch.nn.functional.pad(prediction.probabilities, (0, unseen))
+        model = fit(settings, dataset)
+    return model.dataset.likelihood.expected(model.held_out_moments(ids, variance=False))

@@ -1,27 +1,24 @@
 """The scores of a fitted GP on each part of a split, and those of the baselines."""
 
-import copy
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
-from gnn_limits.gp.model import NodeGP
-from gnn_limits.gp.prediction import LogPrediction, Prediction
-from gnn_limits.gp.scores import point_scores, with_standard_errors
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.splits import PARTS
+from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.graph.field import positions
-from gnn_limits.graph.splits import PARTS
-from gnn_limits.graph.task import Task, has_label
-from gnn_limits.workflows.gp.baselines import baseline_outputs, constant_outputs
+from gnn_limits.likelihoods.base import Scores
+from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.workflows.gp.baselines import baseline_outputs
 
-LEAVE_ONE_OUT = "leave_one_out"
-PART_NAMES = {LEAVE_ONE_OUT: "training", "val": "validation", "test": "test"}
-Scores = dict[str, float]
+PART_NAMES = {"leave_one_out": "training", "val": "validation", "test": "test"}
+_DRAWS, _DRAW_SIZE = 100, 1000  # of the bootstrap
 
 
 @dataclass
@@ -29,80 +26,76 @@ class Evaluation:
     """A fitted GP on the parts of a split.
 
     Attributes:
-        split: The name of each node's part, or "".
-        y: The labels.
-        parts: The nodes of each part that can be scored.
+        dataset: The labels and the split that it is scored on.
+        split: The name of each example's part, or "".
+        parts: The ids in each part that can be scored, by the keys of ``PART_NAMES``.
         predictions: Those for ``parts``.
-        trained: The GP's training nodes, of which another graph has none.
     """
 
+    dataset: Dataset
     split: np.ndarray
-    y: Tensor
     parts: dict[str, np.ndarray]
     predictions: dict[str, Prediction]
-    trained: np.ndarray
 
     @classmethod
-    def of(cls, data: Data, predict: Callable[[np.ndarray], Prediction]) -> "Evaluation":
-        """Score by the masks of ``data``, in which a held-out node may be a training node too.
-
-        ``predict`` must keep each node's own label out, as ``out_of_sample`` does.
-        """
-        task = Task.read(data, needs=(), graphs=True)
-        split = np.full(len(task.y), "", dtype=object)
-        for part in PARTS:
-            split[getattr(task, part)] = part
-        found = (np.flatnonzero(split == part) for part in PARTS)
-        parts = dict(zip((LEAVE_ONE_OUT, *PARTS[1:]), found, strict=True))
-        parts = {part: nodes for part, nodes in parts.items() if _can_score(task.y[nodes])}
-        predictions = {}
+    def of(cls, dataset: Dataset, predict: Callable[[np.ndarray], Prediction]) -> Self:
+        """Score by the data set's roles. ``predict`` must keep each example's own label out."""
+        split = np.full(len(dataset), "", dtype=object)
+        for part in PARTS:  # a held-out example may be a training one too
+            split[getattr(dataset.roles, part)] = part
+        parts, predictions = {}, {}
+        for name, part in zip(PART_NAMES, PARTS, strict=True):
+            ids = np.flatnonzero(split == part)
+            if len(ids) > 1 and dataset.likelihood.can_score(dataset.y[ids]):
+                parts[name] = ids
         if parts:
             every = predict(scored := np.unique(np.concatenate(list(parts.values()))))
-            predictions = {part: every[positions(nodes, scored)] for part, nodes in parts.items()}
-        return cls(split, task.y, parts, predictions, task.train)
+            predictions = {name: every[positions(ids, scored)] for name, ids in parts.items()}
+        return cls(dataset, split, parts, predictions)
+
+    def of_part(self, part: str) -> tuple[Prediction, Tensor]:
+        """The prediction for one of ``parts``, and its labels."""
+        return self.predictions[part], self.dataset.y[self.parts[part]]
 
     @property
     def most_telling(self) -> str | None:
-        """The test part, or else the validation part, or else the training nodes, or ``None``."""
+        """The test part, or else the validation part, or else the training part, or ``None``."""
         return next(reversed(self.parts), None)
 
     @property
     def is_untouched(self) -> bool:
         """Whether there is a test part, whose labels neither tuned nor calibrated the GP."""
-        return "test" in self.parts and not np.isin(self.parts["test"], self.trained).any()
+        train = self.dataset.roles.train
+        return "test" in self.parts and not np.isin(self.parts["test"], train).any()
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
-        """Those of each part, followed by their standard errors."""
-        return {
-            part: with_standard_errors(type(p).scores, p, self.y[self.parts[part]])
-            for part, p in self.predictions.items()
+        """The scores of each part, followed by their standard errors."""
+        return {p: with_standard_errors(Prediction.scores, *self.of_part(p)) for p in self.parts}
+
+    def baselines(self, model: FittedModel) -> dict[str, Any]:
+        """The scores of each baseline on the most telling part, which is named under ``nodes``."""
+        if not (part := self.most_telling) or len(model.solver.train) < 2:
+            return {}
+        ids, score = self.parts[part], model.dataset.likelihood.point_scores
+        return {"nodes": part} | {
+            name: with_standard_errors(score, outputs, self.dataset.y[ids])
+            for name, outputs in baseline_outputs(model, self.dataset, ids).items()
         }
 
-    def baselines(self, gp: NodeGP, data: Data) -> dict[str, Any]:
-        """The scores of each on the most telling part, which is named under ``nodes``.
 
-        If the GP models logarithms, so do they. On another graph, there is only the constant one.
-        """
-        if not (part := self.most_telling) or len(gp.training_nodes) < 2:
-            return {}
-        nodes, y, score = self.parts[part], self.y, point_scores
-        if isinstance(prediction := self.predictions[part], LogPrediction):
-            y, score = prediction.logarithm.forward(y), _log_scores
-        if len(self.trained):
-            same_labels = copy.copy(data)
-            same_labels.y, same_labels.train_mask = y, torch.from_numpy(self.trained)
-            outputs = baseline_outputs(gp, same_labels, nodes)
-        else:
-            outputs = constant_outputs(gp, y[nodes])
-        scores = {name: with_standard_errors(score, out, y[nodes]) for name, out in outputs.items()}
-        return {"nodes": part} | scores
+def with_standard_errors(
+    score: Callable[[Any, Tensor], Scores], predicted: Any, y: Tensor
+) -> Scores:
+    """``score(predicted, y)``, and then the standard error of each score as ``<name>_se``.
 
-
-def _log_scores(outputs: Tensor, y: Tensor) -> Scores:
-    return {"log_r2": point_scores(outputs, y)["r2"]}
-
-
-def _can_score(y: Tensor) -> bool:
-    varies = len(y) > 1 and (not y.is_floating_point() or bool(y.std(0).all()))
-    return varies and bool(has_label(y).all())
+    The errors are a seeded bootstrap's, which takes the examples as independent. Its draws have at
+    most 1,000 of them, and their spread is scaled by the root of the sizes' ratio.
+    """
+    scores, size = score(predicted, y), min(len(y), _DRAW_SIZE)
+    draws = []
+    for ids in np.random.default_rng(0).integers(len(y), size=(_DRAWS, size)):
+        with contextlib.suppress(ValueError):  # a draw whose targets are all equal has no R²
+            draws.append(score(predicted[ids], y[ids]))
+    spreads = {name: np.std([d[name] for d in draws if name in d] or [0.0]) for name in scores}
+    return scores | {f"{name}_se": float(s * (size / len(y)) ** 0.5) for name, s in spreads.items()}

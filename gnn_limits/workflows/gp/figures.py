@@ -5,9 +5,10 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from gnn_limits.gp.prediction import LogPrediction, Prediction
-from gnn_limits.gp.scores import LEVELS, coverage, reliability
-from gnn_limits.graph.splits import sample
+from gnn_limits.data.splits import sample
+from gnn_limits.likelihoods.calibration import reliability
+from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.likelihoods.reals import LEVELS, LogReals, Reals
 
 _MOST_POINTS = 5000
 
@@ -22,14 +23,14 @@ def predicted_against_observed(prediction: Prediction, y: Tensor) -> Figure:
     ends = [float(end) for end in torch.cat([observed, predicted]).aminmax()]
     axes.plot(ends, ends, ":", color="gray", label="a perfect prediction")
     axes.set(xlabel="observed", ylabel="predicted")
-    if isinstance(prediction, LogPrediction):
-        axes.set_xscale("symlog", linthresh=prediction.logarithm.shift)
-        axes.set_yscale("symlog", linthresh=prediction.logarithm.shift)
+    if isinstance(prediction.likelihood, LogReals):
+        axes.set_xscale("symlog", linthresh=prediction.likelihood.logarithm.shift)
+        axes.set_yscale("symlog", linthresh=prediction.likelihood.logarithm.shift)
     axes.legend(loc="upper left")
     return figure
 
 
-def calibration(prediction: Prediction, y: Tensor, title: str, unit: str = "node") -> Figure:
+def calibration(prediction: Prediction, y: Tensor, title: str, unit: str) -> Figure:
     """Promised against observed rates, beside the confidences or the intervals themselves."""
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     figure.suptitle(title, parse_math=False)
@@ -45,9 +46,8 @@ def calibration(prediction: Prediction, y: Tensor, title: str, unit: str = "node
         bins = np.linspace(0, 1, 21).tolist()
         detail.hist(groups, bins, stacked=True, label=["right", "wrong"])
         detail.set(xlabel="confidence", ylabel=f"{unit}s")
-    else:
-        y = y.reshape(prediction.mean.shape)
-        observed = coverage(prediction._surprise(y)[0])
+    elif isinstance(prediction.likelihood, Reals):
+        observed = prediction.likelihood.coverage(prediction.moments, y)
         rates.plot(LEVELS, observed, "o-", label="observed")
         rates.set(xlabel="level of the interval", ylabel="share of targets inside")
         parts = prediction.median, *prediction.interval(), y
@@ -57,8 +57,8 @@ def calibration(prediction: Prediction, y: Tensor, title: str, unit: str = "node
         detail.plot(rank, mean[order], label="prediction")
         detail.plot(rank, truth[order], ".", color="black", markersize=2, label="target")
         detail.set(xlabel=f"{unit}s, by prediction", ylabel="target")
-        if isinstance(prediction, LogPrediction):
-            detail.set_yscale("symlog", linthresh=prediction.logarithm.shift)
+        if isinstance(prediction.likelihood, LogReals):
+            detail.set_yscale("symlog", linthresh=prediction.likelihood.logarithm.shift)
             detail.set_ylim(float(truth.min()) / 10, 10 * float(truth.max()))
     rates.legend(loc="upper left")
     detail.legend(loc="upper left")

@@ -1,22 +1,17 @@
 """``report.html``: a GP's results for readers who know no kernels."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
-from gnn_limits.gp.prior.learning import learnt_parts, shares_by_source
-from gnn_limits.graph.task import Task, has_label, labels_graphs
-from gnn_limits.schema.schema import Names
+from gnn_limits.likelihoods.base import Columns
+from gnn_limits.priors.offer import learnt_parts, shares_by_source
 from gnn_limits.workflows.gp import figures
-from gnn_limits.workflows.gp.columns import Columns
-from gnn_limits.workflows.gp.decisions import Decisions
 from gnn_limits.workflows.gp.evaluation import PART_NAMES
 from gnn_limits.workflows.gp.runs import Outcome
-from gnn_limits.workflows.pages import Table, write_page
+from gnn_limits.workflows.pages import Table
 
 _ROWS = 15  # of a list, whose rest is in its file
 _MOST_CLASSES = 60  # in the confusion matrix
@@ -36,10 +31,10 @@ class Confusion(NamedTuple):
     counts: list[list[int]]
 
     @classmethod
-    def of(cls, y: Tensor, predicted: Tensor, names: Names) -> "Confusion":
-        """That of the classes which occur. If they are too many, the rarest share the last row."""
+    def of(cls, y: Tensor, predicted: Tensor, names: list[str]) -> "Confusion":
+        """The matrix of the classes that occur. Of too many, the rarest share the last row."""
         present, places, sizes = torch.stack([y, predicted]).unique(True, True, True)
-        classes = np.array(names.class_names(int(present.max()) + 1), object)[present.numpy()]
+        classes = np.array(names, object)[present.numpy()]
         if len(classes) > _MOST_CLASSES:
             commonest = sizes.argsort(descending=True, stable=True)
             places = commonest.argsort()[places].clamp_max(_MOST_CLASSES - 1)
@@ -50,36 +45,28 @@ class Confusion(NamedTuple):
         return cls(classes.tolist(), counts.reshape(count, count).tolist())
 
 
-def write_gp_page(
-    path: Path, outcome: Outcome, decisions: Decisions, baselines: dict[str, Any], command: str
-) -> None:
-    gp, data = outcome.gp, outcome.given
-    write_page(
-        path,
-        "gp.html",
-        command,
-        title=outcome.title,
-        target=Names.of(data).target or gp.names.target,
-        is_classes=bool(gp.class_names),
-        unit=gp.names.unit,
-        nodes=len(Names.of(data).nodes),
-        unlabelled=int((~has_label(Task.read(data, needs=(), graphs=True).y)).sum()),
-        read=getattr(data, "summary", None) or _sizes(data),
-        remarks=outcome.remarks,
-        check=_check(outcome, baselines),
-        sources=shares_by_source(learnt_parts(gp.architecture)),
-        model=f"{type(gp.architecture).__name__} ({gp.kind.upper()})",
-        coverage=decisions.coverage,
-        suspects=_first_rows(decisions.suspects, words=3 if gp.class_names else 1),
-        has_labels=bool(has_label(Task.read(outcome.scored, needs=(), graphs=True).y).any()),
-        suspect_count=len(decisions.suspects["id"]),
-        suggestions=decisions.suggestions and _first_rows(decisions.suggestions, words=1),
-    )
-
-
-def _sizes(data: Data) -> str:
-    graphs = f"Graphs: {data.num_graphs:,}\n" if labels_graphs(data) else ""
-    return f"{graphs}Nodes: {data.num_nodes:,}\nFeatures: {data.num_features:,}"
+def page_content(
+    outcome: Outcome, baselines: dict[str, Any], suspects: Columns, suggestions: Columns | None
+) -> dict[str, Any]:
+    """What ``templates/gp.html`` shows of the model, its scores and its advice."""
+    model, given = outcome.model, outcome.given
+    nodes, is_classes = given.examples.nodes, bool(model.dataset.class_names)
+    sizes = {f"{given.schema.unit.title()}s": len(given), "Nodes": len(nodes)}
+    return {
+        "target": given.schema.target or model.schema.target,
+        "is_classes": is_classes,
+        "unit": given.schema.unit,
+        "nodes": len(given),
+        "unlabelled": int((~given.roles.labelled).sum()),
+        "sizes": sizes | {"Features": nodes.features.width},
+        "check": _check(outcome, baselines),
+        "sources": shares_by_source(learnt_parts(model.prior.architecture)),
+        "model": f"{type(model.prior.architecture).__name__} ({model.prior.kind.upper()})",
+        "suspects": _first_rows(suspects, words=3 if is_classes else 1),
+        "has_labels": outcome.evaluation.dataset.roles.labelled.any(),
+        "suspect_count": len(suspects["id"]),
+        "suggestions": suggestions and _first_rows(suggestions, words=1),
+    }
 
 
 def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None:
@@ -87,9 +74,8 @@ def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None
     evaluation = outcome.evaluation
     if not (part := evaluation.most_telling):
         return None
-    prediction, y = evaluation.predictions[part], evaluation.y[evaluation.parts[part]]
-    scores = evaluation.scores[part]
-    score = next(name for name in ("accuracy", "log_r2", "r2") if name in scores)
+    (prediction, y), scores = evaluation.of_part(part), evaluation.scores[part]
+    score, schema = prediction.likelihood.metric, outcome.given.schema
     check = {
         "labels": f"{len(y):,} {PART_NAMES[part]} labels",
         "is_untouched": evaluation.is_untouched,
@@ -97,12 +83,13 @@ def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None
         "score": score,
         "scores": scores,
         "rivals": {_BASELINES[b]: row[score] for b, row in baselines.items() if b != "nodes"},
-        "calibration": figures.calibration(prediction, y, "", outcome.gp.names.unit),
+        "calibration": figures.calibration(prediction, y, "", schema.unit),
     }
     if prediction.probabilities is None:
         return check | {"scatter": figures.predicted_against_observed(prediction, y)}
     confidence, predicted = prediction.probabilities.max(1)
-    confusion = Confusion.of(y, predicted, Names.of(outcome.given))
+    names = prediction.likelihood.covering(torch.cat([y, predicted])).class_names(schema.classes)
+    confusion = Confusion.of(y, predicted, names)
     return check | {"confusion": confusion, "confidence": float(confidence.mean())}
 
 

@@ -1,17 +1,20 @@
-"""The files that ``gnn-limits gp`` writes about a fitted GP."""
+"""All that ``gnn-limits gp`` reports, and the files that it writes."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch_geometric.data import Data
 
-from gnn_limits.runtime.files import ResultFolder, write_json
-from gnn_limits.schema.schema import Names
-from gnn_limits.workflows.gp import columns, figures
-from gnn_limits.workflows.gp.columns import Columns, write_columns
-from gnn_limits.workflows.gp.decisions import Decisions
-from gnn_limits.workflows.gp.notes import with_rows_left_out
-from gnn_limits.workflows.gp.page import write_gp_page
+from gnn_limits.gp import model_file
+from gnn_limits.likelihoods.base import Columns
+from gnn_limits.runtime.files import ResultFolder, write_columns, write_json
+from gnn_limits.runtime.progress import status
+from gnn_limits.workflows.gp import decisions, figures
+from gnn_limits.workflows.gp.notes import notes_and_remarks, with_rows_left_out
+from gnn_limits.workflows.gp.page import page_content
 from gnn_limits.workflows.gp.runs import Outcome
+from gnn_limits.workflows.pages import write_page
 
 MODEL, UPDATED_MODEL, SUGGESTIONS = "model.npz", "model-updated.npz", "suggestions.csv"
 RESULTS = (
@@ -20,46 +23,70 @@ RESULTS = (
 )
 
 
-def write_report(
-    results: ResultFolder,
-    outcome: Outcome,
-    decisions: Decisions,
-    baselines: dict[str, Any],
-    command: str,
-) -> list[str]:
-    """Write all files or none, and return their names. A model that was loaded stays as it is."""
-    evaluation, unit = outcome.evaluation, outcome.gp.names.unit
-    loaded = [outcome.loaded_from] if outcome.loaded_from else []
-    model = UPDATED_MODEL if results.holds(MODEL, loaded) else MODEL
-    with results.replacing(keep=loaded) as folder:
-        if model == MODEL or outcome.is_updated:
-            outcome.gp.save(folder / model)
-        write_columns(folder / "predictions.csv", _every_node(outcome, decisions))
-        write_columns(folder / "suspects.csv", decisions.suspects)
-        if decisions.suggestions:
-            write_columns(folder / SUGGESTIONS, decisions.suggestions)
-        write_json(folder / "metrics.json", _metrics(outcome, decisions, baselines))
-        if part := evaluation.most_telling:
-            shown = evaluation.predictions[part], evaluation.y[evaluation.parts[part]]
-            figure = figures.calibration(*shown, f"{outcome.title}, {part} {unit}s", unit)
-            figure.savefig(folder / "calibration.png")
-        write_gp_page(folder / "report.html", outcome, decisions, baselines, command)
-        return [name for name in RESULTS if (folder / name).exists()]
+class Report:
+    """An outcome, with its baselines and the decisions that follow from it.
 
+    Args:
+        title: The name of the data.
+        data: As it was read, for the reader's summary and the rows that it left out.
+        level: That of the conformal sets, if there are to be any.
+        count: The number of suggestions. By default a few, if any example lacks a label.
+    """
 
-def _every_node(outcome: Outcome, decisions: Decisions) -> Columns:
-    table = {"id": Names.of(outcome.given).nodes}
-    table |= columns.predicted(outcome.as_stored or outcome.prediction, outcome.gp.class_names)
-    table |= {"split": outcome.evaluation.split} | columns.given(outcome.given)
-    table |= decisions.coverage.columns if decisions.coverage else {}
-    if outcome.notes:
-        table = with_rows_left_out(table | {"note": np.array(outcome.notes, object)}, outcome.given)
-    return table
+    def __init__(
+        self, title: str, data: Data, outcome: Outcome, level: float | None, count: int | None
+    ) -> None:
+        self.title, self.outcome = title, outcome
+        self._read, self._left_out = data.get("summary"), data.get("left_out")
+        self.notes, remarks = notes_and_remarks(outcome, self._left_out)
+        self.remarks = [*outcome.remarks, *remarks]
+        with status("Scoring the baselines"):
+            self.baselines = outcome.evaluation.baselines(outcome.model)
+        self.suggestions = decisions.suggestions(outcome, count)
+        self.coverage = None if level is None else decisions.coverage(outcome, level)
+        self.suspects = decisions.suspects(outcome)
 
+    def write(self, results: ResultFolder, command: str, loaded_from: Path | None) -> list[str]:
+        """Write all files or none, and return their names. A loaded model's file stays as it is."""
+        evaluation, unit = self.outcome.evaluation, self.outcome.given.schema.unit
+        loaded = [loaded_from] if loaded_from else []
+        model = UPDATED_MODEL if results.holds(MODEL, loaded) else MODEL
+        with results.replacing(keep=loaded) as folder:
+            if model == MODEL or self.outcome.is_updated:
+                model_file.save(self.outcome.model, folder / model)
+            write_columns(folder / "predictions.csv", self._predictions())
+            write_columns(folder / "suspects.csv", self.suspects)
+            if self.suggestions:
+                write_columns(folder / SUGGESTIONS, self.suggestions)
+            write_json(folder / "metrics.json", self._metrics())
+            if part := evaluation.most_telling:
+                title = f"{self.title}, {part} {unit}s"
+                figure = figures.calibration(*evaluation.of_part(part), title, unit)
+                figure.savefig(folder / "calibration.png")
+            content = page_content(self.outcome, self.baselines, self.suspects, self.suggestions)
+            told = {"title": self.title, "read": self._read, "remarks": self.remarks}
+            write_page(
+                folder / "report.html",
+                "gp.html",
+                command,
+                content | told | {"coverage": self.coverage},
+            )
+            return [name for name in RESULTS if (folder / name).exists()]
 
-def _metrics(outcome: Outcome, decisions: Decisions, baselines: dict[str, Any]) -> dict[str, Any]:
-    metrics: dict[str, Any] = {"dataset": outcome.title, "fitted": outcome.gp.fitted_values}
-    metrics |= outcome.evaluation.scores | {"baselines": baselines, "summary": outcome.gp.summary}
-    if decisions.coverage and decisions.coverage.measured:
-        metrics["conformal"] = decisions.coverage.measured
-    return metrics
+    def _predictions(self) -> Columns:
+        given, prediction = self.outcome.given, self.outcome.prediction
+        table = {"id": given.schema.nodes} | prediction.columns(given.schema.classes)
+        table["split"] = self.outcome.evaluation.split
+        table |= given.likelihood.label_columns(given.y, given.schema.classes)
+        table |= self.coverage.columns if self.coverage else {}
+        table |= {"note": np.array(self.notes, object)} if self.notes else {}
+        return with_rows_left_out(table, self._left_out) if self._left_out else table
+
+    def _metrics(self) -> dict[str, Any]:
+        model = self.outcome.model
+        metrics: dict[str, Any] = {"dataset": self.title, "fitted": model.fitted_values}
+        metrics |= self.outcome.evaluation.scores
+        metrics |= {"baselines": self.baselines, "summary": model.summary}
+        if self.coverage and self.coverage.measured:
+            metrics["conformal"] = self.coverage.measured
+        return metrics

@@ -1,134 +1,168 @@
-"""From a graph to scores and predictions: with a GP that is fitted now, or with a saved one."""
+"""From a data set to scores and predictions: with a GP that is fitted now, or with a saved one."""
 
-import copy
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch_geometric.data import Data
 
-from gnn_limits.gp.model import NodeGP
-from gnn_limits.gp.model_file import WITH_GRAPH
-from gnn_limits.gp.prediction import Prediction
-from gnn_limits.graph.roles import Roles
-from gnn_limits.runtime.progress import status
-from gnn_limits.schema.matching import matched_to
-from gnn_limits.schema.schema import Names
-from gnn_limits.workflows.gp import reuse
+from gnn_limits.data.changes import Changes, Identity
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.gp import fitting
+from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.settings import Settings
+from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.runtime.progress import say, status
 from gnn_limits.workflows.gp.evaluation import Evaluation
-from gnn_limits.workflows.gp.out_of_sample import out_of_sample
 
-_LAST_IN_SAMPLE = 3  # up to this format, a training node's row read its own label too
+_FEW = 10  # training labels
 
 
 class Outcome(NamedTuple):
-    """All that ``gnn-limits gp`` reports.
+    """A model, with its predictions and its scores on a data set.
 
     Attributes:
-        given: The graph with the labels that the user gave.
-        scored: The same under the split of ``evaluation``.
-        prediction: That of every node, without its own label.
+        given: The data set with the labels that the user gave.
+        prediction: That of every example, without its own label.
         remarks: Sentences on which labels were used.
         is_updated: Whether a loaded model has taken in anything new.
         is_own_graph: Whether this is the graph that the model was fitted on, perhaps grown.
-        as_stored: For an old format, the predictions that its release wrote.
-        notes: For each graph of a set, what to know of its prediction.
     """
 
-    title: str
-    gp: NodeGP
-    given: Data
-    scored: Data
+    model: FittedModel
+    given: Dataset
     evaluation: Evaluation
     prediction: Prediction
     remarks: Sequence[str] = ()
     is_updated: bool = False
-    loaded_from: Path | None = None
     is_own_graph: bool = True
-    as_stored: Prediction | None = None
-    notes: Sequence[str] = ()
 
 
-def fitted(title: str, gp: NodeGP, data: Data) -> Outcome:
-    """Fit and score ``gp``. If the split was drawn for that alone, it then takes in every label."""
-    with status(f"Fitting on {int(data.train_mask.sum()):,} {gp._unit}s"):
-        gp.fit(data)
-    if not getattr(data, "split_is_ours", False):
-        prediction = _every_node(gp, data)
-        evaluation = Evaluation.of(data, prediction.__getitem__)
-        return Outcome(title, gp, data, data, evaluation, prediction, _on_unused_labels(data))
+def fitted(settings: Settings, dataset: Dataset, split_is_ours: bool) -> Outcome:
+    """Fit a GP and score it. If the split was drawn for that alone, then take in every label."""
+    unit, train = dataset.schema.unit, dataset.roles.train
+    if len(train) < _FEW:
+        say(f"With {len(train)} training {unit}s, the uncertainties are themselves uncertain.")
+    if not settings.log_target and dataset.likelihood.suits_logarithms(dataset.y[train]):
+        say(
+            "The target is skewed and never negative. Try --log-target, which models its logarithm."
+        )
+    with status(f"Fitting on {len(train):,} {unit}s"):
+        model = fitting.fit(settings, dataset)
+    if not split_is_ours:
+        prediction = _every_example(model)
+        evaluation = Evaluation.of(dataset, prediction.__getitem__)
+        return Outcome(model, dataset, evaluation, prediction, _on_unused_labels(dataset))
 
     with status("Scoring it on the held-out labels"):
-        evaluation = Evaluation.of(data, partial(out_of_sample, gp))
-    whole = copy.copy(data)
-    whole.train_mask = data.train_mask | data.val_mask | data.test_mask
-    with status(f"Taking in all {int(whole.train_mask.sum()):,} labels"):
-        gp._take_in(whole)
+        evaluation = Evaluation.of(dataset, model.out_of_sample)
+    every = dataset.roles.in_split
+    with status(f"Taking in all {len(every):,} labels"):
+        model, _ = fitting.updated(model, dataset.with_roles(train=every))
     remark = (
-        f"The predictions and the saved model use all {len(gp.training_nodes):,} labels. "
-        f"A labelled {gp._unit} is predicted from the others."
+        f"The predictions and the saved model use all {len(every):,} labels. "
+        f"A labelled {unit} is predicted from the others."
     )
-    return Outcome(title, gp, data, data, evaluation, _every_node(gp, data), [remark])
+    return Outcome(model, dataset, evaluation, _every_example(model), [remark])
 
 
-def reused(title: str, gp: NodeGP, data: Data, is_same: bool | None, number: int) -> Outcome:
-    """Apply a model of the format ``number`` to its own graph, perhaps grown, or to another."""
-    data = matched_to(gp.names, data)
-    if not (reuse.is_its_own_graph(gp, data) if is_same is None else is_same):
-        return _on_another_graph(title, gp, data)
+def reused(
+    model: FittedModel, dataset: Dataset, split_is_ours: bool, is_same: bool | None
+) -> Outcome:
+    """Apply a saved model to its own graph, perhaps grown, or to another.
 
-    scored, only_stored = reuse.under_the_models_split(gp, data)
-    news = gp._take_in(scored)
-    prediction = _every_node(gp, data)
-    evaluation = Evaluation.of(scored, prediction.__getitem__)
-    as_stored = gp.predict(variance=not gp.class_names) if number <= _LAST_IN_SAMPLE else None
+    ``is_same`` says which of the two it is, if the user knows.
+    """
+    if not (_is_its_own_graph(model, dataset) if is_same is None else is_same):
+        return _on_another_graph(model, dataset)
 
+    scored = _under_the_models_split(model, dataset)
+    model, news = fitting.updated(model, scored)
+    prediction, roles = _every_example(model), scored.roles
     remarks = ([news] if news else []) + _on_unused_labels(scored)
-    if only_stored:
+    if only_stored := int(roles.labelled.sum() - dataset.roles.labelled.sum()):
         remarks.append(f"The model keeps {only_stored:,} labels that the table no longer has.")
-    was_asked_for = not getattr(data, "split_is_ours", False)
-    if was_asked_for and not torch.equal(data.test_mask, scored.test_mask):
-        remarks.append(
-            f"The model's {gp._unit}s keep their parts of its split. Fit again for another."
-        )
-    if (scored.train_mask & (scored.val_mask | scored.test_mask)).any():
+    if not split_is_ours and not np.array_equal(dataset.roles.test, roles.test):
+        unit = dataset.schema.unit
+        remarks.append(f"The model's {unit}s keep their parts of its split. Fit again for another.")
+    if np.isin(roles.train, np.union1d(roles.val, roles.test)).any():
         remarks.append("The model holds the scored labels, so each is predicted from the others.")
-    if number < WITH_GRAPH and gp.names.has_ids and not gp.names.split:
-        remarks.append("An earlier release's model cannot tell new labels. Fit again to use any.")
-    return Outcome(
-        title, gp, data, scored, evaluation, prediction, remarks, bool(news), as_stored=as_stored
+    evaluation = Evaluation.of(scored, prediction.__getitem__)
+    return Outcome(model, dataset, evaluation, prediction, remarks, is_updated=bool(news))
+
+
+def _is_its_own_graph(model: FittedModel, dataset: Dataset) -> bool:
+    """Whether ``dataset`` is the model's, perhaps grown. If that is unclear, an error asks."""
+    changes = Changes.between(model.dataset, dataset)
+    if changes.is_same or dataset.examples.links is None:  # a known graph gets a note instead
+        return bool(changes.is_same)
+    is_trained = model.dataset.roles.masks()["train"]
+    sources = Identity.of(model.dataset).sources(Identity.of(dataset), is_trained)
+    if ((sources >= 0) & (sources != dataset.schema.places_in(model.schema))).any():
+        raise ValueError(
+            "These nodes have the features or the labels of the model's own, under other ids, as "
+            "when a spreadsheet turns 007 into 7. Restore the ids. If they are other nodes, pass "
+            "--graph other."
+        )
+    if changes.is_same is None:
+        raise ValueError(
+            f"This may or may not be the graph that the model was fitted on. It has "
+            f"{changes.shared:,} of the model's {len(changes.places):,} nodes, {changes.changed:,} "
+            f"of them with other features, and {changes.kept_edges:,} of the "
+            f"{changes.kept_edges + changes.cut_edges:,} edges between them. Pass --graph same if "
+            "an id means the same node as before, or else --graph other."
+        )
+    return False
+
+
+def _under_the_models_split(model: FittedModel, dataset: Dataset) -> Dataset:
+    """The data set with the model's split, and with any labels that only the model still has.
+
+    An example keeps its part, and a newly labelled one trains. Only a split that the table itself
+    states can put one in another part, and none can take a label away from the model.
+    """
+    places = model.schema.places_in(dataset.schema)[model.solver.train]
+    forgotten = (places >= 0) & ~dataset.roles.labelled[places]
+    y = dataset.y.index_put(
+        (torch.from_numpy(places[forgotten]),), model.training_labels[forgotten].to(dataset.y)
     )
+    dataset = replace(dataset, y=y, likelihood=dataset.likelihood.covering(y))
+    labelled = dataset.likelihood.has_label(y).numpy()
+    before = model.dataset.roles.carried(dataset.schema.places_in(model.schema))
+    if not dataset.schema.split:
+        return replace(dataset, roles=before.continued(labelled, "train"))
+    earlier, stated = before.masks(), dataset.roles.masks()
+    masks = {part: np.where(earlier["train"], earlier[part], stated[part]) for part in stated}
+    return replace(dataset, roles=before.of_masks(masks | {"labelled": labelled}))
 
 
-def _on_another_graph(title: str, gp: NodeGP, data: Data) -> Outcome:
-    with status(f"Predicting {len(Names.of(data).nodes):,} {gp._unit}s"):
-        prediction = gp.predict(data=data, variance=not gp.class_names)
-    scored = reuse.all_tested(data)
-    whole = "set" if gp._unit == "graph" else "graph"
+def _on_another_graph(model: FittedModel, dataset: Dataset) -> Outcome:
+    """The model has seen none of its labels, so all of them are tested."""
+    ids, whole = np.arange(len(dataset)), dataset.examples.whole
+    with status(f"Predicting {len(ids):,} {dataset.schema.unit}s"):
+        prediction = model.predict(ids, dataset.likelihood.needs_variance, other=dataset)
+    scored = dataset.with_roles(train=ids[:0], val=ids[:0], test=ids[dataset.roles.labelled])
     remark = (
         f"This is another {whole} than the model's. It is predicted from the model's "
-        f"{len(gp.training_nodes):,} labels, and its own labels serve only for the scores. The "
+        f"{len(model.solver.train):,} labels, and its own labels serve only for the scores. The "
         f"uncertainties do not allow for how the two {whole}s differ."
     )
     evaluation = Evaluation.of(scored, prediction.__getitem__)
-    return Outcome(title, gp, data, scored, evaluation, prediction, [remark], is_own_graph=False)
+    return Outcome(model, dataset, evaluation, prediction, [remark], is_own_graph=False)
 
 
-def _on_unused_labels(data: Data) -> list[str]:
-    """A remark, if the split of a user's table leaves out any labelled nodes."""
-    roles = Roles.of(data)
-    unused = int((roles.labelled & ~(roles.train | roles.val | roles.test)).sum())
-    if not (unused and roles.names.split):
+def _on_unused_labels(dataset: Dataset) -> list[str]:
+    """A remark, if the split of a user's table leaves out any labels."""
+    unused = len(np.setdiff1d(np.flatnonzero(dataset.roles.labelled), dataset.roles.in_split))
+    if not (unused and dataset.schema.split):
         return []
     return [
         f"{unused:,} labels have no part in the split, so the model does not use them. To change "
-        f"that, mark them as train in {roles.names.split}."
+        f"that, mark them as train in {dataset.schema.split}."
     ]
 
 
-def _every_node(gp: NodeGP, data: Data) -> Prediction:
-    with status(f"Predicting {len(Names.of(data).nodes):,} {gp._unit}s"):
-        return out_of_sample(gp, np.arange(len(Names.of(data).nodes)))
+def _every_example(model: FittedModel) -> Prediction:
+    with status(f"Predicting {len(model.dataset):,} {model.schema.unit}s"):
+        return model.out_of_sample(np.arange(len(model.dataset)))

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.runtime.files import prepare_folder, write_json
 from gnn_limits.upgrades import SWEEP_FORMAT, upgrade_sweep
 
@@ -41,7 +42,7 @@ class Run:
 
 
 class SweepFolder:
-    def __init__(self, path: Path, config: dict[str, Any]) -> None:
+    def __init__(self, path: Path, config: dict[str, Any], dataset: Dataset) -> None:
         """Open the folder of this ``config``, or start one. Refuse any other."""
         self.path, manifest = path, path / "sweep.json"
         if not manifest.exists():
@@ -53,7 +54,7 @@ class SweepFolder:
         with _readable(manifest):
             stored = json.loads(manifest.read_bytes())
             earlier = stored["config"] = dict(stored.get("config", {}))
-        upgrade_sweep(stored, config)
+        upgrade_sweep(stored, dataset)
         prepare_folder(path)
         for key in (key for key in earlier | config if key not in _MAY_GROW):
             if (theirs := earlier.get(key)) != config.get(key):

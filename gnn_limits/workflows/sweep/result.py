@@ -46,7 +46,9 @@ class SweepResult:
             for series in sweep.series
         ]
         curves = analysis.curves_table(finished)
-        return cls(runs, curves, slopes, pd.DataFrame(verdicts), sweep.trials.task.metric)
+        return cls(
+            runs, curves, slopes, pd.DataFrame(verdicts), sweep.trials.dataset.likelihood.metric
+        )
 
     def training_figure(self) -> Figure:
         """For each model, the loss and both drifts against the step."""

@@ -1,16 +1,14 @@
 """The runs of a sweep: checked first, trained once each, and kept in its folder."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from gnn_limits.graph.graph import Graph, checked_device
+from gnn_limits.graph.graph import checked_device
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.description import describe
 from gnn_limits.runtime import cluster, memory
@@ -44,7 +42,9 @@ class Sweep:
             "factories": list(config.factories),
             "parameterization": ways if ways[1:] else ways[0],
         }
-        self.folder = SweepFolder(out, describe(described | self._data_identity(data_options)))
+        self.folder = SweepFolder(
+            out, describe(described | self._data_identity(data_options)), self.trials.dataset
+        )
         self.series = [self._continued(*numbered) for numbered in enumerate(self.series)]
         self.keys = [
             (index, width, seed)
@@ -85,13 +85,8 @@ class Sweep:
         where = {key: value for key, value in data_options.items() if key != "root"}
         if "edges" not in where and isinstance(where.get("dataset"), str):
             return where
-        task = self.trials.task
-        graph = Graph.read(self.served.data, typed=True).fingerprint().encode()
         kept = {key: where[key] for key in where.keys() - {"dataset", "nodes", "edges", "features"}}
-        return kept | {
-            "files": _hash(task.y, task.train, start=graph),
-            "held_out": _hash(task.val, [-1], task.test),
-        }
+        return kept | {"files": self.trials.dataset.fingerprint()}
 
     def _continued(self, index: int, series: Series) -> Series:
         """The series, made to agree with the runs that the folder has of it."""
@@ -108,8 +103,3 @@ class Sweep:
                 "Choose another --out."
             )
         return series
-
-
-def _hash(*arrays: Any, start: bytes = b"") -> str:
-    parts = (np.asarray(array).tobytes() for array in arrays)
-    return hashlib.sha256(b"".join([start, *parts])).hexdigest()[:16]

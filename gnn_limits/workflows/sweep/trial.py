@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.task import Task, has_label
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.network import seeded
 from gnn_limits.training.callbacks import NTKDrift, WeightDrift, WidthLogger
@@ -35,10 +35,10 @@ class Trials:
 
     def __init__(self, config: SweepConfig, served: GraphDataModule, device: str) -> None:
         self.config, self.served, self.device = config, served, device
-        self.task = task = Task.read(served.data, needs=("train",))
-        self._scored = _scorable_parts(task)
-        self._nodes = np.concatenate([task.train, *self._scored.values()])
-        self._loss = partial(loss_of, y=task.y[task.train], name=config.loss)
+        self.dataset = dataset = Dataset.of(served.data, typed=True, unit="node")
+        self._train, self._scored = dataset.roles.train, _scorable_parts(dataset)
+        self._nodes = np.concatenate([self._train, *self._scored.values()])
+        self._loss = partial(loss_of, y=dataset.y[self._train], name=config.loss)
         self._limits: dict[Architecture, Tensor] = {}
 
     def own_model(self, series: Series) -> OwnModel:
@@ -103,7 +103,7 @@ class Trials:
     def _limit(self, architecture: Architecture, widest: int) -> Tensor:
         """The NTK with the training nodes. Without a closed form, a sample on those alone."""
         if architecture not in self._limits:
-            data, nodes = self.served.data, self.task.train
+            data, nodes = self.served.data, self._train
             if architecture.layers.has_limit:
                 ntk = architecture.kernels(data, self._nodes, nodes, kind="ntk").ntk
             else:
@@ -115,7 +115,7 @@ class Trials:
     def _largest_eigenvalue(self, module: SupervisedModule, limit: Tensor | None) -> float:
         """That of the limit on the training nodes, or else of the network's own NTK."""
         if limit is None:
-            limit = empirical_ntk(module.network, self.served.data, self.task.train).double()
+            limit = empirical_ntk(module.network, self.served.data, self._train).double()
         largest = float(torch.linalg.eigvalsh(self._on_train(limit))[-1])
         if not largest > 0:
             raise ValueError("The NTK is 0 on the training nodes. Check their features and edges.")
@@ -125,7 +125,7 @@ class Trials:
         """``auto`` is half the largest rate at which descent under a fixed NTK is always stable."""
         if lr != "auto":
             return float(lr)
-        curvature = 1 / (2 * len(self.task.train)) if self.config.loss == "cross_entropy" else 1
+        curvature = 1 / (2 * len(self._train)) if self.config.loss == "cross_entropy" else 1
         return 1 / (curvature * largest)
 
     def _should_follow_limit(self, series: Series) -> bool:
@@ -149,12 +149,12 @@ class Trials:
         return outputs[self._nodes].double()
 
     def _on_train(self, rows: Tensor) -> Tensor:
-        return rows[: len(self.task.train)]
+        return rows[: len(self._train)]
 
     def _scores(self, outputs: Tensor) -> dict[str, float]:
-        _, *parts = outputs.split([len(self.task.train), *map(len, self._scored.values())])
+        _, *parts = outputs.split([len(self._train), *map(len, self._scored.values())])
         return {
-            f"{name}_score": float(self.task.score(own, nodes))
+            f"{name}_score": float(self.dataset.score(own, nodes))
             for (name, nodes), own in zip(self._scored.items(), parts, strict=True)
         }
 
@@ -166,12 +166,13 @@ def _limit_architecture(series: Series, module: SupervisedModule) -> Architectur
     return None if series.parameterization == "standard" else series.model
 
 
-def _scorable_parts(task: Task) -> dict[str, np.ndarray]:
+def _scorable_parts(dataset: Dataset) -> dict[str, np.ndarray]:
     """The labelled validation and test nodes, where they are enough for a score."""
-    parts = {}
-    for name, nodes in (("val", task.val), ("test", task.test)):
-        labelled = nodes[has_label(task.y[nodes]).numpy()]
-        y = task.y[labelled]
-        if len(y) and (task.classes or (y != y[0]).any(0).all()):
-            parts[name] = labelled
-    return parts
+    roles = dataset.roles
+    parts = {
+        "val": roles.val[roles.labelled[roles.val]],
+        "test": roles.test[roles.labelled[roles.test]],
+    }
+    return {
+        name: ids for name, ids in parts.items() if dataset.likelihood.can_score(dataset.y[ids])
+    }

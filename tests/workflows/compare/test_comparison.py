@@ -1,11 +1,12 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.gp import selection
-from gnn_limits.gp.targets import Labels
-from gnn_limits.graph.task import Task
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.gp.tuning import selection
 from gnn_limits.workflows.compare.nodes import NodeComparison
 from gnn_limits.workflows.compare.protocol import Protocol
 from tests.helpers.commands import run_cli
@@ -25,21 +26,23 @@ def scores(out, *arguments):
 
 @pytest.mark.parametrize("centre", [False, True])
 def test_ridge_selection_equals_solving_each_ridge(regression, centre):
-    task = Task.read(regression)
-    kernel = gl.GCN(bias_var=0.1).kernels(regression).ntk[:, task.train]
-    train, val, y = kernel[task.train], kernel[task.val], task.y[task.train]
+    dataset = Dataset.of(regression).for_fitting()
+    roles = dataset.roles
+    kernel = gl.GCN(bias_var=0.1).kernels(regression).ntk[:, roles.train]
+    train, val, y = kernel[roles.train], kernel[roles.val], dataset.y[roles.train]
     offset = y.mean(0) if centre else 0
     predictions = [
         val @ torch.linalg.solve(train + ridge * torch.eye(len(y), dtype=y.dtype), y - offset)
         + offset
         for ridge in selection.VALIDATED_RIDGES * train.diag().mean()
     ]
-    truth = task.y[task.val]
+    truth = dataset.y[roles.val]
     best = min(predictions, key=lambda p: ((p - truth).square().mean(0) / truth.var(0)).sum())
-    targets = Labels(task, standardize=centre)
+    if not centre:
+        dataset = replace(dataset, likelihood=Dataset.of(regression).likelihood)
     candidates = selection.kernel_candidates(torch.cat([train, val]), None, unit=False)
-    weights = selection.choose(candidates, targets, selection.SCORE).weights
-    torch.testing.assert_close(targets.restored(val @ weights), best)
+    weights = selection.choose(candidates, dataset, selection.SCORE).weights
+    torch.testing.assert_close(dataset.likelihood.restored(val @ weights), best)
 
 
 def test_test_labels_choose_nothing(regression):

@@ -6,10 +6,11 @@ import pytest
 import torch
 from torch_geometric.data import Batch, Data
 
-from gnn_limits.graph.task import Task
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.workflows.compare.nested import cross_validated
 from tests.helpers import ROOT
 from tests.helpers.commands import run_cli
+from tests.helpers.graphs import edgeless
 
 
 def rings_and_paths(count=40):
@@ -42,10 +43,10 @@ def write_tu(root, regression):
 
 def test_a_folds_labels_choose_nothing_for_it():
     x, folds = torch.randn(60, 80), np.array_split(np.arange(60), 3)
-    y, none = (x[:, 0] + torch.randn(60) > 0).long(), folds[0][:0]
-    before = cross_validated(x @ x.T, Task(y, 2, none, none, none), folds, "")[0]
+    y = (x[:, 0] + torch.randn(60) > 0).long()
+    before = cross_validated(x @ x.T, Dataset.of(edgeless(y)), folds, "")[0]
     y[:20] = 1 - y[:20]
-    after = cross_validated(x @ x.T, Task(y, 2, none, none, none), folds, "")[0]
+    after = cross_validated(x @ x.T, Dataset.of(edgeless(y)), folds, "")[0]
     assert (after.inner, after.test) == pytest.approx((before.inner, 1 - before.test))
 
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import gnn_limits as gl
-from gnn_limits.schema.schema import Names
 from gnn_limits.workflows.gp.page import Confusion
 from tests.helpers.commands import EDGES, run_cli, run_gp
 from tests.helpers.tables import FILES
@@ -152,7 +151,7 @@ def test_the_page_stands_alone_and_keeps_text_as_text(tmp_path):
 
 def test_the_confusion_matrix_counts_every_node():
     y, predicted = torch.tensor([0, 0, 3, 3, 3]), torch.tensor([0, 3, 3, 3, 1])
-    names = Names.of(gl.load_dataset("KarateClub"))
+    names = list(map(str, range(100)))
     assert Confusion.of(y, predicted, names) == (["0", "1", "3"], [[1, 0, 1], [0, 0, 0], [0, 1, 2]])
     many = torch.arange(100).repeat_interleave(torch.arange(100))
     classes, counts = Confusion.of(many, many, names)

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import gnn_limits as gl
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.gp.fitting import fit
+from gnn_limits.gp.settings import Settings
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.task import Task
 from gnn_limits.workflows.gp.baselines import baseline_outputs, propagated_labels
-from gnn_limits.workflows.gp.out_of_sample import out_of_sample
-from tests.helpers import FIXTURES
 from tests.helpers.commands import run_cli, run_gp
 from tests.helpers.graphs import regression
 from tests.helpers.tables import FILES
@@ -52,9 +52,11 @@ def test_a_split_that_was_asked_for_is_kept(tmp_path):
         assert list(metrics["baselines"]) == ["nodes", "mean", *BASELINES]
 
 
-def test_an_architecture_option_still_means_the_gcn(tmp_path):
-    _, metrics = run_gp(tmp_path, "--target=team", "--depth=3", "--fixed-variances")
-    assert "NNGP of GCN(depth=3" in metrics["summary"]
+def test_an_architectures_option_needs_a_model(tmp_path, capsys):
+    options = "--target=team", "--depth=3", "--fixed-variances"
+    assert "NNGP of GCN(depth=3" in run_gp(tmp_path, *options, "--model=gnngp")[1]["summary"]
+    assert run_cli("gp", "--data=KarateClub", "--depth=3", "--out", tmp_path) == 1
+    assert "--depth is for a named kernel" in capsys.readouterr().err
 
 
 def test_a_skewed_target_gets_a_hint_and_then_scores_in_logarithms(tmp_path, capsys):
@@ -69,20 +71,12 @@ def test_a_skewed_target_gets_a_hint_and_then_scores_in_logarithms(tmp_path, cap
     assert metrics["test"]["log_r2"] > 0.3 > metrics["baselines"]["mean"]["log_r2"]
 
 
-def test_an_older_model_writes_the_predictions_that_were_stored_with_it(tmp_path):
-    folder = FIXTURES / "gp-2"
-    options = "--load", folder / "model.npz", "--out", tmp_path
-    assert run_cli("gp", "--data=KarateClub", *options) == 0
-    stored, written = (pd.read_csv(path / "predictions.csv") for path in (folder, tmp_path))
-    pd.testing.assert_frame_equal(written[list(stored)], stored)
-
-
 def test_label_propagation_nears_the_harmonic_function():
     path = torch.stack([torch.arange(4), torch.arange(1, 5)])
     data = regression(5, 5)
     data.edge_index, data.edge_weight = torch.cat([path, path.flip(0)], 1), None
-    data.y[0], data.y[4] = 2, 10
-    values = propagated_labels(Graph.read(data), Task.read(data, ()), np.array([0, 4]))
+    ends = np.array([0, 4]), torch.tensor([[2.0], [10]]).double()
+    values = propagated_labels(Graph.read(data).topology, *ends)
     assert values[1:4, 0].tolist() == pytest.approx([4, 6, 8], abs=1e-3)
 
 
@@ -90,9 +84,10 @@ def test_no_prediction_reads_its_own_nodes_label():
     data, nodes = regression(), np.array([70, 3, 60])
     gp = gl.NodeGP(gl.GCN(), learn=()).fit(data)
     expected = gp.predict([70]).mean[0], gp.leave_one_out().mean[3], gp.predict([60]).mean[0]
-    torch.testing.assert_close(out_of_sample(gp, nodes).mean, torch.stack(expected))
-    before = baseline_outputs(gp, data, nodes)
+    model = fit(Settings(gl.GCN(), learn=()), Dataset.of(data))
+    torch.testing.assert_close(model.out_of_sample(nodes).mean, torch.stack(expected))
+    before = baseline_outputs(model, Dataset.of(data), nodes)
     data.y[3] += 100
-    after = baseline_outputs(gp, data, nodes)
+    after = baseline_outputs(model, Dataset.of(data), nodes)
     for name in ("mean", "label_propagation"):
         assert after[name][1] == before[name][1]

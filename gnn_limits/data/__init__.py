@@ -1,0 +1,1 @@
+"""Labelled data sets: their examples, their labels, and the role of each example."""

@@ -1,0 +1,151 @@
+"""A labelled data set: what a PyG ``Data`` means, worked out once."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from gnn_limits.data.examples import Examples, examples_of
+from gnn_limits.data.roles import Roles
+from gnn_limits.data.splits import sample
+from gnn_limits.graph.graph import fingerprint
+from gnn_limits.likelihoods import Likelihood, likelihood_of
+from gnn_limits.schema.schema import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Examples with their labels. An example's id is its row in ``y``.
+
+    Attributes:
+        schema: What the user calls the examples, the classes and the columns.
+        examples: The checked graph, whose nodes or graphs they are.
+        likelihood: The kind of target.
+        y: The labels, on the CPU, with the likelihood's ``gap`` where there is none.
+        roles: The split.
+    """
+
+    schema: Schema
+    examples: Examples
+    likelihood: Likelihood
+    y: Tensor
+    roles: Roles
+
+    @classmethod
+    def of(
+        cls,
+        data: Data,
+        dtype: torch.dtype = torch.float64,
+        device: torch.device | str | None = None,
+        *,
+        typed: bool = False,
+        unit: str | None = None,
+        labels: bool = True,
+    ) -> Self:
+        """Check ``data``, and read all of it. Later changes to it do not reach the result.
+
+        Args:
+            dtype, device, typed: As for ``Graph.read``.
+            unit: The kind of example that the caller works on, if it takes only one.
+            labels: Whether to read ``y`` and the masks. Otherwise no example has a label.
+        """
+        schema, kind = Schema.of(data), examples_of(data)
+        if unit not in (None, kind.unit):
+            raise ValueError(
+                f"These labels belong to {kind.unit}s, and this works on {unit}s. Use gp, "
+                f"compare or fit, or {kind.unit.title()}GP in Python."
+            )
+        with torch.no_grad():
+            examples = kind.read(data, dtype, device, typed)
+        schema = schema.of_examples(len(examples.graph), kind.unit)
+        return cls(schema, examples, *_labels_of(data if labels else Data(), schema))
+
+    def relabelled(self, data: Data) -> Self:
+        """The same examples with the labels and the masks of ``data``."""
+        return type(self)(self.schema, self.examples, *_labels_of(data, self.schema))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def require(self, *parts: str) -> None:
+        """Refuse a split in which one of these parts is empty or holds an unlabelled example."""
+        unit = self.schema.unit
+        for part in parts:
+            if not len(ids := getattr(self.roles, part)):
+                raise ValueError(
+                    f"The split has no {part} part: {part}_mask selects no {unit}s. Label more "
+                    f"{unit}s, mark some as {part}, or lower the train size."
+                )
+            if len(bad := ids[~self.roles.labelled[ids]]):
+                raise ValueError(
+                    f"{unit.title()} {bad[0]} is in data.{part}_mask, but its target in data.y is "
+                    f"{self.y[bad[0]].tolist()}. Give it a label, or take it out of the mask."
+                )
+
+    def with_roles(self, **parts: np.ndarray) -> Self:
+        """The same data set with other ids as its ``train``, ``val`` or ``test`` part."""
+        return replace(self, roles=replace(self.roles, **parts))
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.likelihood.class_names(self.schema.classes)
+
+    @property
+    def validation(self) -> np.ndarray:
+        """The validation examples that have a label and are not trained on."""
+        val = self.roles.val
+        return val[self.roles.labelled[val] & ~np.isin(val, self.roles.train)]
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """What a GP regresses on: a standardised row for each training example."""
+        return self.likelihood.standard(self.y[self.roles.train])
+
+    def score(self, outputs: Tensor, ids: np.ndarray) -> Tensor:
+        """Accuracy or R² on the examples ``ids``, of outputs shaped ``(..., ids, outputs)``."""
+        return self.likelihood.score(outputs, self.y[ids])
+
+    def for_fitting(self) -> Self:
+        """With only the training and validation labels in ``y``, and standardised on the former."""
+        seen = np.concatenate([self.roles.train, self.roles.val])
+        y = self.likelihood.placed(self.y[seen], seen, len(self))
+        likelihood = self.likelihood.covering(y[seen]).standardised_on(y[self.roles.train])
+        return replace(self, likelihood=likelihood, y=y)
+
+    def sampled(self, train: int, val: int) -> Self:
+        """``for_fitting``, on a seeded sample of at most so many examples of each part."""
+        parts = {"train": sample(self.roles.train, train), "val": sample(self.roles.val, val)}
+        return self.with_roles(**parts).for_fitting()
+
+    def tuning_sample(self, train: int, val: int) -> Self:
+        """A sample of at most ``train`` examples to fit on, and ``val`` others to score on."""
+        chosen = sample(self.roles.train, train)
+        others = np.concatenate([np.setdiff1d(self.roles.train, chosen), self.validation])
+        return self.with_roles(train=chosen, val=sample(others, val)).for_fitting()
+
+    def labels_fingerprint(self) -> str:
+        """A hash of ``y``."""
+        return fingerprint(self.y.numpy().reshape(len(self), -1))
+
+    def fingerprint(self) -> str:
+        """A hash of the graph, the labels and the split."""
+        split = str(self.roles.described())
+        parts = self.examples.graph.fingerprint(), self.labels_fingerprint(), split
+        return hashlib.sha256("".join(parts).encode()).hexdigest()
+
+
+def _labels_of(data: Data, schema: Schema) -> tuple[Likelihood, Tensor, Roles]:
+    count = len(schema.nodes)
+    y = torch.full((count,), torch.nan) if data.y is None else data.y
+    if not isinstance(y, Tensor) or y.ndim not in (1, 2) or len(y) != count:
+        found = f"has shape {tuple(y.shape)}" if isinstance(y, Tensor) else "is no tensor"
+        raise ValueError(
+            f"data.y {found}. Give it one target for each of the {count} {schema.unit}s."
+        )
+    likelihood, y = likelihood_of(y).read(y.detach().to("cpu", copy=True))
+    return likelihood, y, Roles.read(data.to_dict(), likelihood.has_label(y).numpy())

@@ -1,0 +1,235 @@
+"""The kinds of example: what has a label, and what a row of the kernel stands for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from gnn_limits.graph.adjacency import Topology
+from gnn_limits.graph.arrays import Arrays, graph_arrays, graph_from_arrays
+from gnn_limits.graph.colours import rounded_colours, segment_sums
+from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
+from gnn_limits.graph.pyg import labels_graphs
+from gnn_limits.priors.node_parts import NodeOffer, table_and_words
+from gnn_limits.priors.offer import Offer
+from gnn_limits.priors.set_parts import SetOffer
+from gnn_limits.runtime.text import listing
+from gnn_limits.schema.schema import Schema
+
+_ROUNDING = 1e-5  # of a float32 feature that was scaled one way, and then another
+_HASHED_HOPS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Examples(ABC):
+    """All examples of a data set, without their labels.
+
+    Attributes:
+        unit: The noun for one of them, which is ``Schema.unit``.
+        whole: The noun for all of them.
+        graph: What a ``LimitKernel`` between them is computed on.
+    """
+
+    unit: ClassVar[str]
+    whole: ClassVar[str]
+
+    graph: Any
+
+    @staticmethod
+    @abstractmethod
+    def accepts(data: Data) -> bool:
+        """Whether the labels of ``data`` belong to examples of this kind."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, data: Data, dtype: torch.dtype, device: Any, typed: bool) -> Self:
+        """The checked examples of ``data``. The arguments are those of ``Graph.read``."""
+
+    @property
+    @abstractmethod
+    def nodes(self) -> Graph:
+        """All nodes, with their features and edges."""
+
+    @property
+    @abstractmethod
+    def links(self) -> Topology | None:
+        """The edges between examples, or ``None`` if each one stands alone."""
+
+    @abstractmethod
+    def offer(self, labels: int, rank: int | None, variances: bool, types: Sequence[str]) -> Offer:
+        """The parts that the default prior may add up.
+
+        Args:
+            labels: The number of training labels.
+            rank: That of the solver's approximation, if it makes one.
+            variances: Whether every example's variance will be computed.
+            types: The names of the types of edge.
+        """
+
+    @abstractmethod
+    def without_edges(self, train: np.ndarray) -> Self | None:
+        """The examples as their features alone show them, unless ``train`` then all look alike."""
+
+    @abstractmethod
+    def hashes(self) -> np.ndarray:
+        """A uint64 for each example, by which it is known again under another id."""
+
+    def changed(self, ids: np.ndarray, later: Self, later_ids: np.ndarray) -> np.ndarray:
+        """A mask of those ``ids`` that differ from the ``later`` example that took their place."""
+        return self.hashes()[ids] != later.hashes()[later_ids]
+
+    def unseen(
+        self, train: np.ndarray, later: Self, ids: np.ndarray, schema: Schema
+    ) -> list[list[str]]:
+        """For each of the ``later`` examples ``ids``, what it has that none of our ``train`` has.
+
+        The list is empty for a kind of example that has nothing to tell.
+        """
+        return []
+
+    def arrays(self) -> Arrays:
+        """The examples, for a model's file."""
+        return graph_arrays(self.nodes)
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, like: Tensor) -> Self:
+        """The inverse of ``arrays``, in the dtype and on the device of ``like``."""
+        return cls(graph_from_arrays(arrays, like))
+
+
+class Nodes(Examples):
+    """The nodes of one graph."""
+
+    unit, whole = "node", "graph"
+    graph: Graph
+
+    @staticmethod
+    def accepts(data: Data) -> bool:
+        return True
+
+    @classmethod
+    def read(cls, data: Data, dtype: torch.dtype, device: Any, typed: bool) -> Self:
+        return cls(Graph.read(data, dtype, device, typed))
+
+    @property
+    def nodes(self) -> Graph:
+        return self.graph
+
+    @property
+    def links(self) -> Topology:
+        return self.graph.topology
+
+    def offer(self, labels: int, rank: int | None, variances: bool, types: Sequence[str]) -> Offer:
+        # A mean needs the training nodes' walks only, and a variance needs its own node's.
+        walks = rank or (len(self.graph) if variances else labels)
+        return NodeOffer(self.graph, walks, types, low_rank=bool(rank))
+
+    def without_edges(self, train: np.ndarray) -> Self | None:
+        columns, has_words = table_and_words(self.graph)
+        rows = self.graph.features.stored_sparse()[train]
+        rows = rows if has_words else rows[:, columns]  # a column for each node only names it
+        return type(self)(self.graph.without_edges()) if (rows[1:] != rows[:-1]).nnz else None
+
+    def hashes(self) -> np.ndarray:
+        return rounded_colours(self.graph.features.as_matrix())
+
+    def changed(self, ids: np.ndarray, later: Self, later_ids: np.ndarray) -> np.ndarray:
+        """Unlike a hash, this sees a change in the fourth digit."""
+        before = self.graph.features.as_matrix()[ids]
+        distances = abs(before - later.graph.features.as_matrix()[later_ids]).sum(1)
+        sizes = abs(before).sum(1)
+        return distances > _ROUNDING * (sizes + sizes.sum() / max(len(sizes), 1))
+
+
+class Graphs(Examples):
+    """The graphs of a set, such as molecules."""
+
+    unit, whole = "graph", "set"
+    graph: GraphSet
+
+    accepts = staticmethod(labels_graphs)
+
+    @classmethod
+    def read(cls, data: Data, dtype: torch.dtype, device: Any, typed: bool) -> Self:
+        return cls(GraphSet.of(data, dtype, device, typed))
+
+    @property
+    def nodes(self) -> Graph:
+        return self.graph.union
+
+    @property
+    def links(self) -> None:
+        return None
+
+    def offer(self, labels: int, rank: int | None, variances: bool, types: Sequence[str]) -> Offer:
+        return SetOffer(self.graph, rank or labels, types)
+
+    def without_edges(self, train: np.ndarray) -> Self:
+        return type(self)(replace(self.graph, union=self.nodes.without_edges()))
+
+    def hashes(self) -> np.ndarray:
+        edges, typed = self.nodes.topology.weights, self.nodes.topology.typed
+        edges = edges + typed.codes(len(self.nodes)) if typed else edges
+        colours = rounded_colours(self.nodes.features.as_matrix(), edges, _HASHED_HOPS)
+        return segment_sums(colours, self.graph.starts)
+
+    def unseen(
+        self, train: np.ndarray, later: Self, ids: np.ndarray, schema: Schema
+    ) -> list[list[str]]:
+        """The names of such features and types of edge."""
+        seen, width = self.contents()[train].indices, self.nodes.features.width
+        features, types = dict(enumerate(schema.features)), dict(enumerate(schema.edge_types))
+
+        def name(column: int) -> str:
+            if column < width:
+                return features.get(column, f"feature {column}")
+            return f"edge type {types.get(column - width, column - width)}"
+
+        contents = later.contents()[ids]
+        contents.data[np.isin(contents.indices, seen)] = False
+        contents.eliminate_zeros()
+        return [list(map(name, row)) for row in contents.tolil().rows]
+
+    def contents(self) -> sp.csr_array:
+        """A row for each graph, which is true at its features and then at its types of edge."""
+        owners, typed = self.graph.owners, self.nodes.topology.typed
+        nodes, columns = self.nodes.features.stored_sparse().nonzero()
+        if typed:
+            nodes = np.append(nodes, typed.pairs[0].numpy())
+            columns = np.append(columns, self.nodes.features.width + typed.types.numpy())
+        shape = len(self.graph), columns.max(initial=0) + 1
+        return sp.csr_array((np.ones(len(nodes), bool), (owners[nodes], columns)), shape)
+
+    def arrays(self) -> Arrays:
+        return super().arrays() | {"starts": self.graph.starts}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, like: Tensor) -> Self:
+        return cls(GraphSet(graph_from_arrays(arrays, like), arrays["starts"]))
+
+
+# By the name that a model file stores. Of those that accept some data, the last is taken.
+EXAMPLES: dict[str, type[Examples]] = {kind.unit: kind for kind in (Nodes, Graphs)}
+
+
+def examples_of(data: Data) -> type[Examples]:
+    """The kind of example that the labels of ``data`` belong to."""
+    return next(kind for kind in reversed(EXAMPLES.values()) if kind.accepts(data))
+
+
+def unseen_in_words(found: list[list[str]]) -> str:
+    """Two sentences on what ``Examples.unseen`` found, or nothing."""
+    if not (count := sum(map(bool, found))):
+        return ""
+    what = listing(list(dict.fromkeys(name for each in found for name in each)))
+    return (
+        f"No training graph has {what}. That is in {count:,} of the predicted graphs, which may be "
+        "further off than their uncertainty says."
+    )

@@ -1,0 +1,59 @@
+"""Drawing training, validation and test nodes, and seeded samples of nodes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.likelihoods import likelihood_of
+from gnn_limits.runtime.checks import check_count
+
+PARTS = ("train", "val", "test")
+Masks = dict[str, Tensor]  # ``train_mask``, ``val_mask`` and ``test_mask``
+
+
+def split_in_order(order: np.ndarray, least_train: int = 0) -> Masks:
+    """Masks for the first 60% of ``order``, the next 20% and the rest.
+
+    If ``least_train`` asks for more training nodes, validation and test share what remains.
+    """
+    rank = torch.from_numpy(np.argsort(order))
+    val, test = int(0.6 * len(order)), int(0.8 * len(order))
+    if least_train > val:
+        val, test = least_train, (least_train + len(order)) // 2
+    masks = rank < val, (val <= rank) & (rank < test), test <= rank
+    return {f"{part}_mask": mask for part, mask in zip(PARTS, masks, strict=True)}
+
+
+def shuffled(y: Tensor, seed: int) -> np.ndarray:
+    """A seeded order of the nodes, every stretch of which holds each class in proportion."""
+    check_count("seed", seed, minimum=0)
+    order = np.random.default_rng(seed).permutation(len(y))
+    labels, place = likelihood_of(y).strata(y)[order], np.empty(len(y))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        place[members] = (np.arange(len(members)) + 0.5) / len(members)
+    return order[np.argsort(place, kind="stable")]
+
+
+def thinned(mask: Tensor, y: Tensor, size: int, seed: int) -> Tensor:
+    """``size`` of the nodes in ``mask``, seeded and stratified."""
+    check_count("train_size", size)
+    nodes = mask.nonzero().flatten()
+    if size > len(nodes):
+        raise ValueError(f"train_size is {size}, but the split has {len(nodes)} training nodes.")
+    return torch.zeros_like(mask).index_fill(0, nodes[shuffled(y[nodes], seed)[:size]], True)
+
+
+def drawn_masks(y: Tensor, given: Masks | None, train_size: int | None, seed: int) -> Masks:
+    """The ``given`` split or a drawn one, with ``train_size`` training nodes if that is set."""
+    masks = given or split_in_order(shuffled(y, seed), train_size or 0)
+    if train_size is not None:
+        masks["train_mask"] = thinned(masks["train_mask"], y, train_size, seed)
+    return masks
+
+
+def sample(ids: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+    """All of ``ids``, or a seeded sample in the same order."""
+    if len(ids) <= most:
+        return ids
+    return ids[np.sort(np.random.default_rng(seed).choice(len(ids), most, replace=False))]

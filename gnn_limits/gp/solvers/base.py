@@ -1,0 +1,170 @@
+"""What a solver has to define."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.gp.tuning.selection import Hyperparameters
+from gnn_limits.layers.sums import summands, weighted
+
+Inducing = int | str  # a number of inducing examples, "auto" or "exact"
+
+
+class Solution(NamedTuple):
+    """A ridge regression, solved for all outputs by one Cholesky factor.
+
+    Attributes:
+        factor: The lower factor of ``gram + ridge · I``, for ``gram`` as in ``Candidate``.
+        weights: An example's mean is its row of ``K``, or of ``Φ``, times these.
+        misfit: ``yᵀ (K + ridge · I)⁻¹ y``, summed over the outputs.
+        jitter: What had to be added to the ridge.
+    """
+
+    factor: Tensor
+    weights: Tensor
+    misfit: Tensor
+    jitter: float
+
+    def whitened(self, rows: Tensor) -> Tensor:
+        """``rows L⁻ᵀ``, for the factor ``L``."""
+        return torch.linalg.solve_triangular(self.factor.mT.to(rows), rows, upper=True, left=False)
+
+
+class Joint(NamedTuple):
+    """The posterior means of some examples, and their covariance after and before the labels."""
+
+    mean: Tensor
+    posterior: Tensor
+    prior: Tensor
+
+
+@dataclass(eq=False)
+class Solver(ABC):
+    """The posterior of standardised targets, without the noise, on the CPU in float64.
+
+    After ``start``, one of ``tune``, ``rescale`` and ``condition`` sets its values for good. A
+    method that takes a ``kernel`` gets ``self.kernel``, or the same with further examples after
+    its own. A subclass's further fields are stored in a model's file.
+
+    Attributes:
+        title: What a command calls it.
+        kernel: ``K``, at ``values``.
+        train: The ids of the training examples.
+        targets: Theirs, of shape ``(examples, outputs)``.
+    """
+
+    title: ClassVar[str]
+
+    kernel: LimitKernel
+    values: Hyperparameters
+    train: np.ndarray
+    targets: Tensor
+
+    def __post_init__(self) -> None:
+        self._set(self.values)
+
+    def _set(self, values: Hyperparameters) -> None:
+        self.values = values
+        self.kernel = replace(self.kernel, layers=weighted(values.layers, values.weights))
+
+    @staticmethod
+    @abstractmethod
+    def suits(inducing: Inducing, labels: int) -> bool:
+        """Whether it is the solver for so many training labels under this setting."""
+
+    @classmethod
+    def start(cls, kernel: LimitKernel, dataset: Dataset, inducing: Inducing) -> Self:
+        """The solver of the data set's training examples, at the kernel's own variances."""
+        return cls(kernel, Hyperparameters(kernel.layers), dataset.roles.train, dataset.targets)
+
+    @property
+    def rank(self) -> int | None:
+        """That of the kernel's approximation, if it makes one."""
+        return None
+
+    @abstractmethod
+    def tune(
+        self, dataset: Dataset, criterion: str, unit: bool | None, learn: Collection[str]
+    ) -> None:
+        """Fit the values of an architecture's kernel by one of ``selection``'s criteria.
+
+        Args:
+            unit: Whether to scale the kernel to a unit diagonal, or ``None`` to choose.
+            learn: The names of the variances that may change.
+        """
+
+    @abstractmethod
+    def rescale(self, dataset: Dataset, values: Hyperparameters) -> None:
+        """Take on the values of a learnt prior, which fix the noise only relative to the scale."""
+
+    @abstractmethod
+    def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
+        """Take on values that were fitted to earlier labels."""
+
+    def moved(self, kernel: LimitKernel, places: np.ndarray) -> Self:
+        """The same labels and values on a graph in which example ``i`` is ``places[i]``."""
+        return replace(self, kernel=kernel, train=places[self.train])
+
+    @classmethod
+    def own_fields(cls) -> list[str]:
+        """The names of the fields that a subclass adds."""
+        return [field.name for field in fields(cls)[len(fields(Solver)) :] if field.init]
+
+    def fitted_values(self) -> dict[str, Any]:
+        """What it has to report of itself, such as the error of an approximation."""
+        return {}
+
+    @property
+    @abstractmethod
+    def solution(self) -> Solution:
+        """The regression on the training examples, with ``ridge = noise / scale``."""
+
+    @property
+    def jitter(self) -> float:
+        return self.values.scale * self.solution.jitter
+
+    @property
+    def noise(self) -> float:
+        return self.values.noise + self.jitter
+
+    def log_likelihood(self) -> float:
+        """The log density of the standardised targets."""
+        (count, outputs), factor = self.targets.shape, self.solution.factor
+        log_det = 2 * factor.diagonal().log().sum() + len(factor) * math.log(self.values.scale)
+        log_det += (count - len(factor)) * math.log(self.noise) + count * math.log(math.tau)
+        return -float(self.solution.misfit / self.values.scale + outputs * log_det) / 2
+
+    @abstractmethod
+    def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
+        """The posterior means, of shape ``(ids, outputs)``."""
+
+    @abstractmethod
+    def latent(self, kernel: LimitKernel, ids: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The posterior means, and variances of shape ``(ids,)``."""
+
+    @abstractmethod
+    def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+        """``latent`` for each of ``train[which]``, given all the other training examples."""
+
+    @abstractmethod
+    def joint(self, ids: np.ndarray) -> Joint:
+        """The joint distribution of these examples."""
+
+    @abstractmethod
+    def label_weights(self, example: int) -> Tensor:
+        """The weight of each training label in one example's mean: the equivalent kernel."""
+
+    @abstractmethod
+    def part_means(self, example: int) -> Tensor:
+        """One example's posterior mean of each summand of the prior: ``(summands, outputs)``."""
+
+    def _part_kernels(self) -> list[LimitKernel]:
+        return [replace(self.kernel, layers=part) for part in summands(self.kernel.layers).values()]

@@ -1,0 +1,196 @@
+"""A GP on Nyström's features. Its cost is linear in the number of labels."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.splits import sample
+from gnn_limits.engine import nystrom
+from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.gp.solvers.base import Inducing, Joint, Solution, Solver
+from gnn_limits.gp.tuning import selection
+from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
+from gnn_limits.gp.tuning.selection import Candidate, Hyperparameters
+from gnn_limits.graph.graph import node_ids
+from gnn_limits.layers.sums import summands
+from gnn_limits.primitives.covariance import cholesky
+from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.runtime import progress
+
+_WEIGHT_SAMPLE = 1000  # training examples from which the weights of a sum are learnt
+
+
+@dataclass(eq=False)
+class Nystrom(Solver):
+    """The kernel is ``Φ Φᵀ``, so the posterior is that of a linear model on the rows of ``Φ``.
+
+    Attributes:
+        inducing: The ids of the inducing nodes.
+        layerwise: Whether the hidden layers are approximated too.
+    """
+
+    title = "Nyström"
+
+    inducing: np.ndarray
+    layerwise: bool = False
+    _moments: dict[bool, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.inducing = node_ids(self.inducing, len(self.kernel.graph))  # a file's may be edited
+
+    @staticmethod
+    def suits(inducing: Inducing, labels: int) -> bool:
+        return inducing != "exact"
+
+    @classmethod
+    def start(cls, kernel: LimitKernel, dataset: Dataset, inducing: Inducing) -> Self:
+        """The inducing examples are a seeded sample of the training ones."""
+        train = dataset.roles.train
+        if inducing == "auto":
+            inducing = nystrom.default_inducing(kernel)
+            progress.say(
+                f"With {len(train):,} training {kernel.unit}s, the kernel is approximated from "
+                f"{inducing:,} of them. See --inducing and --exact, or inducing= in Python."
+            )
+        chosen = sample(np.unique(train), int(inducing))
+        return cls(kernel, Hyperparameters(kernel.layers), train, dataset.targets, chosen)
+
+    @property
+    def rank(self) -> int:
+        return len(self.inducing)
+
+    def tune(
+        self, dataset: Dataset, criterion: str, unit: bool | None, learn: Collection[str]
+    ) -> None:
+        """It keeps the variances, whatever ``learn`` says."""
+        values = self.values
+        if criterion == selection.LIKELIHOOD and len(summands(values.layers)) > 1:
+            values = maximise_likelihood(self.kernel, dataset.sampled(_WEIGHT_SAMPLE, 0), unit, ())
+        self._fit_noise(dataset, values, criterion, unit)
+
+    def rescale(self, dataset: Dataset, values: Hyperparameters) -> None:
+        self._fit_noise(dataset, values, selection.LIKELIHOOD, None)
+
+    def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
+        self._fit_noise(dataset, values, selection.LIKELIHOOD, values.unit_diagonal)
+
+    def _fit_noise(
+        self, dataset: Dataset, values: Hyperparameters, criterion: str, unit: bool | None
+    ) -> None:
+        """Take on ``values`` with a scale and a noise of its own, which takes up what it misses."""
+        self.layerwise = nystrom.is_layerwise(replace(self.kernel, layers=values.layers))
+        self._set(values)
+        candidates = (self._candidate(u, dataset.roles.val) for u in selection.alternatives(unit))
+        self.values = selection.choose(candidates, dataset, criterion).applied_to(values)
+
+    def moved(self, kernel: LimitKernel, places: np.ndarray) -> Self:
+        return replace(
+            self, kernel=kernel, train=places[self.train], inducing=places[self.inducing]
+        )
+
+    @cached_property
+    def _factors(self) -> nystrom.Factors:
+        return nystrom.factors(self.kernel, self.inducing, self.layerwise)
+
+    @cached_property
+    def _errors(self) -> dict[str, float | None]:
+        return nystrom.sampled_errors(self.kernel, self._factors.rows)
+
+    def fitted_values(self) -> dict[str, Any]:
+        return {"inducing": self.rank} | self._errors
+
+    def _rows(
+        self, kernel: LimitKernel, ids: np.ndarray, unit: bool, what: str = ""
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """``Φ`` on batches of ``nodes``. ``what`` names work that is quadratic in the rank."""
+        is_own = kernel is self.kernel
+        features, _ = (
+            self._factors if is_own else nystrom.factors(kernel, self.inducing, self.layerwise)
+        )
+        batches = even_slices(len(ids), nystrom.BATCH_ROWS) or [slice(0)]
+        operations = bool(what) * len(ids) * len(self.inducing) ** 2 * features.element_size() / 2
+        with progress.job(what, operations, features.nbytes) as track:
+            for batch in track(batches, len(batches)):
+                rows = features[ids[batch]]
+                yield batch, torch.nn.functional.normalize(rows, eps=1e-30) if unit else rows
+
+    def _normal_equations(self, unit: bool) -> tuple[Tensor, Tensor]:
+        """``Φᵀ Φ`` and ``Φᵀ y`` on the training nodes."""
+        if unit not in self._moments:
+            rank, targets = len(self.inducing), self.targets
+            gram, moment = targets.new_zeros(rank, rank), targets.new_zeros(rank, targets.shape[1])
+            for batch, rows in self._rows(self.kernel, self.train, unit, "the normal equations"):
+                centre = rows.mean(0)  # the common part would swamp the rest in float32
+                rest, mean = rows - centre, centre.double().cpu()
+                gram += (rest.T @ rest).double().cpu() + len(rows) * torch.outer(mean, mean)
+                moment += rows.double().cpu().T @ targets[batch]
+            self._moments[unit] = gram, moment
+        return self._moments[unit]
+
+    def _candidate(self, unit: bool, held_out: np.ndarray) -> Candidate:
+        """Its raw or its unit-diagonal kernel, for ``selection.choose``."""
+
+        def outputs(weights: Tensor, some: slice) -> Tensor:
+            batches = self._rows(self.kernel, held_out[some], unit)
+            return torch.cat([rows @ weights.to(rows) for _, rows in batches]).double().cpu()
+
+        return Candidate(None, unit, *self._normal_equations(unit), outputs)
+
+    @cached_property
+    def solution(self) -> Solution:
+        gram, moment = self._normal_equations(self.values.unit_diagonal)
+        factor, jitter = cholesky(gram, ridge := self.values.noise / self.values.scale)
+        weights = torch.cholesky_solve(moment, factor)
+        residual = self.targets.square().sum() - (weights * moment).sum()
+        return Solution(factor, weights, residual / (ridge + jitter), jitter)
+
+    def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
+        batches = self._rows(kernel, ids, self.values.unit_diagonal)
+        return torch.cat([rows.double().cpu() @ self.solution.weights for _, rows in batches])
+
+    def latent(self, kernel: LimitKernel, ids: np.ndarray) -> tuple[Tensor, Tensor]:
+        means, variances = [], []
+        for _, rows in self._rows(kernel, ids, self.values.unit_diagonal, "the variances"):
+            means.append(rows.double().cpu() @ self.solution.weights)
+            variances.append(
+                self.noise * self.solution.whitened(rows).square().sum(1).double().cpu()
+            )
+        return torch.cat(means), torch.cat(variances)
+
+    def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+        mean, variance = self.latent(self.kernel, self.train[which])
+        kept, targets = (1 - variance / self.noise).clamp_min(1e-12), self.targets[which]
+        return targets - (targets - mean) / kept[:, None], variance / kept
+
+    def label_weights(self, example: int) -> Tensor:
+        unit = self.values.unit_diagonal
+        ((_, own),) = self._rows(self.kernel, np.array([example]), unit)
+        direction = torch.cholesky_solve(own.double().cpu().T, self.solution.factor)[:, 0]
+        batches = self._rows(self.kernel, self.train, unit)
+        return torch.cat([rows.double().cpu() @ direction for _, rows in batches])
+
+    def part_means(self, example: int) -> Tensor:
+        if len(parts := self._part_kernels()) == 1:
+            return self.mean(self.kernel, np.array([example]))
+        if self.layerwise:
+            own = [nystrom.layerwise_columns(part, self.inducing)[[example]] for part in parts]
+        else:
+            own = [part.block(np.array([example]), self.inducing) for part in parts]
+        rows, upper = self._factors
+        shares = torch.linalg.solve_triangular(upper, torch.cat(own), upper=True, left=False)
+        if self.values.unit_diagonal:
+            shares /= rows[example].norm().clamp_min(1e-30)
+        return shares.double().cpu() @ self.solution.weights
+
+    def joint(self, ids: np.ndarray) -> Joint:
+        batches = self._rows(self.kernel, ids, self.values.unit_diagonal)
+        rows = torch.cat([rows for _, rows in batches]).double().cpu()
+        half, prior = self.solution.whitened(rows), self.values.scale * rows @ rows.T
+        return Joint(rows @ self.solution.weights, self.noise * half @ half.T, prior)

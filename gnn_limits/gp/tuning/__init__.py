@@ -1,0 +1,1 @@
+"""How the prior and its hyperparameters are chosen from the labels."""

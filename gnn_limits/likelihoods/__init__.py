@@ -1,0 +1,24 @@
+"""The kinds of target. Each is a ``Likelihood``, which knows all that differs between them."""
+
+from torch import Tensor
+
+from gnn_limits.likelihoods.base import Likelihood
+from gnn_limits.likelihoods.classes import Classes
+from gnn_limits.likelihoods.reals import LogReals, Reals
+from gnn_limits.runtime.checks import check_choice
+
+# By the name that a model file stores. Of those that suit a tensor or a task, the last is taken.
+LIKELIHOODS: dict[str, type[Likelihood]] = {
+    kind.__name__: kind for kind in (LogReals, Reals, Classes)
+}
+
+
+def likelihood_of(y: Tensor) -> type[Likelihood]:
+    """The kind of target that a tensor of labels stands for."""
+    return next(kind for kind in reversed(LIKELIHOODS.values()) if kind.accepts(y))
+
+
+def likelihood_for(task: str) -> type[Likelihood]:
+    """The kind of target of a task such as "classification"."""
+    check_choice("task", task, sorted({kind.task for kind in LIKELIHOODS.values()}))
+    return next(kind for kind in reversed(LIKELIHOODS.values()) if kind.task == task)

@@ -1,0 +1,287 @@
+"""What a kind of target has to define.
+
+A model regresses on a table with a column for each of its *outputs*, such as one-hot classes. The
+likelihood turns labels into that table, and the regression's moments into a prediction.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.likelihoods.tails import Tails
+
+Columns = dict[str, Any]  # of a table that is written: tensors or arrays, by their headers
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A regression's mean at some examples, and any variances: with the noise, and without it."""
+
+    mean: Tensor
+    variance: Tensor | None = None
+    latent_variance: Tensor | None = None
+
+    def __getitem__(self, index: Any) -> Moments:
+        return Moments(*(each[index] for each in vars(self).values() if each is not None))
+
+    def followed_by(self, other: Moments) -> Moments:
+        """The moments of these examples and then the others. Variances need to be in both."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Moments(*(torch.cat([a, b]) for a, b in pairs if a is not None and b is not None))
+
+    @property
+    def std(self) -> Tensor:
+        if self.variance is None:
+            raise ValueError("This prediction has means only. Predict with variance=True.")
+        return self.variance.sqrt()
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood(ABC):
+    """A kind of target, with what a model has fitted of it. ``y`` has a row for each example.
+
+    Attributes:
+        task: Its name in ``--task``.
+        metric: The name of ``score``.
+        dtype, gap: The type of ``y``, and what it holds where there is no label.
+        losses: Those that a network may train with, the default first.
+        needs_variance: Whether its uncertainty comes from the GP's variances, which take time.
+        mean_needs_variance: Whether even the target's mean does.
+        calibration_labels: The most validation labels that ``calibrated`` is given.
+        constant_guess: The name of the baseline that guesses the same for all examples.
+        conformal_noun, conformal_size: What a conformal set is called, and words for its size.
+        stored: The fields that a model file holds. Each is a named tuple of numbers.
+        shape: That of one example's prediction.
+        centre, spread: The GP regresses on ``(table(y) - centre) / spread``.
+        tails: The distribution of the regression's errors, in standard deviations.
+        conformity: ``nonconformity`` of each held-out label, which sizes conformal sets.
+    """
+
+    task: ClassVar[str]
+    metric: ClassVar[str]
+    dtype: ClassVar[torch.dtype]
+    gap: ClassVar[float]
+    losses: ClassVar[tuple[str, ...]] = "mse", "half_sse"
+    needs_variance: ClassVar[bool]
+    mean_needs_variance: ClassVar[bool] = False
+    calibration_labels: ClassVar[int]
+    constant_guess: ClassVar[str]
+    conformal_noun: ClassVar[str]
+    conformal_size: ClassVar[str]
+    stored: ClassVar[tuple[str, ...]] = ("tails",)
+
+    shape: tuple[int, ...]
+    centre: Tensor = torch.zeros(())  # noqa: RUF009
+    spread: Tensor = torch.ones(())  # noqa: RUF009
+    tails: Tails = Tails()  # noqa: RUF009
+    conformity: Tensor | None = None
+
+    # Labels
+
+    @staticmethod
+    @abstractmethod
+    def accepts(y: Tensor) -> bool:
+        """Whether a tensor of labels is of this kind."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, y: Tensor) -> tuple[Self, Tensor]:
+        """The likelihood of a user's labels, and those labels in the shape that it expects."""
+
+    @staticmethod
+    @abstractmethod
+    def has_label(y: Tensor) -> Tensor:
+        """A mask of the rows of ``y`` that hold a whole label."""
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """The shape of one example's label."""
+        return self.shape
+
+    @staticmethod
+    def strata(y: Tensor) -> np.ndarray:
+        """A group for each example. A drawn split holds each group in proportion."""
+        return np.zeros(len(y), int)
+
+    def class_names(self, known: Sequence[str]) -> list[str]:
+        """The name of each output that is a class: as ``known`` has it, or else its number."""
+        return []
+
+    def placed(self, y: Tensor, ids: np.ndarray, count: int) -> Tensor:
+        """The labels of ``count`` examples: ``y`` at ``ids``, and gaps elsewhere."""
+        return y.new_full((count, *y.shape[1:]), self.gap).index_put_((torch.tensor(ids),), y)
+
+    # The regression
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.shape)
+
+    @abstractmethod
+    def table(self, y: Tensor) -> Tensor:
+        """What is regressed on, in float64 and of shape ``(examples, outputs)``."""
+
+    def covering(self, y: Tensor) -> Self:
+        """The likelihood whose outputs can stand for the labels ``y``, and no further ones."""
+        return self
+
+    def standardised_on(self, y: Tensor) -> Self:
+        """The likelihood whose ``centre`` and ``spread`` are those of the labels ``y``."""
+        table = self.table(y)
+        variances = self._pooled(table.var(0, correction=0))
+        return replace(self, centre=table.mean(0), spread=variances.where(variances > 0, 1).sqrt())
+
+    def _pooled(self, variances: Tensor) -> Tensor:
+        return variances
+
+    def standard(self, y: Tensor) -> Tensor:
+        """``table(y)``, centred and scaled."""
+        return (self.table(y) - self.centre) / self.spread
+
+    def restored(self, standard: Tensor) -> Tensor:
+        """Standardised outputs, of shape ``(..., outputs)``, in the units of ``table``."""
+        return standard * self.spread + self.centre
+
+    def shaped(self, outputs: Tensor) -> Tensor:
+        """Outputs with ``shape`` in the place of their last axis."""
+        return outputs.reshape(outputs.shape[:-1] + self.shape)
+
+    def back(self, outputs: Tensor) -> Tensor:
+        """Outputs in the target's own units."""
+        return outputs
+
+    def in_logarithms(self, y: Tensor) -> Likelihood:
+        """The likelihood that models the logarithm of targets like ``y``."""
+        raise ValueError("Classes have no logarithm. Leave out log_target, or --log-target.")
+
+    def suits_logarithms(self, y: Tensor) -> bool:
+        """Whether the labels ``y`` would be better modelled by ``in_logarithms``."""
+        return False
+
+    # Losses and scores of outputs in the units of ``table``, shaped ``(..., examples, outputs)``
+
+    @abstractmethod
+    def score(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """The ``metric``, of which more is better."""
+
+    def can_score(self, y: Tensor) -> bool:
+        """Whether ``score`` is defined on the labels ``y``."""
+        return len(y) > 0 and bool(self.has_label(y).all())
+
+    def point_scores(self, outputs: Tensor, y: Tensor) -> Scores:
+        """The scores that need no uncertainty."""
+        return {self.metric: float(self.score(outputs, y))}
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, y: Tensor, sharpness: Any = None) -> Tensor:
+        """The held-out loss in nats, at an inverse temperature or else at the best one."""
+
+    def calibrated_loss(self, outputs: Tensor, y: Tensor) -> float:
+        """The held-out loss in nats, after a calibration on the same labels."""
+        return float(self.loss(outputs, y))
+
+    # Predictions
+
+    @abstractmethod
+    def calibrated(self, held_out: Moments, y: Tensor, left_out: int, tuned: int) -> Self:
+        """The likelihood whose uncertainty fits the errors on the labels ``y``.
+
+        The first ``left_out`` are training labels, each predicted from the others, and ``tuned``
+        values were fitted to those. The rest are validation labels.
+        """
+
+    @abstractmethod
+    def fitted_values(self) -> dict[str, float]:
+        """What ``calibrated`` found, by name."""
+
+    def target_moments(self, moments: Moments) -> Moments:
+        """The moments in the target's own units."""
+        return moments
+
+    def expected(self, moments: Moments) -> Tensor:
+        """Each example's expected row of ``table``."""
+        return moments.mean.reshape(-1, self.outputs)
+
+    def probabilities(self, moments: Moments) -> Tensor | None:
+        """Those of the classes, if there are any."""
+        return None
+
+    def within(self, moments: Moments, deviations: Tensor | float) -> tuple[Tensor, Tensor]:
+        """The ends of the intervals that reach so many standard deviations from the mean."""
+        reach = deviations * moments.std
+        return self.back(moments.mean - reach), self.back(moments.mean + reach)
+
+    @abstractmethod
+    def scores(self, moments: Moments, y: Tensor) -> Scores:
+        """``Prediction.scores``."""
+
+    @abstractmethod
+    def doubts(self, moments: Moments, y: Tensor) -> Tensor:
+        """``Prediction.doubts``."""
+
+    @abstractmethod
+    def disagrees(self, moments: Moments, y: Tensor) -> Tensor:
+        """A mask of the examples whose label is worth checking."""
+
+    def nonconformity(self, moments: Moments, y: Tensor) -> Tensor:
+        """For each label, the least threshold at which its example's conformal set holds it."""
+        return self.doubts(moments, y)
+
+    @abstractmethod
+    def conformal_sets(self, moments: Moments, threshold: Tensor) -> Any:
+        """For each example, the labels whose ``nonconformity`` is at most ``threshold``."""
+
+    @abstractmethod
+    def coverage_and_size(self, sets: Any, y: Tensor) -> tuple[float, float]:
+        """The share of the labels ``y`` that their conformal sets hold, and the sets' mean size."""
+
+    # Words, and the columns of predictions.csv. ``names`` are the schema's classes.
+
+    @abstractmethod
+    def outputs_in_words(self, mean: Tensor, names: Sequence[str]) -> dict[int, str]:
+        """Those of one example's outputs that an explanation prints, by their number."""
+
+    @abstractmethod
+    def prediction_columns(self, moments: Moments, names: Sequence[str]) -> Columns:
+        """Each example's prediction, and how sure it is."""
+
+    @abstractmethod
+    def label_columns(self, y: Tensor, names: Sequence[str]) -> Columns:
+        """Each example's own label, or an empty cell."""
+
+    @abstractmethod
+    def conformal_columns(self, sets: Any, names: Sequence[str]) -> Columns:
+        """Each example's conformal set."""
+
+    # Finite networks, whose ``outputs`` have the shape ``(examples, outputs)``
+
+    @staticmethod
+    def network_units(y: Tensor) -> tuple[float, float]:
+        """The centre and the spread by which a network's labels are scaled."""
+        return 0.0, 1.0
+
+    @staticmethod
+    @abstractmethod
+    def network_labels(y: Tensor, outputs: Tensor, names: Sequence[str]) -> Tensor:
+        """The checked labels of a batch, as its loss and its metric take them."""
+
+    @abstractmethod
+    def network_metric(self) -> Any:
+        """``score`` as a torchmetrics ``Metric``, which adds up the batches."""
+
+    @abstractmethod
+    def network_moments(self, outputs: Tensor, y: Tensor) -> tuple[Self, Moments]:
+        """An uncertainty for the outputs, fitted to ``y``, the labels of their first rows."""
+
+    @abstractmethod
+    def network_columns(self, outputs: Tensor, names: Sequence[str], loss: str) -> Columns:
+        """The columns that ``gnn-limits predict`` writes."""

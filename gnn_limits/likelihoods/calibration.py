@@ -1,0 +1,67 @@
+"""From regression on one-hot targets to class probabilities."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gnn_limits.likelihoods.minimize import minimize
+
+_RATE_FLOOR = 0.05  # over the number of classes: below about this, a score is no longer a rate
+_BINS = 10  # of confidence
+
+
+class Calibration(NamedTuple):
+    """Class probabilities from scores ``s``, which keep the order of the classes at each node.
+
+    Their logarithms are ``c / (temperature · ‖c‖^exponent) + rate_power · log s`` and a constant,
+    where ``c`` is ``s`` less its mean. The exponent tempers the nodes of large scores, which are
+    seldom as sure as they look. The second term reads ``s`` as rates, which a regression on one-hot
+    targets estimates. Without it, a class of 1% could not be told from one of 4%.
+    """
+
+    temperature: float = 1.0
+    exponent: float = 0.0
+    rate_power: float = 0.0
+
+    @classmethod
+    def fit(cls, scores: Tensor, y: Tensor, are_rates: bool = True) -> "Calibration":
+        """The calibration with the least log loss on held-out ``scores``.
+
+        Labels are smoothed by Laplace's rule, so that a few correct ones do not imply certainty.
+        """
+        size = float(scores.std(1, correction=0).mean()) or 1.0
+
+        def at(point: Sequence[float]) -> Calibration:
+            log_temperature, exponent, rate_power = map(float, point)
+            return cls(math.exp(log_temperature) * size ** (1 - exponent), exponent, rate_power)
+
+        def loss(point: Sequence[float]) -> float:
+            logits, smoothing = at(point).logits(scores), 2 / (len(y) + 2)
+            return float(torch.nn.functional.cross_entropy(logits, y, label_smoothing=smoothing))
+
+        bounds = [(-10, 5), (0, 0.75), (0, 3 * are_rates)]
+        return at(minimize(loss, [0.0, 0.0, 0.0], bounds=bounds).x)
+
+    def logits(self, scores: Tensor) -> Tensor:
+        """The arguments of the softmax, for scores of shape ``(nodes, classes)``."""
+        # Up to a constant this is log s, but it goes on rising through 0.
+        log_rates = (scores * scores.shape[-1] / _RATE_FLOOR).asinh()
+        return tempered(scores, self.exponent) / self.temperature + self.rate_power * log_rates
+
+
+def tempered(scores: Tensor, exponent: float = 0.5) -> Tensor:
+    """``c / ‖c‖^exponent``, where ``c`` is each example's scores less their mean."""
+    centred = scores - scores.mean(-1, keepdim=True)
+    return centred / (centred.square().sum(-1, keepdim=True) + 1e-30) ** (exponent / 2)
+
+
+def reliability(probabilities: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each occupied bin of confidence: its mean confidence, its accuracy and its size."""
+    confidence, predicted = probabilities.max(1)
+    bins = (confidence * _BINS).long().clamp_max(_BINS - 1)
+    sizes = bins.bincount()
+    sums = bins.bincount(confidence), bins.bincount((predicted == y).double())
+    return (sums[0] / sizes)[sizes > 0], (sums[1] / sizes)[sizes > 0], sizes[sizes > 0]

@@ -1,0 +1,196 @@
+"""Classes: a regression on one-hot targets, and probabilities from its scores."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot, pad
+
+from gnn_limits.likelihoods.base import Columns, Likelihood, Moments, Scores
+from gnn_limits.likelihoods.calibration import Calibration, reliability, tempered
+
+_SHARPNESSES = [0.25 * 1.25**step for step in range(14)]  # for logits of variance 1
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(Likelihood):
+    """Integer labels. There is an output for each class, numbered from 0."""
+
+    task, metric = "classification", "accuracy"
+    dtype, gap, label_shape = torch.int64, -1, ()
+    losses = "cross_entropy", *Likelihood.losses
+    needs_variance, calibration_labels = False, 10_000
+    constant_guess, conformal_noun, conformal_size = "majority", "set", "hold {:.2f} classes"
+    stored = ("calibration",)
+
+    calibration: Calibration = Calibration()  # noqa: RUF009
+
+    @staticmethod
+    def accepts(y: Tensor) -> bool:
+        return not y.is_floating_point()
+
+    @classmethod
+    def read(cls, y: Tensor) -> tuple[Self, Tensor]:
+        if y.numel() != len(y):
+            raise ValueError("data.y has several integer columns. Give one class id in each row.")
+        return cls((int(y.max()) + 1,)), y.flatten().long()
+
+    @staticmethod
+    def has_label(y: Tensor) -> Tensor:
+        return y >= 0
+
+    @staticmethod
+    def strata(y: Tensor) -> np.ndarray:
+        return y.numpy()
+
+    def class_names(self, known: Sequence[str]) -> list[str]:
+        return list(known[: self.outputs]) or list(map(str, range(self.outputs)))
+
+    def table(self, y: Tensor) -> Tensor:
+        return one_hot(y, self.outputs).double()
+
+    def covering(self, y: Tensor) -> Self:
+        return replace(self, shape=(int(y.max()) + 1,))
+
+    def _pooled(self, variances: Tensor) -> Tensor:
+        return variances.mean().expand_as(variances)  # so that the scores stay comparable
+
+    def score(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return (outputs.argmax(-1) == y).double().mean(-1)
+
+    def point_scores(self, outputs: Tensor, y: Tensor) -> Scores:
+        return super().point_scores(outputs, y) | _imbalance_scores(outputs, y)
+
+    def loss(self, outputs: Tensor, y: Tensor, sharpness: Any = None) -> Tensor:
+        if sharpness is not None:
+            return cross_entropy(sharpness * tempered(outputs), y, reduction="sum")
+        logits = tempered(outputs.float())
+        logits = logits / logits.std((-2, -1), keepdim=True).clamp_min(1e-30)
+        right, logits = logits[..., torch.arange(len(y)), y], logits.mT.contiguous()
+        losses = [((logits * s).logsumexp(-2) - right * s).sum(-1) for s in _SHARPNESSES]
+        return torch.stack(losses).amin(0)
+
+    def calibrated_loss(self, outputs: Tensor, y: Tensor) -> float:
+        logits = Calibration.fit(outputs, y).logits(outputs)
+        return float(cross_entropy(logits, y, reduction="sum"))
+
+    def calibrated(self, held_out: Moments, y: Tensor, left_out: int, tuned: int) -> Self:
+        return replace(self, calibration=Calibration.fit(held_out.mean, y))
+
+    def fitted_values(self) -> dict[str, float]:
+        return self.calibration._asdict()
+
+    def probabilities(self, moments: Moments) -> Tensor:
+        return self.calibration.logits(moments.mean).softmax(-1)
+
+    expected = probabilities
+
+    def scores(self, moments: Moments, y: Tensor) -> Scores:
+        return probability_scores(self.probabilities(moments), y)
+
+    def doubts(self, moments: Moments, y: Tensor) -> Tensor:
+        return 1 - _at_labels(self.probabilities(moments), y)
+
+    def disagrees(self, moments: Moments, y: Tensor) -> Tensor:
+        return self.probabilities(moments).argmax(1) != y
+
+    def nonconformity(self, moments: Moments, y: Tensor) -> Tensor:
+        return self.doubts(moments, y) * self.disagrees(moments, y)  # each set holds the top class
+
+    def conformal_sets(self, moments: Moments, threshold: Tensor) -> Tensor:
+        probabilities = self.probabilities(moments)
+        is_likely = 1 - probabilities <= threshold
+        return is_likely.scatter(-1, probabilities.argmax(-1, keepdim=True), True)
+
+    def coverage_and_size(self, sets: Tensor, y: Tensor) -> tuple[float, float]:
+        return float(_at_labels(sets, y).double().mean()), float(sets.sum(1).double().mean())
+
+    def outputs_in_words(self, mean: Tensor, names: Sequence[str]) -> dict[int, str]:
+        top = int(mean.argmax())
+        return {top: f"the score of class {self.class_names(names)[top]}"}
+
+    def prediction_columns(self, moments: Moments, names: Sequence[str]) -> Columns:
+        probabilities = self.probabilities(moments)
+        columns = self._columns(probabilities, names, "probability")
+        best = {"prediction": columns.pop("prediction"), "confidence": probabilities.amax(1)}
+        return best | columns
+
+    def _columns(self, values: Tensor, names: Sequence[str], what: str) -> Columns:
+        """The class with the largest value, and then a column of values for each class."""
+        classes = np.array(self.class_names(names), object)
+        each = {f"{what}_{name}": column for name, column in zip(classes, values.T, strict=True)}
+        return {"prediction": classes[values.argmax(1).numpy()], **each}
+
+    def label_columns(self, y: Tensor, names: Sequence[str]) -> Columns:
+        return {"given": np.array([*self.class_names(names), ""])[y.clamp_min(-1).numpy()]}
+
+    def conformal_columns(self, sets: Tensor, names: Sequence[str]) -> Columns:
+        distinct, which = sets.unique(dim=0, return_inverse=True)
+        classes = np.array(self.class_names(names), object)
+        lists = [json.dumps(classes[row].tolist(), ensure_ascii=False) for row in distinct.numpy()]
+        written = np.array(lists, object)[which.numpy()]
+        return {"conformal_set": written, "conformal_size": sets.sum(1)}
+
+    @staticmethod
+    def network_labels(y: Tensor, outputs: Tensor, names: Sequence[str]) -> Tensor:
+        if len(unknown := y[y >= outputs.shape[1]].tolist()):
+            name = dict(enumerate(names)).get(unknown[0], unknown[0])
+            raise ValueError(
+                f"The labels have the class {name!r}, for which the network has no output. Remove "
+                "those labels, or fit again."
+            )
+        return y.flatten().long()
+
+    def network_metric(self) -> Any:
+        from torchmetrics.classification import MulticlassAccuracy
+
+        return MulticlassAccuracy(max(self.outputs, 2), average="micro", validate_args=False)
+
+    def network_moments(self, outputs: Tensor, y: Tensor) -> tuple[Self, Moments]:
+        calibration = Calibration.fit(outputs[: len(y)], y, are_rates=False)
+        return replace(self, calibration=calibration), Moments(outputs)
+
+    def network_columns(self, outputs: Tensor, names: Sequence[str], loss: str) -> Columns:
+        if loss == "cross_entropy":
+            return self._columns(outputs.softmax(1), names, "probability")
+        return self._columns(outputs, names, "output")
+
+
+def probability_scores(probabilities: Tensor, y: Tensor) -> Scores:
+    """``Prediction.scores`` for probabilities of shape ``(examples, classes)``."""
+    truth = _at_labels(probabilities, y)
+    more_likely = (probabilities * (probabilities > truth[:, None])).sum(1)
+    confidence, accuracy, sizes = reliability(probabilities, y)
+    return {
+        "accuracy": float((probabilities.argmax(1) == y).double().mean()),
+        "nll": float(-truth.clamp_min(1e-300).log().mean()),
+        "calibration_error": float((confidence - accuracy).abs() @ sizes.double() / len(y)),
+        "coverage": float((more_likely < 0.95).double().mean()),
+    } | _imbalance_scores(probabilities, y)
+
+
+def _padded(values: Tensor, y: Tensor) -> Tensor:
+    """The columns of the known classes, and one of zeros for each further class in ``y``."""
+    return pad(values, (0, max(int(y.max()) + 1 - values.shape[1], 0)))
+
+
+def _at_labels(values: Tensor, y: Tensor) -> Tensor:
+    """Each row's value in the column of its label, and 0 for a class without a column."""
+    return _padded(values, y).gather(1, y[:, None])[:, 0]
+
+
+def _imbalance_scores(probabilities: Tensor, y: Tensor) -> Scores:
+    """Macro F1, and the mean AUC of the classes that occur in ``y`` if there are two."""
+    from torchmetrics.functional import classification  # its import takes a second
+
+    probabilities = _padded(probabilities, y)
+    classes, (present, ranks) = max(probabilities.shape[1], 2), y.unique(return_inverse=True)
+    f1 = classification.multiclass_f1_score(probabilities.argmax(1), y, classes)
+    if len(present) < 2:
+        return {"macro_f1": float(f1)}
+    auc = classification.multiclass_auroc(probabilities[:, present], ranks, len(present))
+    return {"macro_f1": float(f1), "auc": float(auc)}

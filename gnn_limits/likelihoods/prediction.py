@@ -1,0 +1,145 @@
+"""Predictions with their uncertainty."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from gnn_limits.likelihoods.base import Columns, Likelihood, Moments, Scores
+from gnn_limits.likelihoods.tails import Tails
+from gnn_limits.runtime.checks import check_level
+
+
+class CannotCover(ValueError):
+    """There are too few held-out labels to promise the level that was asked for."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a model says about some nodes.
+
+    Attributes:
+        mean: In the target's units, shaped like ``data.y[nodes]``. For classes, the regression on
+            one-hot targets, of shape ``(nodes, classes)``.
+        variance: Of a new observation under the GP, noise included. Shaped like ``mean``.
+        latent_variance: Of the noise-free function. Both are ``None`` if they were not asked for.
+        probabilities: For classes, shape ``(nodes, classes)``. Otherwise ``None``.
+        tails: The distribution of ``(y - mean) / std``, from which intervals and scores come.
+        conformity: The model's errors on held-out labels, from which conformal sets come.
+    """
+
+    mean: Tensor
+    variance: Tensor | None
+    latent_variance: Tensor | None
+    probabilities: Tensor | None
+    tails: Tails
+    conformity: Tensor | None = field(repr=False)
+    likelihood: Likelihood = field(repr=False)
+    moments: Moments = field(repr=False)
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, moments: Moments) -> Self:
+        """What ``likelihood`` makes of the moments of its regression."""
+        own = likelihood.target_moments(moments)
+        shown = own.mean, own.variance, own.latent_variance, likelihood.probabilities(moments)
+        return cls(*shown, likelihood.tails, likelihood.conformity, likelihood, moments)
+
+    def __getitem__(self, index: Any) -> Self:
+        """The prediction for some of the nodes."""
+        return self.of(self.likelihood, self.moments[index])
+
+    @property
+    def median(self) -> Tensor:
+        """The best single guess at a real target. It is the mean, except under ``log_target``."""
+        return self.likelihood.back(self.moments.mean)
+
+    @property
+    def std(self) -> Tensor:
+        """The standard deviation of a new observation, shaped like ``mean``."""
+        return Moments(self.mean, self.variance).std
+
+    def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
+        """The central interval that holds a new observation with probability ``level``."""
+        check_level("level", level)
+        return self.likelihood.within(self.moments, self.tails.reach(level))
+
+    def conformal(
+        self, level: float = 0.9, *, held_out: "Prediction | None" = None, y: Tensor | None = None
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Sets of classes, or intervals, that hold this share of the labels, whatever the prior.
+
+        Their size is set on the model's validation labels. With fewer than 100, its training
+        labels join them, each left out in turn. ``docs/decisions.md`` says what is guaranteed.
+
+        Args:
+            level: The share.
+            held_out: To set the size on other labels, the same model's prediction for their nodes.
+            y: Those labels.
+
+        Returns:
+            A mask of shape ``(nodes, classes)``, in which no row is empty, or ``(low, high)``.
+        """
+        if (held_out is None) != (y is None):
+            raise ValueError("Pass both held_out, a prediction, and y, its nodes' labels.")
+        scores = self.conformity
+        if held_out is not None and y is not None:
+            scores = self.likelihood.nonconformity(held_out.moments, held_out._checked(y))
+        if scores is None:
+            raise CannotCover(
+                "This model holds no errors to set conformal sizes on. Fit it again, or in Python "
+                "pass held_out and y."
+            )
+        return self.likelihood.conformal_sets(self.moments, _conformal_threshold(scores, level))
+
+    def doubts(self, y: Tensor) -> Tensor:
+        """For each label in ``y``, how much this prediction speaks against it.
+
+        That is the probability of all other classes, or the distance from the mean in deviations.
+        """
+        return self.likelihood.doubts(self.moments, self._checked(y))
+
+    def scores(self, y: Tensor) -> Scores:
+        """``accuracy`` or ``r2``, ``nll`` per target, ``calibration_error`` and ``coverage``.
+
+        Coverage is that of 95% intervals, or of the fewest classes that hold 95% of the
+        probability. The calibration error is the mean gap between promised and observed rates:
+        over ten bins of the top class's probability, or over intervals from 5% to 95%.
+
+        Classes also get ``macro_f1`` and, if two occur, their mean ``auc`` against the rest.
+        """
+        return self.likelihood.scores(self.moments, self._checked(y))
+
+    def columns(self, classes: Sequence[str]) -> Columns:
+        """Its columns of ``predictions.csv``, given the names of any classes."""
+        return self.likelihood.prediction_columns(self.moments, classes)
+
+    def _checked(self, y: Tensor) -> Tensor:
+        y, count = torch.as_tensor(y).detach().cpu(), len(self.mean)
+        shape = count, *self.likelihood.label_shape
+        if y.numel() != math.prod(shape) or not count:
+            raise ValueError(
+                f"This needs the {math.prod(shape)} targets of these nodes, not {y.numel()}."
+            )
+        checked = y.reshape(shape).to(self.likelihood.dtype)
+        if not (y.isfinite().all() and self.likelihood.has_label(checked).all()):
+            raise ValueError("Some of these nodes have no label. Take the labelled nodes only.")
+        return checked
+
+
+def _conformal_threshold(scores: Tensor, level: float) -> Tensor:
+    """The score that one more held-out label stays within, with probability at least ``level``.
+
+    This is split conformal prediction. See Angelopoulos and Bates 2023.
+    """
+    check_level("level", level)
+    share, count = Fraction(str(float(level))), len(scores)  # 0.9 is 9/10, and no more
+    if (rank := math.ceil(share * (count + 1))) > count:
+        raise CannotCover(
+            f"A coverage of {100 * level:g}% needs at least {math.ceil(share / (1 - share)):,} "
+            f"held-out labels, and there are {count:,}. Label more nodes, or ask for less."
+        )
+    return torch.kthvalue(scores, rank, dim=0).values

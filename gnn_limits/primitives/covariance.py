@@ -1,0 +1,38 @@
+"""Covariance matrices: their correlations, and their Cholesky factors."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+
+def inverse_root(variance: Tensor) -> Tensor:
+    """One over each standard deviation, and 0 where that is 0."""
+    return variance.where(variance > 0, torch.inf).rsqrt()
+
+
+def unit_diagonal(
+    kernel: Tensor, row_var: Tensor | None = None, col_var: Tensor | None = None
+) -> Tensor:
+    """Correlations from covariances. A node of variance 0 stays uncorrelated with all.
+
+    The variances of each side are by default the diagonal of ``kernel``.
+    """
+    rows, cols = (inverse_root(kernel.diag() if v is None else v) for v in (row_var, col_var))
+    return kernel * rows[:, None] * cols
+
+
+def cholesky(matrix: Tensor, ridge: float, most_jitter: float = 1e-4) -> tuple[Tensor, float]:
+    """The lower factor of ``matrix + ridge · I``, and the jitter that had to be added to that.
+
+    A jitter gets a warning. It is at most ``most_jitter`` times the mean of the diagonal.
+    """
+    size = float(matrix.diagonal().mean()) + ridge
+    shares = (10.0**power for power in range(-12, 1) if 10.0**power <= most_jitter)
+    for jitter in (0.0, *(size * share for share in shares)):
+        shifted = matrix.diagonal_scatter(matrix.diagonal() + (ridge + jitter))
+        if not (result := torch.linalg.cholesky_ex(shifted)).info:
+            if jitter:
+                warnings.warn(f"Added a jitter of {jitter:.1e} to a singular kernel.", stacklevel=2)
+            return result.L, jitter
+    raise FloatingPointError("The kernel is not positive semidefinite. Check the activation.")

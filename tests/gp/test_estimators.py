@@ -1,0 +1,52 @@
+"""An estimator's settings stay as they were given, whatever is fitted or loaded."""
+
+import pytest
+import torch
+from sklearn.base import clone
+
+import gnn_limits as gl
+from tests.helpers.graphs import random_graph, regression
+
+SETTINGS = {
+    "default": {},
+    "architecture": {"architecture": gl.GCN(bias_var=0.1), "kind": "ntk", "learn": "bias_var"},
+    "choice": {"architecture": [gl.GCN(), gl.FCN()], "method": "validation"},
+    "approximation": {"inducing": 20, "log_target": True, "dtype": torch.float32},
+}
+
+
+def positive(data):
+    data.y = data.y.exp()
+    return data
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_fitted_a_loaded_and_a_cloned_model_all_fit_as_a_new_one(name, tmp_path):
+    first, second = positive(regression(70, 40)), positive(regression(90, 50))
+    gp = gl.NodeGP(**SETTINGS[name])
+    given = gp.get_params()
+    assert gp.fit(first).get_params() == given
+    gp.save(path := tmp_path / "model.npz")
+    expected = gl.NodeGP(**SETTINGS[name]).fit(second).predict()
+    for used in (clone(gp), clone(gl.NodeGP.load(path)), gl.NodeGP.load(path), gp):
+        refitted = used.fit(second).predict()
+        assert torch.equal(refitted.mean, expected.mean)
+        assert torch.equal(refitted.std, expected.std)
+
+
+@pytest.mark.parametrize("settings", [{}, {"architecture": gl.GIN(), "pooling": "mean"}])
+def test_a_model_of_graphs_is_cloned_too(settings, tmp_path):
+    graphs = [random_graph(size, 2 * size, seed=size) for size in range(4, 30)]
+    y = [float(graph.x.sum()) for graph in graphs]
+    (gp := gl.GraphGP(**settings).fit(graphs, y)).save(path := tmp_path / "model.npz")
+    for used in (gp, gl.GraphGP.load(path)):
+        assert torch.equal(clone(used).fit(graphs, y).predict().mean, gp.predict().mean)
+
+
+def test_a_fit_that_fails_leaves_the_earlier_one():
+    gp = gl.NodeGP(gl.GCN(), learn=()).fit(data := regression())
+    before = gp.predict().mean
+    data.y[0] = torch.nan
+    with pytest.raises(ValueError, match=r"Node 0 is in data\.train_mask"):
+        gp.fit(data)
+    assert torch.equal(gp.predict().mean, before)
