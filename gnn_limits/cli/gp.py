@@ -62,7 +62,7 @@ def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
     _check(options)
 
-    from gnn_limits.reader.targets import NothingToLearn
+    from gnn_limits.reader.infer.targets import NothingToLearn
     from gnn_limits.workflows.gp.report import RESULTS, Report
 
     results = ResultFolder(Path(options.out), RESULTS, data.input_files(options))
@@ -91,7 +91,7 @@ def run(command: str, arguments: list[str]) -> None:
 
 
 def _fit(options: Namespace, results: ResultFolder) -> tuple[Data, Outcome]:
-    from gnn_limits.reader.targets import NothingToLearn
+    from gnn_limits.reader.infer.targets import NothingToLearn
     from gnn_limits.workflows.gp import runs
 
     settings, dataset = _problem(graph := data.load(options.data, options), options)

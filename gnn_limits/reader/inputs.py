@@ -1,9 +1,6 @@
 """The nodes, the edges and the features of one graph, whatever each of them came as."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import networkx as nx
@@ -14,165 +11,126 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 from torch_geometric.data import Data
 
-from gnn_limits.reader import edges as edge_lists
-from gnn_limits.reader import exports, graphs, headers, matrices
-from gnn_limits.reader.delimited import SEPARATORS
-from gnn_limits.reader.edges import Edges
-from gnn_limits.reader.ends import Ends, end_columns
-from gnn_limits.reader.feature_files import FeatureFile, read_feature_lists, table_as_matrix
-from gnn_limits.reader.formats import from_frame, read_table
-from gnn_limits.reader.ids import check_node_count
-from gnn_limits.reader.opening import Opened, opened
-from gnn_limits.reader.table import Locate, Table, look_up
-from gnn_limits.runtime.checks import check_choice
-
-_SEPARATORS = {"tab": "\t", "space": " "} | {sign: sign for sign in SEPARATORS}
+from gnn_limits.reader.encode import edges as edge_lists
+from gnn_limits.reader.encode.edges import Edges
+from gnn_limits.reader.encode.feature_files import FeatureFile, read_feature_lists, table_as_matrix
+from gnn_limits.reader.formats import graphs, matrices
+from gnn_limits.reader.formats.contents import check_node_count
+from gnn_limits.reader.formats.opening import Opened, opened
+from gnn_limits.reader.infer import exports, headers
+from gnn_limits.reader.infer.ends import Ends, end_columns
+from gnn_limits.reader.options import Options
+from gnn_limits.reader.table import Table, filled, look_up
 
 
-@dataclass
-class Reader:
-    """Reads the parts of one graph, and collects ``notes`` on what it had to decide.
+def open_input(source: Any, role: str, options: Options) -> Opened:
+    """What was passed as the "nodes", "edges", "graphs" or "features". Those last are no table."""
+    found = opened(source, role, options.encoding, options.notes)
+    if role != "features" or found.is_json or not isinstance(found.value, str | bytes):
+        return found
+    if not isinstance(rows := found.rows("# ", options.separator), Table):
+        rows = rows.table(next(i for i, row in enumerate(rows.head) if filled(row)), False)
+    return Opened(found.name, table_as_matrix(rows, options.decimal))
 
-    The other attributes are ``read_graph``'s arguments.
-    """
 
-    encoding: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    node_header: bool | None = None
-    edge_header: headers.EdgeHeader = None
-    ends: str | Sequence[str] | None = None
-    weight: str | None = None
-    edge_type: str | None = None
-    notes: list[str] = field(default_factory=list)
-    _listed: tuple[Table, Ends] | None = None  # the edge list, if the nodes came from it
+def node_table(source: Opened, options: Options, has_column: str | None = None) -> Table:
+    """The table that was given, or that a graph has. ``has_column`` helps to find its header."""
+    if isinstance(source.value, Data):
+        return graphs.pyg_nodes(source.value)
+    if isinstance(source.value, nx.Graph):
+        return graphs.networkx_nodes(source.name, source.value)
+    if isinstance(source.value, matrices.Matrix | matrices.EdgeIndex):
+        raise ValueError(f"{source.name} is a matrix, not a table. Pass it as --features.")
+    if not isinstance(table := source.rows(None, options.separator), Table):
+        table = headers.node_table(table, has_column or options.target_name, options.node_header)
+    if not table.has_header and options.node_header is None:
+        options.notes.append(f"{source.name} seems to have no header (see --node-header).")
+    return exports.as_node_table(table)
 
-    def __post_init__(self) -> None:
-        if self.decimal is not None:
-            check_choice("decimal mark", self.decimal, (".", ","))
-        if self.separator is not None:
-            check_choice("separator", self.separator, tuple(_SEPARATORS))
-        flags = None, True, False
-        if self.node_header not in flags or self.edge_header not in (*flags, "comment"):
-            raise ValueError("node_header takes True or False, and edge_header also 'comment'.")
+
+def feature_file(source: Opened, ids: pa.Array, options: Options) -> FeatureFile:
+    """The features that ``open_input`` found, with a row for each of the nodes ``ids``."""
+    if isinstance(source.value, str):
+        return read_feature_lists(source.name, source.value, ids, options.notes)
+    if not isinstance(source.value, matrices.Matrix):
+        raise ValueError(f"{source.name} must be JSON or a matrix. Columns go in the node table.")
+    order, origin = matrices.row_order(source.name, source.value, ids)
+    matrix = sp.csr_array(source.value) if sp.issparse(source.value) else source.value
+    return FeatureFile(matrix[np.argsort(order)], origin)
+
+
+class EdgeInput:
+    """What was passed as the edges: a list, a matrix, or a graph that brings its own nodes."""
+
+    def __init__(self, source: Opened, options: Options) -> None:
+        self.source, self.options = source, options
+        self._listed: tuple[Table, Ends] | None = None  # the list, if the nodes came from it
 
     @property
-    def _sign(self) -> str | None:
-        return _SEPARATORS.get(self.separator or "")
+    def is_table(self) -> bool:
+        return isinstance(self.source.value, str | bytes | pd.DataFrame)
 
-    def open(self, source: Any, role: str) -> Opened:
-        found = opened(source, role, self.encoding, self.notes)
-        is_json = isinstance(found.value, str) and re.match(r"\s*[{\[]", found.value)
-        if role != "features" or is_json or not isinstance(found.value, str | bytes):
-            return found
-        table = read_table(*found, headers.locate_matrix, "# ", self._sign)
-        return Opened(found.name, table_as_matrix(table, self.decimal))
-
-    def nodes(self, source: Opened, target: str | None) -> Table:
-        """The node table that was given, or that a graph has."""
-        if isinstance(source.value, Data):
-            return graphs.pyg_nodes(source.value)
-        if isinstance(source.value, nx.Graph):
-            return graphs.networkx_nodes(source.name, source.value)
-        if isinstance(source.value, matrices.Matrix | matrices.EdgeIndex):
-            raise ValueError(f"{source.name} is a matrix, not a table. Pass it as --features.")
-        table = self._table(source, partial(headers.locate_nodes, target, self.node_header), None)
-        if not table.has_header and self.node_header is None:
-            self.notes.append(f"{source.name} seems to have no header (see --node-header).")
-        return exports.as_node_table(table)
-
-    def implied_nodes(self, links: Opened, features: Opened | None) -> Table:
+    def implied_nodes(self, features: Opened | None) -> Table:
         """The node table where none was given. A matrix of features may add nodes without edges."""
-        if isinstance(links.value, Data | nx.Graph):
-            return self.nodes(links, None)
-        has_rows = features is not None and isinstance(features.value, matrices.Matrix)
-        rows = features.value.shape[0] if features and has_rows else 0
-        if isinstance(links.value, matrices.EdgeIndex):
-            return _numbered(links.name, links.value.of_size(rows).shape[0])
-        if isinstance(links.value, matrices.Matrix):
-            return _numbered(links.name, links.value.shape[0])
-        whole = self.edge_table(links, None)
-        if exports.holds_nodes_and_edges(whole):
+        name, value, _ = self.source
+        if isinstance(value, Data | nx.Graph):
+            return node_table(self.source, self.options)
+        rows = getattr(features and features.value, "shape", [0])[0]
+        if not self.is_table:
+            return _numbered(name, matrices.of_size(value, rows).shape[0])
+        if exports.holds_nodes_and_edges(whole := self.table(None)):
             return exports.as_node_table(whole)
-        table, ends = self._listed = self.edge_list(whole, None)
-        ids = edge_lists.nodes_named(table, ends)
+        self._listed = self.with_ends(whole, None)
+        ids = edge_lists.nodes_named(*self._listed)
         if len(ids) < rows and (look_up(ids, _numbered("", rows).text(0)) >= 0).all():
             if pc.index(ids, "0").as_py() < 0:
-                self.notes.append("The nodes count from 0, although no edge has node 0.")
-            return _numbered(links.name, rows)
-        return Table(links.name, ["node"], [ids])
+                self.options.notes.append("The nodes count from 0, although no edge has node 0.")
+            return _numbered(name, rows)
+        return Table(name, ["node"], [ids])
 
-    def edges(self, links: Opened, ids: pa.Array, id_origin: str) -> Edges:
-        value = graphs.pyg_adjacency(links.value) if isinstance(links.value, Data) else links.value
-        value = value.of_size(len(ids)) if isinstance(value, matrices.EdgeIndex) else value
-        if isinstance(value, matrices.Matrix):
-            if self.edge_type is not None:
-                raise ValueError(
-                    f"{links.name} has no columns for --edge-type. Give the edges as a list. A PyG "
-                    "Data with edge_type can be used as it is."
-                )
-            return matrices.matrix_edges(links.name, value, ids, self.weight != "none")
-        listed, self._listed = self._listed, None  # a large table is not kept longer than needed
-        table, ends = listed or self.edge_list(self.edge_table(links, ids), ids)
-        doubt = len(table) and headers.doubt_about_first_edge(table, has_node_table=listed is None)
-        edges = self.listed_edges(links, table, ends, ids, id_origin)
-        self.notes += [doubt] if doubt and self.edge_header is None else []
-        return edges
+    def between(self, ids: pa.Array, id_origin: str) -> Edges:
+        """The edges between the nodes ``ids``, which came from ``id_origin``."""
+        (name, value, _), options = self.source, self.options
+        if not (self.is_table or isinstance(value, nx.Graph)):
+            matrix = graphs.pyg_adjacency(value) if isinstance(value, Data) else value
+            return edge_lists.matrix_edges(name, matrices.of_size(matrix, len(ids)), ids, options)
+        table, ends = self._listed or self.with_ends(self.table(ids), ids)
+        if options.edge_header is None and headers.may_be_numbered_header(table):
+            options.notes.append(
+                f"The first row of {name} was read as an edge. If it is a header, pass "
+                "--edge-header yes."
+            )
+        edges = edge_lists.listed_edges(table, ends, ids, id_origin, options)
+        is_undirected = isinstance(value, nx.Graph) and not value.is_directed()
+        return replace(edges, undirected=True) if is_undirected else edges
 
-    def listed_edges(
-        self, links: Opened, table: Table, ends: Ends, ids: pa.Array, id_origin: str
-    ) -> Edges:
-        """Those of ``table``, which came from ``links``."""
-        if not len(table):
-            return Edges(np.empty((2, 0), np.int64), None, table.source)
-        pairs = edge_lists.node_pairs(table, ends, ids, id_origin)
-        edges = edge_lists.read_edge_list(
-            table, ends, pairs, self.weight, self.edge_type, self.decimal
-        )
-        undirected = isinstance(links.value, nx.Graph) and not links.value.is_directed()
-        return replace(edges, undirected=True) if undirected else edges
-
-    def resolves(self, links: Opened, ids: pa.Array) -> bool:
+    def join(self, ids: pa.Array) -> bool:
         """Whether every edge joins two of these ids."""
+        plain = replace(self.options, weight="none", edge_type=None, like=None)
         try:
-            replace(self, weight="none", edge_type=None, notes=[]).edges(links, ids, "")
+            EdgeInput(self.source, plain).between(ids, "")
         except ValueError:
             return False
         return True
 
-    def features(self, source: Opened, ids: pa.Array) -> FeatureFile:
-        if isinstance(source.value, str):
-            return read_feature_lists(source.name, source.value, ids, self.notes)
-        if not isinstance(source.value, matrices.Matrix):
-            raise ValueError(
-                f"{source.name} must be JSON or a matrix. Columns go in the node table."
-            )
-        order, origin = matrices.row_order(source.name, source.value, ids)
-        matrix = sp.csr_array(source.value) if sp.issparse(source.value) else source.value
-        return FeatureFile(matrix[np.argsort(order)], origin)
+    def table(self, ids: pa.Array | None) -> Table:
+        """All rows of the list, under its header if it has one."""
+        name, value, _ = self.source
+        if isinstance(value, nx.Graph):
+            graph = graphs.called_as(value, set(ids.to_pylist() if ids else ()))
+            return graphs.networkx_edges(name, graph)
+        rows = self.source.rows(headers.comment_pattern(ids), self.options.separator)
+        if isinstance(rows, Table):
+            return rows
+        return headers.edge_table(rows, ids, self.options.edge_header)
 
-    def edge_table(self, links: Opened, ids: pa.Array | None) -> Table:
-        if isinstance(links.value, nx.Graph):
-            graph = graphs.called_as(links.value, set(ids.to_pylist() if ids else ()))
-            return graphs.networkx_edges(links.name, graph)
-        locate = partial(headers.locate_edges, ids, self.edge_header)
-        table = self._table(links, locate, headers.comment_pattern(ids))
-        return headers.with_commented_header(table, self.edge_header)
-
-    def edge_list(self, whole: Table, ids: pa.Array | None) -> tuple[Table, Ends]:
+    def with_ends(self, whole: Table, ids: pa.Array | None) -> tuple[Table, Ends]:
+        """The rows of ``whole`` that are edges, and the columns of their ends."""
         table = exports.as_edge_list(whole)
         if not len(table) and ids is not None:
             return table, (0, 0)
-        if self.ends is None:
-            edge_lists.refuse_a_matrix(table, None if ids is None else len(ids))
-        given = self.ends.split(",") if isinstance(self.ends, str) else self.ends
-        exports.refuse_shared_ids(table, ends := end_columns(table, ids, given))
+        exports.refuse_shared_ids(table, ends := end_columns(table, ids, self.options.ends))
         return table, ends
-
-    def _table(self, source: Opened, locate: Locate, comment: str | None) -> Table:
-        if isinstance(source.value, pd.DataFrame):
-            return from_frame(source.name, source.value)
-        return read_table(*source, locate, comment, self._sign)
 
 
 def _numbered(name: str, count: int) -> Table:

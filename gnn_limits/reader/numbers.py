@@ -43,7 +43,7 @@ class Parsed(NamedTuple):
 class Numbers:
     """Reads the columns of one table, as numbers.
 
-    Those in ``ids`` tell nothing of the format. ``notes`` collects what had to be decided.
+    The columns ``ids`` tell nothing of the format. ``notes`` collects what had to be decided.
     """
 
     def __init__(
@@ -66,8 +66,7 @@ class Numbers:
     def strict(self, column: int, remedy: str, parsed: Parsed | None = None) -> np.ndarray:
         """The values, or an error at the first cell that is neither a finite number nor empty."""
         values, text, _ = parsed or self.parse(column)
-        if len(bad := np.flatnonzero(text | np.isinf(values))):
-            self.table.refuse(bad[0], column, f"is no finite number. {remedy}")
+        self.table.refuse_any(text | np.isinf(values), column, f"is no finite number. {remedy}")
         return values
 
     def parse(self, column: int) -> Parsed:

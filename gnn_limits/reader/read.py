@@ -1,30 +1,20 @@
 """From a user's nodes and edges to a PyG ``Data``."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal
 
 from torch_geometric.data import Data
 
-from gnn_limits.reader.choices import (
-    find_target,
-    known_names,
-    label_lines,
-    labels_in,
-    named_columns,
-)
-from gnn_limits.reader.connecting import add_edges
-from gnn_limits.reader.features import encode_columns, encode_like
-from gnn_limits.reader.ids import checked_ids, with_id_column
-from gnn_limits.reader.inputs import Reader
-from gnn_limits.reader.numbers import Numbers
-from gnn_limits.reader.split import Split
+from gnn_limits.likelihoods import likelihood_of
+from gnn_limits.reader.encode.connecting import add_edges
+from gnn_limits.reader.encode.features import encode_columns, encode_like
+from gnn_limits.reader.infer.ids import checked_ids, with_id_column
+from gnn_limits.reader.infer.targets import target_column
+from gnn_limits.reader.inputs import EdgeInput, feature_file, node_table, open_input
+from gnn_limits.reader.labelled_table import LabelledTable
+from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table
-from gnn_limits.reader.targets import TASKS
-from gnn_limits.runtime.checks import check_choice, check_count
 from gnn_limits.runtime.text import key
-from gnn_limits.schema.matching import magnitude, matched_to
-from gnn_limits.schema.schema import Schema
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
@@ -98,72 +88,40 @@ def read_graph(
     """
     if edges is None:
         raise ValueError("The graph needs edges. Pass --edges, or edges= in Python.")
-    if task is not None:
-        check_choice("task", task, TASKS)
-    check_count("seed", seed, minimum=0)
-    if known := known_names(like, "node"):
-        weight, directed = weight or known.weight, directed or known.directed
-        edge_type = edge_type or known.edge_type
     if isinstance(edges, Data) and nodes is None:
         features = edges.x if features is None else features
         if target is None and edges.y is not None:
-            target, task = "y", task or TASKS[edges.y.is_floating_point()]
-
-    reader = Reader(encoding, separator, decimal, node_header, edge_header, ends, weight, edge_type)
-    links = reader.open(edges, "edges")
-    feature_file = None if features is None else reader.open(features, "features")
+            target, task = "y", task or likelihood_of(edges.y).task
+    options = Options.among(locals(), unit="node")
+    links = EdgeInput(open_input(edges, "edges", options), options)
+    more = None if features is None else open_input(features, "features", options)
     if nodes is None:
-        table, resolves = reader.implied_nodes(links, feature_file), None
+        table = links.implied_nodes(more)
     else:
-        table = reader.nodes(reader.open(nodes, "nodes"), target or getattr(known, "target", None))
-        resolves = partial(reader.resolves, links)
+        table = node_table(open_input(nodes, "nodes", options), options)
 
-    target_column = find_target(table, target, known)
-    table, id_column = with_id_column(table, id, target_column, resolves)
+    joins = None if nodes is None else links.join
+    table, id_column = with_id_column(table, id, target_column(table, options), joins)
     ids, id_origin = checked_ids(table, id_column), f"{table.source}, {table.label(id_column)}"
-    ignored = named_columns(table, ignore, "--ignore")
-    forced = named_columns(table, categorical, "--categorical")
-    parts = Split.of(table, split, {target_column, *ignored, *forced})
-    numbers = Numbers(table, decimal, (id_column, *ignored), reader.notes)
+    ignored = table.find_all(ignore, "--ignore")
+    forced = table.find_all(categorical, "--categorical")
+    examples = LabelledTable(table, id_column, options, ignored, forced)
 
-    taken = {id_column, target_column, *parts.columns, *ignored}
-    free = [column for column in range(len(table.names)) if column not in taken]
-    if known:
-        encoded = encode_like(numbers, free, known.columns)
+    free = [column for column in examples.free if column != id_column]
+    if options.like:
+        encoded = encode_like(examples.numbers, free, options.like.columns)
     else:
-        encoded = encode_columns(numbers, free, forced, raw_features)
+        encoded = encode_columns(examples.numbers, free, forced, raw_features)
     encoded.fates["left out, as asked"] = list(map(table.label, ignored))
-    encoded.finish(feature_file and reader.features(feature_file, ids), ids, known)
-    data = Data(x=encoded.take_matrix())
+    encoded.finish(more and feature_file(more, ids, options), ids, options.like)
+    data = Data(x=encoded.take_matrix(), standardized=encoded.standardized)
 
-    pairs = reader.edges(links, ids, id_origin)
-    del links, resolves  # the text of a large list takes as much memory as the graph
-    lines = [f"Nodes: {len(ids):,} from {id_origin}", *add_edges(data, pairs, directed)]
+    pairs = links.between(ids, id_origin)
+    del links, joins  # the text of a large list takes as much memory as the graph
+    lines = [f"Nodes: {len(ids):,} from {id_origin}", *add_edges(data, pairs, options.directed)]
     lines += [f"Features: {data.num_features:,}", *encoded.summary()]
     _refuse_a_row_of_sums(table, id_column, data)
-
-    labels = labels_in(numbers, target_column, task, missing, known)
-    if labels:
-        masks = parts.of_labels(ids, labels, train_size, seed)
-        data.update({"y": labels.y} | masks)
-        data.split_is_ours = not parts.origin and train_size is None
-        lines += label_lines(labels, masks, None if known else parts.origin, "node")
-    data.names = Schema(
-        nodes=ids.to_numpy(zero_copy_only=False),
-        classes=labels.classes if labels else [],
-        features=[name for column in encoded.columns for name in column.feature_names],
-        columns=tuple(encoded.columns),
-        target=labels.name if labels else "",
-        split=parts.origin,
-        weight=weight,
-        directed=directed,
-        magnitude=magnitude(data.x),
-        edge_type=edge_type,
-        edge_types=pairs.types.words if pairs.types else (),
-    )
-    data.standardized = encoded.standardized
-    data.summary = "\n".join(lines + list(dict.fromkeys(reader.notes)))
-    return matched_to(known, data) if known else data
+    return examples.labelled(data, lines, encoded.columns, pairs)
 
 
 def _refuse_a_row_of_sums(table: Table, id_column: int, data: Data) -> None:

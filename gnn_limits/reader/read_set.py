@@ -1,6 +1,5 @@
 """From a user's molecules, or tables of many graphs, to a PyG ``Batch``."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,30 +8,19 @@ import torch
 from torch_geometric.data import Batch, Data
 
 from gnn_limits.data.labelled_set import DEGREE, degree_categories
-from gnn_limits.reader.choices import (
-    find_target,
-    known_names,
-    label_lines,
-    labels_in,
-    listed_names,
-    named_columns,
-)
-from gnn_limits.reader.connecting import add_edges
-from gnn_limits.reader.features import Encoding, encode_columns, encode_like
-from gnn_limits.reader.grouped import Grouping, read_grouped
-from gnn_limits.reader.inputs import Reader
-from gnn_limits.reader.members import LeftOut, Members
-from gnn_limits.reader.molecules import read_molecules, smiles_column
+from gnn_limits.data.splits import PARTS
+from gnn_limits.reader.encode.connecting import add_edges
+from gnn_limits.reader.encode.features import Encoding, encode_columns, encode_like
+from gnn_limits.reader.inputs import node_table, open_input
+from gnn_limits.reader.labelled_table import LabelledTable
 from gnn_limits.reader.numbers import Numbers
-from gnn_limits.reader.split import Split
-from gnn_limits.reader.targets import TASKS
+from gnn_limits.reader.options import Options
+from gnn_limits.reader.sets.grouped import read_grouped
+from gnn_limits.reader.sets.members import Members
+from gnn_limits.reader.sets.molecules import read_molecules
 from gnn_limits.runtime import memory
-from gnn_limits.runtime.checks import check_choice, check_count
-from gnn_limits.schema.columns import Column, OpenCategorical
-from gnn_limits.schema.matching import magnitude, matched_to
-from gnn_limits.schema.schema import Schema
+from gnn_limits.schema.columns import OpenCategorical
 
-_MOST_WARNINGS = 10  # about rows that give no graph
 _FOR_EDGE_LISTS = "graph_id", "directed", "weight", "edge_type", "ends", "edge_header"
 _TWO_FORMS = (
     "A set of graphs is either a table of SMILES, given as --graphs, or --edges with --graph-id, "
@@ -88,230 +76,129 @@ def read_graphs(
         >>> molecules.num_graphs, molecules.names.edge_types
         (40, ['aromatic', 'double', 'single'])
     """
-    check_count("seed", seed, minimum=0)
-    if task is not None:
-        check_choice("task", task, TASKS)
-    reader = Reader(**options)
-    if known := known_names(like, "graph"):
-        reader.weight, directed = reader.weight or known.weight, directed or known.directed
-        reader.edge_type, graph_id = reader.edge_type or known.edge_type, graph_id or known.graph_id
-    hint = target or (known and known.target) or None
+    given = Options.among(locals(), unit="graph", **options)
+    graph_id = graph_id or (given.like.graph_id if given.like else None)
     if nodes is None and edges is None:
-        _check_for_molecules(graphs, known, options | {"directed": directed, "graph_id": graph_id})
-        members, smiles = _molecules(reader, graphs, smiles, id, target, known)
+        _check_for_molecules(graphs, given, graph_id)
+        members = read_molecules(open_input(graphs, "graphs", given), smiles, given)
     else:
-        graph_id = _checked_for_tables(graphs, edges, graph_id, smiles, columns)
-        table = None if graphs is None else reader.nodes(reader.open(graphs, "graphs"), hint)
-        how = Grouping(graph_id, id, hint, split, ignore, categorical)
-        members = read_grouped(reader, table, nodes, edges, how)
-    members, left_out = _without_problems(members)
+        if smiles is not None or edges is None or graph_id is None:
+            raise ValueError(_TWO_FORMS)
+        if columns and graphs is None:
+            raise ValueError(
+                "--columns chooses among the columns of --graphs. Leave it out: those of --nodes "
+                "are features unless --ignore names them."
+            )
+        table = None if graphs is None else node_table(open_input(graphs, "graphs", given), given)
+        members = read_grouped(table, nodes, edges, graph_id, given)
+    members, left_out = members.without_problems()
 
-    table, union = members.graphs, Data(num_nodes=len(members.owners))
-    target_column = find_target(table, target, known)
-    parts = Split.of(table, split, {target_column})
-    numbers = Numbers(table, reader.decimal, (members.id_column,), reader.notes)
-    edge_lines = add_edges(union, members.edges, directed)
-    of_nodes = _node_features(members, union, reader, raw_features, known)
-    taken = {target_column, *parts.columns}
-    chosen, forced = _chosen_columns(members, taken, columns, categorical, ignore)
-    if known:
-        of_graphs = _graph_features_like(numbers, taken, chosen, known)
-    else:
-        of_graphs = encode_columns(numbers, chosen, forced, raw_features, OpenCategorical)
-    union.x = _features(of_nodes, of_graphs, members.owners)
+    table, sizes = members.graphs, np.bincount(members.owners)
+    lines = [f"Graphs: {len(table):,} from {members.origin}"]
+    lines += [f"  ids: {table.label(members.id_column)}"]
+    if left_out.rows:
+        lines += [f"  rows left out, as they give no graph: {len(left_out.rows):,}"]
+    lines += [f"Nodes: {sizes.sum():,}, up to {sizes.max():,} in a graph"]
+    lines += add_edges(union := Data(num_nodes=len(members.owners)), members.edges, given.directed)
 
-    ids, all_columns = table.text(members.id_column), (*of_nodes.columns, *of_graphs.columns)
-    lines = _graph_lines(members, left_out) + edge_lines
+    of_nodes = _node_features(members, union, given)
+    examples, of_graphs = _graph_features(members, columns, given)
     for what, encoded in (("nodes", of_nodes), ("graphs", of_graphs)):
-        width = sum(column.width for column in encoded.columns)
-        lines += [f"Features of the {what}: {width:,}", *encoded.summary()]
-    own = {"y": torch.full((len(ids),), torch.nan)}
-    if labels := labels_in(numbers, target_column, task, missing, known):
-        masks = parts.of_labels(ids, labels, train_size, seed)
-        own = {"y": labels.y} | masks
-        lines += label_lines(labels, masks, None if known else parts.origin, "graph")
-    names = Schema(
-        nodes=ids.to_numpy(zero_copy_only=False),
-        classes=labels.classes if labels else [],
-        features=[name for column in all_columns for name in column.feature_names],
-        columns=all_columns,
-        target=labels.name if labels else "",
-        split=parts.origin,
-        weight=reader.weight,
-        directed=directed,
-        magnitude=magnitude(union.x),
-        edge_type=reader.edge_type,
-        edge_types=members.edges.types.words if members.edges.types else (),
-        unit="graph",
-        smiles=smiles,
+        lines += [f"Features of the {what}: {encoded.width:,}", *encoded.summary()]
+    union.x = _features(of_nodes, of_graphs, members.owners)
+    union.y, union.split_is_ours = torch.full((len(table),), torch.nan), False
+    union = examples.labelled(
+        union,
+        lines,
+        of_nodes.columns + of_graphs.columns,
+        members.edges,
+        smiles=members.smiles,
         graph_id=graph_id,
         id_column=table.label(members.id_column),
         graph_columns=len(of_graphs.columns),
     )
-    batch = _batch(union, members.owners, own, names)
-    batch.left_out, batch.split_is_ours = left_out, not parts.origin and train_size is None
-    batch.summary = "\n".join(lines + list(dict.fromkeys(reader.notes)))
-    return matched_to(known, batch) if known else batch
+    about = {name: union[name] for name in ("names", "summary", "split_is_ours")}
+    return _batch(union, members.owners).update(about | {"left_out": left_out})
 
 
-def _check_for_molecules(graphs: Any, known: Schema | None, options: dict[str, Any]) -> None:
+def _check_for_molecules(graphs: Any, options: Options, graph_id: str | None) -> None:
     if graphs is None:
         raise ValueError(_TWO_FORMS)
-    if known and not known.smiles:
+    if options.like and not options.like.smiles:
         raise ValueError("The model was fitted to graphs from an edge list. Pass --edges.")
-    if given := [name for name in _FOR_EDGE_LISTS if options.get(name)]:
+    values = vars(options) | {"graph_id": graph_id}
+    if given := [name for name in _FOR_EDGE_LISTS if values[name]]:
         raise ValueError(
             f"--{given[0].replace('_', '-')} is for graphs from --edges, and molecules have their "
             "bonds. Leave it out, or pass --edges."
         )
 
 
-def _checked_for_tables(
-    graphs: Any, edges: Any, graph_id: str | None, smiles: str | None, columns: str | Sequence[str]
-) -> str:
-    """``graph_id``, if these arguments fit a set that comes as tables of nodes and edges."""
-    if columns and graphs is None:
-        raise ValueError(
-            "--columns chooses among the columns of --graphs. Leave it out: those of --nodes are "
-            "features unless --ignore names them."
-        )
-    if smiles is not None or edges is None or graph_id is None:
-        raise ValueError(_TWO_FORMS)
-    return graph_id
-
-
-def _molecules(
-    reader: Reader,
-    source: Any,
-    smiles: str | None,
-    id_name: str | None,
-    target: str | None,
-    known: Schema | None,
-) -> tuple[Members, str]:
-    """The molecules of a table, and the name of their column. A model's own name goes first."""
-    earlier = known.smiles if known else None
-    table = reader.nodes(reader.open(source, "graphs"), smiles or earlier or target or "smiles")
-    if smiles is None and earlier and table.search(earlier) is not None:
-        smiles = earlier
-    column = smiles_column(table, smiles)
-    members = read_molecules(table, column, id_name, find_target(table, target, known), known)
-    return members, table.label(column)
-
-
-def _without_problems(members: Members) -> tuple[Members, LeftOut]:
-    """Warn of the rows that give no graph, and drop them."""
-    table, rows = members.graphs, list(members.problems)
-    reasons = [f"{table.place(row)}: {why}" for row, why in members.problems.items()]
-    if len(rows) == len(table):
-        first = f", {reasons[0]}" if reasons else " has no rows"
-        raise ValueError(f"No row gives a graph. {table.source}{first}. Check the table.")
-    for reason in reasons[:_MOST_WARNINGS]:
-        warnings.warn(f"{table.source}, {reason}. That row is left out.", stacklevel=3)
-    if (more := len(rows) - _MOST_WARNINGS) > 0:
-        warnings.warn(f"{more:,} more rows give no graph, and are left out.", stacklevel=3)
-    kept = ~np.isin(np.arange(len(table)), rows)
-    ids = table.text(members.id_column).filter(~kept).to_pylist()
-    remaining = members._replace(graphs=table.rows(kept), owners=kept.cumsum()[members.owners] - 1)
-    return remaining, LeftOut(rows, ids, reasons)
-
-
-def _graph_lines(members: Members, left_out: LeftOut) -> list[str]:
-    table, sizes = members.graphs, np.bincount(members.owners)
-    lines = [
-        f"Graphs: {len(table):,} from {members.origin}",
-        f"  ids: {table.label(members.id_column)}",
-    ]
-    if left_out.rows:
-        lines.append(f"  rows left out, as they give no graph: {len(left_out.rows):,}")
-    return [*lines, f"Nodes: {sizes.sum():,}, up to {sizes.max():,} in a graph"]
-
-
-def _model_columns(known: Schema) -> tuple[Sequence[Column], Sequence[Column]]:
-    """Those of the nodes, and those of the graphs."""
-    count = len(known.columns) - known.graph_columns
-    return known.columns[:count], known.columns[count:]
-
-
-def _node_features(
-    members: Members, union: Data, reader: Reader, raw: bool, known: Schema | None
-) -> Encoding:
-    """Nodes that have no others get their degree."""
-    others = set(range(len(members.nodes.names))) - set(members.features)
-    numbers = Numbers(members.nodes, reader.decimal, tuple(others), reader.notes)
-    theirs = _model_columns(known)[0] if known else ()
-    if known:
+def _node_features(members: Members, union: Data, options: Options) -> Encoding:
+    """The features in the table of nodes or, if it has none, each node's degree."""
+    others, like = set(range(len(members.nodes.names))) - set(members.features), options.like
+    numbers = Numbers(members.nodes, options.decimal, tuple(others), options.notes)
+    theirs = like.columns[: len(like.columns) - like.graph_columns] if like else ()
+    if like:
         encoded = encode_like(numbers, members.features, [c for c in theirs if c.name != DEGREE])
     else:
-        encoded = encode_columns(
-            numbers, members.features, members.categorical, raw, OpenCategorical
-        )
+        how = members.categorical, options.raw_features, OpenCategorical
+        encoded = encode_columns(numbers, members.features, *how)
     if not encoded.blocks:
         degrees = degree_categories(union)
-        encoded.add(theirs[-1] if known else OpenCategorical(DEGREE, tuple(degrees.words)), degrees)
+        encoded.add(theirs[-1] if like else OpenCategorical(DEGREE, tuple(degrees.words)), degrees)
         encoded.fates["none given"].append("each node's degree, as a category")
     return encoded
 
 
-def _chosen_columns(
-    members: Members,
-    taken: set[int | None],
-    columns: str | Sequence[str],
-    categorical: str | Sequence[str],
-    ignore: str | Sequence[str],
-) -> tuple[list[int], list[int]]:
-    """The features in the table of graphs, and the categorical ones among them.
-
-    ``taken`` hold its target and its split, which are never features.
-    """
-    table = members.graphs
+def _graph_features(
+    members: Members, columns: str | Sequence[str], options: Options
+) -> tuple[LabelledTable, Encoding]:
+    """The table of graphs, and the features in it: those that are named, or that a model has."""
+    table, like = members.graphs, options.like
 
     def not_of_nodes(names: str | Sequence[str], option: str) -> list[int]:
-        own = [name for name in listed_names(table, names) if members.nodes.search(name) is None]
-        return named_columns(table, own, option)
+        own = [name for name in table.names_in(names) if members.nodes.search(name) is None]
+        return table.find_all(own, option)
 
-    named = named_columns(table, columns, "--columns")
-    if clash := [table.label(column) for column in named if column in taken]:
+    named, ignored = table.find_all(columns, "--columns"), not_of_nodes(options.ignore, "--ignore")
+    forced = not_of_nodes(options.categorical, "--categorical")
+    examples = LabelledTable(table, members.id_column, options, ignored, forced)
+    if clash := [table.label(c) for c in named if c not in (*examples.free, *ignored)]:
         raise ValueError(f"{clash[0]!r} holds the target or the split. Take it out of --columns.")
-    forced = not_of_nodes(categorical, "--categorical")
-    barred = {*taken, *not_of_nodes(ignore, "--ignore")}
-    chosen = [column for column in dict.fromkeys([*named, *forced]) if column not in barred]
-    return chosen, [column for column in forced if column in chosen]
+    chosen = [column for column in dict.fromkeys([*named, *forced]) if column in examples.free]
+    if not like:
+        how = forced, options.raw_features, OpenCategorical
+        return examples, encode_columns(examples.numbers, chosen, *how)
 
-
-def _graph_features_like(
-    numbers: Numbers, taken: set[int | None], chosen: list[int], known: Schema
-) -> Encoding:
-    """Those that the model has, among which all ``chosen`` ones must be."""
-    table, theirs = numbers.table, _model_columns(known)[1]
+    theirs = like.columns[len(like.columns) - like.graph_columns :]
     used = {table.search(column.name) for column in theirs}
     if unused := [table.label(column) for column in chosen if column not in used]:
         raise ValueError(f"The model does not use {unused[0]!r}. Do not name it, or fit again.")
-    encoded = encode_like(numbers, [c for c in range(len(table.names)) if c not in taken], theirs)
-    encoded.fates.pop("left out, as the model does not use them")
-    return encoded
+    return examples, encode_like(examples.numbers, [c for c in examples.free if c in used], theirs)
 
 
 def _features(of_nodes: Encoding, of_graphs: Encoding, owners: np.ndarray) -> torch.Tensor:
-    """Each node's own, followed by those of its graph."""
-    entries = len(owners) * sum(c.width for c in (*of_nodes.columns, *of_graphs.columns))
+    """Each node's own features, followed by those of its graph."""
+    entries = len(owners) * (of_nodes.width + of_graphs.width)
     memory.require(12 * entries, f"A matrix of {entries:,} features", "Leave out columns.")
     shared = [of_graphs.take_matrix().to_dense()[owners]] if of_graphs.blocks else []
     return torch.cat([of_nodes.take_matrix().to_dense(), *shared], 1)
 
 
-def _batch(union: Data, owners: np.ndarray, own: dict[str, torch.Tensor], names: Schema) -> Batch:
-    """The graphs into which ``owners`` divides ``union``. ``own`` has an entry for each."""
-    count, edge_owners = len(names.nodes), owners[union.edge_index[0].numpy()]
+def _batch(union: Data, owners: np.ndarray) -> Batch:
+    """The graphs into which ``owners`` divides ``union``, whose labels and masks are per graph."""
+    count, edge_owners = len(union.y), owners[union.edge_index[0].numpy()]
     node_order, edge_order = (np.argsort(each, stable=True) for each in (owners, edge_owners))
     starts = np.searchsorted(owners[node_order], np.arange(count + 1))
     places = torch.from_numpy(np.argsort(node_order) - starts[owners])  # within a node's graph
     node_groups = np.split(node_order, starts[1:-1])
     edge_groups = np.split(edge_order, np.bincount(edge_owners, minlength=count).cumsum()[:-1])
+    of_edges = {k: union[k] for k in ("edge_weight", "edge_type") if k in union}
+    own = {k: union[k] for k in ("y", *(f"{part}_mask" for part in PARTS)) if k in union}
     graphs = []
-    for i, (its_nodes, its_edges) in enumerate(zip(node_groups, edge_groups, strict=True)):
-        graph = Data(union.x[its_nodes], places[union.edge_index[:, its_edges]], names=names[i])
-        graph.update({k: union[k][its_edges] for k in ("edge_weight", "edge_type") if k in union})
+    for i, (nodes, edges) in enumerate(zip(node_groups, edge_groups, strict=True)):
+        graph = Data(union.x[nodes], places[union.edge_index[:, edges]], names=union.names[i])
+        graph.update({name: values[edges] for name, values in of_edges.items()})
         graphs.append(graph.update({name: values[i, None] for name, values in own.items()}))
-    batch = Batch.from_data_list(graphs)
-    batch.names = names
-    return batch
+    return Batch.from_data_list(graphs)

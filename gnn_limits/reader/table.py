@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -14,23 +14,19 @@ from gnn_limits.schema.columns import Texts
 
 MOST_COLUMNS = 100_000
 HEAD = 200  # rows in which the separator and the header are looked for
+Rows = list[list[str]]
 
 
-class Start(NamedTuple):
-    """Where a table begins among the first rows of a file.
+class Grid(NamedTuple):
+    """The rows of a text file or a sheet, before it is known where the table begins.
 
     Attributes:
-        row: The index of its first row.
-        header: Whether that row names the columns.
-        sure: Whether it was recognised by what it holds, and not only by its shape.
+        head: The trimmed cells of the first rows.
+        table: Gives the table from one of those rows on, told whether that row is its header.
     """
 
-    row: int
-    header: bool
-    sure: bool
-
-
-Locate = Callable[[list[list[str]]], Start]
+    head: Rows
+    table: Callable[[int, bool], "Table"]
 
 
 def numbers_rows(name: str) -> bool:
@@ -38,7 +34,7 @@ def numbers_rows(name: str) -> bool:
     return key(name) in ("", "unnamed:0", "index", "level0", "x", "...1")
 
 
-def counts_rows(rows: list[list[str]]) -> bool:
+def counts_rows(rows: Rows) -> bool:
     """Whether these rows begin with 1, 2, 3 and so on."""
     return all(row[0] == str(i) for i, row in enumerate(filter(filled, rows), 1))
 
@@ -128,6 +124,24 @@ class Table:
             * by_number
         )
 
+    def names_in(self, names: str | Sequence[str]) -> Sequence[str]:
+        """An option's list of columns. Text is split at commas, unless all of it is one's name."""
+        if not isinstance(names, str):
+            return names
+        return [names] if names in self.names else list(filter(None, names.split(",")))
+
+    def find_all(self, names: str | Sequence[str], option: str) -> list[int]:
+        """The columns that an option lists."""
+        return [self.find(name, option) for name in self.names_in(names)]
+
+    def refuse_any(self, is_wrong: Any, column: int, problem: str) -> None:
+        """``refuse`` the first row that the mask ``is_wrong`` marks, if there is one."""
+        if len(rows := np.flatnonzero(is_wrong)):
+            self.refuse(rows[0], column, problem)
+
+    def refuse_empty(self, column: int, problem: str) -> None:
+        self.refuse_any(pc.equal(self.text(column), ""), column, problem)
+
     def refuse(self, row: int, column: int, problem: str) -> NoReturn:
         """Raise an error that gives the file, the line and the value, followed by ``problem``."""
         cells = self.columns[column]
@@ -136,7 +150,7 @@ class Table:
         raise ValueError(f"{where}: {value[:80]!r} in {self.label(column)} {problem}")
 
     def tidied(self) -> "Table":
-        """With trimmed text, and without empty rows or unnamed, empty columns."""
+        """The table with trimmed text, and without empty rows or unnamed, empty columns."""
         if len(self.columns) > MOST_COLUMNS:
             raise ValueError(
                 f"{self.source} has {len(self.columns):,} columns, and the limit is "
@@ -164,11 +178,15 @@ class Table:
         columns = [cells.take(rows) for cells in self.columns]
         return replace(self, columns=columns, place=lambda row: place(int(rows[row])))
 
-    def without(self, names: Collection[str]) -> "Table":
-        kept = [i for i, name in enumerate(self.names) if name not in names]
-        return replace(
-            self, names=[self.names[i] for i in kept], columns=[self.columns[i] for i in kept]
-        )
+    def without(self, columns: Collection[str | int]) -> "Table":
+        """The table without the columns of these names or numbers."""
+        kept = [i for i, name in enumerate(self.names) if name not in columns and i not in columns]
+        names, cells = [self.names[i] for i in kept], [self.columns[i] for i in kept]
+        return replace(self, names=names, columns=cells)
+
+    def beside(self, name: str, cells: pa.Array) -> "Table":
+        """The table with one more column, as its last."""
+        return replace(self, names=[*self.names, name], columns=[*self.columns, cells])
 
 
 def mask(flags: pa.Array) -> np.ndarray:

@@ -79,7 +79,6 @@ EDGE_LISTS = {
     "a kind before the ends": ("kind,who,whom\n", "friend,{a},{b}", NAMED),
     "a year before the ends": ("year,who,whom\n", "1,{a},{b}", NUMBERED),
     "words above numbers": ("who whom since\n", "{a} {b} 201{i}", NAMED),
-    "a pair of names": ("personA,personB\n", "{a},{b}", NAMED),
     "Network Repository's zip": ("% unweighted\n", "{a},{b}", NUMBERED),
 }
 
@@ -126,11 +125,35 @@ def test_no_order_of_the_columns_changes_the_ends(order, with_nodes):
     assert edges_of(data) == sorted({*NAMED, *(pair[::-1] for pair in NAMED)})
 
 
+@pytest.mark.parametrize("row", ["who,whom", "personA,personB", "V1,V2", "BRCA1,BRCA2"])
+def test_a_first_row_of_words_that_never_recur_is_a_question(row, read):
+    text, edge = lines(row + "\n", "{a},{b}"), tuple(row.split(","))
+    with pytest.raises(ValueError, match="Pass --edge-header yes or no"):
+        read(text)
+    assert edges_of(read(text, edge_header=True)) == sorted(NAMED)
+    assert edges_of(read(text, edge_header=False)) == sorted([*NAMED, edge])
+    assert edges_of(read(text, node_table(NAMED))) == sorted(NAMED)  # the ids answer it
+    assert edge in edges_of(read(text + "ann,bo\n" * 300 + f"ann,{edge[1]}"))  # so does a far row
+
+
+@pytest.mark.parametrize(
+    ("text", "separator", "pairs"),
+    [
+        ("a|1,b|2\nb|2,c|3\n", ",", [("a|1", "b|2"), ("b|2", "c|3")]),
+        ("a b 0,5\nb c 0,25\n", "space", [("a", "b"), ("b", "c")]),
+        ("Gate 1,Gate 2\nGate 2,Gate 3\n", ",", [("Gate 1", "Gate 2"), ("Gate 2", "Gate 3")]),
+    ],
+)
+def test_two_signs_that_cut_all_rows_are_a_question(text, separator, pairs, read):
+    with pytest.raises(ValueError, match="Say which with --separator"):
+        read(text)
+    assert edges_of(read(text, separator=separator)) == pairs
+
+
 def test_a_first_row_that_could_be_either_is_noted_and_can_be_settled(read):
-    for header, pairs in (("who,whom\n", NAMED), ("0,1\n", NUMBERED[1:])):
-        text = lines(header, "{a},{b}", pairs)
-        assert "If it is a header, pass --edge-header yes" in read(text).summary
-        assert edges_of(read(text, edge_header=True)) == sorted(pairs)
+    text = lines("0,1\n", "{a},{b}", NUMBERED[1:])
+    assert "If it is a header, pass --edge-header yes" in read(text).summary
+    assert edges_of(read(text, edge_header=True)) == sorted(NUMBERED[1:])
     assert edges_of(read("source,target\nto,from\n", edge_header=False))[0] == ("source", "target")
     assert edges_of(read("# who whom\n1 2\n", ends="whom,who", edge_header="comment")) == [
         ("2", "1")
@@ -154,12 +177,8 @@ def test_a_node_table_without_a_header_keeps_its_first_row(read):
     ("text", "options", "pairs"),
     [
         ("a|1\tb|2\nb|2\tc|3\n", {}, [("a|1", "b|2"), ("b|2", "c|3")]),
-        ("a|1,b|2\nb|2,c|3\n", {"separator": ","}, [("a|1", "b|2"), ("b|2", "c|3")]),
         ("Lee, A\tLee, B\nLee, B\tNg, C\n", {}, [("Lee, A", "Lee, B"), ("Lee, B", "Ng, C")]),
         ("1 2 0,5\n2 3 0,25\n", {}, [("1", "2"), ("2", "3")]),
-        ("BRCA1,BRCA2\nTP53,MDM2\n", {}, [("BRCA1", "BRCA2"), ("TP53", "MDM2")]),
-        ("COL1A1,COL1A2\nTP53,MDM2\n", {}, [("COL1A1", "COL1A2"), ("TP53", "MDM2")]),
-        ("V1,V2\nn0,n1\n", {}, [("n0", "n1")]),
         ("#Directed graph\n#Nodes: 34\n0 1\n", {}, [("0", "1")]),
         ("to_gene,from_gene\na,b\n", {}, [("b", "a")]),
         ("a,b,{'weight': 2}\n", {}, [("a", "b")]),
@@ -372,7 +391,10 @@ def uncomputed():
         ({"features": arrays(edge_index=np.eye(2))}, "Name the one with the features"),
         ({"features": "id,size\nann,1\nbo,2\n"}, "Give a table that has those as --nodes"),
         ({"nodes": uncomputed()}, "cell B3: the formula has no stored result"),
-        ({"nodes": 'id,e\nann,"[1,2]"\nbo,"[1,2]"\ncy,[3]\n'}, "line 4.*has 1 values, but most"),
+        (
+            {"nodes": 'id,e\nann,"[1,2]"\nbo,"[1,2]"\ncy,[3]\n'},
+            "line 4.*has another length",
+        ),
         ({"nodes": "id,y,train_mask,test_mask\nann,1,1,0\nbo,2,1,1\n", "target": "y"}, "line 3"),
     ],
 )

@@ -223,3 +223,9 @@ def test_any_ids_are_kept_exactly(tmp_path_factory, ids, separator, with_header)
     data = gl.read_graph(folder / "n", folder / "e", "y", directed=True)
     assert data.names.nodes.tolist() == ids
     assert data.edge_index.tolist() == [list(range(len(ids) - 1)), list(range(1, len(ids)))]
+
+
+def test_a_row_of_many_thousand_characters(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(3, 300))).map("{:.500f}".format)
+    table.add_prefix("x").to_csv(tmp_path / "n", index_label="id")
+    assert gl.read_graph(tmp_path / "n", sp.eye_array(3)).x.shape == (3, 300)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gnn_limits.data.examples import unseen_in_words
 from gnn_limits.likelihoods.base import Columns
-from gnn_limits.reader.members import LeftOut
+from gnn_limits.reader.sets.members import LeftOut
 from gnn_limits.runtime.text import listing
 from gnn_limits.workflows.gp.runs import Outcome
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_limits.reader.numbers import Numbers, gaps
-from gnn_limits.reader.table import Table, mask
+from gnn_limits.reader.table import mask
 
 _NUMBER = r"(?i:[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|[+-]?inf)"
 _BETWEEN = r"\s*[,;|]\s*|\s+"
@@ -15,6 +15,7 @@ _BRACKETED = rf"[\[({{]\s*{_NUMBER}(({_BETWEEN}){_NUMBER})*\s*[\])}}]"
 _BARE = rf"{_NUMBER}(({_BETWEEN}){_NUMBER})+"
 _DIGIT_GROUPS = r"^(\+?\d{2,}( \d+)+)?$"
 _VECTOR_NAME = re.compile(r"(?i)feats?|features|emb|embeddings?|vec|vector")
+_REMEDY = "Correct it, or leave the column out with --ignore."
 _SAMPLE = 100  # cells that tell whether the whole column is worth a look
 
 
@@ -31,15 +32,15 @@ def read_vectors(numbers: Numbers, column: int) -> np.ndarray | None:
         return None
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     usual = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
-    if len(odd := np.flatnonzero((lengths > 0) & (lengths != usual))):
-        _refuse(table, odd[0], column, f"has {lengths[odd[0]]} values, but most have {usual}")
+    problem = f"has another length than most, which have {usual} values. {_REMEDY}"
+    table.refuse_any((lengths > 0) & (lengths != usual), column, problem)
     if not usual:
         return None
     vectors = np.zeros((len(lists), usual), np.float32)
     values = pc.list_flatten(lists).cast(pa.float32(), safe=False)
     vectors[lengths > 0] = values.to_numpy(zero_copy_only=False).reshape(-1, usual)
-    if len(bad := np.flatnonzero(~np.isfinite(vectors).all(1))):
-        _refuse(table, bad[0], column, "has a value that is no finite number")
+    problem = f"has a value that is no finite number. {_REMEDY}"
+    table.refuse_any(~np.isfinite(vectors).all(1), column, problem)
     if empty := int((lengths == 0).sum()):
         numbers.notes.append(
             f"{table.label(column)} is empty for {empty:,} nodes, which get zeros."
@@ -62,8 +63,8 @@ def _split(numbers: Numbers, column: int) -> pa.Array | None:
     is_vector, is_empty = _are_vectors(cells), gaps(cells)
     if 2 * is_vector.sum() <= (~is_empty).sum() or _reads_otherwise(numbers, column):
         return None
-    if len(bad := np.flatnonzero(~(is_vector | is_empty))):
-        _refuse(numbers.table, bad[0], column, "is no vector of numbers, as the others are")
+    problem = f"is no vector of numbers, as the others are. {_REMEDY}"
+    numbers.table.refuse_any(~(is_vector | is_empty), column, problem)
     inner = pc.utf8_trim(pc.if_else(is_vector, cells, None), "[](){} \t\n")
     return pc.split_pattern_regex(inner, _BETWEEN).cast(pa.large_list(pa.float32()))
 
@@ -84,7 +85,3 @@ def _reads_otherwise(numbers: Numbers, column: int) -> bool:
         return False
     has_groups = pc.all(pc.match_substring_regex(table.text(column), _DIGIT_GROUPS)).as_py()
     return has_groups or numbers.are_single(column)
-
-
-def _refuse(table: Table, row: int, column: int, problem: str) -> None:
-    table.refuse(row, column, f"{problem}. Correct it, or leave the column out with --ignore.")

@@ -11,11 +11,15 @@ import torch
 from torch_geometric.data import Data
 
 from gnn_limits.graph.features import Features
-from gnn_limits.reader import matrices, text_graphs
-from gnn_limits.reader.contents import ZIP, decode, read_bytes
-from gnn_limits.reader.formats import PARQUET
-from gnn_limits.reader.xml_graphs import read_xml
+from gnn_limits.reader.formats import matrices, text_graphs
+from gnn_limits.reader.formats.contents import ZIP, decode, read_bytes
+from gnn_limits.reader.formats.delimited import read_delimited
+from gnn_limits.reader.formats.frames import from_frame, read_parquet
+from gnn_limits.reader.formats.workbooks import read_workbook
+from gnn_limits.reader.formats.xml_graphs import read_xml
+from gnn_limits.reader.table import Grid, Table
 
+_PARQUET = b"PAR1"
 _HEAD = 4096  # bytes or characters that tell a format
 _XML = re.compile(rb"[\xef\xbb\xbf\xff\xfe\s]*<(\?xml|graphml|gexf|graph\b|!)")
 _GRAPHS = {
@@ -53,6 +57,20 @@ class Opened(NamedTuple):
     value: Any
     sheet: str | None = None
 
+    @property
+    def is_json(self) -> bool:
+        return isinstance(self.value, str) and bool(re.match(r"\s*[{\[]", self.value))
+
+    def rows(self, comment: str | None, separator: str | None) -> Table | Grid:
+        """The table, if its format names the columns, and else rows in which to look for it."""
+        if isinstance(self.value, pd.DataFrame):
+            return from_frame(self.name, self.value)
+        if isinstance(self.value, str):
+            return read_delimited(self.name, self.value, comment, separator)
+        if self.value.startswith(_PARQUET):
+            return read_parquet(self.name, self.value)
+        return read_workbook(self.name, self.value, self.sheet)
+
 
 def opened(source: Any, role: str, encoding: str | None, notes: list[str]) -> Opened:
     """What was passed as the "nodes", the "edges" or the "features"."""
@@ -66,7 +84,7 @@ def opened(source: Any, role: str, encoding: str | None, notes: list[str]) -> Op
     if head.startswith(b"\x93NUMPY") or (head.startswith(ZIP) and b".npy" in head[:200]):
         role = "features" if role == "features" else "edges"
         return Opened(name, matrices.read_arrays(name, contents, role, part or None))
-    if head.startswith((ZIP, PARQUET)):
+    if head.startswith((ZIP, _PARQUET)):
         return Opened(name, contents, part or None)
     if _XML.match(head.replace(b"\0", b"")):
         return Opened(name, read_xml(name, contents))

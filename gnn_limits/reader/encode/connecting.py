@@ -4,7 +4,7 @@ import numpy as np
 from torch_geometric.data import Data
 
 from gnn_limits.graph.edge_lists import simple_edges, simple_typed_edges
-from gnn_limits.reader.edges import Edges
+from gnn_limits.reader.encode.edges import Edges
 from gnn_limits.runtime.text import listing
 
 

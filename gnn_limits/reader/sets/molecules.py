@@ -6,12 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.reader.edges import Edges
-from gnn_limits.reader.ids import checked_ids, with_id_column
-from gnn_limits.reader.members import Members
+from gnn_limits.reader.encode.edges import Edges
+from gnn_limits.reader.formats.opening import Opened
+from gnn_limits.reader.infer.ids import checked_ids, with_id_column
+from gnn_limits.reader.infer.targets import target_column
+from gnn_limits.reader.inputs import node_table
+from gnn_limits.reader.options import Options
+from gnn_limits.reader.sets.members import Members
 from gnn_limits.reader.table import Table, texts
 from gnn_limits.runtime.text import key
-from gnn_limits.schema.schema import Schema
 
 _ATOM_COLUMNS = [
     *("element", "atom's degree", "atom's charge", "atom's hydrogens"),
@@ -20,15 +23,18 @@ _ATOM_COLUMNS = [
 _MOST_CHARACTERS = 10_000  # of a SMILES. A kernel between two such molecules takes gigabytes.
 
 
-def read_molecules(
-    table: Table, column: int, id_name: str | None, target: int | None, known: Schema | None
-) -> Members:
-    """The molecules whose SMILES are in ``column``. Hydrogens are counted, and are no nodes."""
+def read_molecules(source: Opened, smiles: str | None, options: Options) -> Members:
+    """The molecules of a table's column ``smiles``. Hydrogens are counted, and are no nodes."""
+    earlier = options.like and options.like.smiles
+    table = node_table(source, options, smiles or earlier or options.target or "smiles")
+    if smiles is None and earlier and table.search(earlier) is not None:
+        smiles = earlier
+    column = _smiles_column(table, smiles)
     atoms: list[list[str]] = []
     owners, pairs, bonds, problems = [], [], [], {}
-    for row, smiles in enumerate(table.text(column).to_pylist()):
-        if isinstance(molecule := _parsed(smiles), str):
-            problems[row] = f"{smiles[:80]!r} in {table.label(column)} {molecule}"
+    for row, text in enumerate(table.text(column).to_pylist()):
+        if isinstance(molecule := _parsed(text), str):
+            problems[row] = f"{text[:80]!r} in {table.label(column)} {molecule}"
             continue
         for bond in molecule.GetBonds():
             pairs.append((len(atoms) + bond.GetBeginAtomIdx(), len(atoms) + bond.GetEndAtomIdx()))
@@ -39,7 +45,7 @@ def read_molecules(
     origin = f"the SMILES in {table.source}, {table.label(column)}"
     cells = [pa.array(each, pa.large_string()) for each in zip(*atoms, strict=True)]
     types, every = texts(pa.array(bonds, pa.large_string())), range(len(_ATOM_COLUMNS))
-    table, id_column = _with_ids(table, id_name, column, target, known)
+    table, id_column = _with_ids(table, column, options)
     return Members(
         graphs=table,
         id_column=id_column,
@@ -50,11 +56,12 @@ def read_molecules(
         edges=Edges(np.array(pairs, np.int64).reshape(-1, 2).T, None, "their bonds", True, types),
         problems=problems,
         origin=origin,
+        smiles=table.label(column),
     )
 
 
-def smiles_column(table: Table, name: str | None) -> int:
-    """The one of that name, or else the only one with "smiles" in its name."""
+def _smiles_column(table: Table, name: str | None) -> int:
+    """The column of that name, or else the only one with "smiles" in its name."""
     if name is not None:
         return table.find(name, "--smiles")
     if len(found := [i for i, own in enumerate(table.names) if "smiles" in key(own)]) == 1:
@@ -94,16 +101,15 @@ def _parsed(smiles: str) -> Any:
 
 
 def _described(atom: Any) -> list[str]:
-    """Its value in each of ``_ATOM_COLUMNS``."""
+    """An atom's value in each of ``_ATOM_COLUMNS``."""
     ring = "aromatic" if atom.GetIsAromatic() else "aliphatic" if atom.IsInRing() else "none"
     counts = atom.GetDegree(), atom.GetFormalCharge(), atom.GetTotalNumHs()
     return [atom.GetSymbol(), *map(str, counts), str(atom.GetHybridization()), ring]
 
 
-def _with_ids(
-    table: Table, name: str | None, smiles: int, target: int | None, known: Schema | None
-) -> tuple[Table, int]:
-    """By default a model's, the first or the SMILES, if it tells all rows apart. Else numbers."""
+def _with_ids(table: Table, smiles: int, options: Options) -> tuple[Table, int]:
+    """The table and its ids: a model's column, the first or the SMILES if distinct, or numbers."""
+    name, known, target = options.id, options.like, target_column(table, options)
     if name is None:
         earlier = table.search(known.id_column) if known and known.id_column else None
         offered = (c for c in (earlier, 0, smiles) if c is not None and c != target)

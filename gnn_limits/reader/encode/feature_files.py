@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from gnn_limits.reader.contents import damage
+from gnn_limits.reader.formats.contents import damage
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.table import Table, look_up
 from gnn_limits.schema.columns import Block
@@ -78,8 +78,7 @@ def table_as_matrix(table: Table, decimal: str | None) -> np.ndarray:
     matrix = np.empty((len(table), len(table.names)), np.float32)
     for column in range(len(table.names)):
         matrix[:, column] = values = numbers.strict(column, remedy)
-        if len(empty := np.flatnonzero(np.isnan(values))):
-            table.refuse(empty[0], column, f"is no number. {remedy}")
+        table.refuse_any(np.isnan(values), column, f"is no number. {remedy}")
     first = np.sort(matrix[:, 0])
     if len(first) > 2 and first[0] in (0, 1) and (np.diff(first) == 1).all():
         table.refuse(0, 0, f"seems to be an id, as that column counts the nodes. {remedy}")

@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.reader.exports import is_from_cytoscape
-from gnn_limits.reader.features import IDENTIFIER
+from gnn_limits.reader.formats.contents import check_node_count
+from gnn_limits.reader.infer.exports import is_from_cytoscape
 from gnn_limits.reader.table import Table, numbers_rows
 
 Resolves = Callable[[pa.Array], bool]  # whether every edge joins two of these ids
-MOST_NODES = 10**8
+IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$|^$")
 _NEO4J_ID = re.compile(r":ID(\(.*\))?$")
 
 
@@ -25,9 +24,8 @@ def with_id_column(
     ``resolves`` is ``None`` for a table that the reader made, which has its ids first.
     """
     if (name == "none" and name not in table.names) or (len(table.names), target) == (1, 0):
-        names = [*table.names, "row numbers" if table.has_header else ""]
-        columns = [*table.columns, pa.array(np.arange(len(table)))]
-        return replace(table, names=names, columns=columns), len(table.names)
+        name = "row numbers" if table.has_header else ""
+        return table.beside(name, pa.array(np.arange(len(table)))), len(table.names)
     if name is not None:
         column = table.find(name, "--id")
     else:
@@ -69,10 +67,10 @@ def _default_ids(table: Table, target: int | None, resolves: Resolves) -> int:
 
 
 def checked_ids(table: Table, column: int, unit: str = "node") -> pa.Array:
+    """The column as text, or an error at the first id that is empty or repeated."""
     check_node_count(table.source, len(table))
     ids = table.text(column)
-    if (empty := pc.index(ids, "").as_py()) >= 0:
-        table.refuse(empty, column, f"is no id. Give the {unit} an id, or remove the row.")
+    table.refuse_empty(column, f"is no id. Give the {unit} an id, or remove the row.")
     codes = ids.dictionary_encode().indices.to_numpy()  # they count up until the first repeat
     if len(repeated := np.flatnonzero(codes != np.arange(len(codes)))):
         table.refuse(
@@ -82,8 +80,3 @@ def checked_ids(table: Table, column: int, unit: str = "node") -> pa.Array:
             "row, or name the ids' column with --id.",
         )
     return ids
-
-
-def check_node_count(name: str, count: int) -> None:
-    if not 0 < count <= MOST_NODES:
-        raise ValueError(f"{name} has {count:,} nodes, but there must be 1 to {MOST_NODES:,}.")

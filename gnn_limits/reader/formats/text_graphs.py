@@ -6,9 +6,8 @@ from typing import Any
 
 import networkx as nx
 
-from gnn_limits.reader.contents import damage
-from gnn_limits.reader.graphs import DRAWING, unsupported
-from gnn_limits.reader.ids import check_node_count
+from gnn_limits.reader.formats.contents import check_node_count, damage
+from gnn_limits.reader.formats.graphs import DRAWING, unsupported
 
 _NOT_QUITE_GML = r'"[^"]*"|(?<=\s)([+-]?\d+)([eE][+-]?\d+)\b|(?<=\s)([+-]?(?:NaN|Inf))\b'
 

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING, Numbers, Parsed
+from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table, look_up, mask
 from gnn_limits.runtime.text import listing, spelling
 from gnn_limits.schema.schema import Schema
 
-TASKS = ("classification", "regression")
 MOST_CLASSES = 1000
 _FEW_CLASSES = 20  # whole numbers are classes up to this many, if they repeat
 
@@ -47,10 +47,17 @@ class Labels(NamedTuple):
         return (self.y >= 0 if self.classes else ~self.y.isnan()).numpy()
 
 
+def target_column(table: Table, options: Options) -> int | None:
+    """The column that the options name. A table for a fitted model need not have its target."""
+    if options.like and options.like.target == options.target_name:
+        return table.search(options.like.target)
+    return None if options.target is None else table.find(options.target, "--target")
+
+
 def read_labels(
     numbers: Numbers, column: int, task: str | None, missing: str | None, like: Schema | None
 ) -> Labels:
-    """With the names that a model has, its task holds, and there need be no labels at all."""
+    """The column's classes or numbers. With ``like``, that task holds, and it may be empty."""
     table, notes, label = numbers.table, numbers.notes, numbers.table.label(column)
     cells, parsed = table.text(column), numbers.parse(column)
     token = "" if missing is None else str(missing)

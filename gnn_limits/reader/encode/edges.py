@@ -1,19 +1,20 @@
-"""Edge lists: which nodes they name, and their weights and types."""
+"""The edges of a list or a matrix, with their weights and types."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse as sp
 
-from gnn_limits.reader.ends import Ends, named_ends
+from gnn_limits.reader.formats.matrices import Matrix, row_order
+from gnn_limits.reader.infer.ends import Ends, weight_column
 from gnn_limits.reader.numbers import Numbers
+from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table, look_up, mask, texts
 from gnn_limits.runtime.text import key, listing
 from gnn_limits.schema.columns import Texts
 
-_WEIGHTS = "weight", "weights", "edgeweight", "w"
-_NO_WEIGHTS = "time", "date", "year", "type", "label", "id"  # parts of a third column's name
 _AS_R_WRITES = r"^\d(\.\d+)?e\+\d+$"  # the whole number 100000 is 1e+05
 
 
@@ -46,26 +47,13 @@ class Edges:
         )
 
 
-def refuse_a_matrix(table: Table, nodes: int | None) -> None:
-    """A table with a row and a column for each node is no edge list."""
-    sides = {len(table), len(table.names)}
-    if nodes is None:  # a short list with a few attributes is square too
-        has_flags = min(sides) > 3 and set(table.text(1)[:9].to_pylist()) <= {"0", "1"}
-        nodes = min(sides) if min(sides) > 5 or has_flags else 0
-    if nodes > 3 and sides <= {nodes, nodes + 1} and not named_ends(table.names):
-        raise ValueError(
-            f"{table.source} looks like an adjacency matrix, not an edge list. Give it as Matrix "
-            "Market or an array. If it is a list, name its ends with --ends."
-        )
-
-
 def nodes_named(table: Table, ends: Ends) -> pa.Array:
     """The ids in an edge list, each once."""
     ids = pc.unique(pa.concat_arrays([table.text(end) for end in ends]))
     return ids.filter(pc.not_equal(ids, ""))
 
 
-def node_pairs(table: Table, ends: Ends, ids: pa.Array, id_origin: str) -> np.ndarray:
+def _node_pairs(table: Table, ends: Ends, ids: pa.Array, id_origin: str) -> np.ndarray:
     """The rows of each edge's two nodes among ``ids``, or an error at the first unknown one."""
     cells = [table.text(end) for end in ends]
     pairs = look_up(pa.chunked_array(cells), ids).reshape(2, -1)
@@ -97,18 +85,16 @@ def _in_full(ids: pa.Array) -> pa.Array:
     return pc.replace_with_mask(ids, is_short, pa.array(digits, ids.type))
 
 
-def read_edge_list(
-    table: Table,
-    ends: Ends,
-    pairs: np.ndarray,
-    weight: str | None,
-    edge_type: str | None,
-    decimal: str | None,
+def listed_edges(
+    table: Table, ends: Ends, ids: pa.Array, id_origin: str, options: Options
 ) -> Edges:
-    """``pairs`` with the table's weights and types, and with the directions that Gephi writes."""
+    """The table's edges between the nodes ``ids``, with the directions that Gephi writes."""
+    if not len(table):
+        return Edges(np.empty((2, 0), np.int64), None, table.source)
+    pairs, edge_type = _node_pairs(table, ends, ids, id_origin), options.edge_type
     type_column = None if edge_type is None else table.find(edge_type, "--edge-type")
-    column = None if weight == "none" else _weight_column(table, ends, weight)
-    if weight is None and column == type_column:
+    column = weight_column(table, ends, options.weight)
+    if options.weight is None and column == type_column:
         column = None
     types = None if type_column is None else _types(table, type_column, ends)
     origin = f"{table.source}, {table.label(ends[0])} to {table.label(ends[1])}"
@@ -123,11 +109,10 @@ def read_edge_list(
         return Edges(pairs, None, origin, both_ways, types)
 
     remedy = "Give every edge a weight of at least 0, or pass --weight none."
-    numbers = Numbers(table, decimal, tuple(set(range(len(table.names))) - {column}))
+    numbers = Numbers(table, options.decimal, tuple(set(range(len(table.names))) - {column}))
     weights = numbers.strict(column, remedy)
-    if len(bad := np.flatnonzero(~(weights >= 0))):
-        problem = "is negative" if weights[bad[0]] < 0 else "is no weight"
-        table.refuse(bad[0], column, f"{problem}. {remedy}")
+    table.refuse_any(np.isnan(weights), column, f"is no weight. {remedy}")
+    table.refuse_any(weights < 0, column, f"is negative. {remedy}")
     return Edges(pairs, weights, f"{origin}, weighted by {table.label(column)}", both_ways, types)
 
 
@@ -137,19 +122,30 @@ def _types(table: Table, column: int, ends: Ends) -> Texts:
             f"{table.source}: {table.label(column)!r} cannot hold both ends and types. Name the "
             "ends with --ends."
         )
-    if (empty := pc.index(table.text(column), "").as_py()) >= 0:
-        table.refuse(empty, column, "is no type. Give every edge one, such as 'other'.")
+    table.refuse_empty(column, "is no type. Give every edge one, such as 'other'.")
     return texts(table.text(column))
 
 
-def _weight_column(table: Table, ends: Ends, name: str | None) -> int | None:
-    """The one of that name, or one called weight, or by custom the third of a bare list."""
-    if name is not None:
-        return table.find(name, "--weight")
-    if (column := table.search(*_WEIGHTS)) is not None:
-        return column
-    is_bare = not table.has_header or table.names == table.remark
-    if not is_bare or len(table.names) < 3 or set(ends) != {0, 1}:
-        return None
-    has_digits = pc.any(pc.match_substring_regex(table.text(2)[:1000], r"^[+-]?[.,]?\d")).as_py()
-    return 2 if has_digits and not any(w in key(table.names[2]) for w in _NO_WEIGHTS) else None
+def matrix_edges(name: str, matrix: Matrix, ids: pa.Array, options: Options) -> Edges:
+    """The edges of an adjacency matrix. Entry ``(i, j)`` is one from ``i`` to ``j``."""
+    if options.edge_type is not None:
+        raise ValueError(
+            f"{name} has no columns for --edge-type. Give the edges as a list. A PyG Data with "
+            "edge_type can be used as it is."
+        )
+    order, origin = row_order(name, matrix, ids)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} has shape {matrix.shape}. An adjacency matrix is square.")
+    entries = sp.coo_array(matrix)
+    weights = (entries.data != 0 if options.weight == "none" else entries.data).astype(float)
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))):
+        source, target = (ids[order[end[bad[0]]]].as_py() for end in entries.coords)
+        raise ValueError(
+            f"{name}: the edge from {source!r} to {target!r} has weight {weights[bad[0]]:g}, which "
+            "is negative or not finite. Correct it, or pass --weight none."
+        )
+    pairs, summed = np.stack(entries.coords), sp.csr_array((weights, entries.coords), entries.shape)
+    if is_symmetric := not (summed != summed.T).nnz:  # it has each edge twice, and repeats none
+        upper = pairs[0] <= pairs[1]
+        pairs, weights = pairs[:, upper], weights[upper]
+    return Edges(order[pairs], None if (weights == 1).all() else weights, origin, is_symmetric)

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element
 
 import networkx as nx
 
-from gnn_limits.reader.contents import damage
-from gnn_limits.reader.graphs import DRAWING, unsupported
+from gnn_limits.reader.formats.contents import damage
+from gnn_limits.reader.formats.graphs import DRAWING, unsupported
 
 _GEXF = "http://www.gexf.net/1.2draft"
 _GEXF_TYPES = {"integer", "long", "float", "double", "boolean", "string"}

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnn_limits.reader.ends import Ends, named_ends
+from gnn_limits.reader.infer.ends import Ends, named_ends
 from gnn_limits.reader.table import Table, look_up, mask
 
 _APOC_NODES, _APOC_EDGES = {"_id", "_labels"}, {"_start", "_end", "_type"}
@@ -46,9 +46,8 @@ def _with_cytoscape_ends(table: Table) -> Table:
     kinds = table.text(table.find("interaction", "the ends")).to_pylist()
     names = table.text(column).to_pylist()
     ends = [name.split(f" ({kind}) ") for name, kind in zip(names, kinds, strict=True)]
-    if (row := next((i for i, pair in enumerate(ends) if len(pair) != 2), None)) is not None:
-        problem = f"is not like 'a ({kinds[row]}) b'. Export the network as SIF or GraphML."
-        table.refuse(row, column, problem)
+    problem = "is not like 'a (interaction) b'. Export the network as SIF or GraphML."
+    table.refuse_any([len(pair) != 2 for pair in ends], column, problem)
     sides = [pa.array([pair[side] for pair in ends], pa.large_string()) for side in (0, 1)]
     return replace(table, names=["source", "target", *table.names], columns=sides + table.columns)
 
@@ -58,16 +57,14 @@ def refuse_shared_ids(table: Table, ends: Ends) -> None:
     source, target = (table.text(end) for end in ends)
     spaces = {found[1] for end in ends if (found := re.search(r"_ID\((.*)\)$", table.names[end]))}
     remedy = "which is not supported. Give every node an id of its own."
-    if len(spaces) > 1 and (row := pc.index(pc.is_in(source, target), True).as_py()) >= 0:
-        table.refuse(row, ends[0], f"is an id in two id spaces, {remedy}")
+    if len(spaces) > 1:
+        table.refuse_any(pc.is_in(source, target), ends[0], f"is an id in two id spaces, {remedy}")
     if "graph_id" in table.names and (column := table.names.index("graph_id")) not in ends:
         nodes = pa.concat_arrays([source, target])
         graphs = pa.concat_arrays([table.text(column)] * 2)
-        if len(
-            again := np.flatnonzero(mask(pc.not_equal(graphs, graphs.take(look_up(nodes, nodes)))))
-        ):
-            side, row = divmod(again[0], len(table))
-            table.refuse(row, ends[side], f"is a node of several graphs, {remedy} {_AS_A_SET}")
+        is_in_another = mask(pc.not_equal(graphs, graphs.take(look_up(nodes, nodes))))
+        for end, again in zip(ends, is_in_another.reshape(2, -1), strict=True):
+            table.refuse_any(again, end, f"is a node of several graphs, {remedy} {_AS_A_SET}")
 
 
 def _is_apoc_edge(table: Table) -> np.ndarray:

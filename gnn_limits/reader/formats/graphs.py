@@ -15,7 +15,7 @@ from gnn_limits.data.splits import PARTS
 from gnn_limits.graph.edge_lists import edge_matrix
 from gnn_limits.graph.graph import node_ids
 from gnn_limits.graph.pyg import read_edges
-from gnn_limits.reader.formats import from_frame
+from gnn_limits.reader.formats.frames import from_frame
 from gnn_limits.reader.table import Table
 
 DRAWING = "gnn_limits.drawing"  # under this key, a graph names the attributes that only draw it

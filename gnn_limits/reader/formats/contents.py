@@ -15,6 +15,7 @@ from gnn_limits.runtime import memory
 from gnn_limits.runtime.text import listing
 
 MOST_BYTES = 32 * 10**9  # of one file, unpacked
+MOST_NODES = 10**8
 _WORKSPACE = 8  # bytes of memory per byte of a file, while it is parsed
 _SMALLER = "Leave out rows or columns, or use a machine with more memory."
 ZIP = b"PK\x03\x04"
@@ -44,6 +45,11 @@ def damage(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
         raise ValueError(
             f"{name} is cut short, damaged or no {kind} ({str(error)[:200]}). Save it again."
         ) from error
+
+
+def check_node_count(name: str, count: int) -> None:
+    if not 0 < count <= MOST_NODES:
+        raise ValueError(f"{name} has {count:,} nodes, but there must be 1 to {MOST_NODES:,}.")
 
 
 def read_bytes(path: Path, member: str | None = None) -> bytes:

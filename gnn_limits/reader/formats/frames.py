@@ -1,4 +1,4 @@
-"""A table from a text file, a workbook, a Parquet file or a data frame."""
+"""A table from a data frame or a Parquet file."""
 
 import contextlib
 import io
@@ -8,32 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from gnn_limits.reader.contents import check_size, damage
-from gnn_limits.reader.delimited import read_delimited
-from gnn_limits.reader.table import Locate, Table
-from gnn_limits.reader.workbooks import read_workbook
-
-PARQUET = b"PAR1"
-
-
-def read_table(
-    name: str,
-    contents: str | bytes,
-    sheet: str | None,
-    locate: Locate,
-    comment: str | None,
-    separator: str | None,
-) -> Table:
-    """From text, or from the bytes of a Parquet file or a workbook."""
-    if isinstance(contents, str):
-        return read_delimited(name, contents, locate, comment, separator).tidied()
-    if contents.startswith(PARQUET):
-        return _parquet(name, contents)
-    return read_workbook(name, contents, sheet, locate).tidied()
+from gnn_limits.reader.formats.contents import check_size, damage
+from gnn_limits.reader.table import Table
 
 
 def from_frame(name: str, frame: pd.DataFrame) -> Table:
-    """An index becomes the first column, unless it is the default one or repeats a column."""
+    """The frame as a table. An index of the user's own becomes the first column."""
     names, index = list(map(str, frame.columns)), frame.index
     if any(index.names) or not index.equals(pd.RangeIndex(len(frame))):
         levels = [i for i, level in enumerate(index.names) if level is None or level not in frame]
@@ -54,7 +34,7 @@ def from_frame(name: str, frame: pd.DataFrame) -> Table:
     return Table(name, names, columns).tidied()
 
 
-def _parquet(name: str, contents: bytes) -> Table:
+def read_parquet(name: str, contents: bytes) -> Table:
     with damage(name, "Parquet file", pa.ArrowException, OSError):
         file = pyarrow.parquet.ParquetFile(io.BytesIO(contents))
         about = file.metadata

@@ -10,8 +10,7 @@ import pyarrow as pa
 import scipy.io
 import scipy.sparse as sp
 
-from gnn_limits.reader.contents import check_size, damage
-from gnn_limits.reader.edges import Edges
+from gnn_limits.reader.formats.contents import check_size, damage
 from gnn_limits.reader.table import look_up
 from gnn_limits.runtime.text import listing
 
@@ -29,9 +28,13 @@ class EdgeIndex(NamedTuple):
 
     least: sp.coo_array
 
-    def of_size(self, nodes: int) -> sp.coo_array:
-        size = max(nodes, self.least.shape[0])
-        return sp.coo_array((self.least.data, self.least.coords), (size, size))
+
+def of_size(matrix: Matrix | EdgeIndex, nodes: int) -> Matrix:
+    """The matrix. An ``EdgeIndex`` becomes one of at least so many nodes."""
+    if not isinstance(matrix, EdgeIndex):
+        return matrix
+    size = max(nodes, matrix.least.shape[0])
+    return sp.coo_array((matrix.least.data, matrix.least.coords), (size, size))
 
 
 def as_matrix_market(text: str, has_suffix: bool) -> str | None:
@@ -121,23 +124,3 @@ def row_order(name: str, matrix: Matrix, ids: pa.Array) -> tuple[np.ndarray, str
         if (order >= 0).all():
             return order, f"{name}, whose first row is node {first}"
     return np.arange(len(ids)), f"{name}, with rows in the order of the node table"
-
-
-def matrix_edges(name: str, matrix: Matrix, ids: pa.Array, weighted: bool) -> Edges:
-    """Entry ``(i, j)`` is an edge from ``i`` to ``j``, as NetworkX and SciPy have it."""
-    order, origin = row_order(name, matrix, ids)
-    if matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"{name} has shape {matrix.shape}. An adjacency matrix is square.")
-    entries = sp.coo_array(matrix)
-    weights = entries.data.astype(float) if weighted else (entries.data != 0).astype(float)
-    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))):
-        source, target = (ids[order[end[bad[0]]]].as_py() for end in entries.coords)
-        raise ValueError(
-            f"{name}: the edge from {source!r} to {target!r} has weight {weights[bad[0]]:g}, which "
-            "is negative or not finite. Correct it, or pass --weight none."
-        )
-    pairs, summed = np.stack(entries.coords), sp.csr_array((weights, entries.coords), entries.shape)
-    if is_symmetric := not (summed != summed.T).nnz:  # it has each edge twice, and repeats none
-        upper = pairs[0] <= pairs[1]
-        pairs, weights = pairs[:, upper], weights[upper]
-    return Edges(order[pairs], None if (weights == 1).all() else weights, origin, is_symmetric)

@@ -1,6 +1,5 @@
 """From the columns of a node table to a feature matrix."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,10 +11,11 @@ import pyarrow.compute as pc
 from torch import Tensor
 
 from gnn_limits.graph.features import checked_features, feature_tensor
-from gnn_limits.reader.feature_files import FeatureFile
+from gnn_limits.reader.encode.feature_files import FeatureFile
+from gnn_limits.reader.encode.vectors import read_vectors
+from gnn_limits.reader.infer.ids import IDENTIFIER
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.table import texts
-from gnn_limits.reader.vectors import read_vectors
 from gnn_limits.runtime.text import listing
 from gnn_limits.schema.columns import (
     Block,
@@ -30,7 +30,6 @@ from gnn_limits.schema.schema import Schema
 
 _FEW_LEVELS = 20
 _FEATURE_FILE = "--features"  # the name of its features, whatever the file is called
-IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$|^$")
 _REMEDY = "Correct it or leave it empty, or name the column in --categorical or --ignore."
 
 
@@ -70,6 +69,10 @@ class Encoding:
         """All features side by side. It lets go of the blocks."""
         blocks, self.blocks = self.blocks, []
         return checked_features(feature_tensor(side_by_side(blocks)))
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
 
     @property
     def standardized(self) -> bool:

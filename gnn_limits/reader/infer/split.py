@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 import torch
 
 from gnn_limits.data.splits import PARTS, Masks, drawn_masks
+from gnn_limits.reader.infer.targets import Labels
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
 from gnn_limits.reader.table import Table, look_up
-from gnn_limits.reader.targets import Labels
 from gnn_limits.runtime.text import key
 
 _FEWEST_TO_SPLIT = 10  # with fewer labels, all of them train
@@ -48,7 +48,7 @@ class Split:
 
     @property
     def columns(self) -> list[int]:
-        """Those that are no features."""
+        """The columns of the split, which are no features."""
         return [*self.masks, *([] if self.column is None else [self.column])]
 
     @property
@@ -58,7 +58,7 @@ class Split:
         return ", ".join(map(self.table.label, read))
 
     def of_labels(self, ids: pa.Array, labels: Labels, train_size: int | None, seed: int) -> Masks:
-        """A node without a label is in no part. Draws go by the sorted ids, and not by the rows."""
+        """The three masks, of labelled rows only. A draw goes by the sorted ids, not the rows."""
         labelled = np.flatnonzero(labels.known)
         nodes = torch.from_numpy(labelled[pc.sort_indices(ids.take(labelled)).to_numpy()])
         given = {}
@@ -75,18 +75,16 @@ class Split:
         table = self.table
         if self.column is not None:
             parts = _coded(table, self.column, _CELLS)
-            if len(bad := np.flatnonzero(parts == _UNKNOWN)):
-                problem = "is no part of a split. Write train, val, test or nothing."
-                table.refuse(bad[0], self.column, problem)
+            problem = "is no part of a split. Write train, val, test or nothing."
+            table.refuse_any(parts == _UNKNOWN, self.column, problem)
             return parts
         parts = np.full(len(table), _NO_PART)
         for column, part in self.masks.items():
             flags = _coded(table, column, _FLAGS)
-            if len(bad := np.flatnonzero(flags == _UNKNOWN)):
-                table.refuse(bad[0], column, "is no value of a mask. Write true or false.")
-            if len(twice := np.flatnonzero((flags == 1) & (parts != _NO_PART))):
-                problem = f"marks a node that is in the {PARTS[parts[twice[0]]]} part too"
-                table.refuse(twice[0], column, f"{problem}. Put it in one.")
+            problem = "is no value of a mask. Write true or false."
+            table.refuse_any(flags == _UNKNOWN, column, problem)
+            problem = "marks a row that another mask marks too. Put it in one part."
+            table.refuse_any((flags == 1) & (parts != _NO_PART), column, problem)
             parts[flags == 1] = part
         return parts
 

@@ -1,5 +1,6 @@
-"""Tables in text files. CleverCSV finds the separator, and Arrow cuts the cells."""
+"""Tables in text files, whose cells Arrow cuts."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -13,17 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gnn_limits.reader.contents import damage
-from gnn_limits.reader.table import HEAD, Locate, Table, counts_rows, filled
+from gnn_limits.reader.formats.contents import damage
+from gnn_limits.reader.table import HEAD, Grid, Rows, Table, counts_rows, filled
 
 SEPARATORS = "\t", ";", "|", ",", " "
-_SNIFFED, _LONGEST_LINE = 50, 1000  # lines, and characters of each, that tell the separator
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
-def read_delimited(
-    name: str, text: str, locate: Locate, comment: str | None, separator: str | None
-) -> Table:
-    """The table that ``locate`` finds. The pattern ``comment`` begins lines to skip.
+def read_delimited(name: str, text: str, comment: str | None, separator: str | None) -> Grid:
+    """The rows of ``text``, but for the lines that begin with the pattern ``comment``.
 
     A ``separator`` that this file does not have is meant for another file.
     """
@@ -34,23 +33,25 @@ def read_delimited(
         text, remark = _without_comments(text, comment)
         text = _without_networkx_dicts(text)
     if not separator or separator not in _first_lines(text):
-        separator = _separator(name, _first_lines(text), locate)
-    whole = _Rows(name, _regular(text, separator), separator)
+        separator = _separator(name, _first_lines(text))
+    whole = _Text.regular(name, text, separator)
     lines, rows = whole.head()
     if not any(map(filled, rows)):
         raise ValueError(f"{name} holds no rows. Check that it was saved whole.")
-    start = locate(rows)
-    names = rows[start.row] if start.header else [""] * len(rows[start.row])
-    if (below := start.row + start.header) == len(rows):
-        return Table(name, names, [pa.array([], pa.large_string())] * len(names))
 
-    body = whole.from_line(lines[below])
-    names = _aligned(names, rows[below:], separator, body.text.startswith('"'))
-    if separator == "\t" and any(len(row) == len(names) - 1 > 1 for row in rows[below:]):
-        body = body.with_last_tabs(len(names))
-    cuts = remark.split(separator), remark.split(), remark.split(",")
-    remarked = next(([c.strip() for c in cells] for cells in cuts if len(cells) == len(names)), [])
-    return replace(body.table(names), remark=remarked)
+    def table(first: int, header: bool) -> Table:
+        names = rows[first] if header else [""] * len(rows[first])
+        if not (below := rows[first + header :]):
+            return Table(name, names, [pa.array([], pa.large_string())] * len(names)).tidied()
+        body = whole.from_line(lines[first + header])
+        names = _aligned(names, below, separator, body.text.startswith('"'))
+        if separator == "\t" and any(len(row) == len(names) - 1 > 1 for row in below):
+            body = body.with_last_tabs(len(names))
+        cuts = remark.split(separator), remark.split(), remark.split(",")
+        remarked = next((cells for cells in cuts if len(cells) == len(names)), [])
+        return replace(body.table(names), remark=list(map(str.strip, remarked))).tidied()
+
+    return Grid(rows, table)
 
 
 def _without_comments(text: str, comment: str) -> tuple[str, str]:
@@ -63,7 +64,7 @@ def _without_comments(text: str, comment: str) -> tuple[str, str]:
 
 
 def _without_networkx_dicts(text: str) -> str:
-    """NetworkX ends each edge with a dict of its attributes, of which the weight is kept."""
+    """The text with a weight in the place of the dict with which NetworkX ends each edge."""
 
     def weight(attributes: re.Match[str]) -> str:
         found = re.search(r"'weight': (?:np\.\w+\()?([^,})]+)", attributes[0])
@@ -73,51 +74,50 @@ def _without_networkx_dicts(text: str) -> str:
     return re.sub(r"(?m)([ \t,;])\{.*\}$", weight, text) if has_dicts else text
 
 
-def _separator(name: str, text: str, locate: Locate) -> str:
-    """The likely one, unless only another brings out the ids or the names that we look for.
+def _separator(name: str, text: str) -> str:
+    """The sign that cuts the most rows into equally many cells, or an error that asks.
 
-    The text alone cannot tell whether ``1 2 0,5`` is cut at its spaces or at its comma.
+    Spaces count last, since names hold them: only if no sign cuts half of the rows, or if they
+    alone give nothing but numbers, as in ``1 2 0,5``.
     """
-
-    def is_recognised(separator: str) -> bool:
-        _, rows = _Rows(name, _regular(text, separator), separator).head()
-        return any(map(filled, rows)) and locate(rows).sure
-
-    likely = _likely_separator(text)
-    return next(filter(is_recognised, dict.fromkeys([likely, *SEPARATORS])), likely)
-
-
-def _likely_separator(text: str) -> str:
-    """CleverCSV's choice between spaces and the signs that are in the most lines, or else a tab.
-
-    Left to itself it prefers more columns, and would cut up ids like ``TP53|7157`` and vectors.
-    """
-    from clevercsv import Detector
-
-    shortened = re.sub(r'"[^"]*"|[^\s",;|]{30,}', "text", text)  # it is slow on long cells
-    lines = [line[:_LONGEST_LINE] for line in shortened.split("\n") if line.strip()][:_SNIFFED]
-    counts = {sign: sum(sign in line for line in lines) for sign in SEPARATORS if sign != " "}
-    signs = [sign for sign, count in counts.items() if count == max(counts.values())]
-    if 2 * counts["\t"] > len(lines) and "\t" in signs:
-        return "\t"
-    dialect = Detector().detect("\n".join(lines), delimiters=[*signs, " "])
-    return (dialect and dialect.delimiter) or signs[-1]
+    rows = {sign: _usual_rows(text, sign) for sign in SEPARATORS}
+    spaced = rows.pop(" ")
+    best = max(rows, key=lambda sign: len(rows[sign]))
+    count, width = len(rows[best]), max(map(len, rows[best]), default=0)
+    if len(spaced) >= 2 * count:
+        return " " if spaced else ","
+    rival = "," if best == "|" and len(rows[","]) == count else ""
+    ends_in_numbers = all(_NUMBER.fullmatch(row[-1]) for row in spaced)
+    if len(spaced) >= count and len(spaced[0]) > width and ends_in_numbers:
+        if all(map(_NUMBER.fullmatch, spaced[-1])):
+            return " "
+        if best == "," or (len(spaced[0]) == width + 1 and " " in rows[best][-1][-1]):
+            rival = " "
+    if rival:
+        raise ValueError(
+            f"The cells of {name} may be separated by {best!r} or by {rival!r}. Say which with "
+            "--separator, which takes tab, space, a comma, ; or |."
+        )
+    return best
 
 
-def _regular(text: str, separator: str) -> str:
-    """With single spaces as separators, and none between a separator and a quote."""
-    if separator == " ":
-        text = re.sub("  +", " ", text.replace("\t", " "))
-        return text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
-    mark = re.escape(separator)
-    spaced = f'{separator} "' in text[: 2**16]
-    return re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text) if spaced else text
+def _usual_rows(text: str, separator: str) -> Rows:
+    """The rows that have the commonest number of cells, of those that ``separator`` cuts at all."""
+    rows: Rows = []
+    with contextlib.suppress(ValueError):  # under the wrong sign, a wide row is too long a cell
+        rows = [r for r in _Text.regular("", text, separator).head()[1] if filled(r) and r[1:]]
+    width = _usual_width(rows, default=0)
+    return [row for row in rows if len(row) == width]
 
 
-def _aligned(names: list[str], rows: list[list[str]], separator: str, is_quoted: bool) -> list[str]:
-    """A name for each column of ``rows``. A separator at the end of each line makes no column."""
+def _usual_width(rows: Rows, default: int) -> int:
     widths = Counter(len(row) for row in rows if filled(row))
-    width = max(widths, key=lambda width: (widths[width], width), default=len(names))
+    return max(widths, key=lambda width: (widths[width], width), default=default)
+
+
+def _aligned(names: list[str], rows: Rows, separator: str, is_quoted: bool) -> list[str]:
+    """A name for each column of ``rows``. A separator at the end of each line makes no column."""
+    width = _usual_width(rows, default=len(names))
     has_row_names = separator != "," and counts_rows(rows)
     has_row_names |= is_quoted and any(row[-1] for row in rows if len(row) == width)
     if has_row_names and len(names) == width - 1:
@@ -130,9 +130,8 @@ def _aligned(names: list[str], rows: list[list[str]], separator: str, is_quoted:
 
 
 def _first_lines(text: str) -> str:
-    """Enough of them to find the table in, however many are empty."""
-    start = len(text) - len(text.lstrip("\n")) if text[:HEAD].isspace() else 0
-    return "".join(itertools.islice(_lines(text), start, start + HEAD))
+    """Enough lines to find the table in, however many of them are empty."""
+    return "".join(itertools.islice(filter(str.strip, _lines(text)), HEAD))
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -140,13 +139,24 @@ def _lines(text: str) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _Text:
     """The text of the file ``name`` below its first ``skipped`` lines."""
 
     name: str
     text: str
     separator: str
     skipped: int = 0
+
+    @classmethod
+    def regular(cls, name: str, text: str, separator: str) -> "_Text":
+        """The text with single spaces as separators, and none between a separator and a quote."""
+        if separator == " ":
+            text = re.sub("  +", " ", text.replace("\t", " "))
+            text = text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
+        elif f'{separator} "' in text[: 2**16]:
+            mark = re.escape(separator)
+            text = re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text)
+        return cls(name, text, separator)
 
     def records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Each row with the number of its first line. Arrow is faster, but counts no lines."""
@@ -161,17 +171,17 @@ class _Rows:
                 "Close its quote, and double any quote inside it."
             ) from error
 
-    def head(self) -> tuple[list[int], list[list[str]]]:
+    def head(self) -> tuple[list[int], Rows]:
         """The lines and the trimmed cells of the first rows that have any."""
         records = list(itertools.islice((r for r in self.records() if r[1]), HEAD))
         return [line for line, _ in records], [[c.strip() for c in row] for _, row in records]
 
-    def from_line(self, line: int) -> "_Rows":
+    def from_line(self, line: int) -> "_Text":
         start = sum(map(len, itertools.islice(_lines(self.text), line - 1)))
         return replace(self, text=self.text[start:], skipped=line - 1)
 
-    def with_last_tabs(self, width: int) -> "_Rows":
-        """Puts back the tab before an empty last cell, which editors trim."""
+    def with_last_tabs(self, width: int) -> "_Text":
+        """The text with the tab before an empty last cell, which editors trim."""
         if '"' in self.text:
             return self
         short = rf"(?m)^(?:[^\t\n]*\t){{{width - 2}}}[^\t\n]*(?=\n)"

@@ -8,20 +8,20 @@ from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
 
-from gnn_limits.reader.contents import check_size, damage
-from gnn_limits.reader.table import HEAD, Locate, Table, filled
+from gnn_limits.reader.formats.contents import check_size, damage
+from gnn_limits.reader.table import HEAD, Grid, Table, filled
 from gnn_limits.runtime.text import listing
 
 _BROKEN = LookupError, OSError, ParseError, TypeError, ValueError
 
 
-def read_workbook(name: str, contents: bytes, sheet: str | None, locate: Locate) -> Table:
-    """The named sheet, or else the only one that holds such a table."""
+def read_workbook(name: str, contents: bytes, sheet: str | None) -> Grid:
+    """The rows of the named sheet, or else of the only one that holds a table."""
     pages = _pages(name, contents, computed=True)
     texts = {title: [list(map(_text, row)) for row in rows] for title, rows in pages.items()}
     texts = {title: rows for title, rows in texts.items() if any(map(filled, rows[:HEAD]))}
-    starts = {title: locate(rows[:HEAD]) for title, rows in texts.items()}
-    found = [sheet] if sheet else [title for title in starts if starts[title].sure] or list(starts)
+    tables = [t for t, rows in texts.items() if sum(filled(row) > 1 for row in rows[:HEAD]) > 1]
+    found = [sheet] if sheet else tables or list(texts)
     if len(found) != 1 or (title := found[0]) not in texts:
         raise ValueError(
             f"{name} has data on the sheets: {listing(list(texts)) or 'none'}. Name the one to "
@@ -29,13 +29,15 @@ def read_workbook(name: str, contents: bytes, sheet: str | None, locate: Locate)
         )
     if any(map(_is_blank, itertools.chain(*pages[title]))):
         _check_formulas(name, pages[title], _pages(name, contents, computed=False)[title])
-    start = starts[title]
-    rows = texts[title][start.row :]
-    check_size(name, len(rows) * max(map(len, rows)))
-    cells = list(itertools.zip_longest(*rows, fillvalue=""))
-    names = [column[0] if start.header else "" for column in cells]
-    columns = [pa.array(column[start.header :], pa.large_string()) for column in cells]
-    return Table(name, names, columns, lambda row: f"row {start.row + start.header + row + 1}")
+    check_size(name, len(rows := texts[title]) * max(map(len, rows)))
+
+    def table(first: int, header: bool) -> Table:
+        cells = list(itertools.zip_longest(*rows[first:], fillvalue=""))
+        names = [column[0] if header else "" for column in cells]
+        columns = [pa.array(column[header:], pa.large_string()) for column in cells]
+        return Table(name, names, columns, lambda row: f"row {first + header + row + 1}").tidied()
+
+    return Grid(rows[:HEAD], table)
 
 
 def _pages(name: str, contents: bytes, computed: bool) -> dict[str, list[Any]]:

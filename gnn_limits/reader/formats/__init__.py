@@ -1,0 +1,1 @@
+"""From the bytes of a file to a table, a matrix or a NetworkX graph."""

@@ -1,0 +1,89 @@
+"""The options that ``read_graph`` and ``read_graphs`` share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
+
+from torch_geometric.data import Data
+
+from gnn_limits.likelihoods import likelihood_for
+from gnn_limits.reader.formats.delimited import SEPARATORS
+from gnn_limits.runtime.checks import check_choice, check_count
+from gnn_limits.schema.schema import Schema
+
+EdgeHeader = bool | Literal["comment"] | None
+_SIGNS = {"tab": "\t", "space": " "} | {sign: sign for sign in SEPARATORS}
+
+
+@dataclass
+class Options:
+    """The checked arguments of one reading, as ``read_graph`` describes them.
+
+    Attributes:
+        unit: The kind of example that is read.
+        like: The schema of the graph or the model that was passed. It supplies the edges' options.
+        notes: What the reader had to decide, for the summary.
+    """
+
+    unit: str
+    target: str | None = None
+    id: str | None = None
+    ignore: str | Sequence[str] = ()
+    categorical: str | Sequence[str] = ()
+    raw_features: bool = False
+    task: str | None = None
+    missing: str | None = None
+    split: str | None = None
+    weight: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    directed: bool = False
+    train_size: int | None = None
+    seed: int = 0
+    ends: str | Sequence[str] | None = None
+    node_header: bool | None = None
+    edge_header: EdgeHeader = None
+    separator: str | None = None
+    like: Schema | None = None
+    edge_type: str | None = None
+    notes: list[str] = field(default_factory=list, init=False)
+
+    @classmethod
+    def among(cls, arguments: dict[str, Any], **others: Any) -> Self:
+        """The options among a function's ``arguments``, and ``others``, which must be options."""
+        own = {each.name: arguments[each.name] for each in fields(cls) if each.name in arguments}
+        return cls(**own, **others)
+
+    def __post_init__(self) -> None:
+        check_count("seed", self.seed, minimum=0)
+        if self.task is not None:
+            likelihood_for(self.task)
+        check_choice("decimal mark", self.decimal or ".", (".", ","))
+        check_choice("separator", self.separator or ",", tuple(_SIGNS))
+        self.separator = _SIGNS.get(self.separator or "")
+        flags = None, True, False
+        if self.node_header not in flags or self.edge_header not in (*flags, "comment"):
+            raise ValueError("node_header takes True or False, and edge_header also 'comment'.")
+        if self.like is not None:
+            self.like = like = self._schema_of(self.like)
+            self.weight, self.directed = self.weight or like.weight, self.directed or like.directed
+            self.edge_type = self.edge_type or like.edge_type
+
+    def _schema_of(self, like: Any) -> Schema:
+        schema = Schema.of(like) if isinstance(like, Data) else getattr(like, "names", like)
+        if not isinstance(schema, Schema) or not schema.columns:
+            raise ValueError(
+                "like= has no columns to go by. Pass what read_graph or read_graphs returned, or a "
+                "GP that was fitted to that."
+            )
+        if schema.unit != self.unit:
+            raise ValueError(
+                f"The model predicts {schema.unit}s, and this would read {self.unit}s. Give it "
+                "data of the kind that it was fitted to."
+            )
+        return schema
+
+    @property
+    def target_name(self) -> str | None:
+        """The column to predict: the one that was named, or else the model's."""
+        return self.target or (self.like and self.like.target) or None
