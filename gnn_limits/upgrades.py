@@ -20,6 +20,7 @@ from torch_geometric.data import Data
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.graph.arrays import Arrays
 from gnn_limits.runtime.checks import check_format
+from gnn_limits.runtime.files import parsing
 from gnn_limits.runtime.progress import say
 
 Stored = dict[str, Any]
@@ -149,10 +150,8 @@ def _checkpoint_1_to_2(checkpoint: Stored, path: Path | None) -> None:
         units = targets.get("centre", 0.0), targets.get("spread", 1.0)
         own["trainings"] = [json.dumps({"roles": roles, "units": units, "rows": "", "labels": ""})]
     if path and (config := path.absolute().parent.with_name("config.yaml")).is_file():
-        try:
+        with parsing(f"{config} is damaged", "Correct or remove it.", yaml.YAMLError, ValueError):
             own["data"] = dict(yaml.safe_load(config.read_bytes())["data"])
-        except (yaml.YAMLError, LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"{config} is damaged. Correct it, or remove it.") from error
 
 
 def _checkpoint_2_to_3(checkpoint: Stored, weight_names: Sequence[str]) -> None:

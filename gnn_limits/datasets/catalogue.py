@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import pickle
 import re
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,6 +24,7 @@ from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.features import feature_tensor
 from gnn_limits.runtime import memory
 from gnn_limits.runtime.checks import check_choice, check_count
+from gnn_limits.runtime.files import parsing
 from gnn_limits.runtime.progress import say
 
 _GEOM_GCN = "bingzhewei/geom-gcn"  # in its older home, Cornell's nodes are a copy of Texas's
@@ -33,7 +32,6 @@ _SHCHUR = "shchur/gnn-benchmark"
 _WIKI = Remote(
     "https://drive.usercontent.google.com/download?id=1EPhlbziZTQv19OsTrKrAJwsElbVPEbiV&confirm=t"
 )
-_DAMAGE = (ValueError, LookupError, EOFError, pickle.PickleError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -181,14 +179,9 @@ def _standard_split(name: str, splits: Splits, split: int | None, seed: int) -> 
     return splits[int(split)]()
 
 
-@contextmanager
-def _reading(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise ValueError(
-            f"A file in {folder} is damaged ({error}). Delete it, and it is downloaded again."
-        ) from error
+def _reading(folder: Path) -> AbstractContextManager[None]:
+    remedy = "Delete it, and it is downloaded again."
+    return parsing(f"A file in {folder} is damaged", remedy, ValueError, pickle.PickleError)
 
 
 def _read_graphs(name: str, root: Path, directed: bool, typed: bool) -> list[Data]:

@@ -8,11 +8,9 @@ are the likelihood's ``conformity``, the solver's own fields, and those of ``Exa
 """
 
 import json
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +31,11 @@ from gnn_limits.likelihoods import LIKELIHOODS
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.description import describe, is_whole, rebuild_architecture
 from gnn_limits.runtime.checks import check_number
-from gnn_limits.runtime.files import atomic
+from gnn_limits.runtime.files import atomic, parsing
 from gnn_limits.schema.schema import Schema
 from gnn_limits.upgrades import MODEL_FORMAT, upgrade_model
 
 _MACHINE = "max_memory", "device"  # the settings that are given anew when a model is loaded
-_UNREADABLE = LookupError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error
 
 
 def save(model: FittedModel, path: Path) -> None:
@@ -91,10 +88,12 @@ def load(
     """
     if not path.is_file():
         raise FileNotFoundError(f"There is no model at {path}. Check the path.")
-    with _readable(path, ValueError), np.load(path, allow_pickle=False) as file:
+    problem = f"{path} is cut short, damaged, edited or no gnn_limits model"
+    readable = partial(parsing, problem, "Fit and save it again.")
+    with readable(ValueError), np.load(path, allow_pickle=False) as file:
         arrays = dict(file)
         header = dict(json.loads(str(arrays["header"])))
-    with _readable(path):
+    with readable():
         upgrade_model(path, header, arrays, fitted_on)
         described, stored = header["prior"]["architecture"], header["settings"]
         if own is not None and describe(own) != described:
@@ -109,7 +108,7 @@ def load(
         return architecture if offered == described else offered and rebuild_architecture(offered)
 
     stored |= {"max_memory": max_memory, "device": checked_device(device)}
-    with _readable(path, ValueError, RuntimeError):
+    with readable(ValueError, RuntimeError):
         stored["dtype"] = getattr(torch, stored["dtype"])
         settings = Settings(**stored | {"architecture": rebuilt(stored["architecture"])})
         prior = Prior(**header["prior"] | {"architecture": architecture})
@@ -149,16 +148,3 @@ def _model(
     own = (arrays[name][()] for name in kind.own_fields())
     solver = kind(kernel, values, dataset.roles.train, dataset.targets, *own)
     return FittedModel(settings, prior, dataset, solver)
-
-
-@contextmanager
-def _readable(path: Path, *errors: type[Exception]) -> Iterator[None]:
-    """Turn what goes wrong with a damaged or an edited file into an error that names it."""
-    errors += _UNREADABLE
-    try:
-        yield
-    except errors as error:
-        raise ValueError(
-            f"{path} is cut short, damaged, edited or no gnn_limits model ({error!r:.100}). Fit "
-            "and save it again."
-        ) from error

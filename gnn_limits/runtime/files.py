@@ -1,4 +1,4 @@
-"""Writing files so that a reader sees the old one or the new one, never a part."""
+"""Writing files so that none is ever seen in part, and naming those that cannot be read."""
 
 import csv
 import errno
@@ -8,6 +8,8 @@ import re
 import shutil
 import tempfile
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,8 +35,22 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+@contextmanager
+def parsing(problem: str, remedy: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn what a parser raises on a damaged file into a ValueError with this problem and remedy.
+
+    Args:
+        errors: Those to catch beside the ones that a cut or edited file of any format gives.
+    """
+    errors += LookupError, TypeError, AttributeError, EOFError, zlib.error, zipfile.BadZipFile
+    try:
+        yield
+    except errors as error:
+        raise ValueError(f"{problem} ({type(error).__name__}: {error!s:.200}). {remedy}") from error
+
+
 def _staging_prefix() -> str:
-    """It tells whose work a temporary file is."""
+    """The start of a temporary file's name, which holds the id of the process that writes it."""
     return f"{_STAGING}{os.getpid()}-"
 
 

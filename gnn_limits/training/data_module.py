@@ -186,9 +186,8 @@ class GraphDataModule(LightningDataModule):
 
 
 def _read(graph: Data) -> Dataset:
-    return Dataset.of(
-        graph, torch.float32, typed=True
-    )  # the network warns of types that it ignores
+    """The graph with any types of edge. It is for the network to warn if it ignores them."""
+    return Dataset.of(graph, torch.float32, typed=True)
 
 
 def _masked(graph: Data, roles: Roles) -> Data:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.runtime.checks import check_format
-from gnn_limits.runtime.files import ResultFolder, write_columns, write_json
+from gnn_limits.runtime.files import ResultFolder, parsing, write_columns, write_json
 
 CHECKPOINT = "checkpoints/last.ckpt"
 _LATEST = "latest-fit.json"
@@ -88,12 +88,10 @@ def latest_checkpoint(out: Path) -> Path:
     remedy = "Run fit first, or pass --ckpt_path."
     if not (pointer := out / _LATEST).exists():
         raise ValueError(f"{out} holds no record of a fit. {remedy}")
-    try:
+    with parsing(f"{pointer} cannot be read", remedy, ValueError):
         stored = json.loads(pointer.read_bytes())
         check_format("record of a fit", stored["format"], 1)
         path = stored["checkpoint"] and out / stored["checkpoint"]
-    except (ValueError, LookupError, TypeError) as error:
-        raise ValueError(f"{pointer} cannot be read ({error}). {remedy}") from error
     if not path:
         raise ValueError(f"The latest fit into {out} saved no checkpoint. {remedy}")
     return path

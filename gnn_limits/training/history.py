@@ -11,6 +11,7 @@ import numpy as np
 
 from gnn_limits.data.changes import Identity
 from gnn_limits.data.roles import Roles
+from gnn_limits.runtime.files import parsing
 from gnn_limits.runtime.progress import say
 from gnn_limits.schema.schema import Schema
 
@@ -50,12 +51,8 @@ class Training:
 
 def stored_trainings(checkpoint: dict[str, Any]) -> list[Training]:
     """The runs of training that a checkpoint records."""
-    try:
+    with parsing("The checkpoint is damaged or was edited", "Use one that fit wrote.", ValueError):
         return list(map(Training.rebuilt, checkpoint["gnn_limits"]["trainings"]))
-    except (LookupError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"The checkpoint is damaged or was edited ({error!r:.100}). Use one that fit wrote."
-        ) from error
 
 
 def extended(trainings: Sequence[Training], latest: Training) -> list[Training]:

@@ -49,10 +49,8 @@ def learn_prior(
         rank: That of the approximation, if the sum will be approximated.
     """
     loss = HeldOutLoss(dataset.tuning_sample(_SAMPLE, _SAMPLE), kernel.like.dtype)
-    examples, variances = (
-        replace(dataset.examples, graph=kernel.graph),
-        dataset.likelihood.needs_variance,
-    )
+    examples = replace(dataset.examples, graph=kernel.graph)
+    variances = dataset.likelihood.needs_variance
     offer = examples.offer(len(dataset.targets), rank, variances, dataset.schema.edge_types)
     offered = [
         _with_weighted_columns(part, kernel, dataset) if part.name == WEIGHTED_COLUMNS else part

@@ -4,14 +4,13 @@ import gzip
 import io
 import re
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import chardet
 
 from gnn_limits.runtime import memory
+from gnn_limits.runtime.files import parsing
 from gnn_limits.runtime.text import listing
 
 MOST_BYTES = 32 * 10**9  # of one file, unpacked
@@ -35,16 +34,9 @@ def check_size(name: str, size: int, known: bool = True) -> None:
     memory.require(_WORKSPACE * size, f"{what}. Reading it", _SMALLER)
 
 
-@contextmanager
-def damage(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
-    """Turn a parser's ``errors`` into one that names the file."""
-    errors += EOFError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile
-    try:
-        yield
-    except errors as error:
-        raise ValueError(
-            f"{name} is cut short, damaged or no {kind} ({str(error)[:200]}). Save it again."
-        ) from error
+def damage(name: str, kind: str, *errors: type[Exception]) -> AbstractContextManager[None]:
+    """Turn a parser's errors into one that names the file."""
+    return parsing(f"{name} is cut short, damaged or no {kind}", "Save it again.", *errors)
 
 
 def check_node_count(name: str, count: int) -> None:
@@ -70,7 +62,7 @@ def _gunzipped(name: str, contents: bytes) -> bytes:
     if not contents.startswith(b"\x1f\x8b"):
         return contents
     size = 0
-    with damage(name, "gzip file"), gzip.open(io.BytesIO(contents)) as stream:
+    with damage(name, "gzip file", gzip.BadGzipFile), gzip.open(io.BytesIO(contents)) as stream:
         while chunk := stream.read(2**26):  # its own record of the size ends at 4 GB
             check_size(name, size := size + len(chunk), known=False)
         return gzip.decompress(contents)

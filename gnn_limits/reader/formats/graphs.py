@@ -1,7 +1,7 @@
 """Graphs that bring their own node table: NetworkX's and PyG's."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import networkx as nx
@@ -17,20 +17,16 @@ from gnn_limits.graph.graph import node_ids
 from gnn_limits.graph.pyg import read_edges
 from gnn_limits.reader.formats.frames import from_frame
 from gnn_limits.reader.table import Table
+from gnn_limits.runtime.files import parsing
 
 DRAWING = "gnn_limits.drawing"  # under this key, a graph names the attributes that only draw it
 
 
-@contextmanager
-def unsupported(name: str, kind: str) -> Iterator[None]:
+def unsupported(name: str, kind: str) -> AbstractContextManager[None]:
     """Turn NetworkX's errors into one that names the file, which may well be valid."""
-    try:
-        yield
-    except (nx.NetworkXError, LookupError, ValueError, TypeError, AttributeError) as error:
-        raise ValueError(
-            f"{name} is {kind} with something that is not supported ({str(error)[:200]}). Export "
-            "it without, or as a node table and an edge list."
-        ) from error
+    problem = f"{name} is {kind} with something that is not supported"
+    remedy = "Export it without, or as a node table and an edge list."
+    return parsing(problem, remedy, nx.NetworkXError, ValueError)
 
 
 def networkx_nodes(name: str, graph: nx.Graph) -> Table:

@@ -15,7 +15,7 @@ from gnn_limits.reader.table import look_up
 from gnn_limits.runtime.text import listing
 
 Matrix: TypeAlias = np.ndarray | sp.sparray | sp.spmatrix
-_BROKEN = ValueError, LookupError, TypeError, OverflowError
+_BROKEN = ValueError, OverflowError
 _SIZE_LINE = re.compile(r"(?:\s*%.*\n)*?(\s*%?[ \t]*)((\d+)[ \t]+\3[ \t]+(\d+))[ \t]*\n\s*(\d.*)")
 _ARRAYS = {
     "edges": ("edge_index", "edges", "adj", "adj_matrix", "adjacency"),

@@ -12,7 +12,7 @@ from gnn_limits.reader.formats.contents import check_size, damage
 from gnn_limits.reader.table import HEAD, Grid, Table, filled
 from gnn_limits.runtime.text import listing
 
-_BROKEN = LookupError, OSError, ParseError, TypeError, ValueError
+_BROKEN = OSError, ParseError, ValueError
 
 
 def read_workbook(name: str, contents: bytes, sheet: str | None) -> Grid:

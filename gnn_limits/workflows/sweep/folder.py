@@ -5,14 +5,13 @@ Format 2: ``sweep.json`` holds ``format`` and the ``config`` that the folder bel
 """
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.runtime.files import prepare_folder, write_json
+from gnn_limits.runtime.files import parsing, prepare_folder, write_json
 from gnn_limits.upgrades import SWEEP_FORMAT, upgrade_sweep
 
 _MAY_GROW = "seeds", "widths", "attention_widths"  # they only say which runs are wanted
@@ -83,11 +82,5 @@ def _read_run(path: Path) -> Run:
         return Run(**json.loads(path.read_bytes())).checked()
 
 
-@contextmanager
-def _readable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise ValueError(
-            f"{path} is damaged or was edited ({error!r:.100}). Delete it and run again."
-        ) from error
+def _readable(path: Path) -> AbstractContextManager[None]:
+    return parsing(f"{path} is damaged or was edited", "Delete it and run again.", ValueError)

@@ -168,11 +168,7 @@ def _limit_architecture(series: Series, module: SupervisedModule) -> Architectur
 
 def _scorable_parts(dataset: Dataset) -> dict[str, np.ndarray]:
     """The labelled validation and test nodes, where they are enough for a score."""
-    roles = dataset.roles
-    parts = {
-        "val": roles.val[roles.labelled[roles.val]],
-        "test": roles.test[roles.labelled[roles.test]],
-    }
-    return {
-        name: ids for name, ids in parts.items() if dataset.likelihood.can_score(dataset.y[ids])
-    }
+    roles, can_score = dataset.roles, dataset.likelihood.can_score
+    parts = {"val": roles.val, "test": roles.test}
+    parts = {name: ids[roles.labelled[ids]] for name, ids in parts.items()}
+    return {name: ids for name, ids in parts.items() if can_score(dataset.y[ids])}
