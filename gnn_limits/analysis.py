@@ -28,7 +28,7 @@ def alignment(first: Tensor, second: Tensor) -> float:
 
     Args:
         first: Shape ``(nodes, nodes)``.
-        second: Of the same shape.
+        second: A kernel of the same shape.
 
     Example:
         >>> ntk = gl.GCN().kernels(data).ntk
@@ -106,7 +106,7 @@ def depth_profile(
         recipe: One that has a ``depth``, such as ``GCN()``.
         data: The graph.
         nodes: Ids or a mask. All nodes by default.
-        depths: Those to compare.
+        depths: The depths to compare.
         kind: ``"nngp"`` or ``"ntk"``.
         y: The labels of ``nodes``.
 

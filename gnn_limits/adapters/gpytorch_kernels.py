@@ -53,7 +53,7 @@ def _set(name: str, kernel: "_IdKernel", value: Tensor | float) -> None:
 
 
 def _warn_if_inexact(rows: int) -> None:
-    """GPyTorch turns to conjugate gradients for a large matrix, and does not say so.
+    """Warn if GPyTorch will solve a large matrix by conjugate gradients, as it does silently.
 
     It tells a kernel nothing of what a matrix is for, so that is read from who asks for it.
     """
@@ -151,11 +151,11 @@ class _IdKernel(Kernel):
         return torch.stack(blocks).reshape(*batch, *blocks[0].shape)
 
     def _lengthscales(self) -> Tensor:
-        """One for each feature along the last axis, or none."""
+        """The lengthscale of each feature along the last axis, which is empty without any."""
         return self.lengthscale[..., 0, :] if self.has_lengthscale else torch.empty(0)
 
     def _entries_at(self, values: Tensor, lengthscales: Tensor) -> _EntriesAt:
-        """A graph that can change needs autograd all the way, and no block can be kept."""
+        """The function that gives entries. For a graph that can change, it caches nothing."""
         if not (self._source.read or self.has_lengthscale):
             return partial(self.entries, values)
         kernel = self.entries.at(values.double().unbind())
@@ -186,7 +186,7 @@ def _block(entries: _EntriesAt, rows: np.ndarray, cols: np.ndarray, diag: bool) 
 
 
 def learnable(limit: LimitKernel, **constraints: Any) -> Kernel:
-    """What ``NodeKernel`` or ``GraphKernel`` is, for graphs that have been read."""
+    """A GPyTorch kernel that learns the variances of ``limit``, and takes ids as its inputs."""
     return _IdKernel(limit, _Source(lambda: limit.graph), **constraints)
 
 

@@ -119,7 +119,7 @@ def load(
     """The graph that the options describe. It prints what was read, unless ``quietly``.
 
     Args:
-        name: That of a data set, in the place of files.
+        name: The name of a data set, in the place of files.
         like: A model's schema, by which the files are read.
         without_labels: Leave out the column of any ``--target``.
     """

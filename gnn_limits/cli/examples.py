@@ -11,7 +11,7 @@ _FOLDERS = "configs/", "docs/example/"
 
 
 def _shipped() -> dict[str, Path]:
-    """Each file under its path in a clone. A wheel holds them inside the package."""
+    """The shipped files, by their paths in a clone. A wheel holds them inside the package."""
     package = Path(__file__).parents[1]
     root = package / "shipped" if (package / "shipped").is_dir() else package.parent
     files = (path for folder in _FOLDERS for path in sorted((root / folder).rglob("*.*")))

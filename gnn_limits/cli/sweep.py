@@ -102,7 +102,7 @@ def run(command: str, arguments: list[str]) -> None:
 
 
 def _own_models(models: list[str]) -> dict[str, str]:
-    """Each ``FILE.py:NAME`` under its ``NAME``, or in full where two have the same."""
+    """Map each ``NAME`` to its ``FILE.py:NAME``. Where two share a name, the key is in full."""
     names = {place: place.rpartition(":")[2] for place in models if ":" in place}
     counts = Counter(names.values())
     return {name if counts[name] == 1 else place: place for place, name in names.items()}

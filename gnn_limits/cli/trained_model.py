@@ -23,7 +23,7 @@ class TrainedModel:
     """A checkpoint.
 
     Attributes:
-        names: Those of the table that it was trained on, or ``None`` if it knows no columns.
+        names: The schema of the table that it was trained on, or ``None`` if it knows no columns.
     """
 
     def __init__(self, path: Path) -> None:
@@ -42,7 +42,7 @@ class TrainedModel:
         self.names = names[-1] if names and names[-1].columns else None
 
     def arguments(self, has_data: bool) -> list[str]:
-        """Its settings as a command line. With ``has_data``, the user names another graph."""
+        """The stored settings as a command line. With ``has_data``, the user names the graph."""
         model = {key: value for key, value in self._model.items() if key not in _LINKED}
         # A file must not be able to have just any module imported.
         if "." in str(model.get("optimizer")):

@@ -50,7 +50,7 @@ def _place(trainer: Namespace, device: str | None) -> None:
 
 
 def _plugins(trainer: Namespace) -> Any:
-    """Lightning would take the other tasks of a Slurm job for peers of a lone process."""
+    """The trainer's plugins, with one that keeps a lone process from joining Slurm's tasks."""
     devices = trainer.devices
     is_alone = len(devices) == 1 if isinstance(devices, list) else str(devices) == "1"
     if is_alone and trainer.num_nodes == 1 and int(os.environ.get("SLURM_NTASKS", 1)) > 1:

@@ -27,7 +27,7 @@ class Identity(NamedTuple):
         return cls(dataset.schema, dataset.examples.hashes(), dataset.labels_fingerprint())
 
     def sources(self, later: "Identity", preferred: np.ndarray) -> np.ndarray:
-        """For each of the ``later`` examples, which of ours it is, or -1 if it is new.
+        """For each of the ``later`` examples, its id among these earlier ones, or -1 if it is new.
 
         Two unrelated graphs often have the same ids. So ids, or else positions, count only if most
         hashes or all labels are as before. Examples that are not found so are matched by their
@@ -66,7 +66,7 @@ class Changes:
         changed: Earlier examples that have other features now.
         kept_edges: Earlier pairs that are still joined.
         cut_edges: Earlier pairs that are not, although both of their examples are still there.
-        changed_edges: Those of ``kept_edges`` that have another weight, direction or type.
+        changed_edges: Kept pairs that have another weight, direction or type.
     """
 
     unit: str

@@ -111,7 +111,7 @@ class Dataset:
         return self.likelihood.score(outputs, self.y[ids])
 
     def for_fitting(self) -> Self:
-        """With only the training and validation labels in ``y``, and standardised on the former."""
+        """The data set without its test labels, and standardised on its training labels."""
         seen = np.concatenate([self.roles.train, self.roles.val])
         y = self.likelihood.placed(self.y[seen], seen, len(self))
         likelihood = self.likelihood.covering(y[seen]).standardised_on(y[self.roles.train])

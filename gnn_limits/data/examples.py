@@ -68,7 +68,7 @@ class Examples(ABC):
 
         Args:
             labels: The number of training labels.
-            rank: That of the solver's approximation, if it makes one.
+            rank: The rank of the solver's approximation, if it makes one.
             variances: Whether every example's variance will be computed.
             types: The names of the types of edge.
         """
@@ -88,7 +88,7 @@ class Examples(ABC):
     def unseen(
         self, train: np.ndarray, later: Self, ids: np.ndarray, schema: Schema
     ) -> list[list[str]]:
-        """For each of the ``later`` examples ``ids``, what it has that none of our ``train`` has.
+        """For each of the ``later`` examples ``ids``, names of what no example in ``train`` has.
 
         The list is empty for a kind of example that has nothing to tell.
         """
@@ -141,7 +141,7 @@ class Nodes(Examples):
         return rounded_colours(self.graph.features.as_matrix())
 
     def changed(self, ids: np.ndarray, later: Self, later_ids: np.ndarray) -> np.ndarray:
-        """Unlike a hash, this sees a change in the fourth digit."""
+        """A mask of the nodes whose features differ. Unlike a hash, it sees the fourth digit."""
         before = self.graph.features.as_matrix()[ids]
         distances = abs(before - later.graph.features.as_matrix()[later_ids]).sum(1)
         sizes = abs(before).sum(1)
@@ -183,7 +183,7 @@ class Graphs(Examples):
     def unseen(
         self, train: np.ndarray, later: Self, ids: np.ndarray, schema: Schema
     ) -> list[list[str]]:
-        """The names of such features and types of edge."""
+        """The features and the types of edge of each graph that no training graph has."""
         seen, width = self.contents()[train].indices, self.nodes.features.width
         features, types = dict(enumerate(schema.features)), dict(enumerate(schema.edge_types))
 

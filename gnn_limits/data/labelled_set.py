@@ -27,7 +27,7 @@ _ONE_LABEL_EACH = (
 
 
 def labelled_set(graphs: Graphs, y: Any = None) -> Batch:
-    """Their union, with features, ``names``, and a label or a gap for each graph.
+    """The graphs' disjoint union, with features, ``names``, and a label or a gap for each.
 
     Without masks, every graph with a label trains. ``y`` takes the place of the graphs' own labels
     and masks. Graphs without features get their degrees as categories.
@@ -116,7 +116,7 @@ def _own_labels(graphs: list[Data]) -> Tensor | None:
 
 
 def _check_own_labels(batch: Batch) -> None:
-    """Graphs without any get NaN."""
+    """Refuse labels that are not one for each graph. Graphs without any labels get NaN."""
     if batch.y is None:
         batch.y = torch.full((batch.num_graphs,), torch.nan)
     if not labels_graphs(batch):

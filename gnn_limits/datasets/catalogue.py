@@ -168,7 +168,7 @@ def load_dataset(
 
 
 def _standard_split(name: str, splits: Splits, split: int | None, seed: int) -> Masks | None:
-    """The one that is asked for, or ``None`` if the data set has none and one must be drawn."""
+    """The masks of the standard split that is asked for, or ``None`` if the data set has none."""
     if split is None:
         if number := seed % (len(splits) or 1):
             say(f"Seed {seed} picks standard split {number} of {name}.")
@@ -213,7 +213,7 @@ def _read(name: str, key: str, size: str, root: Path, seed: int) -> Raw:
 
 
 def _geom_gcn_split(folder: Path, key: str, number: int) -> Masks:
-    """Each of the ten has a file of its own, which is fetched when it is first asked for."""
+    """The masks of one of Geom-GCN's ten splits, whose file is fetched on first use."""
     file = f"{key}_split_0.6_0.2_{number}.npz"
     ensure_files(folder, {file: on_github(_GEOM_GCN, f"splits/{file}")})
     with _reading(folder):

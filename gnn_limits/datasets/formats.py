@@ -94,7 +94,7 @@ def read_webkb(folder: Path, name: str) -> Raw:
 
 
 def read_wiki(folder: Path, name: str) -> Raw:
-    """Its split is fixed here, unstratified, as the one that the paper's protocol uses."""
+    """The Wiki data set, with the fixed, unstratified split of the paper's protocol."""
     y = np.loadtxt(folder / "labels.txt", dtype=np.int64)[:, 1] - 1
     edges = np.loadtxt(folder / "edgelist.txt", dtype=np.int64).T
     split = partial(split_in_order, np.random.RandomState(0).permutation(len(y)))
@@ -136,7 +136,7 @@ def read_heterophilous(folder: Path, name: str) -> Raw:
 
 
 def read_masks(path: Path) -> Masks:
-    """One of Geom-GCN's splits."""
+    """The three masks in a file of Geom-GCN's."""
     with np.load(path) as file:
         return _named(file[f"{part}_mask"] for part in PARTS)
 

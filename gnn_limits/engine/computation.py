@@ -101,7 +101,7 @@ class Computation:
         return chosen.operations + self._variance_operations(self.evaluator.schedule(step), block)
 
     def _variance_operations(self, schedule: Schedule, block: Block) -> float:
-        """Those of the last step's missing variances. They count only if that step aggregates."""
+        """The operations that the last step's missing variances take, if that step aggregates."""
         if schedule.rounds < 2 or not schedule.variances:
             return 0
         step, hops = max(schedule.variances.items())

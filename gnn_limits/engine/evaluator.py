@@ -30,7 +30,7 @@ class Evaluator:
     Attributes:
         with_ntk: Whether it computes ``Θ`` beside ``K``.
         learning: Whether autograd records it, so that no block may be overwritten.
-        variances: Those that have been computed.
+        variances: The nodes' variances that have been computed.
     """
 
     def __init__(self, program: Program, graph: Graph, with_ntk: bool) -> None:
@@ -126,7 +126,7 @@ class Evaluator:
         return WeightedSum(self.with_ntk, self.edge_pairs(step, own, block, hops + 1, left, right))
 
     def _add_low_rank_terms(self, total: WeightedSum, index: int, pairs: Pairs, hops: int) -> None:
-        """These are aggregated as features and vectors, so they need no wider block."""
+        """Add the terms that are held as factors. Aggregating a factor needs no wider block."""
         for term in self.program.terms(index, Factor):
             factors = self.factors_of(term.input)
             grams = KernelPair(*(pairs.inner_products(f, term.operators, hops) for f in factors))

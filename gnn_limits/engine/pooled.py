@@ -56,13 +56,13 @@ class PooledTiles:
         self.cols = self.rows if cols is None or np.array_equal(rows, cols) else groups(cols)
 
     def _blocks(self, index: int) -> list[Block]:
-        """Of a symmetric kernel, only those up to the diagonal."""
+        """The blocks in one row of tiles. For a symmetric kernel they end at the diagonal."""
         last = index + 1 if self.cols is self.rows else None
         partners = self.cols[index if self.is_diagonal else 0 : last]
         return [self._block(self.rows[index].field, group.field) for group in partners]
 
     def task(self, index: int) -> tuple[Tensor, bool]:
-        """Its tiles side by side, as ``(outputs, kernels, rows, cols)``, and ``near_underflow``."""
+        """One row of tiles, of shape ``(outputs, kernels, rows, cols)``, and ``near_underflow``."""
         # The tile on the diagonal goes first, since it yields the variances of the rows.
         blocks, compute = self._blocks(index)[::-1], self.computation.compute_blocks
         tiles = [compute(self.steps, block, self.ntk_only) for block in blocks][::-1]

@@ -38,7 +38,7 @@ class Variances:
         self.near_underflow |= bool(small.any())
 
     def missing(self, step: int, nodes: np.ndarray) -> np.ndarray:
-        """Those of ``nodes`` whose variance at that step is not yet known."""
+        """The ids among ``nodes`` whose variance at ``step`` is not yet known."""
         return nodes[~self._known[step][nodes]] if step in self._known else nodes
 
     def lookup(self, step: int, nodes: np.ndarray) -> Tensor:

@@ -352,7 +352,7 @@ class GraphGP(NodeGP):
         """Fit to the graphs' labels, and return this GP.
 
         Args:
-            graphs: Those with a label train, or if they have masks, those in ``train_mask``.
+            graphs: All graphs with a label train or, if they have masks, those in ``train_mask``.
             y: A label for each graph, in the place of its own ``y`` and masks. Integers and text
                 are classes. NaN and -1 stand for no label.
         """

@@ -28,10 +28,10 @@ from gnn_limits.schema.schema import Schema
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """It never changes. Its methods take the ids of examples as an array of rows.
+    """A GP after its fit, which never changes. Its methods take an array of examples' rows.
 
     Attributes:
-        settings: Those that it was fitted under.
+        settings: The settings that it was fitted under.
         prior: The kernel that they name, or that was learnt or chosen.
         dataset: What it was fitted on, with the calibrated likelihood and without test labels.
         solver: The regression on the training examples.
@@ -48,7 +48,7 @@ class FittedModel:
 
     @property
     def training_labels(self) -> Tensor:
-        """Those of ``solver.train``, in the target's own units."""
+        """The labels of the examples ``solver.train``, in the target's own units."""
         return self.dataset.y[self.solver.train]
 
     def read(self, data: Data, labels: bool = True) -> Dataset:
@@ -109,7 +109,7 @@ class FittedModel:
         return Moments(*map(likelihood.shaped, outputs))
 
     def sample(self, ids: np.ndarray, count: int, prior: bool, seed: int | None) -> Tensor:
-        """``NodeGP.sample``."""
+        """Joint draws of the noise-free function, of shape ``(count, ids, *likelihood.shape)``."""
         size = 6 * torch.float64.itemsize * len(ids) ** 2  # two covariances, and eigenvectors
         memory.require(size, f"A joint draw on {len(ids):,} {self.schema.unit}s", "Pass fewer.")
         joint, likelihood = self.solver.joint(ids), self.dataset.likelihood
@@ -122,7 +122,7 @@ class FittedModel:
         return likelihood.back(likelihood.shaped(likelihood.restored(draws)))
 
     def moved(self, later: Dataset, places: np.ndarray) -> Self:
-        """The same labels and values on the examples of ``later``, where ``i`` is ``places[i]``."""
+        """The model on the examples of ``later``, where its example ``i`` is ``places[i]``."""
         solver = self.solver.moved(self.settings.kernel(self.prior, later.examples.graph), places)
         likelihood = self.dataset.likelihood
         y = likelihood.placed(self.training_labels, solver.train, len(later))
@@ -131,7 +131,7 @@ class FittedModel:
 
     @property
     def summary(self) -> str:
-        """``NodeGP.summary``."""
+        """The prior in words: for a learnt sum, the shares of what it draws on."""
         if (parts := learnt_parts(self.prior.architecture)) and not self.solver.values.weights:
             shares = shares_by_source(parts).items()
             return ", ".join(f"{reads} {percent(share)}" for reads, share in shares)
@@ -139,7 +139,7 @@ class FittedModel:
 
     @property
     def fitted_values(self) -> dict[str, Any]:
-        """``NodeGP.fitted_values``."""
+        """The values of the prior, the solver and the likelihood, by name and in target units."""
         solver, likelihood = self.solver, self.dataset.likelihood
         squares, values = likelihood.spread.square(), self._prior_values()
         sizes = {

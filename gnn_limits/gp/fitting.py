@@ -105,7 +105,7 @@ def _best_prior(settings: Settings, dataset: Dataset, criterion: str) -> tuple[P
     ids = np.concatenate([train, dataset.roles.val])
 
     def candidates(family: list[Architecture], unit: bool) -> Iterator[selection.Candidate]:
-        """The depths of a recipe share their steps."""
+        """The kernels of one recipe's architectures, whose depths share their steps."""
         kernel = settings.kernel(Prior(family[0], settings.kind, unit), graph)  # type: ignore[arg-type]
         results = kernel.compute(ids, ids, [architecture.layers for architecture in family])
         for architecture, kernels in zip(family, results, strict=True):

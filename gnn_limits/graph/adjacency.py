@@ -76,7 +76,7 @@ class _Adjacency:
         return replace(self, edges=edges, loops=self.loops * into * out_of)
 
     def sparse(self) -> Sparse:
-        """A constant matrix drops its zeros. A learnt one has gradients there too."""
+        """The matrix as a ``Sparse``: without its zeros, unless they need gradients."""
         if not needs_grad(self.edges, self.loops):
             return Sparse(self._assembled(self.edges.numpy(), self.loops.numpy()))
         values = torch.cat([self.edges, self.loops])
@@ -168,7 +168,7 @@ class Topology:
         return Topology(weights, torch.cat([self.values, other.values]), typed)
 
     def with_readouts(self, members: sp.csr_array) -> Topology:
-        """With a further node for each row of ``members``, to which that row's columns send.
+        """The topology with a node for each row of ``members``, to which its columns send.
 
         Those edges are of no type.
         """
@@ -185,7 +185,7 @@ class Topology:
         return Topology.read(*self.typed.of_type(edge_type), len(self))
 
     def reversed(self) -> Topology:
-        """With each edge the other way round, and without types, gradients or readouts' edges."""
+        """The topology with each edge reversed, and without types, gradients or readouts' edges."""
         return Topology(widened(self.weights[: len(self) - self.readouts].T.tocsr(), len(self)))
 
     @property

@@ -75,7 +75,7 @@ class Graph:
         return needs_grad(self.features.x, self.topology.learnt)
 
     def derived(self, source: Source | None) -> Features:
-        """What ``source`` makes of this graph, which is kept. Without one, the graph's features."""
+        """The features that ``source`` derives, cached. Without a source, the graph's own."""
         if source is not None and source not in self._derived:
             self._derived[source] = source.features(self)
         return self.features if source is None else self._derived[source]
@@ -121,7 +121,7 @@ class Graph:
         return Graph(Features(x, ours.like), self.topology.beside(other.topology))
 
     def with_readouts(self, batch: np.ndarray) -> Graph:
-        """With a node appended for each graph in ``batch``, which hears all of that graph's nodes.
+        """The graph with a readout node for each graph in ``batch``, to which all its nodes send.
 
         A readout node has features of 0 and sends to none, so the other nodes do not notice it.
         """

@@ -100,7 +100,7 @@ class GraphSet:
         return GraphSet(self.union.unit_features(), self.starts)
 
     def fingerprint(self) -> str:
-        """As ``Graph.fingerprint``, and of where each graph starts."""
+        """A hash of the features, the edges, and where each graph starts."""
         return self.union.fingerprint() + fingerprint(np.diff(self.starts)[None])
 
     def beside(self, other: GraphSet) -> GraphSet:

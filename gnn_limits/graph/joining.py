@@ -43,7 +43,7 @@ def listed(graphs: Graphs, what: str) -> list[Data]:
 
 
 def joined(graphs: list[Data], dtype: torch.dtype, typed: bool) -> Batch:
-    """Their disjoint union, with any ``x``, the edges and ``ptr``. It cannot be taken apart again.
+    """The graphs' disjoint union, with any ``x``, the edges and ``ptr``. PyG cannot unbatch it.
 
     ``typed`` is as for ``Graph.read``.
     """
@@ -97,7 +97,7 @@ class _Member(NamedTuple):
 
 
 def _types(members: list[_Member]) -> Tensor | None:
-    """Those of all the edges. A graph without edges need not say that they have none."""
+    """The types of all edges, or ``None`` without any. A graph with no edges needs no types."""
     if not (types := [member.types for member in members if member.types is not None]):
         return None
     for i, member in enumerate(members):

@@ -58,7 +58,7 @@ class Laplacian:
     def _descend(
         self, currents: np.ndarray, tolerance: float, factor: approx_chol.Factor | None
     ) -> tuple[np.ndarray, int]:
-        """Without a ``factor`` it takes a few steps only, which suffice on an expander."""
+        """Solve by conjugate gradients. Without a ``factor``, take only a few steps."""
         # On the system of unit diagonal, heavy edges cannot hide the residual of light ones.
         scaled, root = self._scaled
         inverse = factor and LinearOperator(

@@ -75,7 +75,7 @@ def count_hops(*operators: Operator) -> int:
 
 
 def adjacency_names(*operators: Operator) -> set[str]:
-    """Those of the adjacencies that these operators are made of."""
+    """The names of the adjacencies that these operators are made of."""
     names = {operator for operator in operators if isinstance(operator, str)}
     polynomials = (operator for operator in operators if not isinstance(operator, str))
     return names.union(*(walk for each in polynomials for walk, _ in each.coefficients)) - {POOL}

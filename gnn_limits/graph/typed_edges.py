@@ -57,7 +57,7 @@ class TypedEdges:
 
     @classmethod
     def none(cls) -> TypedEdges:
-        """Those of a graph without edges."""
+        """The empty list of typed edges."""
         return cls.read(None, None, torch.empty(0), nodes=0)
 
     def of_type(self, edge_type: int) -> tuple[Tensor, Tensor]:
@@ -89,7 +89,7 @@ class TypedEdges:
 
 
 def checked_types(edge_type: Tensor, edges: int) -> Tensor:
-    """An int64 copy on the CPU."""
+    """A checked copy of ``edge_type``, as int64 on the CPU."""
     if not isinstance(edge_type, Tensor) or edge_type.shape != (edges,):
         found = f"shape {tuple(edge_type.shape)}" if isinstance(edge_type, Tensor) else "no tensor"
         raise ValueError(

@@ -97,7 +97,7 @@ class Layer(ABC):
         """
 
     def lower(self, signal: Signal) -> Signal:
-        """Its output in the limit, as operations on its input."""
+        """The layer's output in the limit, as operations on its input ``signal``."""
         raise NoLimit("It has a finite form only.")
 
 

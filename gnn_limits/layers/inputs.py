@@ -208,7 +208,7 @@ class Standardised(Input):
 
     @classmethod
     def on(cls, graph: Graph, *sources: Input) -> "Standardised":
-        """The one that gives mean 0 and variance 1 on ``graph``, or 0 for a constant column."""
+        """The input that gives each column mean 0 and variance 1 on ``graph``, or 0 if constant."""
         tables = (source.features(graph).dense() for source in sources)
         moments = [torch.std_mean(table, 0, correction=0) for table in tables]
         spreads, centres = map(torch.cat, zip(*moments, strict=True))

@@ -111,7 +111,7 @@ class Signal:
         return self._independent(terms)
 
     def shifted(self) -> Signal:
-        """With a bias that is 0 and will be learnt: ``K' = K`` and ``Θ' = Θ + 1``."""
+        """The signal plus a bias that starts at 0 and is learnt: ``K' = K`` and ``Θ' = Θ + 1``."""
         steps = (
             self.program.add_mix([Term(g.step), Term(ONES, (), 0.0, 1.0)]) for g in self.groups
         )

@@ -49,7 +49,7 @@ class StandardDense(Dense):
 
 
 class _RatedLinear(Linear):
-    """Its multipliers give the rates, and its parameters start so as to give the variances."""
+    """A linear layer whose multipliers give its rates, and whose start gives its variances."""
 
     def __init__(self, layer: StandardDense, fan_in: int, fan_out: int, build: Build) -> None:
         weight_gain, bias_gain = layer.weight_rate or 1.0, layer.bias_rate or 1.0

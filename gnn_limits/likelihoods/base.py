@@ -53,14 +53,14 @@ class Likelihood(ABC):
         task: Its name in ``--task``.
         metric: The name of ``score``.
         dtype, gap: The type of ``y``, and what it holds where there is no label.
-        losses: Those that a network may train with, the default first.
+        losses: The losses that a network may train with, the default first.
         needs_variance: Whether its uncertainty comes from the GP's variances, which take time.
         mean_needs_variance: Whether even the target's mean does.
         calibration_labels: The most validation labels that ``calibrated`` is given.
         constant_guess: The name of the baseline that guesses the same for all examples.
         conformal_noun, conformal_size: What a conformal set is called, and words for its size.
         stored: The fields that a model file holds. Each is a named tuple of numbers.
-        shape: That of one example's prediction.
+        shape: The shape of one example's prediction.
         centre, spread: The GP regresses on ``(table(y) - centre) / spread``.
         tails: The distribution of the regression's errors, in standard deviations.
         conformity: ``nonconformity`` of each held-out label, which sizes conformal sets.
@@ -128,7 +128,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def table(self, y: Tensor) -> Tensor:
-        """What is regressed on, in float64 and of shape ``(examples, outputs)``."""
+        """The labels as regression targets, in float64 and of shape ``(examples, outputs)``."""
 
     def covering(self, y: Tensor) -> Self:
         """The likelihood whose outputs can stand for the labels ``y``, and no further ones."""
@@ -212,7 +212,7 @@ class Likelihood(ABC):
         return moments.mean.reshape(-1, self.outputs)
 
     def probabilities(self, moments: Moments) -> Tensor | None:
-        """Those of the classes, if there are any."""
+        """The class probabilities, of shape ``(examples, classes)``, or ``None`` for no classes."""
         return None
 
     def within(self, moments: Moments, deviations: Tensor | float) -> tuple[Tensor, Tensor]:
@@ -222,11 +222,11 @@ class Likelihood(ABC):
 
     @abstractmethod
     def scores(self, moments: Moments, y: Tensor) -> Scores:
-        """``Prediction.scores``."""
+        """The metric, the log loss and the calibration on the labels ``y``, by name."""
 
     @abstractmethod
     def doubts(self, moments: Moments, y: Tensor) -> Tensor:
-        """``Prediction.doubts``."""
+        """For each label in ``y``, how much the prediction speaks against it."""
 
     @abstractmethod
     def disagrees(self, moments: Moments, y: Tensor) -> Tensor:
@@ -248,7 +248,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def outputs_in_words(self, mean: Tensor, names: Sequence[str]) -> dict[int, str]:
-        """Those of one example's outputs that an explanation prints, by their number."""
+        """Words for each of an example's outputs that an explanation prints, by its number."""
 
     @abstractmethod
     def prediction_columns(self, moments: Moments, names: Sequence[str]) -> Columns:

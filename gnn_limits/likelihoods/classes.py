@@ -161,7 +161,7 @@ class Classes(Likelihood):
 
 
 def probability_scores(probabilities: Tensor, y: Tensor) -> Scores:
-    """``Prediction.scores`` for probabilities of shape ``(examples, classes)``."""
+    """Accuracy, log loss, calibration and so on, of probabilities ``(examples, classes)``."""
     truth = _at_labels(probabilities, y)
     more_likely = (probabilities * (probabilities > truth[:, None])).sum(1)
     confidence, accuracy, sizes = reliability(probabilities, y)

@@ -25,8 +25,8 @@ class Prediction:
     Attributes:
         mean: In the target's units, shaped like ``data.y[nodes]``. For classes, the regression on
             one-hot targets, of shape ``(nodes, classes)``.
-        variance: Of a new observation under the GP, noise included. Shaped like ``mean``.
-        latent_variance: Of the noise-free function. Both are ``None`` if they were not asked for.
+        variance: The variance of a new observation, noise included. Shaped like ``mean``.
+        latent_variance: The variance of the noise-free function. Both may be ``None``.
         probabilities: For classes, shape ``(nodes, classes)``. Otherwise ``None``.
         tails: The distribution of ``(y - mean) / std``, from which intervals and scores come.
         conformity: The model's errors on held-out labels, from which conformal sets come.
@@ -43,7 +43,7 @@ class Prediction:
 
     @classmethod
     def of(cls, likelihood: Likelihood, moments: Moments) -> Self:
-        """What ``likelihood`` makes of the moments of its regression."""
+        """The prediction that ``likelihood`` makes from the moments of its regression."""
         own = likelihood.target_moments(moments)
         shown = own.mean, own.variance, own.latent_variance, likelihood.probabilities(moments)
         return cls(*shown, likelihood.tails, likelihood.conformity, likelihood, moments)
@@ -114,7 +114,7 @@ class Prediction:
         return self.likelihood.scores(self.moments, self._checked(y))
 
     def columns(self, classes: Sequence[str]) -> Columns:
-        """Its columns of ``predictions.csv``, given the names of any classes."""
+        """The prediction's columns of ``predictions.csv``, given the names of any classes."""
         return self.likelihood.prediction_columns(self.moments, classes)
 
     def _checked(self, y: Tensor) -> Tensor:

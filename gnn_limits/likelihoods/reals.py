@@ -180,7 +180,7 @@ class LogReals(Reals):
 
 
 def _rows(values: Tensor) -> Tensor:
-    """With a column for each target, even if there is only one."""
+    """``values`` with the shape ``(examples, targets)``, even for a single target."""
     return values if values.ndim > 1 else values[:, None]
 
 

@@ -51,7 +51,7 @@ def mlp(bias_var: float = 0.0, depth: int = 3, weight_var: float = 1.0) -> list[
 
 
 def normalised_mlp() -> list[Layer]:
-    """One that sees only the direction of each node's input."""
+    """The layers of an MLP that sees only the direction of each node's input."""
     first, *others = mlp()
     return [first, LayerNorm(), *others]
 
@@ -103,7 +103,7 @@ def table_and_words(graph: Graph) -> tuple[list[int], bool]:
 
 
 def mean_square(source: Input, graph: Graph) -> float:
-    """That of the entries of its matrix."""
+    """The mean square of the features that ``source`` derives from ``graph``."""
     return source.features(graph).squared_norms().mean().item() / source.width
 
 
@@ -137,7 +137,7 @@ class NodeOffer(Offer):
         return self.graph.topology.weights.nnz
 
     def _plain_part(self, features: Input) -> Part:
-        """The one in which a table and words can interact."""
+        """The part on all features at once, in which a table and words can interact."""
         power = mean_square(features, self.graph)
         return Part("all features", OWN, [features, *mlp(_SMOOTH_BIAS, 2, 1 / power)])
 

@@ -16,7 +16,7 @@ class Offer(ABC):
     Attributes:
         share_work: Whether the parts have steps in common, and are best computed in one pass.
         partners: With how many examples each one will be compared, which decides a part's cost.
-        type_names: Those of the types of edge, if they have any.
+        type_names: The names of the types of edge, if they have any.
         too_large: The names of the parts that were passed over for their cost.
     """
 

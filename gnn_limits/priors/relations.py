@@ -17,12 +17,12 @@ class Relation(NamedTuple):
     words: str
 
     def of(self, source: Input) -> Along:
-        """What ``source`` makes of these edges."""
+        """The features that ``source`` derives along the edges of this relation."""
         return Along(source, self.edge_type, self.outgoing)
 
 
 def relations(topology: Topology, type_names: Sequence[str]) -> list[Relation]:
-    """Those beside the plain one, in which a node hears all that send to it."""
+    """The graph's relations beyond its plain edges: outgoing edges, and the common types."""
     found = [Relation(None, True, "outgoing edges")] if topology.is_directed else []
     typed = topology.typed
     if not typed or len(typed.types.unique()) < 2:

@@ -24,7 +24,7 @@ from gnn_limits.reader.table import Table, filled, look_up
 
 
 def open_input(source: Any, role: str, options: Options) -> Opened:
-    """What was passed as the "nodes", "edges", "graphs" or "features". Those last are no table."""
+    """The contents of the input in this ``role``. A table of "features" becomes a matrix."""
     found = opened(source, role, options.encoding, options.notes)
     if role != "features" or found.is_json or not isinstance(found.value, str | bytes):
         return found

@@ -18,7 +18,7 @@ from gnn_limits.schema.schema import Schema
 
 
 class LabelledTable:
-    """Which of its columns hold the ids, the target and the split, and which are left for features.
+    """A table's columns of ids, of the target and of the split, and those left for features.
 
     ``ignored`` and ``categorical`` are the columns that those options name.
     """
@@ -44,7 +44,7 @@ class LabelledTable:
         """``data`` with the labels, the masks, the schema and the summary.
 
         Args:
-            lines: Those of the summary that come before the labels.
+            lines: The summary's lines that come before the labels.
             columns, edges: What ``data.x`` and ``data.edge_index`` were made from.
             named: Further fields of the schema.
         """

@@ -130,7 +130,7 @@ def _floats(cells: pa.Array) -> np.ndarray:
 
 
 def _plain(cells: pa.Array) -> Parsed | None:
-    """The quick way, for a column that needs no decision."""
+    """The values of a column of plain numbers, found quickly, or ``None`` for any other."""
     present = pc.if_else(pc.equal(cells, ""), None, cells)
     try:
         _floats(present[:1000])  # Arrow goes on after a cell that fails, and slowly

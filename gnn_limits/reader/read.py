@@ -69,7 +69,7 @@ def read_graph(
         weight: The edge list's column of weights, or "none". By default one called "weight", or
             the third of a list without a header.
         decimal: "." or ",", for a file that does not show which is its decimal mark.
-        encoding: That of text files which are neither Unicode nor Windows-1252.
+        encoding: The encoding of text files that are neither Unicode nor Windows-1252.
         directed: Do not add reverse edges.
         train_size: The number of training nodes.
         seed: For the drawn split and for train_size.

@@ -49,9 +49,9 @@ class Table:
 
     Attributes:
         source: The file's name, for messages.
-        names: Of the columns. An unnamed one has ``""``.
+        names: The columns' names. An unnamed one has ``""``.
         place: From a row's index to words such as ``"line 7"``.
-        separator: That of a text file.
+        separator: The sign between a text file's cells.
         remark: The cells of the comment above a text file's first row, if it has one for each
             column. It may be the header.
         drawing: The names of the columns that only say how a program drew the graph.

@@ -78,7 +78,7 @@ def scheduler(address: str | None) -> Iterator[None]:
     the code that it is sent, so use a cluster that you trust.
 
     Args:
-        address: That of a running Dask scheduler. With ``None`` everything runs in process.
+        address: The address of a running Dask scheduler. With ``None`` everything runs in process.
 
     Example:
         >>> with gl.scheduler(None):  # or an address such as "tcp://127.0.0.1:8786"

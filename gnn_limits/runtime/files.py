@@ -40,7 +40,7 @@ def parsing(problem: str, remedy: str, *errors: type[Exception]) -> Iterator[Non
     """Turn what a parser raises on a damaged file into a ValueError with this problem and remedy.
 
     Args:
-        errors: Those to catch beside the ones that a cut or edited file of any format gives.
+        errors: The exceptions to catch beside those that a cut or edited file of any format gives.
     """
     errors += LookupError, TypeError, AttributeError, EOFError, zlib.error, zipfile.BadZipFile
     try:
@@ -70,7 +70,7 @@ class ResultFolder:
     """A command's output folder. It is refused at once if a result would replace an input.
 
     Attributes:
-        names: Those of all the files that the command may write there.
+        names: The names of all the files that the command may write there.
     """
 
     path: Path

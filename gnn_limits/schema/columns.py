@@ -34,7 +34,7 @@ class Column(ABC):
     @property
     @abstractmethod
     def width(self) -> int:
-        """The number of its features."""
+        """The number of features that the column becomes."""
 
     @property
     def feature_names(self) -> list[str]:
@@ -71,7 +71,7 @@ class Numeric(Column):
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, standardise: bool) -> Self:
-        """The one that suits ``values``, of which at least one is known."""
+        """The column that encodes ``values``, of which at least one is known."""
         known = values[~np.isnan(values)]
         unit, has_gaps = float(abs(known).max() or 1), len(known) < len(values)
         centre, spread = float((known / unit).mean()), float((known / unit).std())
@@ -128,7 +128,7 @@ class Categorical(Column):
 
     @classmethod
     def of(cls, name: str, texts: Texts, exact: bool) -> Self:
-        """The one that suits ``texts``. A level is called by the first of its spellings."""
+        """The column that encodes ``texts``. A level is called by the first of its spellings."""
         keys = np.array(texts.words if exact else list(map(spelling, texts.words)), object)
         _, first = np.unique(keys, return_index=True)
         return cls(name, tuple(texts.words[i] for i in first), exact)
@@ -173,7 +173,7 @@ class Categorical(Column):
 
 @dataclass(frozen=True)
 class OpenCategorical(Categorical):
-    """One with a last feature for any other level, as new graphs will bring new atoms."""
+    """A categorical column with a last feature for unseen levels, such as new atoms."""
 
     @property
     def width(self) -> int:
@@ -199,7 +199,7 @@ class OpenCategorical(Categorical):
 
 @dataclass(frozen=True)
 class Vector(Column):
-    """So many features, as they were given.
+    """A column of vectors, whose ``length`` values are features as they were given.
 
     Attributes:
         indexed: Whether they came as the indices of the ones, so that ``length`` is only as far
@@ -259,7 +259,7 @@ _KINDS: dict[str, Any] = {
 
 
 def described(column: Column) -> dict[str, Any]:
-    """As plain data, for a file."""
+    """The column as plain data, for a file."""
     return {"kind": type(column).__name__} | {
         f.name: getattr(column, f.name) for f in fields(column)
     }
@@ -285,7 +285,7 @@ def dense(block: Block) -> np.ndarray:
 
 
 def side_by_side(blocks: Sequence[Block]) -> Block:
-    """One matrix, which is sparse if less than a quarter of it is stored."""
+    """The blocks joined in one matrix, which is sparse if less than a quarter of it is stored."""
     entries = blocks[0].shape[0] * sum(block.shape[1] for block in blocks)
     stored = sum(block.size for block in blocks)  # of a sparse one, its non-zeros
     if entries > 4 * stored:
@@ -295,7 +295,7 @@ def side_by_side(blocks: Sequence[Block]) -> Block:
 
 
 def _one_hot(places: np.ndarray, width: int) -> sp.csr_array:
-    """A place of -1 gives a row of zeros."""
+    """A sparse row with a 1 at each place, or of zeros where the place is -1."""
     known = places >= 0
     parts = np.ones(known.sum(), np.float32), places[known], np.append(0, known.cumsum())
     return sp.csr_array(parts, shape=(len(places), width))

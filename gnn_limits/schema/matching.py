@@ -34,7 +34,7 @@ def with_features_of(known: Schema, data: Data) -> Data:
 
 
 def _with_edge_types_of(known: Schema, data: Data) -> Data:
-    """Further types follow those of ``known``."""
+    """``data``, with its types of edge numbered as in ``known``. Further types follow those."""
     names = Schema.of(data)
     types = list(dict.fromkeys([*known.edge_types, *names.edge_types]))
     if not (known.edge_types and names.edge_types and "edge_type" in data):
@@ -155,7 +155,7 @@ class _ByName:
             self._columns[key(column.name)].append(column)
 
     def namesake(self, column: Column) -> Column | None:
-        """The one that is called as ``column`` is. An exact name goes first."""
+        """The column with the name of ``column``, or ``None``. An exact name goes first."""
         alike = self._columns[key(column.name)]
         alike = [other for other in alike if other.name == column.name] or alike
         if len(alike) > 1:

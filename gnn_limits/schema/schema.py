@@ -102,7 +102,7 @@ class Schema:
         return np.where(places < len(other.nodes), places, -1)
 
     def described(self) -> dict[str, Any]:
-        """As plain data, for a file. Nodes without ids are only counted."""
+        """The schema as plain data, for a file. Nodes without ids are only counted."""
         nodes = self.nodes.tolist() if self.has_ids else len(self.nodes)
         return vars(self) | {"nodes": nodes, "columns": list(map(described, self.columns))}
 

@@ -38,7 +38,7 @@ class GraphDataModule(LightningDataModule):
         normalize_features: Scale each node's features so that their absolute values sum to 1.
         feature_scale: Then multiply all features by this.
         batch_size: Graphs per training step, where whole graphs have the labels.
-        options: Those of ``read_graph``, whose files then replace ``dataset``. Also ``sparsify``,
+        options: ``read_graph``'s options, whose files then replace ``dataset``. Also ``sparsify``,
             ``sparsifier``, ``unit_weights`` and ``keep_connected``, as the commands take them.
 
     Attributes:
@@ -105,7 +105,7 @@ class GraphDataModule(LightningDataModule):
         self._units, self.num_features = units, int(data.x.shape[1])
 
     def as_training(self) -> Training:
-        """What a network that trains on this now will have seen."""
+        """The record of a training on the graph as it is served now."""
         roles = self.dataset.relabelled(self.data).roles
         return Training(Identity.of(self.dataset), roles, self._units)
 
@@ -163,7 +163,7 @@ class GraphDataModule(LightningDataModule):
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
     ) -> Any:
-        """A tensor of the graph is sent once, so that the network keeps its adjacency too."""
+        """Move a batch. Each tensor of the graph moves once, so the network's cache holds."""
         if not isinstance(batch, Data):
             return super().transfer_batch_to_device(batch, device, dataloader_idx)
         lasting = {id(value) for _, value in self.data}

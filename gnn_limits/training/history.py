@@ -34,7 +34,7 @@ class Training:
         return self.roles.carried(sources) if (sources >= 0).any() else None
 
     def described(self) -> str:
-        """As JSON."""
+        """The training as JSON."""
         schema, hashes, labels = self.identity
         roles = {"names": schema.described()} | self.roles.described()
         rows = base64.b64encode(hashes.astype("<u8").data).decode()

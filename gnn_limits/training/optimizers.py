@@ -37,7 +37,7 @@ def _built(cls: Any, first: Any, **arguments: Any) -> Any:
 
 
 def build_optimizer(parameters: Iterable[Tensor], hparams: Mapping[str, Any]) -> Optimizer:
-    """The one that a ``GNNModule``'s hyperparameters describe."""
+    """The optimiser that a ``GNNModule``'s hyperparameters describe."""
     cls = _named_class("optimizer", hparams["optimizer"], "torch.optim", Optimizer)
     chosen = {key: hparams[key] for key in _OPTIONS if hparams[key]}
     if "weight_decay" in inspect.signature(cls).parameters:

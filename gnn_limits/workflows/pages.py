@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Table(NamedTuple):
-    """Its first ``words`` columns are text, and the rest numbers."""
+    """A table to print or to show, whose first ``words`` columns are text and the rest numbers."""
 
     title: str
     header: list[str]

@@ -58,7 +58,7 @@ class Solver(ABC):
         title: What a command calls it.
         kernel: ``K``, at ``values``.
         train: The ids of the training examples.
-        targets: Theirs, of shape ``(examples, outputs)``.
+        targets: Their standardised labels, of shape ``(examples, outputs)``.
     """
 
     title: ClassVar[str]
@@ -87,7 +87,7 @@ class Solver(ABC):
 
     @property
     def rank(self) -> int | None:
-        """That of the kernel's approximation, if it makes one."""
+        """The rank of the kernel's approximation, or ``None`` if the kernel is exact."""
         return None
 
     @abstractmethod
@@ -110,7 +110,7 @@ class Solver(ABC):
         """Take on values that were fitted to earlier labels."""
 
     def moved(self, kernel: LimitKernel, places: np.ndarray) -> Self:
-        """The same labels and values on a graph in which example ``i`` is ``places[i]``."""
+        """The solver on the graph of ``kernel``, where its example ``i`` is ``places[i]``."""
         return replace(self, kernel=kernel, train=places[self.train])
 
     @classmethod
@@ -119,7 +119,7 @@ class Solver(ABC):
         return [field.name for field in fields(cls)[len(fields(Solver)) :] if field.init]
 
     def fitted_values(self) -> dict[str, Any]:
-        """What it has to report of itself, such as the error of an approximation."""
+        """The solver's own figures by name, such as the error of an approximation."""
         return {}
 
     @property

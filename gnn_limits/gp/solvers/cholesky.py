@@ -47,7 +47,7 @@ class Cholesky(Solver):
         self._set(best.applied_to(self.values))
 
     def rescale(self, dataset: Dataset, values: Hyperparameters) -> None:
-        """At the scale that it takes, left-out labels are as far off as their variances say."""
+        """Choose the scale at which left-out labels are as far off as their variances say."""
         self.condition(dataset, values)
         mean, variance = self.leave_one_out(slice(None))
         squares = (self.targets - mean).square() / (variance + self.noise)[:, None]

@@ -51,7 +51,7 @@ class Nystrom(Solver):
 
     @classmethod
     def start(cls, kernel: LimitKernel, dataset: Dataset, inducing: Inducing) -> Self:
-        """The inducing examples are a seeded sample of the training ones."""
+        """The solver whose inducing examples are a seeded sample of the training ones."""
         train = dataset.roles.train
         if inducing == "auto":
             inducing = nystrom.default_inducing(kernel)
@@ -69,7 +69,7 @@ class Nystrom(Solver):
     def tune(
         self, dataset: Dataset, criterion: str, unit: bool | None, learn: Collection[str]
     ) -> None:
-        """It keeps the variances, whatever ``learn`` says."""
+        """Fit the scale, the noise and the weights of a sum. No variance is learnt."""
         values = self.values
         if criterion == selection.LIKELIHOOD and len(summands(values.layers)) > 1:
             values = maximise_likelihood(self.kernel, dataset.sampled(_WEIGHT_SAMPLE, 0), unit, ())
@@ -135,7 +135,7 @@ class Nystrom(Solver):
         return self._moments[unit]
 
     def _candidate(self, unit: bool, held_out: np.ndarray) -> Candidate:
-        """Its raw or its unit-diagonal kernel, for ``selection.choose``."""
+        """The raw or the unit-diagonal kernel, as a candidate for ``selection.choose``."""
 
         def outputs(weights: Tensor, some: slice) -> Tensor:
             batches = self._rows(self.kernel, held_out[some], unit)

@@ -46,7 +46,7 @@ def learn_prior(
         kernel: Gives the graph, the kind of kernel and the memory. Its layers are not read.
         dataset: A sample of its labels decides.
         criterion: ``selection.LIKELIHOOD``, or else the held-out loss decides.
-        rank: That of the approximation, if the sum will be approximated.
+        rank: The rank of the approximation, if the sum will be approximated.
     """
     loss = HeldOutLoss(dataset.tuning_sample(_SAMPLE, _SAMPLE), kernel.like.dtype)
     examples = replace(dataset.examples, graph=kernel.graph)

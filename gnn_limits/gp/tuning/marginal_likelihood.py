@@ -129,7 +129,7 @@ class _MarginalLikelihood:
     """A model's marginal likelihood, in its scale, noise, weights and learnt variances.
 
     Args:
-        step: Of the forward differences, in the logarithms.
+        step: The step of the forward differences, in the logarithms.
     """
 
     def __init__(self, model: NormalisedGP, learn: Collection[str], step: float) -> None:
@@ -275,7 +275,7 @@ def _operations(limit: LimitKernel, train: np.ndarray, steps: int, variances: in
 
 @contextlib.contextmanager
 def _plain_failure(dtype: torch.dtype) -> Iterator[None]:
-    """Rounding can make a kernel indefinite where nodes are alike and the noise tends to 0."""
+    """Give a remedy if rounding makes the kernel indefinite, as with alike nodes and no noise."""
     remedy = "dtype float64" if dtype == torch.float32 else "the method 'validation'"
     try:
         yield

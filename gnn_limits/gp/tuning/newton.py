@@ -72,7 +72,7 @@ def _best_step(
 
 
 def _next_radius(radius: float, length: float, kept: float) -> float:
-    """After a step of this ``length``, which ``kept`` that share of its promise."""
+    """The trust radius after a step of this ``length``, which ``kept`` a share of its promise."""
     if kept > 0.75:
         return max(radius, 2 * length)
     return radius if kept > 0.25 else length / 3

@@ -83,7 +83,7 @@ def _graph_conv(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
 
 
 def _gin(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
-    """What it hands to its ``nn``."""
+    """The aggregated value that a ``GINConv`` hands to its ``nn``."""
     return trace.apply(x, Polynomial([1 + conv.eps.item(), 1], _neighbours(conv, is_weighted)))
 
 

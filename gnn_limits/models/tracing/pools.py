@@ -28,7 +28,7 @@ class Pools:
         return self._trace.apply(input, GlobalPool(pooling))
 
     def scattered(self, input: Any, dim: int, index: Tensor, src: Value) -> Value:
-        """``scatter_add``."""
+        """Trace ``scatter_add`` as a pooling."""
         into_zeros = isinstance(input, Tensor) and not (input.requires_grad or input.any())
         owners = index.reshape(len(index), -1)
         by_graph = len(owners) == len(self._batch) and any(

@@ -18,7 +18,7 @@ _NARROW = 8
 
 
 class Unsupported(Exception):
-    """Its text says what a step does that has no rule here."""
+    """A step of a traced model has no rule here. The message says what that step does."""
 
 
 class Channels(NamedTuple):
@@ -92,7 +92,7 @@ class Trace:
         return (Channels(self._block(parts) if parts[1:] else parts[0], fan_out),)
 
     def layers(self, output: Value) -> list[Layer]:
-        """Those of the architecture that ends in ``output``."""
+        """The layers of the architecture that ends in ``output``."""
         if len(output) > 1:
             raise Unsupported("It returns a concatenation. End it with a Linear layer.")
         return Wiring([*self.blocks, []], [*self.inputs, [output[0].block]]).simplest()

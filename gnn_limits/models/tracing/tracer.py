@@ -47,7 +47,7 @@ class Tracer(TorchFunctionMode):
         self._edge_versions = [(tensor, tensor._version) for tensor in edges]
 
     def layers(self) -> list[Layer]:
-        """Those of the model. It gets hooks, so it should be a copy."""
+        """Trace the model, and return its layers. It gets hooks, so it should be a copy."""
         modules = self.model.named_modules()
         named = {f"{name} ({type(m).__name__})" if name else "": m for name, m in modules}
         for name, module in named.items():

@@ -90,7 +90,7 @@ def encode_columns(
     raw: bool,
     categories: type[Categorical] = Categorical,
 ) -> Encoding:
-    """Numbers are standardised unless they are all 0 or 1, and each category gets a 0-1 column."""
+    """The features of these columns: standardised numbers, flags, and one-hot categories."""
     encoding, table = Encoding(categories), numbers.table
     for column in columns:
         name, is_forced = table.label(column), column in categorical

@@ -74,12 +74,12 @@ def _are_vectors(cells: pa.Array) -> np.ndarray:
 
 
 def _plain(cells: pa.Array) -> pa.Array:
-    """Without the types that NumPy prints, as in ``np.float64(0.5)``."""
+    """The cells without the types that NumPy prints, as in ``np.float64(0.5)``."""
     return pc.replace_substring_regex(cells, r"np\.\w+\(([^()]*)\)", r"\1")
 
 
 def _reads_otherwise(numbers: Numbers, column: int) -> bool:
-    """``1,5`` is a number and ``555 1234`` a telephone's, but not in a column like DGL's feat."""
+    """Whether cells such as ``1,5`` or ``555 1234`` are single values, and so no vectors."""
     table = numbers.table
     if _VECTOR_NAME.fullmatch(table.names[column]) and table.separator == "," != numbers.decimal:
         return False

@@ -92,7 +92,7 @@ def read_arrays(name: str, contents: bytes, role: str, chosen: str | None) -> Ma
 
 
 def _as_edges(array: np.ndarray, file: Any, name: str) -> Matrix | EdgeIndex:
-    """Two rows or two columns of node numbers are a list of edges, and not a matrix."""
+    """The array as an adjacency. Two rows or columns of node numbers are a list of edges."""
     is_list = array.ndim == 2 and 2 in array.shape and array.dtype.kind in "iu"
     if not is_list or (array.shape == (2, 2) and name not in ("edge_index", "edges")):
         return array

@@ -73,7 +73,7 @@ class Opened(NamedTuple):
 
 
 def opened(source: Any, role: str, encoding: str | None, notes: list[str]) -> Opened:
-    """What was passed as the "nodes", the "edges" or the "features"."""
+    """The contents of the path or object that was passed as "nodes", "edges" or "features"."""
     if not isinstance(source, str | os.PathLike):
         return Opened(f"the {role}", _checked_object(source, role))
     name, _, part = os.fspath(source).partition("::")

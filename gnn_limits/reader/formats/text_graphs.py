@@ -13,7 +13,7 @@ _NOT_QUITE_GML = r'"[^"]*"|(?<=\s)([+-]?\d+)([eE][+-]?\d+)\b|(?<=\s)([+-]?(?:NaN
 
 
 def read_gml(name: str, text: str) -> nx.Graph:
-    """Nodes are called by their labels if those are distinct, and else by their ids."""
+    """The graph in a GML file, with its nodes' labels as ids if those are distinct."""
     if not re.search(r"\bmultigraph\s+1", text):  # only NetworkX asks before edges may repeat
         text = re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1)
     text = re.sub(r"(?m)^[ \t]*Creator .*", "", text)  # Gephi does not always quote it
@@ -24,12 +24,12 @@ def read_gml(name: str, text: str) -> nx.Graph:
 
 
 def _gml_number(found: re.Match[str]) -> str:
-    """NetworkX wants ``1.0e-05`` and ``NAN``, and takes igraph's ``1e-05`` for 1."""
+    """A number as NetworkX needs it: ``1.0e-05`` for igraph's ``1e-05``, and ``NAN``."""
     return f"{found[1]}.0{found[2]}" if found[1] else found[0].upper() if found[3] else found[0]
 
 
 def read_pajek(name: str, text: str) -> nx.Graph:
-    """NetworkX takes all edges for those of the first section, so it gets one at a time."""
+    """The graph in a Pajek file. NetworkX would misread later sections, so it gets one by one."""
     _, *cuts = re.split(r"(?m)^\s*\*(\w+)(.*)", re.sub(r"(?m)^\s*%.*", "", text))
     sections = zip(map(str.lower, cuts[::3]), cuts[1::3], cuts[2::3], strict=True)
     graph, vertices, first_mode = nx.MultiDiGraph(), "", 0
@@ -73,7 +73,7 @@ def _pajek_arcs(kind: str, lines: list[str], first_mode: int) -> list[str]:
 
 
 def read_sif(name: str, text: str) -> nx.Graph:
-    """Each line has a node, and perhaps a kind of interaction and the nodes that it goes to."""
+    """The graph in SIF, whose lines have a node, a kind of interaction and its targets."""
     graph, separator = nx.MultiDiGraph(), "\t" if "\t" in text else None
     for number, line in enumerate(text.split("\n"), 1):
         cells = [cell.strip() for cell in line.split(separator) if cell.strip()]

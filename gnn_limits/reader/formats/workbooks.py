@@ -57,7 +57,7 @@ def _is_blank(cell: Any) -> bool:
 
 
 def _check_formulas(name: str, results: list[Any], written: list[Any]) -> None:
-    """A program that writes a formula often leaves it to a spreadsheet to compute."""
+    """Refuse a formula without a stored result, as programs write them."""
     for result, cell in zip(itertools.chain(*results), itertools.chain(*written), strict=True):
         if cell.data_type == "f" and _is_blank(result):
             raise ValueError(

@@ -69,7 +69,7 @@ def _gexf(root: Element) -> nx.Graph:
 
 
 def _namespaced(root: Element, namespace: str = nx.GraphMLReader.NS_GRAPHML) -> Element:
-    """Under the one address that NetworkX looks for. Programs and versions differ in theirs."""
+    """The tree in the one XML namespace that NetworkX reads. Programs differ in theirs."""
     own = root.tag.removesuffix(_local(root))
     for element in root.iter():
         if element.tag == own + _local(element):

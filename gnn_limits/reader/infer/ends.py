@@ -92,7 +92,7 @@ def _one_of(table: Table, named: list[Ends], ids: pa.Array | None) -> Ends:
 
 
 def _refuse_a_matrix(table: Table, ids: pa.Array | None) -> None:
-    """A table with a row and a column for each node is no edge list."""
+    """Refuse a table with a row and a column for each node, which is no edge list."""
     sides = {len(table), len(table.names)}
     if ids is None:  # a short list with a few attributes is square too
         has_flags = min(sides) > 3 and set(table.text(1)[:9].to_pylist()) <= {"0", "1"}

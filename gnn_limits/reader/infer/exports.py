@@ -16,7 +16,7 @@ _AS_A_SET = "To predict whole graphs, pass --graph-id graph_id."
 
 
 def holds_nodes_and_edges(table: Table) -> bool:
-    """Neo4j's APOC writes the edges below the nodes, in columns of their own."""
+    """Whether this is APOC's export of Neo4j, with the edges in rows below the nodes."""
     return {"_id", "_start", "_end"} <= set(table.names)
 
 
@@ -41,7 +41,7 @@ def as_edge_list(table: Table) -> Table:
 
 
 def _with_cytoscape_ends(table: Table) -> Table:
-    """Cytoscape has the ends only in each edge's name, such as ``a (binds) b``."""
+    """The table with columns of ends, cut from Cytoscape's names such as ``a (binds) b``."""
     column = table.find("shared name", "the ends")
     kinds = table.text(table.find("interaction", "the ends")).to_pylist()
     names = table.text(column).to_pylist()
@@ -53,7 +53,7 @@ def _with_cytoscape_ends(table: Table) -> Table:
 
 
 def refuse_shared_ids(table: Table, ends: Ends) -> None:
-    """Neo4j's id spaces and DGL's graphs each number their own nodes, which would be merged."""
+    """Refuse an id that two of Neo4j's id spaces, or two of DGL's graphs, both use."""
     source, target = (table.text(end) for end in ends)
     spaces = {found[1] for end in ends if (found := re.search(r"_ID\((.*)\)$", table.names[end]))}
     remedy = "which is not supported. Give every node an id of its own."

@@ -17,7 +17,7 @@ class Members(NamedTuple):
     """The nodes and the edges of all graphs, with the table that has a row for each graph.
 
     Attributes:
-        graphs: That table, whose column ``id_column`` holds their ids.
+        graphs: The table of graphs, whose column ``id_column`` holds their ids.
         features: The columns of ``nodes`` that describe them, of which some are ``categorical``.
         owners: The row in ``graphs`` of each node.
         problems: For each row of ``graphs`` that gives no graph, why.

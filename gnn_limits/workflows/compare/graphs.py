@@ -30,7 +30,7 @@ _AUTO_OPTIONS = [
 
 
 class GraphComparison(Comparison):
-    """Each repeat tests every graph once. ``val`` is the inner score, and ``std`` is over folds."""
+    """Models under nested cross-validation. ``val`` is the inner score, ``std`` over the folds."""
 
     default_models, cross_validates = ("gin", "gin-gp", "gin-ntk"), True
 

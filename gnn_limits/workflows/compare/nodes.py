@@ -21,7 +21,7 @@ _UNCERTAINTY = ["nll", "calibration_error", "coverage"]
 
 
 class NodeComparison(Comparison):
-    """All models get the data's own split."""
+    """Models on a graph's nodes, all under the data's own split."""
 
     def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
         super().__init__(name, data, models, protocol)

@@ -33,7 +33,7 @@ class Result(NamedTuple):
 
     @classmethod
     def mean(cls, results: Sequence["Result"]) -> "Result":
-        """One model's mean over several splits. Of words, such as its choice, the first stand."""
+        """One model's mean over several splits. A column of text keeps the first split's."""
         first, *others = results
         if not others:
             return first

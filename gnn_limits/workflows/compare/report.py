@@ -18,7 +18,7 @@ RESULTS = "results.csv", "report.html"
 
 @dataclass
 class Section:
-    """One data set."""
+    """The results of all models on one data set, for the report."""
 
     name: str
     setting: str
@@ -59,7 +59,7 @@ class Section:
         return [f"{r.model} chose {r.extra['choice']}" for r in self.results if "choice" in r.extra]
 
     def figures(self) -> dict[str, Figure]:
-        """Each by its caption."""
+        """The section's figures, by their captions."""
         from gnn_limits.workflows.compare import plots
 
         figures = {"Score against time. Networks are grey.": plots.score_against_time(self.results)}

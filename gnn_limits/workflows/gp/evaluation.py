@@ -29,7 +29,7 @@ class Evaluation:
         dataset: The labels and the split that it is scored on.
         split: The name of each example's part, or "".
         parts: The ids in each part that can be scored, by the keys of ``PART_NAMES``.
-        predictions: Those for ``parts``.
+        predictions: The prediction for each of ``parts``.
     """
 
     dataset: Dataset

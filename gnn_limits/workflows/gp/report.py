@@ -29,7 +29,7 @@ class Report:
     Args:
         title: The name of the data.
         data: As it was read, for the reader's summary and the rows that it left out.
-        level: That of the conformal sets, if there are to be any.
+        level: The coverage of the conformal sets, if there are to be any.
         count: The number of suggestions. By default a few, if any example lacks a label.
     """
 

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
     Attributes:
         given: The data set with the labels that the user gave.
-        prediction: That of every example, without its own label.
+        prediction: The prediction for every example, without its own label.
         remarks: Sentences on which labels were used.
         is_updated: Whether a loaded model has taken in anything new.
         is_own_graph: Whether this is the graph that the model was fitted on, perhaps grown.
@@ -138,7 +138,7 @@ def _under_the_models_split(model: FittedModel, dataset: Dataset) -> Dataset:
 
 
 def _on_another_graph(model: FittedModel, dataset: Dataset) -> Outcome:
-    """The model has seen none of its labels, so all of them are tested."""
+    """The outcome on a graph that the model has not seen, all of whose labels are tested."""
     ids, whole = np.arange(len(dataset)), dataset.examples.whole
     with status(f"Predicting {len(ids):,} {dataset.schema.unit}s"):
         prediction = model.predict(ids, dataset.likelihood.needs_variance, other=dataset)

@@ -22,7 +22,7 @@ class Series:
     """One model at one learning rate, to be trained at each of ``widths``.
 
     Attributes:
-        parameterization: That of an architecture. It is ``None`` for a factory.
+        parameterization: An architecture's parameterisation, or ``None`` for a factory.
     """
 
     name: str
@@ -98,7 +98,7 @@ class SweepConfig:
         return sorted(set(self.seeds)) if isinstance(self.seeds, list) else list(range(self.seeds))
 
     def series(self) -> list[Series]:
-        """A name says the adjacency, parameterisation and rate where they differ between series."""
+        """All series. A name has the adjacency, parameterisation and rate where those differ."""
         rates, found = list(dict.fromkeys(self.learning_rates)), []
         for name, model in self._named_models().items():
             ways = self.parameterizations if isinstance(model, Architecture) else [None]

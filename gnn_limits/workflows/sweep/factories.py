@@ -154,7 +154,7 @@ class OwnModel:
 
 
 def traced(model: nn.Module) -> Architecture | None:
-    """Its architecture, if it has one. ``OwnModel.check`` has said why not."""
+    """The model's architecture, or ``None`` if it has none. ``OwnModel.check`` tells why."""
     try:
         return _architecture(model)
     except ValueError:

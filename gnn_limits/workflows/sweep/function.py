@@ -44,8 +44,8 @@ def sweep(
             ``forward`` takes ``(x, edge_index)``, ``x`` or a ``Data``, and returns logits.
         data: A graph with ``y`` and ``train_mask``, or the name of a data set. Its validation and
             test nodes are scored.
-        widths: Of the hidden layers. A verdict needs three or more.
-        attention_widths: Those of architectures with attention, which have as many heads.
+        widths: The widths of the hidden layers. A verdict needs three or more.
+        attention_widths: The widths of architectures with attention, which have as many heads.
         learning_rates: Numbers, or ``"auto"`` for half the largest stable one under SGD.
         parameterization: ``"ntk"``, ``"standard"`` or ``"mup"``, or several to set side by side.
             It applies to architectures.
@@ -95,7 +95,7 @@ def sweep(
 
 
 def _named(models: Model | Sequence[Model]) -> dict[str, Model]:
-    """Each under the name of its class or function, with its place where two have the same."""
+    """The models by the names of their classes or functions, numbered where two share one."""
     listed: list[Any] = list(models) if isinstance(models, list | tuple) else [models]
     names = [getattr(model, "__name__", type(model).__name__) for model in listed]
     names = ["model" if name in ("<lambda>", "partial") else name for name in names]

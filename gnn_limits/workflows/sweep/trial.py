@@ -113,7 +113,7 @@ class Trials:
         return self._limits[architecture]
 
     def _largest_eigenvalue(self, module: SupervisedModule, limit: Tensor | None) -> float:
-        """That of the limit on the training nodes, or else of the network's own NTK."""
+        """The NTK's largest eigenvalue on the training nodes: the limit's, or the network's."""
         if limit is None:
             limit = empirical_ntk(module.network, self.served.data, self._train).double()
         largest = float(torch.linalg.eigvalsh(self._on_train(limit))[-1])
@@ -122,7 +122,7 @@ class Trials:
         return largest
 
     def _rate(self, lr: float | str, largest: float) -> float:
-        """``auto`` is half the largest rate at which descent under a fixed NTK is always stable."""
+        """The learning rate. ``auto`` is half the largest that is stable under a fixed NTK."""
         if lr != "auto":
             return float(lr)
         curvature = 1 / (2 * len(self._train)) if self.config.loss == "cross_entropy" else 1
@@ -160,7 +160,7 @@ class Trials:
 
 
 def _limit_architecture(series: Series, module: SupervisedModule) -> Architecture | None:
-    """The one whose NTK this network nears at its start."""
+    """The architecture whose NTK this network nears at its start, or ``None``."""
     if not isinstance(series.model, Architecture):
         return traced(module.network)
     return None if series.parameterization == "standard" else series.model
