@@ -136,9 +136,9 @@ class Likelihood(ABC):
 
     def standardised_on(self, y: Tensor) -> Self:
         """The likelihood whose ``centre`` and ``spread`` are those of the labels ``y``."""
-        table = self.table(y)
-        variances = self._pooled(table.var(0, correction=0))
-        return replace(self, centre=table.mean(0), spread=variances.where(variances > 0, 1).sqrt())
+        centre = (table := self.table(y)).mean(0)
+        variances = self._pooled((table - centre).square().mean(0))
+        return replace(self, centre=centre, spread=variances.where(variances > 0, 1).sqrt())
 
     def _pooled(self, variances: Tensor) -> Tensor:
         return variances

@@ -52,10 +52,10 @@ class Calibration(NamedTuple):
         return tempered(scores, self.exponent) / self.temperature + self.rate_power * log_rates
 
 
-def tempered(scores: Tensor, exponent: float = 0.5) -> Tensor:
-    """``c / ‖c‖^exponent``, where ``c`` is each example's scores less their mean."""
+def tempered(scores: Tensor, exponent: float = 0.5, gain: Tensor | float = 1.0) -> Tensor:
+    """``gain · c / ‖c‖^exponent``, where ``c`` is each example's scores less their mean."""
     centred = scores - scores.mean(-1, keepdim=True)
-    return centred / (centred.square().sum(-1, keepdim=True) + 1e-30) ** (exponent / 2)
+    return gain * centred / (centred.square().sum(-1, keepdim=True) + 1e-30) ** (exponent / 2)
 
 
 def reliability(probabilities: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:

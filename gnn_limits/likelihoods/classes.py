@@ -67,7 +67,7 @@ class Classes(Likelihood):
 
     def loss(self, outputs: Tensor, y: Tensor, sharpness: Any = None) -> Tensor:
         if sharpness is not None:
-            return cross_entropy(sharpness * tempered(outputs), y, reduction="sum")
+            return cross_entropy(tempered(outputs, gain=sharpness), y, reduction="sum")
         logits = tempered(outputs.float())
         logits = logits / logits.std((-2, -1), keepdim=True).clamp_min(1e-30)
         right, logits = logits[..., torch.arange(len(y)), y], logits.mT.contiguous()
