@@ -1,7 +1,7 @@
 """Bringing the files of earlier releases to today's formats. No other module knows an old one.
 
 Each kind of file has a chain of steps. A step changes a file's contents in memory from one released
-format to the next, and nothing is written back.
+format to the next, and the file itself stays as it is.
 """
 
 import hashlib
@@ -22,6 +22,7 @@ from gnn_limits.graph.arrays import Arrays
 from gnn_limits.runtime.checks import check_format
 from gnn_limits.runtime.files import parsing
 from gnn_limits.runtime.progress import say
+from gnn_limits.runtime.results import ResultFolder
 
 Stored = dict[str, Any]
 Steps = dict[int, Callable[[], None]]  # by the format that each one reads
@@ -170,18 +171,22 @@ def _checkpoint_2_to_3(checkpoint: Stored, weight_names: Sequence[str]) -> None:
             drift["start"] = {renamed[name]: start for name, start in drift["start"].items()}
 
 
-def upgrade_sweep(manifest: Stored, dataset: Dataset) -> None:
+def upgrade_sweep(manifest: Stored, dataset: Dataset, results: ResultFolder) -> None:
     """Bring the contents of ``sweep.json`` to today's format, for a sweep on ``dataset``."""
-    steps = {1: lambda: _sweep_1_to_2(manifest["config"], dataset)}
+    steps = {1: lambda: _sweep_1_to_2(manifest["config"], dataset, results)}
     _run("sweep folder", manifest.get("format"), SWEEP_FORMAT, steps)
 
 
-def _sweep_1_to_2(config: Stored, dataset: Dataset) -> None:
-    """Format 1 may lack the loss and the factories, and has hashes of its own for a user's data."""
+def _sweep_1_to_2(config: Stored, dataset: Dataset, results: ResultFolder) -> None:
+    """Format 1 may lack the loss and the factories, and has hashes of its own for a user's data.
+
+    Its tables and figures have no record, and are given one.
+    """
 
     def digest(*parts: Any) -> str:
         return hashlib.sha256(b"".join(np.asarray(p).tobytes() for p in parts)).hexdigest()[:16]
 
+    results.adopt()
     _name_edge_types(config)
     config |= {"loss": "half_sse", "factories": []} | config
     if "files" in config:

@@ -78,12 +78,20 @@ def test_a_format_that_no_release_wrote_is_named(tmp_path):
 @pytest.mark.parametrize("folder", ["sweep-1-files", "sweep-2"])
 def test_a_sweep_on_a_users_files_goes_on_without_training_again(folder, tmp_path, monkeypatch):
     out = shutil.copytree(FIXTURES / folder, tmp_path / "out")
+    if folder == "sweep-1-files":
+        (out / "runs.csv").write_text("a table of that release, which kept no record of them")
     monkeypatch.setattr(Sweep, "_train", None)
     command = "sweep", "--nodes", FILES["nodes"], "--edges", FILES["edges"], "--out", out
     command += "--widths=[4,8,16]", "--seeds=1", "--steps=2"
     assert run_cli(*command, "--target=office") == 1
     assert run_cli(*command, "--target=team") == 0
     assert pd.read_csv(out / "runs.csv")["width"].tolist() == [4, 8, 16]
+
+
+def test_record_1_of_an_output_folder_lets_its_results_be_replaced(tmp_path):
+    out = shutil.copytree(FIXTURES / "results-1", tmp_path / "out")
+    assert run_cli("compare", "--data=KarateClub", "--models=ntk", "--no-report", "--out", out) == 0
+    assert pd.read_csv(out / "results.csv")["model"].tolist() == ["ntk"]
 
 
 def test_checkpoint_3_predicts_what_it_predicted(tmp_path):

@@ -14,8 +14,8 @@ from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
 from gnn_limits.runtime.checks import check_count
 from gnn_limits.runtime.cluster import scheduler
-from gnn_limits.runtime.files import ResultFolder
 from gnn_limits.runtime.progress import track
+from gnn_limits.runtime.results import ResultFolder
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -70,6 +70,7 @@ def run(command: str, arguments: list[str]) -> None:
     from gnn_limits.workflows.models import model_names
 
     folder = ResultFolder(out := Path(options.out), RESULTS, data.input_files(options))
+    folder.check()
     asked = None if options.models is None else model_names(shared.listed(options.models))
     given = {field.name: options.get(field.name) for field in fields(Protocol)}
     given |= {"options": shared.recipe_options(options), "dtype": getattr(torch, options.dtype)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,9 @@ from gnn_limits.cli import data, gp_tables
 from gnn_limits.cli import options as shared
 from gnn_limits.runtime.checks import check_choice, check_level
 from gnn_limits.runtime.cluster import scheduler
-from gnn_limits.runtime.files import ResultFolder, write_columns
+from gnn_limits.runtime.files import write_columns
 from gnn_limits.runtime.progress import say, status
+from gnn_limits.runtime.results import ResultFolder
 
 if TYPE_CHECKING:
     import numpy as np
@@ -63,10 +65,13 @@ def run(command: str, arguments: list[str]) -> None:
     _check(options)
 
     from gnn_limits.reader.infer.targets import NothingToLearn
-    from gnn_limits.workflows.gp.report import RESULTS, Report
+    from gnn_limits.workflows.gp.report import Report, result_folder
 
-    results = ResultFolder(Path(options.out), RESULTS, data.input_files(options))
+    loaded_from = Path(options.load) if options.load else None
+    results = result_folder(Path(options.out), data.input_files(options), loaded_from)
     may_lack_labels = options.suggest and not (options.data or options.load)
+    if not may_lack_labels:
+        results.check()
     with scheduler(options.scheduler):
         try:
             if may_lack_labels and options.target is None:
@@ -81,7 +86,7 @@ def run(command: str, arguments: list[str]) -> None:
         title = data.title(options.data, options)
         report = Report(title, graph, outcome, options.coverage, options.suggest)
         typed = shlex.join(["gnn-limits", command, *arguments])
-        written = report.write(results, typed, options.load and Path(options.load))
+        written = report.write(results, typed)
         gp_tables.print_report(report)
     if options.suggest and not outcome.is_own_graph:
         print(
@@ -139,10 +144,11 @@ def _suggest_first_labels(
         graph.train_mask = torch.from_numpy(labelled)
         graph.y = torch.where(graph.train_mask, 0.0, torch.nan)
     settings, dataset = _problem(graph, options)
-    results.prepare()
+    (results := replace(results, names=[SUGGESTIONS])).prepare()
     with status(f"Choosing the {dataset.schema.unit}s to label first"):
         chosen = suggest(settings, dataset, None, options.suggest)
-    write_columns(results.path / SUGGESTIONS, ranked(chosen, dataset.schema))
+    with results.replacing() as folder:
+        write_columns(folder / SUGGESTIONS, ranked(chosen, dataset.schema))
     print(f"Wrote {SUGGESTIONS} to {results.path}")
 
 

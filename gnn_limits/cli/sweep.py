@@ -9,7 +9,7 @@ from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
 from gnn_limits.runtime.cluster import scheduler
-from gnn_limits.runtime.files import ResultFolder
+from gnn_limits.runtime.results import ResultFolder
 
 
 def _parser(command: str) -> shared.Parser:
@@ -85,7 +85,7 @@ def run(command: str, arguments: list[str]) -> None:
     config = SweepConfig(**given)
     served = {"dataset": options.data, "feature_scale": options.feature_scale}
     results = ResultFolder(out := Path(options.out), FILES, data.input_files(options))
-    sweep = Sweep(config, served | data.arguments(options), out, options.device)
+    sweep = Sweep(config, served | data.arguments(options), results, options.device)
     data.tell(sweep.served.data)
 
     with scheduler(options.scheduler):

@@ -20,7 +20,14 @@ from gnn_limits.cli.options import refuse
 from gnn_limits.cli.trained_model import TrainedModel
 from gnn_limits.runtime.files import prepare_folder
 from gnn_limits.training.data_module import GraphDataModule
-from gnn_limits.training.files import LastCheckpoint, LatestFit, PredictionFile, latest_checkpoint
+from gnn_limits.training.files import (
+    LastCheckpoint,
+    LatestFit,
+    PredictionFile,
+    SavedConfig,
+    latest_checkpoint,
+    new_logger,
+)
 from gnn_limits.training.module import GNNModule
 from gnn_limits.training.quiet import lone_process, placement, without_advice
 
@@ -122,11 +129,10 @@ class _Command(LightningCLI):
         if config.trainer.enable_checkpointing is not False:
             has_own = any(isinstance(callback, Checkpoint) for callback in callbacks)
             callbacks.append(LastCheckpoint(regular=not has_own))
-        # Without a logger, or in a fixed version, the config of an earlier command lies there.
-        self.save_config_kwargs["overwrite"] = True
-        return super().instantiate_trainer(
-            default_root_dir=config.out, callbacks=callbacks, plugins=_plugins(config.trainer)
-        )
+        own = {"callbacks": callbacks, "plugins": _plugins(config.trainer)}
+        if config.trainer.logger in (None, True) and not config.trainer.barebones:
+            own["logger"] = new_logger(self.out)
+        return super().instantiate_trainer(default_root_dir=config.out, **own)
 
     def fit(self, model: GNNModule, **arguments: Any) -> None:
         """Train, and tell where the checkpoint is, however the training ends."""
@@ -155,6 +161,7 @@ def run(command: str, arguments: list[str]) -> None:
                 args=[command, *data.for_lightning(arguments)],
                 trainer_defaults=defaults,
                 seed_everything_default=0,
+                save_config_callback=SavedConfig,
                 parser_class=_Parser,
                 parser_kwargs={"prog": "gnn-limits"},
                 auto_configure_optimizers=False,

@@ -1,18 +1,15 @@
 """Writing files so that none is ever seen in part, and naming those that cannot be read."""
 
 import csv
-import errno
 import json
 import os
 import re
 import shutil
-import tempfile
 import uuid
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +24,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?|-")
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that replaces ``path`` when the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{_staging_prefix()}{uuid.uuid4().hex[:8]}-{path.name}")
+    temporary = path.with_name(f"{staging_prefix()}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield temporary
         temporary.replace(path)
@@ -49,7 +46,7 @@ def parsing(problem: str, remedy: str, *errors: type[Exception]) -> Iterator[Non
         raise ValueError(f"{problem} ({type(error).__name__}: {error!s:.200}). {remedy}") from error
 
 
-def _staging_prefix() -> str:
+def staging_prefix() -> str:
     """The start of a temporary file's name, which holds the id of the process that writes it."""
     return f"{_STAGING}{os.getpid()}-"
 
@@ -63,54 +60,6 @@ def _clear_abandoned(folder: Path) -> None:
                 shutil.rmtree(path, ignore_errors=True)
             else:
                 path.unlink(missing_ok=True)
-
-
-@dataclass(frozen=True)
-class ResultFolder:
-    """A command's output folder. It is refused at once if a result would replace an input.
-
-    Attributes:
-        names: The names of all the files that the command may write there.
-    """
-
-    path: Path
-    names: Sequence[str]
-    inputs: Sequence[Path] = ()
-
-    def __post_init__(self) -> None:
-        for name in self.names:
-            if self.holds(name, self.inputs):
-                raise ValueError(
-                    f"{self.path / name} is an input, and a result would replace it. Choose "
-                    "another --out, or rename the file."
-                )
-
-    def holds(self, name: str, files: Iterable[Path]) -> bool:
-        """Whether the file of this name is one of ``files``, by whatever path or link."""
-        own = self.path / name
-        return own.exists() and any(file.exists() and file.samefile(own) for file in files)
-
-    def prepare(self) -> None:
-        prepare_folder(self.path)
-
-    @contextmanager
-    def replacing(self, keep: Sequence[Path] = ()) -> Iterator[Path]:
-        """Yield a temporary folder, whose files replace all results but ``keep`` once written."""
-        try:
-            with tempfile.TemporaryDirectory(prefix=_staging_prefix(), dir=self.path) as staging:
-                yield Path(staging)
-                for name in self.names:
-                    if not Path(staging, name).exists() and not self.holds(name, keep):
-                        (self.path / name).unlink(missing_ok=True)
-                for path in list(Path(staging).iterdir()):
-                    path.replace(self.path / path.name)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            raise OSError(
-                f"Cannot write in {self.path}: {error.strerror}. Earlier results there are "
-                "unchanged. Free some space, or choose another output folder."
-            ) from error
 
 
 def prepare_folder(folder: Path) -> None:

@@ -1,21 +1,27 @@
 """The files that a run of ``gnn-limits fit`` or ``predict`` leaves in its log folder."""
 
+import importlib.util
+import itertools
 import json
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.cli import SaveConfigCallback
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.runtime.checks import check_format
-from gnn_limits.runtime.files import ResultFolder, parsing, write_columns, write_json
+from gnn_limits.runtime.files import parsing, write_columns, write_json
+from gnn_limits.runtime.results import ResultFolder
 
-CHECKPOINT = "checkpoints/last.ckpt"
 _LATEST = "latest-fit.json"
 _EPOCHS_BETWEEN_CHECKPOINTS = 50  # saving one costs about ten small epochs
 
@@ -24,34 +30,68 @@ def _log_folder(trainer: Trainer) -> Path:
     return Path(trainer.log_dir or trainer.default_root_dir)
 
 
+def new_logger(out: Path) -> Logger:
+    """Lightning's default logger, in a folder ``version_N`` that no other run has or can take.
+
+    Lightning itself would give all runs of a Slurm job one folder.
+    """
+    (logs := out / "lightning_logs").mkdir(exist_ok=True)
+    numbers = (folder.name.removeprefix("version_") for folder in logs.glob("version_*"))
+    for version in itertools.count(1 + max(map(int, filter(str.isdecimal, numbers)), default=-1)):
+        with suppress(FileExistsError):
+            rank_zero_only(Path.mkdir)(logs / f"version_{version}")  # the others write nothing
+            break
+    has_tensorboard = any(map(importlib.util.find_spec, ("tensorboard", "tensorboardX")))
+    return (TensorBoardLogger if has_tensorboard else CSVLogger)(out, version=version)
+
+
+class SavedConfig(SaveConfigCallback):
+    """Writes ``config.yaml``, which without a logger lies among the user's own files."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        results = ResultFolder(_log_folder(trainer), [self.config_filename])
+        if trainer.is_global_zero:
+            with results.replacing() as folder:
+                path = folder / self.config_filename
+                self.parser.save(self.config, path, skip_none=False, multifile=False)
+
+
 class LastCheckpoint(Checkpoint):
     """Saves a checkpoint when training is interrupted and, if ``regular``, during and after it."""
 
     def __init__(self, regular: bool) -> None:
         self.regular, self.is_training = regular, False
+        self.name = "last.ckpt" if regular else "interrupted.ckpt"
         self.path: Path | None = None
 
+    def _results(self, trainer: Trainer) -> ResultFolder:
+        return ResultFolder(_log_folder(trainer) / "checkpoints", [self.name])
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._results(trainer).check()
         self.is_training = True
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.regular and (trainer.current_epoch + 1) % _EPOCHS_BETWEEN_CHECKPOINTS == 0:
-            self._save(trainer, CHECKPOINT)
+            self._save(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.regular:
-            self._save(trainer, CHECKPOINT)
+            self._save(trainer)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         if self.is_training and isinstance(exception, KeyboardInterrupt | SIGTERMException):
-            self._save(trainer, CHECKPOINT if self.regular else "checkpoints/interrupted.ckpt")
+            self._save(trainer)
 
-    def _save(self, trainer: Trainer, name: str) -> None:
-        path = _log_folder(trainer) / name
-        trainer.save_checkpoint(path)
-        self.path = path
+    def _save(self, trainer: Trainer) -> None:
+        results = self._results(trainer)
+        # Every process has to ask for the checkpoint, and only the first one writes it.
+        staging = results.replacing() if trainer.is_global_zero else nullcontext(results.path)
+        with staging as folder:
+            trainer.save_checkpoint(folder / self.name)
+        self.path = results.path / self.name
 
 
 class LatestFit(Callback):
@@ -112,4 +152,5 @@ class PredictionFile(Callback):
         results = ResultFolder(_log_folder(trainer), ["predictions.csv"], self.inputs)
         self.path = results.path / "predictions.csv"
         columns = likelihood.network_columns(restored, schema.classes, pl_module.loss)
-        write_columns(self.path, {"id": schema.nodes} | columns)
+        with results.replacing() as folder:
+            write_columns(folder / self.path.name, {"id": schema.nodes} | columns)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from gnn_limits.runtime.files import ResultFolder, write_csv
+from gnn_limits.runtime.files import write_csv
+from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.workflows.compare.diagnostics import Diagnostics
 from gnn_limits.workflows.compare.protocol import Result
 from gnn_limits.workflows.pages import Table, write_page

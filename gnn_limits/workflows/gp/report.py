@@ -1,5 +1,7 @@
 """All that ``gnn-limits gp`` reports, and the files that it writes."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,9 @@ from torch_geometric.data import Data
 
 from gnn_limits.gp import model_file
 from gnn_limits.likelihoods.base import Columns
-from gnn_limits.runtime.files import ResultFolder, write_columns, write_json
+from gnn_limits.runtime.files import write_columns, write_json
 from gnn_limits.runtime.progress import status
+from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.workflows.gp import decisions, figures
 from gnn_limits.workflows.gp.notes import notes_and_remarks, with_rows_left_out
 from gnn_limits.workflows.gp.page import page_content
@@ -21,6 +24,14 @@ RESULTS = (
     *("report.html", "predictions.csv", "suspects.csv", SUGGESTIONS),
     *("metrics.json", "calibration.png", MODEL, UPDATED_MODEL),
 )
+
+
+def result_folder(out: Path, inputs: Sequence[Path], loaded_from: Path | None) -> ResultFolder:
+    """The output folder. If the model was loaded from there, its ``model.npz`` is left alone."""
+    results, loaded = ResultFolder(out, RESULTS, inputs), [loaded_from] if loaded_from else []
+    if results.holds(MODEL, loaded) or results.holds(UPDATED_MODEL, loaded):
+        return replace(results, names=[name for name in RESULTS if name != MODEL])
+    return results
 
 
 class Report:
@@ -46,12 +57,11 @@ class Report:
         self.coverage = None if level is None else decisions.coverage(outcome, level)
         self.suspects = decisions.suspects(outcome)
 
-    def write(self, results: ResultFolder, command: str, loaded_from: Path | None) -> list[str]:
-        """Write all files or none, and return their names. A loaded model's file stays as it is."""
+    def write(self, results: ResultFolder, command: str) -> list[str]:
+        """Write all files or none into a folder from ``result_folder``, and return their names."""
         evaluation, unit = self.outcome.evaluation, self.outcome.given.schema.unit
-        loaded = [loaded_from] if loaded_from else []
-        model = UPDATED_MODEL if results.holds(MODEL, loaded) else MODEL
-        with results.replacing(keep=loaded) as folder:
+        model = MODEL if MODEL in results.names else UPDATED_MODEL
+        with results.replacing(keep=[model]) as folder:
             if model == MODEL or self.outcome.is_updated:
                 model_file.save(self.outcome.model, folder / model)
             write_columns(folder / "predictions.csv", self._predictions())

@@ -12,6 +12,7 @@ from typing import Any
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.runtime.files import parsing, prepare_folder, write_json
+from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.upgrades import SWEEP_FORMAT, upgrade_sweep
 
 _MAY_GROW = "seeds", "widths", "attention_widths"  # they only say which runs are wanted
@@ -41,10 +42,11 @@ class Run:
 
 
 class SweepFolder:
-    def __init__(self, path: Path, config: dict[str, Any], dataset: Dataset) -> None:
+    def __init__(self, results: ResultFolder, config: dict[str, Any], dataset: Dataset) -> None:
         """Open the folder of this ``config``, or start one. Refuse any other."""
-        self.path, manifest = path, path / "sweep.json"
-        if not manifest.exists():
+        self.path = path = results.path
+        if not (manifest := path / "sweep.json").exists():
+            results.check()
             if path.is_dir() and any(not p.name.startswith(".") for p in path.iterdir()):
                 raise ValueError(f"{path} holds files that no sweep made. Choose another --out.")
             prepare_folder(path)
@@ -53,8 +55,8 @@ class SweepFolder:
         with _readable(manifest):
             stored = json.loads(manifest.read_bytes())
             earlier = stored["config"] = dict(stored.get("config", {}))
-        upgrade_sweep(stored, dataset)
-        prepare_folder(path)
+        upgrade_sweep(stored, dataset, results)
+        results.prepare()
         for key in (key for key in earlier | config if key not in _MAY_GROW):
             if (theirs := earlier.get(key)) != config.get(key):
                 raise ValueError(

@@ -11,7 +11,7 @@ import numpy as np
 from torch_geometric.data import Data
 
 from gnn_limits.models.architecture import Architecture
-from gnn_limits.runtime.files import ResultFolder
+from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.workflows.sweep.config import SweepConfig
 from gnn_limits.workflows.sweep.factories import Factory
 from gnn_limits.workflows.sweep.result import FILES, SweepResult
@@ -86,10 +86,10 @@ def sweep(
         every_n_steps=every_n_steps,
     )
     with tempfile.TemporaryDirectory() if out is None else contextlib.nullcontext(out) as place:
-        folder = Path(place).expanduser()
+        folder = ResultFolder(Path(place).expanduser(), FILES)
         result = SweepResult.of(Sweep(config, {"dataset": data}, folder, device))
     if out is not None:
-        with ResultFolder(folder, FILES).replacing() as staging:
+        with folder.replacing() as staging:
             result.write(staging)
     return result
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from gnn_limits.graph.graph import checked_device
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.description import describe
 from gnn_limits.runtime import cluster, memory
+from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.training.data_module import GraphDataModule
 from gnn_limits.workflows.sweep.config import Series, SweepConfig
 from gnn_limits.workflows.sweep.folder import Run, SweepFolder
@@ -29,7 +29,11 @@ class Sweep:
     """
 
     def __init__(
-        self, config: SweepConfig, data_options: dict[str, Any], out: Path, device: str = "cpu"
+        self,
+        config: SweepConfig,
+        data_options: dict[str, Any],
+        out: ResultFolder,
+        device: str = "cpu",
     ) -> None:
         device = str(checked_device(device))
         self.config, self.series = config, config.series()
