@@ -140,6 +140,7 @@ def test_a_first_row_of_words_that_never_recur_is_a_question(row, read):
     ("text", "separator", "pairs"),
     [
         ("a|1,b|2\nb|2,c|3\n", ",", [("a|1", "b|2"), ("b|2", "c|3")]),
+        ("source target\na|1 b|2\nb|2 c|3\n", "space", [("a|1", "b|2"), ("b|2", "c|3")]),
         ("a b 0,5\nb c 0,25\n", "space", [("a", "b"), ("b", "c")]),
         ("Gate 1,Gate 2\nGate 2,Gate 3\n", ",", [("Gate 1", "Gate 2"), ("Gate 2", "Gate 3")]),
     ],
@@ -178,6 +179,9 @@ def test_a_node_table_without_a_header_keeps_its_first_row(read):
     [
         ("a|1\tb|2\nb|2\tc|3\n", {}, [("a|1", "b|2"), ("b|2", "c|3")]),
         ("Lee, A\tLee, B\nLee, B\tNg, C\n", {}, [("Lee, A", "Lee, B"), ("Lee, B", "Ng, C")]),
+        ("source target weight\n1 2 0,5\n2 3 0,25\n", {}, [("1", "2"), ("2", "3")]),
+        ('"Lee, A" "Ng, C"\n"Ng, C" "Oh, D"\n', {}, [("Lee, A", "Ng, C"), ("Ng, C", "Oh, D")]),
+        ("My graph\nsource, target\na, b\nb, c\n", {}, [("a", "b"), ("b", "c")]),
         ("1 2 0,5\n2 3 0,25\n", {}, [("1", "2"), ("2", "3")]),
         ("#Directed graph\n#Nodes: 34\n0 1\n", {}, [("0", "1")]),
         ("to_gene,from_gene\na,b\n", {}, [("b", "a")]),

@@ -1,6 +1,5 @@
 """Tables in text files, whose cells Arrow cuts."""
 
-import contextlib
 import csv
 import io
 import itertools
@@ -80,18 +79,21 @@ def _separator(name: str, text: str) -> str:
     Spaces count last, since names hold them: only if no sign cuts half of the rows, or if they
     alone give nothing but numbers, as in ``1 2 0,5``.
     """
-    rows = {sign: _usual_rows(text, sign) for sign in SEPARATORS}
+    unquoted = re.sub(r'"[^"]*"', "text", text)
+    rows = {sign: _usual_rows(unquoted, sign) for sign in SEPARATORS}
     spaced = rows.pop(" ")
     best = max(rows, key=lambda sign: len(rows[sign]))
-    count, width = len(rows[best]), max(map(len, rows[best]), default=0)
-    if len(spaced) >= 2 * count:
+    if len(spaced) >= 2 * (count := len(rows[best])):
         return " " if spaced else ","
-    rival = "," if best == "|" and len(rows[","]) == count else ""
-    ends_in_numbers = all(_NUMBER.fullmatch(row[-1]) for row in spaced)
-    if len(spaced) >= count and len(spaced[0]) > width and ends_in_numbers:
-        if all(map(_NUMBER.fullmatch, spaced[-1])):
+    rival, cut = "," if best == "|" and len(rows[","]) == count else "", rows[best][-1]
+    if len(spaced) >= count and not spaced[-1][0].endswith(best):
+        more = len(spaced[-1]) - len(cut)
+        ends_in_numbers = more > 0 and all(_NUMBER.fullmatch(row[-1]) for row in spaced[-count:])
+        if ends_in_numbers and all(map(_NUMBER.fullmatch, spaced[-1])):
             return " "
-        if best == "," or (len(spaced[0]) == width + 1 and " " in rows[best][-1][-1]):
+        if best == "\t":  # it is seldom part of a cell, but a weight may follow after a space
+            rival = " " * (ends_in_numbers and more == 1 and " " in cut[-1])
+        elif ends_in_numbers or len(spaced) > count:
             rival = " "
     if rival:
         raise ValueError(
@@ -103,9 +105,8 @@ def _separator(name: str, text: str) -> str:
 
 def _usual_rows(text: str, separator: str) -> Rows:
     """The rows that have the commonest number of cells, of those that ``separator`` cuts at all."""
-    rows: Rows = []
-    with contextlib.suppress(ValueError):  # under the wrong sign, a wide row is too long a cell
-        rows = [r for r in _Text.regular("", text, separator).head()[1] if filled(r) and r[1:]]
+    lines = _Text.regular("", text, separator).text.split("\n")
+    rows = [row for line in lines if (row := line.split(separator))[1:] and filled(row)]
     width = _usual_width(rows, default=0)
     return [row for row in rows if len(row) == width]
 
