@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +27,8 @@ from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_count
 from gnn_limits.schema.matching import matched_to, with_features_of
 from gnn_limits.schema.schema import NamedNodes, Schema
+
+_ARGUMENTS = {field.name for field in fields(Settings)}
 
 
 class NodeGP:
@@ -93,6 +95,18 @@ class NodeGP:
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, which no fit changes. ``sklearn.clone`` reads them."""
         return {name: value for name, value in vars(self._settings).items() if name != "pooling"}
+
+    def __getattr__(self, name: str) -> Any:
+        """An argument, as it was given."""
+        if name not in _ARGUMENTS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._settings, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Setting an argument checks it, and takes effect at the next ``fit``."""
+        if name in _ARGUMENTS:
+            name, value = "_settings", replace(self._settings, **{name: value})
+        super().__setattr__(name, value)
 
     @property
     def _fitted(self) -> FittedModel:
@@ -342,7 +356,7 @@ class GraphGP(NodeGP):
         **options: Any,
     ) -> None:
         super().__init__(architecture, kind, **options)
-        self._settings = replace(self._settings, pooling=pooling)
+        self.pooling = pooling
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments that it was made with, ``pooling`` among them."""

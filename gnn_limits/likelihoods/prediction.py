@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, Self
 
@@ -49,8 +49,16 @@ class Prediction:
         return cls(*shown, likelihood.tails, likelihood.conformity, likelihood, moments)
 
     def __getitem__(self, index: Any) -> Self:
-        """The prediction for some of the nodes."""
-        return self.of(self.likelihood, self.moments[index])
+        """The prediction for some of the nodes or, as in ``[:, 0]``, for some of the targets."""
+        names = "mean", "variance", "latent_variance", "probabilities"
+        shown = {name: own[index] for name in names if (own := getattr(self, name)) is not None}
+        some = replace(self, **shown, moments=self.moments[index])
+        if not isinstance(index, tuple):
+            return some
+        scores = self.conformity
+        scores = scores[:, *index[1:]] if scores is not None and scores.ndim > 1 else scores
+        likelihood = replace(self.likelihood, shape=tuple(some.mean.shape[1:]))
+        return replace(some, conformity=scores, likelihood=likelihood)
 
     @property
     def median(self) -> Tensor:

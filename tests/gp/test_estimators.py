@@ -43,6 +43,30 @@ def test_a_model_of_graphs_is_cloned_too(settings, tmp_path):
         assert torch.equal(clone(used).fit(graphs, y).predict().mean, gp.predict().mean)
 
 
+def test_an_argument_that_is_set_later_is_checked_and_used():
+    gp = gl.NodeGP(gl.GCN(), learn=())
+    gp.inducing, gp.kind = 5, "ntk"
+    assert (gp.fit(regression()).fitted_values["inducing"], gp.inducing, gp.kind) == (5, 5, "ntk")
+    with pytest.raises(ValueError, match="Unknown method"):
+        gp.method = "guess"
+
+
+@pytest.mark.parametrize("log_target", [False, True])
+def test_one_target_of_a_prediction_has_its_own_scores_and_intervals(log_target):
+    data = regression()
+    data.y = torch.stack([data.y, data.x[:, 1].exp()], 1)
+    both = gl.NodeGP(gl.GCN(), learn=(), log_target=log_target).fit(data).predict()
+    nlls = [both[:, k].scores(data.y[:, k])["nll"] for k in range(2)]
+    assert sum(nlls) / 2 == pytest.approx(both.scores(data.y)["nll"])
+    assert torch.equal(both[:, 1].conformal()[0], both.conformal()[0][:, 1])
+    assert torch.equal(both[:, 1].doubts(data.y[:, 1]), both.doubts(data.y)[:, 1])
+
+
+def test_a_column_of_classes_keeps_its_probabilities():
+    prediction = gl.NodeGP(gl.GCN(), learn=()).fit(gl.load_dataset("KarateClub")).predict()
+    assert torch.equal(prediction[:, 0].probabilities, prediction.probabilities[:, 0])
+
+
 def test_a_fit_that_fails_leaves_the_earlier_one():
     gp = gl.NodeGP(gl.GCN(), learn=()).fit(data := regression())
     before = gp.predict().mean
