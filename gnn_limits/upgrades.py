@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 import yaml
 from torch_geometric.data import Data
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.graph.arrays import Arrays
+from gnn_limits.graph.colours import segment_sums
 from gnn_limits.runtime.checks import check_format
 from gnn_limits.runtime.files import parsing
 from gnn_limits.runtime.progress import say
@@ -158,10 +160,11 @@ def _checkpoint_1_to_2(checkpoint: Stored, path: Path | None) -> None:
 def _checkpoint_2_to_3(checkpoint: Stored, weight_names: Sequence[str]) -> None:
     """The weights of ``Sage`` had other names, in the same order.
 
-    The hashes of the nodes were of a weaker kind, and are dropped. Their ids and labels remain.
+    Its hashes of the examples cannot be converted without the data, so they are marked.
     """
     own = checkpoint["gnn_limits"]
-    own["trainings"] = [json.dumps(json.loads(each) | {"rows": ""}) for each in own["trainings"]]
+    marked = (json.loads(each) | {"hash_format": 2} for each in own["trainings"])
+    own["trainings"] = list(map(json.dumps, marked))
     _name_edge_types(checkpoint["hyper_parameters"])
     if len(weight_names) == len(weights := checkpoint["state_dict"]):
         checkpoint["state_dict"] = dict(zip(weight_names, weights.values(), strict=True))
@@ -169,6 +172,18 @@ def _checkpoint_2_to_3(checkpoint: Stored, weight_names: Sequence[str]) -> None:
         renamed = dict(zip(*short, strict=True))
         if drift := checkpoint.get("callbacks", {}).get("WeightDrift"):
             drift["start"] = {renamed[name]: start for name, start in drift["start"].items()}
+
+
+def hashes_in_format(number: int, dataset: Dataset) -> np.ndarray:
+    """The examples' hashes as a checkpoint of this format has them, to compare with its own."""
+    if number > 2:
+        return dataset.examples.hashes()
+    rows = sp.csr_array(dataset.examples.nodes.features.as_matrix(), dtype=np.float32)
+    rounded, odd = (rows.data.view(np.uint32) + 2**12) >> 13, np.uint64(0x9E3779B97F4A7C15)
+    mixed = (rows.indices.astype(np.uint64) << np.uint64(32) | rounded) * odd
+    terms = (mixed ^ (mixed >> np.uint64(29))) * odd * (abs(rows.data) > 1e-6)
+    starts = getattr(dataset.examples.graph, "starts", slice(None))  # a graph's is its nodes' sum
+    return segment_sums(terms, rows.indptr[starts])
 
 
 def upgrade_sweep(manifest: Stored, dataset: Dataset, results: ResultFolder) -> None:

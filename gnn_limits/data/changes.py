@@ -23,8 +23,10 @@ class Identity(NamedTuple):
     labels: str
 
     @classmethod
-    def of(cls, dataset: Dataset) -> Self:
-        return cls(dataset.schema, dataset.examples.hashes(), dataset.labels_fingerprint())
+    def of(cls, dataset: Dataset, hashes: np.ndarray | None = None) -> Self:
+        """The identity of these examples, by their own hashes unless others are given."""
+        hashes = dataset.examples.hashes() if hashes is None else hashes
+        return cls(dataset.schema, hashes, dataset.labels_fingerprint())
 
     def sources(self, later: "Identity", preferred: np.ndarray) -> np.ndarray:
         """For each of the ``later`` examples, its id among these earlier ones, or -1 if it is new.
@@ -35,8 +37,6 @@ class Identity(NamedTuple):
         """
         sources = later.schema.places_in(self.schema)
         has_same_labels = self.labels == later.labels
-        if has_same_labels and (sources < 0).all():  # every id was changed, and nothing else
-            return np.arange(len(sources))
         if not len(self.hashes):
             return sources
         agree = self.hashes[sources[sources >= 0]] == later.hashes[sources >= 0]

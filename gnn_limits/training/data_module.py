@@ -122,7 +122,7 @@ class GraphDataModule(LightningDataModule):
         self.dataset = _read(graph)
         if trainings:
             own = self.dataset.relabelled(self._own).roles
-            roles = split_after(trainings, own, Identity.of(self.dataset), self._is_drawn, resumes)
+            roles = split_after(trainings, own, self.dataset, self._is_drawn, resumes)
             if graph is not self._given or units != self._own_units:
                 data = _masked(self._scaled(graph, units), roles)
             elif roles.described() != own.described():

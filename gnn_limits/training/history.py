@@ -10,10 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from gnn_limits.data.changes import Identity
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.roles import Roles
 from gnn_limits.runtime.files import parsing
 from gnn_limits.runtime.progress import say
 from gnn_limits.schema.schema import Schema
+from gnn_limits.upgrades import CHECKPOINT_FORMAT, hashes_in_format
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,15 +24,18 @@ class Training:
 
     Attributes:
         units: The centre and the spread by which a real target from a table was scaled.
+        hash_format: The format of checkpoint in which the hashes of ``identity`` were made.
     """
 
     identity: Identity
     roles: Roles
     units: tuple[float, float]
+    hash_format: int = CHECKPOINT_FORMAT
 
-    def roles_of(self, later: Identity) -> Roles | None:
+    def roles_of(self, later: Dataset) -> Roles | None:
         """The roles that the ``later`` examples had in training, or ``None`` for another graph."""
-        sources = self.identity.sources(later, self.roles.masks()["train"])
+        identity = Identity.of(later, hashes_in_format(self.hash_format, later))
+        sources = self.identity.sources(identity, self.roles.masks()["train"])
         return self.roles.carried(sources) if (sources >= 0).any() else None
 
     def described(self) -> str:
@@ -38,7 +43,8 @@ class Training:
         schema, hashes, labels = self.identity
         roles = {"names": schema.described()} | self.roles.described()
         rows = base64.b64encode(hashes.astype("<u8").data).decode()
-        return json.dumps({"roles": roles, "units": self.units, "rows": rows, "labels": labels})
+        known_by = {"rows": rows, "hash_format": self.hash_format, "labels": labels}
+        return json.dumps({"roles": roles, "units": self.units} | known_by)
 
     @classmethod
     def rebuilt(cls, text: str) -> Self:
@@ -46,7 +52,8 @@ class Training:
         schema = Schema.rebuilt(stored["roles"]["names"])
         hashes = np.frombuffer(base64.b64decode(stored["rows"]), "<u8")
         roles = Roles.rebuilt(stored["roles"], len(schema.nodes))
-        return cls(Identity(schema, hashes, stored["labels"]), roles, tuple(stored["units"]))
+        identity = Identity(schema, hashes, stored["labels"])
+        return cls(identity, roles, tuple(stored["units"]), stored["hash_format"])
 
 
 def stored_trainings(checkpoint: dict[str, Any]) -> list[Training]:
@@ -55,11 +62,11 @@ def stored_trainings(checkpoint: dict[str, Any]) -> list[Training]:
         return list(map(Training.rebuilt, checkpoint["gnn_limits"]["trainings"]))
 
 
-def extended(trainings: Sequence[Training], latest: Training) -> list[Training]:
-    """The trainings with ``latest``, but for earlier ones whose training examples it has too."""
+def extended(trainings: Sequence[Training], latest: Training, dataset: Dataset) -> list[Training]:
+    """The trainings with ``latest``, which is on ``dataset``, and without those that it covers."""
 
     def is_covered(earlier: Training) -> bool:
-        roles = earlier.roles_of(latest.identity)
+        roles = earlier.roles_of(dataset)
         again = np.intersect1d(roles.train, latest.roles.train) if roles else ()
         return len(again) >= len(earlier.roles.train)
 
@@ -67,7 +74,7 @@ def extended(trainings: Sequence[Training], latest: Training) -> list[Training]:
 
 
 def split_after(
-    trainings: Sequence[Training], now: Roles, identity: Identity, is_drawn: bool, resumes: bool
+    trainings: Sequence[Training], now: Roles, dataset: Dataset, is_drawn: bool, resumes: bool
 ) -> Roles:
     """The split ``now``, changed so that no example that was trained on is held out.
 
@@ -75,9 +82,9 @@ def split_after(
         is_drawn: Whether ``now`` was drawn by chance, so that the earlier split may replace it.
         resumes: Whether training goes on. A new label then trains, and otherwise it is tested.
     """
-    trained, latest, schema = now.train[:0], None, identity.schema
+    trained, latest, schema = now.train[:0], None, dataset.schema
     for training in trainings:
-        if roles := training.roles_of(identity):
+        if roles := training.roles_of(dataset):
             trained, latest = np.union1d(trained, roles.train), roles
         elif schema.has_ids and training.identity.schema.has_ids:  # perhaps measured anew
             by_id = training.roles.carried(schema.places_in(training.identity.schema))

@@ -180,7 +180,7 @@ class GNNModule(SupervisedModule):
                     "One graph is one batch, so every device does the same work. Use devices=1.",
                     stacklevel=1,
                 )
-            self._trainings = extended(self._trainings, served.as_training())
+            self._trainings = extended(self._trainings, served.as_training(), served.dataset)
             self._data_arguments = served.arguments
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

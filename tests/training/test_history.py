@@ -13,7 +13,7 @@ import gnn_limits as gl
 from gnn_limits.training.quiet import train, without_advice
 from tests.helpers import FIXTURES
 from tests.helpers.commands import run_cli
-from tests.helpers.tables import FILES, by_hand, read_tables, tables
+from tests.helpers.tables import FILES, by_hand, frame, read_tables, tables
 
 SMALL = "--model.width=4", "--trainer.max_epochs=3", "--trainer.enable_progress_bar=false"
 
@@ -154,3 +154,32 @@ def test_checkpoint_format_2_opens_with_its_columns_and_its_split():
     assert ids(batch, "test") == ids(gl.read_graph(**FILES, target="team"), "test")
     stored = torch.load(folder / "checkpoint-2-outputs.pt", weights_only=True)
     torch.testing.assert_close(module.predict_step(batch, 0), stored)
+
+
+def renamed_and_sorted(nodes, edges, by):
+    """The same graph under anonymous ids, and the old id of each new one."""
+    old = {f"anon{i}": node for i, node in enumerate(nodes["id"].sample(frac=1, random_state=0))}
+    new = {node: name for name, node in old.items()}
+    ends = {end: edges[end].map(new) for end in ("source", "target")}
+    return nodes.assign(id=nodes["id"].map(new)).sort_values(by), edges.assign(**ends), old
+
+
+def check_only_trained_nodes_are_dropped(module, first, later, old):
+    with pytest.warns(UserWarning, match="was trained on"):
+        tested = ids(scored(module, gl.GraphDataModule(later)), "test")
+    assert tested == {node for node in ids(later, "test") if old[node] not in ids(first, "train")}
+
+
+def test_renamed_nodes_are_found_by_their_features_although_the_labels_are_in_the_same_order():
+    nodes, edges = tables()
+    served = gl.GraphDataModule(read_tables(nodes.sort_values("kind"), edges, "kind"))
+    train(module := gl.GNNModule(gl.GCN(), 6, 2, width=4), served, 1)
+    *later, old = renamed_and_sorted(nodes, edges, ["kind", "id"])
+    check_only_trained_nodes_are_dropped(module, served.data, read_tables(*later, "kind"), old)
+
+
+def test_checkpoint_2_finds_its_nodes_by_their_features():
+    module = gl.GNNModule.load_from_checkpoint(FIXTURES / "checkpoint-2-files.ckpt")
+    *later, old = renamed_and_sorted(frame("nodes"), frame("edges"), "id")
+    first = gl.read_graph(**FILES, target="team")
+    check_only_trained_nodes_are_dropped(module, first, gl.read_graph(*later, "team"), old)

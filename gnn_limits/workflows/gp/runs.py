@@ -101,8 +101,8 @@ def _is_its_own_graph(model: FittedModel, dataset: Dataset) -> bool:
     sources = Identity.of(model.dataset).sources(Identity.of(dataset), is_trained)
     if ((sources >= 0) & (sources != dataset.schema.places_in(model.schema))).any():
         raise ValueError(
-            "These nodes have the features or the labels of the model's own, under other ids, as "
-            "when a spreadsheet turns 007 into 7. Restore the ids. If they are other nodes, pass "
+            "These nodes have the features of the model's own, under other ids, as when a "
+            "spreadsheet turns 007 into 7. Restore the ids. If they are other nodes, pass "
             "--graph other."
         )
     if changes.is_same is None:
