@@ -18,7 +18,7 @@ from gnn_limits.reader.formats import graphs, matrices
 from gnn_limits.reader.formats.contents import check_node_count
 from gnn_limits.reader.formats.opening import Opened, opened
 from gnn_limits.reader.infer import exports, headers
-from gnn_limits.reader.infer.ends import Ends, end_columns
+from gnn_limits.reader.infer.ends import Ends, end_columns, refuse_two_kinds
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table, filled, look_up
 
@@ -130,6 +130,9 @@ class EdgeInput:
         if not len(table) and ids is not None:
             return table, (0, 0)
         exports.refuse_shared_ids(table, ends := end_columns(table, ids, self.options.ends))
+        if self.options.ends is None and len(table):
+            text = self.source.value if isinstance(self.source.value, str) else ""
+            refuse_two_kinds(table, ends, is_declared=text.startswith("% bip"))
         return table, ends
 
 

@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.reader.encode.edges import Edges
 from gnn_limits.reader.infer.split import Split
-from gnn_limits.reader.infer.targets import Labels, read_labels, target_column
+from gnn_limits.reader.infer.targets import Labels, read_labels, refuse_unlike_values, target_column
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table
@@ -32,6 +32,7 @@ class LabelledTable:
         categorical: Collection[int],
     ) -> None:
         self.table, self.options, self.ids = table, options, table.text(id_column)
+        self.ignored = ignored
         self.target = target_column(table, options)
         self.split = Split.of(table, options.split, {self.target, *ignored, *categorical})
         self.numbers = Numbers(table, options.decimal, (id_column, *ignored), options.notes)
@@ -74,7 +75,9 @@ class LabelledTable:
         like = options.like if options.like and options.like.target else None
         if self.target is None:
             return Labels.none(len(self.table), like) if like else None
-        return read_labels(self.numbers, self.target, options.task, options.missing, like)
+        labels = read_labels(self.numbers, self.target, options.task, options.missing, like)
+        refuse_unlike_values(self.table, self.target, labels, self.ignored)
+        return labels
 
     def _label_lines(self, labels: Labels, sizes: list[int]) -> list[str]:
         task = "regression"

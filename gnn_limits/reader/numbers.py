@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gnn_limits.reader.table import Table, mask
 
-MISSING = ("", "nan", "n/a", "#n/a", "<na>", "null", "?")
+MISSING = ("", "nan", "n/a", "#n/a", "<na>", "null", "?", "\\n")  # the last is a database's \N
 PERHAPS_MISSING = ("na", "none", "-", ".")  # among classes, these may be meant as they stand
 _MARKS = {".": ",", ",": "."}  # each decimal mark, and the mark that groups digits beside it
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 may be a thousand, or little more than one

@@ -14,6 +14,7 @@ from gnn_limits.schema.columns import Texts
 
 MOST_COLUMNS = 100_000
 HEAD = 200  # rows in which the separator and the header are looked for
+_SPREADSHEET_ERROR = r"^(#(REF|DIV/0|VALUE|NUM|NULL|SPILL|CALC|ERROR)!|#NAME\?|Err:5\d\d)$"
 Rows = list[list[str]]
 
 
@@ -27,6 +28,14 @@ class Grid(NamedTuple):
 
     head: Rows
     table: Callable[[int, bool], "Table"]
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise ValueError(
+            f"{name} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. Give wide "
+            "features as a sparse matrix, with --features."
+        )
 
 
 def numbers_rows(name: str) -> bool:
@@ -55,6 +64,7 @@ class Table:
         remark: The cells of the comment above a text file's first row, if it has one for each
             column. It may be the header.
         drawing: The names of the columns that only say how a program drew the graph.
+        categories: The names of the columns whose type says that their numbers are categories.
     """
 
     source: str
@@ -64,6 +74,7 @@ class Table:
     separator: str = ""
     remark: Sequence[str] = ()
     drawing: Collection[str] = ()
+    categories: Collection[str] = ()
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -142,6 +153,11 @@ class Table:
     def refuse_empty(self, column: int, problem: str) -> None:
         self.refuse_any(pc.equal(self.text(column), ""), column, problem)
 
+    def refuse_errors(self, column: int, remedy: str, among: Any = True) -> None:
+        """``refuse`` what a spreadsheet shows for a formula that failed, in the rows ``among``."""
+        is_error = mask(pc.match_substring_regex(self.text(column), _SPREADSHEET_ERROR))
+        self.refuse_any(is_error & among, column, f"is a spreadsheet's error. {remedy}")
+
     def refuse(self, row: int, column: int, problem: str) -> NoReturn:
         """Raise an error that gives the file, the line and the value, followed by ``problem``."""
         cells = self.columns[column]
@@ -151,11 +167,7 @@ class Table:
 
     def tidied(self) -> "Table":
         """The table with trimmed text, and without empty rows or unnamed, empty columns."""
-        if len(self.columns) > MOST_COLUMNS:
-            raise ValueError(
-                f"{self.source} has {len(self.columns):,} columns, and the limit is "
-                f"{MOST_COLUMNS:,}. Give wide features as a sparse matrix, with --features."
-            )
+        check_width(self.source, len(self.columns))
         names, columns, used = [], [], np.zeros(len(self), bool)
         for name, cells in zip(self.names, self.columns, strict=True):
             cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells

@@ -143,16 +143,11 @@ class Categorical(Column):
 
     def encode(self, values: Texts) -> sp.csr_array:
         places, unknown = self._places(values)
-        if any(unknown):
-            raise ValueError(
-                f"The column {self.name!r} has {listing(list(filter(None, unknown)))}, and was "
-                f"first read with the categories {listing(self.levels)}. Write one of those, leave "
-                "the cell empty, or fit again."
-            )
         if unknown:
+            new = listing([word or "gaps" for word in unknown])
             warnings.warn(
-                f"{self.name} has {(places < 0).sum():,} gaps, and had none when it was first "
-                "read. Those nodes are in none of its categories.",
+                f"{self.name} has {new}, and was first read with only {listing(self.levels)}. "
+                f"Rows that are in none of its categories: {(places < 0).sum():,}.",
                 stacklevel=1,
             )
         return _one_hot(places, self.width)

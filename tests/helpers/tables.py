@@ -38,3 +38,17 @@ def by_hand(nodes, fitted):
     size, age = ((nodes[c] - fitted[c].mean()) / fitted[c].std(ddof=0) for c in ("size", "age"))
     towns = [nodes["town"] == town for town in ("Aix", "Bern", "Cork")]
     return torch.tensor(np.stack([size, age.fillna(0), age.isna(), *towns], 1, dtype=float))
+
+
+def read_files(folder, edges, nodes=None, features=None, name="edges", **options):
+    """The directed graph, with raw features, in files of these contents."""
+    files = {}
+    for role, contents in (("edges", edges), ("nodes", nodes), ("features", features)):
+        if contents is not None:
+            files[role] = folder / (name if role == "edges" else role)
+            files[role].write_bytes(contents if type(contents) is bytes else contents.encode())
+    return gl.read_graph(**files, directed=True, raw_features=True, **options)
+
+
+def edges_of(data):
+    return sorted(map(tuple, data.names.nodes[data.edge_index.T.numpy()].tolist()))

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import zipfile
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 
 import gnn_limits as gl
 from tests.helpers.commands import run_cli
+from tests.helpers.tables import edges_of, read_files
 
 PAIRS = [(0, 1), (1, 2), (2, 3), (3, 1), (4, 2), (3, 4), (5, 4)]
 NAMES = ["ann", "bo", "cy", "dee", "eli", "flo"]
@@ -27,19 +29,7 @@ NUMBERED = [(str(a), str(b)) for a, b in PAIRS]
 
 @pytest.fixture
 def read(tmp_path):
-    def reading(edges, nodes=None, features=None, name="edges", **options):
-        files = {}
-        for role, contents in (("edges", edges), ("nodes", nodes), ("features", features)):
-            if contents is not None:
-                files[role] = tmp_path / (name if role == "edges" else role)
-                files[role].write_bytes(contents if type(contents) is bytes else contents.encode())
-        return gl.read_graph(**files, directed=True, raw_features=True, **options)
-
-    return reading
-
-
-def edges_of(data):
-    return sorted(map(tuple, data.names.nodes[data.edge_index.T.numpy()].tolist()))
+    return partial(read_files, tmp_path)
 
 
 def lines(header, row, pairs=NAMED):

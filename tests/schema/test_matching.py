@@ -38,7 +38,6 @@ def test_another_graph_is_encoded_as_the_fitted_one(gp, order, has_gaps, is_cons
     ("change", "message"),
     [
         (lambda nodes: nodes.drop(columns="size"), "'size'"),
-        (lambda nodes: nodes.replace("Bern", "Oslo"), "'town' has Oslo"),
         (lambda nodes: nodes.assign(size=nodes["town"]), "size"),
     ],
 )
@@ -47,6 +46,17 @@ def test_what_cannot_be_matched_is_an_error_that_names_the_column(gp, change, me
     for options in ({}, {"like": gp}):
         with pytest.raises(ValueError, match=message):
             gp.predict(data=read_tables(change(nodes), edges, **options))
+
+
+def test_a_new_category_is_none_of_the_known_ones(gp):
+    nodes, edges = tables(seed=1)
+    nodes = nodes.replace("Bern", "Oslo")
+    with pytest.warns(UserWarning, match="town has Oslo, and was first read with only Aix"):
+        later = read_tables(nodes, edges, like=gp)
+    torch.testing.assert_close(later.x.double(), by_hand(nodes, tables()[0]), atol=1e-5, rtol=0)
+    with pytest.warns(UserWarning, match="town has Oslo"):
+        converted = gp.predict(data=read_tables(nodes, edges))
+    torch.testing.assert_close(converted.mean, gp.predict(data=later).mean, atol=1e-3, rtol=0)
 
 
 def test_what_is_filled_in_or_left_over_gets_a_warning(gp, tmp_path):

@@ -93,7 +93,8 @@ def encode_columns(
     """The features of these columns: standardised numbers, flags, and one-hot categories."""
     encoding, table = Encoding(categories), numbers.table
     for column in columns:
-        name, is_forced = table.label(column), column in categorical
+        name = table.label(column)
+        is_forced = column in categorical or name in table.categories
         if name in table.drawing and not is_forced:
             fate = "left out, as they only describe the drawing"
         elif not is_forced and (vectors := read_vectors(numbers, column)) is not None:
@@ -106,6 +107,8 @@ def encode_columns(
             fate = "left out, as ids" if is_id else _numeric(encoding, name, values, raw)
         else:
             fate = _categorical(encoding, name, table.text(column), is_forced)
+            if fate == "categorical" and column not in categorical:
+                table.refuse_errors(column, _REMEDY)
         encoding.fates[fate].append(name)
     return encoding
 

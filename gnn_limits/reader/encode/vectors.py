@@ -11,7 +11,8 @@ from gnn_limits.reader.table import mask
 
 _NUMBER = r"(?i:[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|[+-]?inf)"
 _BETWEEN = r"\s*[,;|]\s*|\s+"
-_BRACKETED = rf"[\[({{]\s*{_NUMBER}(({_BETWEEN}){_NUMBER})*\s*[\])}}]"
+_INSIDE = rf"\s*{_NUMBER}(({_BETWEEN}){_NUMBER})*\s*"
+_BRACKETED = rf"\[{_INSIDE}\]|\({_INSIDE}\)|\{{{_INSIDE}\}}"  # (18, 65] is an interval
 _BARE = rf"{_NUMBER}(({_BETWEEN}){_NUMBER})+"
 _DIGIT_GROUPS = r"^(\+?\d{2,}( \d+)+)?$"
 _VECTOR_NAME = re.compile(r"(?i)feats?|features|emb|embeddings?|vec|vector")

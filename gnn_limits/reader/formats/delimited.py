@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gnn_limits.reader.formats.contents import damage
-from gnn_limits.reader.table import HEAD, Grid, Rows, Table, counts_rows, filled
+from gnn_limits.reader.table import HEAD, Grid, Rows, Table, check_width, counts_rows, filled
 
 SEPARATORS = "\t", ";", "|", ",", " "
+_WIDTH_LINES = 5  # which show at once that a table is too wide
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 
 
@@ -27,6 +28,8 @@ def read_delimited(name: str, text: str, comment: str | None, separator: str | N
     """
     if "\0" in text:
         raise ValueError(f"{name} is not text: it has a NUL. Save it as CSV, xlsx or Parquet.")
+    for line in itertools.islice(filter(str.strip, _lines(text)), _WIDTH_LINES):
+        check_width(name, 1 + max(map(re.sub(r'"[^"]*"| +(?= )', "", line).count, SEPARATORS)))
     remark = ""
     if comment:
         text, remark = _without_comments(text, comment)
@@ -79,7 +82,7 @@ def _separator(name: str, text: str) -> str:
     Spaces count last, since names hold them: only if no sign cuts half of the rows, or if they
     alone give nothing but numbers, as in ``1 2 0,5``.
     """
-    unquoted = re.sub(r'"[^"]*"', "text", text)
+    unquoted = re.sub(r'"(\\"(?![,;|\t\n])|[^"])*"', "text", text)
     rows = {sign: _usual_rows(unquoted, sign) for sign in SEPARATORS}
     spaced = rows.pop(" ")
     best = max(rows, key=lambda sign: len(rows[sign]))
@@ -150,13 +153,15 @@ class _Text:
 
     @classmethod
     def regular(cls, name: str, text: str, separator: str) -> "_Text":
-        """The text with single spaces as separators, and none between a separator and a quote."""
+        """The text with single spaces as separators, none before a quote, and CSV's own escape."""
+        mark = re.escape(separator)
         if separator == " ":
             text = re.sub("  +", " ", text.replace("\t", " "))
             text = text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
         elif f'{separator} "' in text[: 2**16]:
-            mark = re.escape(separator)
             text = re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text)
+        if '\\"' in text and re.search(rf'\\"(?![{mark}\n"])|\\""[{mark}\n]', text):
+            text = text.replace('\\"', '""')  # R's escape, which is not valid as CSV has it
         return cls(name, text, separator)
 
     def records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:

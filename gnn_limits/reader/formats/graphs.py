@@ -19,6 +19,7 @@ from gnn_limits.reader.formats.frames import from_frame
 from gnn_limits.reader.table import Table
 from gnn_limits.runtime.files import parsing
 
+OWN_ID = "gnn_limits.id"  # the attribute that keeps a file's id of a node that is called by a label
 DRAWING = "gnn_limits.drawing"  # under this key, a graph names the attributes that only draw it
 
 
@@ -31,6 +32,7 @@ def unsupported(name: str, kind: str) -> AbstractContextManager[None]:
 
 def networkx_nodes(name: str, graph: nx.Graph) -> Table:
     frame = pd.DataFrame([values for _, values in graph.nodes(data=True)], index=range(len(graph)))
+    frame = frame.drop(columns=OWN_ID, errors="ignore")
     frame.insert(0, "node", list(map(str, graph)), allow_duplicates=True)
     return replace(from_frame(name, frame), drawing={"viz", *graph.graph.get(DRAWING, ())})
 

@@ -3,6 +3,7 @@
 import io
 import itertools
 import re
+import warnings
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -55,7 +56,7 @@ def as_matrix_market(text: str, has_suffix: bool) -> str | None:
 
 
 def read_matrix_market(name: str, text: str) -> Matrix:
-    contents = text.encode()
+    contents = re.sub(r"(?<=[\d.])[dD](?=[+-]?\d)", "e", text).encode()  # as Fortran writes 2.5D+01
     with damage(name, "Matrix Market file", *_BROKEN):
         entries = scipy.io.mminfo(io.BytesIO(contents))[2]
     check_size(name, 4 * entries)
@@ -97,7 +98,18 @@ def _as_edges(array: np.ndarray, file: Any, name: str) -> Matrix | EdgeIndex:
     if not is_list or (array.shape == (2, 2) and name not in ("edge_index", "edges")):
         return array
     pairs = array if len(array) == 2 and not (name == "edges" and array.shape[1] == 2) else array.T
-    weights = file["edge_weight"] if "edge_weight" in file else np.ones(pairs.shape[1])
+    stored = {key: file[key] for key in ("edge_weight", "edge_attr", "edge_type") if key in file}
+    weights = stored.pop("edge_weight", None)
+    if weights is None:
+        values = stored.get("edge_attr")  # PyG's are weights if they are one real number each
+        is_weights = values is not None and values.ndim == 1 and values.dtype.kind == "f"
+        weights = stored.pop("edge_attr") if is_weights else np.ones(pairs.shape[1])
+    if stored:
+        warnings.warn(
+            f"The file's {' and '.join(stored)} cannot be used. Give the edges as a table, and "
+            "name a column with --weight or --edge-type.",
+            stacklevel=1,
+        )
     count = int(file["num_nodes"] if "num_nodes" in file else pairs.max(initial=0) + 1)
     matrix = sp.coo_array((weights, tuple(pairs)), (count, count))
     return matrix if "num_nodes" in file else EdgeIndex(matrix)

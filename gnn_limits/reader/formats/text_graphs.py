@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 
 from gnn_limits.reader.formats.contents import check_node_count, damage
-from gnn_limits.reader.formats.graphs import DRAWING, unsupported
+from gnn_limits.reader.formats.graphs import DRAWING, OWN_ID, unsupported
 
 _NOT_QUITE_GML = r'"[^"]*"|(?<=\s)([+-]?\d+)([eE][+-]?\d+)\b|(?<=\s)([+-]?(?:NaN|Inf))\b'
 
@@ -88,7 +88,7 @@ def read_sif(name: str, text: str) -> nx.Graph:
 
 
 def read_json_graph(name: str, text: str) -> nx.Graph:
-    """Cytoscape's ``.cyjs``, or the node-link form of NetworkX and D3."""
+    """Cytoscape's ``.cyjs``, or the node-link form, which is directed unless it says otherwise."""
     if re.match(r"\s*\{.*\}\s*\n\s*\{", text):
         raise ValueError(f"{name} is JSON Lines, which is not supported. Export it as CSV.")
     with damage(name, "JSON", ValueError, RecursionError):
@@ -101,7 +101,8 @@ def read_json_graph(name: str, text: str) -> nx.Graph:
         )
     with unsupported(name, "JSON"):
         links = _from_cytoscape(stored["elements"]) if is_cytoscape else stored
-        graph = nx.node_link_graph(links, edges="links" if "links" in links else "edges")
+        listed = "links" if "links" in links else "edges"
+        graph = nx.node_link_graph(links, directed=True, edges=listed)
         if len(graph) != len(links["nodes"]):
             raise nx.NetworkXError("two nodes with one id, or an edge to a missing node")
     if is_cytoscape:
@@ -119,6 +120,7 @@ def _called_by(attribute: str, graph: nx.Graph) -> nx.Graph:
     names = {node: str(name) for node, name in graph.nodes(data=attribute) if name is not None}
     if len(set(names.values())) < len(graph):
         return graph
-    for _, values in graph.nodes(data=True):
+    for node, values in graph.nodes(data=True):
         del values[attribute]
+        values[OWN_ID] = node  # a node table may still go by it
     return nx.relabel_nodes(graph, names)

@@ -3,6 +3,7 @@
 import io
 import itertools
 import warnings
+import zipfile
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
@@ -45,10 +46,28 @@ def _pages(name: str, contents: bytes, computed: bool) -> dict[str, list[Any]]:
     import openpyxl
 
     with damage(name, "xlsx workbook", *_BROKEN), warnings.catch_warnings(action="ignore"):
-        book = openpyxl.load_workbook(io.BytesIO(contents), read_only=True, data_only=computed)
-        for page in book.worksheets:
-            page.reset_dimensions()  # some programs state a wrong size
-        return {page.title: list(page.iter_rows()) for page in book.worksheets}
+        archive = zipfile.ZipFile(io.BytesIO(contents))
+        sheets = (archive.read(file) for file in archive.namelist() if "worksheets/" in file)
+        is_plain = not any(b"mergeCell" in sheet for sheet in sheets)  # and can be streamed
+        book = openpyxl.load_workbook(io.BytesIO(contents), read_only=is_plain, data_only=computed)
+        rows_of = _rows if is_plain else _unmerged_rows
+        return {page.title: rows_of(page) for page in book.worksheets}
+
+
+def _rows(page: Any) -> list[Any]:
+    page.reset_dimensions()  # some programs state a wrong size
+    return list(page.iter_rows())
+
+
+def _unmerged_rows(page: Any) -> list[Any]:
+    """The rows, with a merged cell in each place that it covers, unless it is a title."""
+    rows = list(map(list, page.iter_rows(min_row=1, min_col=1)))
+    for merged in page.merged_cells.ranges:
+        first_row = rows[merged.min_row - 1]
+        if sum(cell.value is not None for cell in first_row) > 1:
+            for row, column in merged.cells:
+                rows[row - 1][column - 1] = first_row[merged.min_col - 1]
+    return rows
 
 
 def _is_blank(cell: Any) -> bool:

@@ -14,6 +14,7 @@ from gnn_limits.reader.formats.graphs import DRAWING, unsupported
 _GEXF = "http://www.gexf.net/1.2draft"
 _GEXF_TYPES = {"integer", "long", "float", "double", "boolean", "string"}
 _GEXF_NUMBERS = {"byte", "short", "bigdecimal", "biginteger"}
+_OWN_LABEL = "gnn_limits.label"
 _DRAWN_BY = [
     {"r", "g", "b", "x", "y", "z", "size"},  # Gephi
     {"shape_type", "x", "y"},  # yEd
@@ -34,10 +35,13 @@ def read_xml(name: str, contents: bytes) -> nx.Graph:
         raise ValueError(f"{name} holds {len(graphs)} graphs. Export one graph to a file.")
     with unsupported(name, kind.upper()), warnings.catch_warnings(action="ignore"):
         graph = _gexf(root) if kind == "gexf" else _graphml(root)
-    for _, values in graph.nodes(data=True):
-        values.update(graph.graph.get("node_default", {}) | values)
-    for *_, values in graph.edges(data=True):
-        values.update(graph.graph.get("edge_default", {}) | values)
+    for kind, every in (("node", graph.nodes(data=True)), ("edge", graph.edges(data=True))):
+        has_own_label = False
+        for *_, values in every:
+            values.update(graph.graph.get(f"{kind}_default", {}) | values)
+            has_own_label |= _OWN_LABEL in values
+        for *_, values in every if has_own_label else ():
+            values["label"] = values.pop(_OWN_LABEL, None)
     return graph
 
 
@@ -45,6 +49,11 @@ def _graphml(root: Element) -> nx.Graph:
     for declared in root.findall("{*}key"):
         if "attr.list" in declared.attrib:  # APOC's. A list is read from its text.
             declared.set("attr.type", "string")
+        if declared.get("for", "all") == "all":  # NetworkX would give its default to no one
+            declared.set("for", "node")
+            root.insert(0, twin := copy.deepcopy(declared))
+            twin.attrib |= {"id": f"{declared.get('id')} of edges", "for": "edge"}
+    _flatten(root.findall("{*}graph")[0])
     _direct_if_mixed(root, "edgedefault", "directed", ("true", "false"))
     graph = nx.read_graphml(
         io.BytesIO(ElementTree.tostring(_namespaced(root))), force_multigraph=True
@@ -55,6 +64,19 @@ def _graphml(root: Element) -> nx.Graph:
     return graph
 
 
+def _flatten(graph: Element) -> None:
+    """Move the nodes and edges of nested graphs, which NetworkX drops, into the outer one."""
+    for holder in graph.findall("*[{*}graph]"):
+        holder.attrib.pop("yfiles.foldertype", None)
+        for inner in holder.findall("{*}graph"):
+            _flatten(inner)
+            holder.remove(inner)
+            is_directed = inner.get("edgedefault", graph.get("edgedefault")) == "directed"
+            for edge in inner.findall("{*}edge"):
+                edge.attrib.setdefault("directed", str(is_directed).lower())
+            graph.extend(child for child in inner if _local(child) != "data")
+
+
 def _gexf(root: Element) -> nx.Graph:
     for attributes in root.iterfind(".//{*}attributes[@mode='dynamic']"):
         if (first := attributes.find("{*}attribute")) is not None:
@@ -62,6 +84,8 @@ def _gexf(root: Element) -> nx.Graph:
     for attribute in root.iterfind(".//{*}attribute"):
         if (kind := attribute.get("type")) not in _GEXF_TYPES:  # a list is read from its text
             attribute.set("type", "double" if kind in _GEXF_NUMBERS else "string")
+        if attribute.get("title") == "label":  # NetworkX would put the display label in its place
+            attribute.set("title", _OWN_LABEL)
     for parent in root.iter():
         parent[:] = [child for child in parent if "/viz}" not in child.tag]
     _direct_if_mixed(root, "defaultedgetype", "type", ("directed", "undirected"))

@@ -23,9 +23,14 @@ def with_id_column(
 
     ``resolves`` is ``None`` for a table that the reader made, which has its ids first.
     """
-    if (name == "none" and name not in table.names) or (len(table.names), target) == (1, 0):
-        name = "row numbers" if table.has_header else ""
-        return table.beside(name, pa.array(np.arange(len(table)))), len(table.names)
+    numbers = pa.array(np.arange(len(table)))
+    has_none = (name == "none" and name not in table.names) or (len(table.names), target) == (1, 0)
+    if name is None and resolves and table.names[:1] == ["0"]:  # as a frame of a bare matrix has
+        first = table.text(0)
+        are_ids = pc.count_distinct(first).as_py() == len(table) and resolves(first)
+        has_none = not are_ids and resolves(numbers.cast(first.type))
+    if has_none:
+        return table.beside("row numbers" if table.has_header else "", numbers), len(table.names)
     if name is not None:
         column = table.find(name, "--id")
     else:

@@ -1,6 +1,8 @@
 """The column to predict."""
 
 import contextlib
+import shlex
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +14,22 @@ from torch import Tensor
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING, Numbers, Parsed
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table, look_up, mask
-from gnn_limits.runtime.text import listing, spelling
+from gnn_limits.runtime.text import key, listing, spelling
 from gnn_limits.schema.schema import Schema
 
 MOST_CLASSES = 1000
 _FEW_CLASSES = 20  # whole numbers are classes up to this many, if they repeat
+_FEW_NUMBERS = 5  # beside which a cell such as ">50" may still be the name of a class
+_PERHAPS_NO_LABEL = (
+    *PERHAPS_MISSING,
+    *("unknown", "unk", "unlabelled", "unlabeled", "unclassified", "unassigned", "undefined"),
+    *("missing", "not available", "not known", "no label", "tbd", "todo"),
+)
+_UNITS = "unit", "units"
+_BOUNDS = (
+    "Censored values cannot be fitted. Write a number for each, turn the column into classes such "
+    "as active and inactive, or empty those cells to fit on the others alone."
+)
 
 
 class NothingToLearn(ValueError):
@@ -75,11 +88,17 @@ def read_labels(
         raise NothingToLearn(f"{name} holds no labels. Fill it in for some of the rows.")
     if like and not task:
         task = "classification" if like.classes else "regression"
+    table.refuse_errors(column, "Correct it, or leave it empty.", ~unlabelled)
+    if task != "classification" and len(np.unique(values[~np.isnan(values)])) > _FEW_NUMBERS:
+        is_bound = mask(pc.match_substring_regex(cells, r"^[<>≤≥]=? ?[+-]?\.?\d")) & ~unlabelled
+        table.refuse_any(is_bound, column, f"is only a bound. {_BOUNDS}")
+    if not task and label in table.categories:
+        task = "classification"
 
     as_written = task == "classification" and not (values == values.round())[~unlabelled].all()
     if as_written or (not task and parsed.text.any() and _names(cells, parsed)):
         if missing is None:
-            unlabelled = _unlabelled(table, column, notes)
+            unlabelled = _unlabelled(table, column, notes, like)
         classes = pc.unique(cells.filter(~unlabelled)).sort()
         labels = Labels(torch.from_numpy(look_up(cells, classes)), classes.to_pylist(), label)
         if len(set(map(spelling, labels.classes))) < len(classes) and not task:
@@ -89,13 +108,17 @@ def read_labels(
                 "to keep them apart."
             )
     else:
-        remedy = "Correct it or leave it empty, or pass --task classification."
+        remedy = "Correct it or leave it empty, or name it with --missing."
+        remedy += " For classes, pass --task classification." * (not task)
         values = numbers.strict(column, remedy, parsed)
         known = np.flatnonzero(~np.isnan(values))
         levels, first, y = np.unique(values[known], return_index=True, return_inverse=True)
         few = len(levels) <= max(min(_FEW_CLASSES, len(known) / 2), 2)
         if task == "regression" or not (task or (few and (levels == levels.round()).all())):
             return Labels(torch.from_numpy(values), [], label)
+        is_apart = levels[0] < 0 <= levels[1:].min(initial=0) and list(levels) != [-1, 1]
+        if is_apart and missing is None and len(known) == len(values):
+            _ask_if_missing(table, known[first[0]], column, like)
         ids = torch.full((len(values),), -1).index_put((torch.tensor(known),), torch.tensor(y))
         written = cells.take(known[first]).to_pylist()
         labels = Labels(ids, _number_names(levels, written, like), label)
@@ -107,6 +130,28 @@ def read_labels(
         too_many = len(labels.classes) > MOST_CLASSES
         raise ValueError(problem) if too_many else NothingToLearn(problem, (labels.y >= 0).numpy())
     return labels
+
+
+def refuse_unlike_values(
+    table: Table, column: int, labels: Labels, ignored: Collection[int]
+) -> None:
+    """Refuse numbers that another column, as ChEMBL's, calls bounds or gives several units."""
+    stem, problems = key(table.names[column]).removesuffix("value"), []
+    for other, name in enumerate(map(key, table.names)):
+        kind = name.removeprefix(stem).removeprefix("value")
+        if labels.classes or other in ignored or kind not in (*_UNITS, "relation", "qualifier"):
+            continue
+        words = [w for w in pc.unique(table.text(other).filter(labels.known)).to_pylist() if w]
+        if kind in _UNITS and name.startswith(stem) and len(words) > 1:
+            problems.append(f"{table.label(other)} gives it several units: {listing(words)}.")
+        elif kind not in _UNITS and any(set(word) & set("<>≤≥") for word in words):
+            problems.append(f"{table.label(other)} says that some of its values are only bounds.")
+    if problems:
+        raise ValueError(
+            f"{table.source}: {labels.name} does not hold one kind of measurement. "
+            f"{' '.join(problems)} Convert those values or empty them. To take them as they stand, "
+            "name such a column in --ignore."
+        )
 
 
 def _number_names(levels: np.ndarray, written: list[str], like: Schema | None) -> list[str]:
@@ -126,17 +171,24 @@ def _names(cells: pa.Array, parsed: Parsed) -> bool:
     return not parsed.mostly_numbers or (few and rarest > 1)
 
 
-def _unlabelled(table: Table, column: int, notes: list[str]) -> np.ndarray:
-    lower = pc.utf8_lower(cells := table.text(column))
-    gaps = mask(pc.is_in(lower, pa.array(MISSING, lower.type)))
-    unclear = np.flatnonzero(mask(pc.is_in(lower, pa.array(PERHAPS_MISSING, lower.type))))
-    if len(unclear) and not gaps.any():
+def _ask_if_missing(table: Table, row: int, column: int, like: Schema | None) -> None:
+    """Refuse a label that may stand for none, unless the model has a class of that name."""
+    if (word := table.text(column)[int(row)].as_py()) not in (like.classes if like else ()):
         table.refuse(
-            unclear[0],
+            row,
             column,
-            f"may be a class or a missing label. Pass --missing={cells[unclear[0]]} if it is "
+            f"may be a class or a missing label. Pass {shlex.quote(f'--missing={word}')} if it is "
             "missing, or --missing='' if it is a class.",
         )
+
+
+def _unlabelled(table: Table, column: int, notes: list[str], like: Schema | None) -> np.ndarray:
+    """A mask of the rows whose text says that they have no class."""
+    lower = pc.utf8_lower(cells := table.text(column))
+    gaps = mask(pc.is_in(lower, pa.array(MISSING, lower.type)))
+    unclear = np.flatnonzero(mask(pc.is_in(lower, pa.array(_PERHAPS_NO_LABEL, lower.type))))
+    if len(unclear) and not gaps.any():
+        _ask_if_missing(table, unclear[0], column, like)
     if words := [word for word in pc.unique(cells.filter(gaps)).to_pylist() if word]:
         notes.append(f"A label of {listing(words)} counts as empty (see --missing).")
     return gaps

@@ -1,5 +1,6 @@
 """A column of SMILES as graphs of atoms and bonds. RDKit does the chemistry."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gnn_limits.reader.infer.targets import target_column
 from gnn_limits.reader.inputs import node_table
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.sets.members import Members
+from gnn_limits.reader.sets.salts import parent
 from gnn_limits.reader.table import Table, texts
 from gnn_limits.runtime.text import key
 
@@ -20,6 +22,8 @@ _ATOM_COLUMNS = [
     *("element", "atom's degree", "atom's charge", "atom's hydrogens"),
     *("atom's hybridisation", "atom's ring"),
 ]
+_SALTS = "Salts and solvates, read as their neutral parent"
+_MIXTURES = "SMILES of several components without one parent, read whole"
 _MOST_CHARACTERS = 10_000  # of a SMILES. A kernel between two such molecules takes gigabytes.
 
 
@@ -31,17 +35,21 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
         smiles = earlier
     column = _smiles_column(table, smiles)
     atoms: list[list[str]] = []
+    fates = Counter[str]()
     owners, pairs, bonds, problems = [], [], [], {}
     for row, text in enumerate(table.text(column).to_pylist()):
         if isinstance(molecule := _parsed(text), str):
             problems[row] = f"{text[:80]!r} in {table.label(column)} {molecule}"
             continue
+        molecule, fate = _simplified(molecule)
+        fates[fate] += 1
         for bond in molecule.GetBonds():
             pairs.append((len(atoms) + bond.GetBeginAtomIdx(), len(atoms) + bond.GetEndAtomIdx()))
             bonds.append(str(bond.GetBondType()).lower())
         atoms += map(_described, molecule.GetAtoms())
         owners += [row] * molecule.GetNumAtoms()
 
+    options.notes += [f"{fate}: {count:,}" for fate, count in fates.items() if fate]
     origin = f"the SMILES in {table.source}, {table.label(column)}"
     cells = [pa.array(each, pa.large_string()) for each in zip(*atoms, strict=True)]
     types, every = texts(pa.array(bonds, pa.large_string())), range(len(_ATOM_COLUMNS))
@@ -98,6 +106,17 @@ def _parsed(smiles: str) -> Any:
         unchecked = chem.MolFromSmiles(smiles, options) if smiles.isascii() else None
         problems = () if unchecked is None else chem.DetectChemistryProblems(unchecked)
     return f"is no valid molecule ({problems[0].Message().strip()})" if problems else "is no SMILES"
+
+
+def _simplified(molecule: Any) -> tuple[Any, str]:
+    """The molecule without hydrogen atoms, or a salt's parent, and words if it had parts."""
+    chem, fate = _chemistry(), ""
+    with chem.rdBase.BlockLogs():
+        if len(chem.GetMolFrags(molecule)) > 1:
+            own = parent(molecule)
+            molecule, fate = (molecule, _MIXTURES) if own is None else (own, _SALTS)
+        heavy = chem.RemoveAllHs(molecule)  # even isotopes, and those that only mark a geometry
+    return heavy if heavy.GetNumAtoms() else molecule, fate
 
 
 def _described(atom: Any) -> list[str]:
