@@ -56,11 +56,13 @@ def _limits() -> dict[Path, int]:
         _, controllers, path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        file = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1, or 2
+        # Version 1 has one limit. Version 2 kills at the first, and all but stops at the second.
+        files = ["memory.limit_in_bytes"] if controllers else ["memory.max", "memory.high"]
         own = Path(path.lstrip("/"))
         for group in (_CGROUP / controllers / part for part in (own, *own.parents)):
-            if (limit := _text(group / file).strip()).isdigit() and int(limit) < total:
-                limits[group] = int(limit)
+            given = (_text(group / file).strip() for file in files)
+            if (limit := min(map(int, filter(str.isdigit, given)), default=total)) < total:
+                limits[group] = limit
     return limits
 
 

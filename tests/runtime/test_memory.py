@@ -23,6 +23,14 @@ CONTROL_GROUPS = {
             "memory/slurm/job_7/memory.stat": f"rss 1\nshmem 1\ntotal_rss {GB // 2}",
         },
     ),
+    "systemd's MemoryHigh": (
+        "0::/run.scope",
+        {
+            "run.scope/memory.max": "max",
+            "run.scope/memory.high": GB,
+            "run.scope/memory.stat": f"anon {GB // 2}",
+        },
+    ),
     "the tighter of two": (
         "0::/user.slice/run.scope",
         {
