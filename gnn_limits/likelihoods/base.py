@@ -275,10 +275,6 @@ class Likelihood(ABC):
         """The checked labels of a batch, as its loss and its metric take them."""
 
     @abstractmethod
-    def network_metric(self) -> Any:
-        """``score`` as a torchmetrics ``Metric``, which adds up the batches."""
-
-    @abstractmethod
     def network_moments(self, outputs: Tensor, y: Tensor) -> tuple[Self, Moments]:
         """An uncertainty for the outputs, fitted to ``y``, the labels of their first rows."""
 

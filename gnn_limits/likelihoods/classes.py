@@ -145,11 +145,6 @@ class Classes(Likelihood):
             )
         return y.flatten().long()
 
-    def network_metric(self) -> Any:
-        from torchmetrics.classification import MulticlassAccuracy
-
-        return MulticlassAccuracy(max(self.outputs, 2), average="micro", validate_args=False)
-
     def network_moments(self, outputs: Tensor, y: Tensor) -> tuple[Self, Moments]:
         calibration = Calibration.fit(outputs[: len(y)], y, are_rates=False)
         return replace(self, calibration=calibration), Moments(outputs)

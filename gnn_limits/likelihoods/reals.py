@@ -124,11 +124,6 @@ class Reals(Likelihood):
     def network_labels(y: Tensor, outputs: Tensor, names: Sequence[str]) -> Tensor:
         return y.to(outputs).reshape(outputs.shape)
 
-    def network_metric(self) -> Any:
-        from torchmetrics import R2Score
-
-        return R2Score()
-
     def network_moments(self, outputs: Tensor, y: Tensor) -> tuple[Self, Moments]:
         variance = (outputs[: len(y)] - self.table(y)).square().mean(0).expand_as(outputs)
         return self, Moments(self.shaped(outputs), self.shaped(variance))

@@ -22,6 +22,7 @@ from gnn_limits.training.optimizers import (
     build_scheduler,
     is_descent,
 )
+from gnn_limits.training.score import Score
 from gnn_limits.training.supervised import SupervisedModule, loss_of
 from gnn_limits.upgrades import CHECKPOINT_FORMAT, upgrade_checkpoint
 
@@ -109,7 +110,7 @@ class GNNModule(SupervisedModule):
         self.network = architecture.network(
             in_channels, out_channels, width, pooling=pooling, **options
         )
-        self.metric = self.likelihood((out_channels,)).network_metric()
+        self.metric = Score(self.likelihood((out_channels,)))
 
         # Only plain values, so that checkpoints load under weights_only=True.
         names = list(inspect.signature(GNNModule.__init__).parameters)[1:]
@@ -132,7 +133,9 @@ class GNNModule(SupervisedModule):
         optimizer = build_optimizer(self.parameters(), self.hparams)
         if not (scheduler := self.hparams["lr_scheduler"]):
             return optimizer
-        return {"optimizer": optimizer, "lr_scheduler": build_scheduler(optimizer, scheduler)}
+        validated_every = getattr(self._trainer, "check_val_every_n_epoch", None) or 1
+        scheduler = build_scheduler(optimizer, scheduler, self.likelihood.metric, validated_every)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def _evaluate(self, batch: Data, part: str) -> None:
         out, y = self._select(batch, part)

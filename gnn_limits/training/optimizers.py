@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.optim import SGD, Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 _OPTIONS = "lr", "weight_decay"
 
@@ -45,14 +45,26 @@ def build_optimizer(parameters: Iterable[Tensor], hparams: Mapping[str, Any]) ->
     return _built(cls, parameters, **chosen | (hparams["optimizer_args"] or {}))
 
 
-def build_scheduler(optimizer: Optimizer, description: Mapping[str, Any]) -> dict[str, Any]:
-    """Lightning's mapping with the ``scheduler``, and with the metric that a plateau is one of."""
+def build_scheduler(
+    optimizer: Optimizer, description: Mapping[str, Any], metric: str, validated_every: int
+) -> dict[str, Any]:
+    """Lightning's mapping with the ``scheduler``, and with what it watches for a plateau.
+
+    Args:
+        metric: The name of the module's score, of which more is better.
+        validated_every: The epochs between two validations.
+    """
     name, arguments = str(description.get("class_path")), dict(description.get("init_args", {}))
     cls = _named_class("scheduler", name, "torch.optim.lr_scheduler", LRScheduler)
     monitor = arguments.get("monitor", "val_loss")
     if "monitor" not in inspect.signature(cls).parameters:
         arguments.pop("monitor", None)
-    return {"scheduler": _built(cls, optimizer, **arguments), "monitor": monitor}
+    is_plateau = issubclass(cls, ReduceLROnPlateau)
+    if is_plateau and monitor.endswith(metric):
+        arguments["mode"] = "max"
+    epochs = validated_every if is_plateau and monitor.startswith("val_") else 1
+    scheduler = _built(cls, optimizer, **arguments)
+    return {"scheduler": scheduler, "monitor": monitor, "frequency": epochs}
 
 
 def apply_new_options(checkpoint: dict[str, Any], hparams: Mapping[str, Any]) -> None:
