@@ -86,24 +86,31 @@ def _separator(name: str, text: str) -> str:
     rows = {sign: _usual_rows(unquoted, sign) for sign in SEPARATORS}
     spaced = rows.pop(" ")
     best = max(rows, key=lambda sign: len(rows[sign]))
-    if len(spaced) >= 2 * (count := len(rows[best])):
+    if len(spaced) >= 2 * len(rows[best]):
         return " " if spaced else ","
-    rival, cut = "," if best == "|" and len(rows[","]) == count else "", rows[best][-1]
-    if len(spaced) >= count and not spaced[-1][0].endswith(best):
-        more = len(spaced[-1]) - len(cut)
-        ends_in_numbers = more > 0 and all(_NUMBER.fullmatch(row[-1]) for row in spaced[-count:])
-        if ends_in_numbers and all(map(_NUMBER.fullmatch, spaced[-1])):
+    if _spaces_fit_too(spaced, rows[best], best):
+        if all(map(_NUMBER.fullmatch, spaced[-1])):
             return " "
-        if best == "\t":  # it is seldom part of a cell, but a weight may follow after a space
-            rival = " " * (ends_in_numbers and more == 1 and " " in cut[-1])
-        elif ends_in_numbers or len(spaced) > count:
-            rival = " "
-    if rival:
-        raise ValueError(
-            f"The cells of {name} may be separated by {best!r} or by {rival!r}. Say which with "
-            "--separator, which takes tab, space, a comma, ; or |."
-        )
-    return best
+        rival = " "
+    elif best == "|" and len(rows[","]) == len(rows[best]):
+        rival = ","
+    else:
+        return best
+    raise ValueError(
+        f"The cells of {name} may be separated by {best!r} or by {rival!r}. Say which with "
+        "--separator, which takes tab, space, a comma, ; or |."
+    )
+
+
+def _spaces_fit_too(spaced: Rows, signed: Rows, sign: str) -> bool:
+    """Whether spaces cut a header that ``sign`` does not, or cut off a last column of numbers."""
+    if len(spaced) < len(signed) or spaced[-1][0].endswith(sign):
+        return False
+    more = len(spaced[-1]) - len(signed[-1])
+    ends_in_numbers = more > 0 and all(_NUMBER.fullmatch(row[-1]) for row in spaced[-len(signed) :])
+    if sign == "\t":  # a tab is never part of a name, but a weight may follow after a space
+        return ends_in_numbers and more == 1 and " " in signed[-1][-1]
+    return ends_in_numbers or len(spaced) > len(signed)
 
 
 def _usual_rows(text: str, separator: str) -> Rows:
