@@ -6,27 +6,11 @@ import torch
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
-from torch_geometric.data import Data
 
 import gnn_limits as gl
 from tests.helpers.architectures import ARCHITECTURES, VARIANCES
-from tests.helpers.graphs import random_graph
+from tests.helpers.graphs import GRAPHS, random_graph, rings_and_paths
 from tests.helpers.oracles import assert_same
-
-GRAPHS = [
-    random_graph(*size, seed=i) for i, size in enumerate([(5, 8), (1, 0), (4, 0), (9, 20), (3, 4)])
-]
-
-
-def rings_and_paths(count=40):
-    graphs = []
-    for i in range(count):
-        size, ring = 4 + i % 7, i % 2
-        edges = torch.stack([torch.arange(size), (torch.arange(size) + 1) % size])[
-            :, : size - 1 + ring
-        ]
-        graphs.append(Data(edge_index=torch.cat([edges, edges.flip(0)], 1), num_nodes=size))
-    return graphs, np.arange(count) % 2
 
 
 def test_the_gpytorch_kernel_has_the_values_and_their_gradients():

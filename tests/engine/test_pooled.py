@@ -1,6 +1,5 @@
 """Kernels between whole graphs."""
 
-import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Batch, Data
@@ -8,23 +7,8 @@ from torch_geometric.data import Batch, Data
 import gnn_limits as gl
 from gnn_limits.engine import pooled
 from tests.helpers.architectures import ARCHITECTURES, VARIANCES
-from tests.helpers.graphs import random_graph, suited
+from tests.helpers.graphs import GRAPHS, random_graph, rings_and_paths, suited
 from tests.helpers.oracles import assert_same, autograd_ntk
-
-GRAPHS = [
-    random_graph(*size, seed=i) for i, size in enumerate([(5, 8), (1, 0), (4, 0), (9, 20), (3, 4)])
-]
-
-
-def rings_and_paths(count=40):
-    graphs = []
-    for i in range(count):
-        size, ring = 4 + i % 7, i % 2
-        edges = torch.stack([torch.arange(size), (torch.arange(size) + 1) % size])[
-            :, : size - 1 + ring
-        ]
-        graphs.append(Data(edge_index=torch.cat([edges, edges.flip(0)], 1), num_nodes=size))
-    return graphs, np.arange(count) % 2
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import torch
 from torch_geometric.data import Data
 
@@ -37,3 +38,20 @@ def regression(nodes=80, train=50):
 def edgeless(y, **masks):
     """Labels on nodes about which nothing else is known."""
     return Data(x=torch.ones(len(y), 1), edge_index=torch.zeros(2, 0).long(), y=y, **masks)
+
+
+GRAPHS = [
+    random_graph(*size, seed=i) for i, size in enumerate([(5, 8), (1, 0), (4, 0), (9, 20), (3, 4)])
+]
+
+
+def rings_and_paths(count=40):
+    """Paths and rings of 4 to 10 nodes in turn, and for each whether it is a ring."""
+    graphs = []
+    for i in range(count):
+        size, ring = 4 + i % 7, i % 2
+        edges = torch.stack([torch.arange(size), (torch.arange(size) + 1) % size])[
+            :, : size - 1 + ring
+        ]
+        graphs.append(Data(edge_index=torch.cat([edges, edges.flip(0)], 1), num_nodes=size))
+    return graphs, np.arange(count) % 2

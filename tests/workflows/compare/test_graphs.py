@@ -4,24 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.workflows.compare.nested import cross_validated
 from tests.helpers import ROOT
 from tests.helpers.commands import run_cli
-from tests.helpers.graphs import edgeless
-
-
-def rings_and_paths(count=40):
-    graphs = []
-    for i in range(count):
-        size, ring = 4 + i % 7, i % 2
-        edges = torch.stack([torch.arange(size), (torch.arange(size) + 1) % size])[
-            :, : size - 1 + ring
-        ]
-        graphs.append(Data(edge_index=torch.cat([edges, edges.flip(0)], 1), num_nodes=size))
-    return graphs, np.arange(count) % 2
+from tests.helpers.graphs import edgeless, rings_and_paths
 
 
 def write_tu(root, regression):
