@@ -177,7 +177,7 @@ def _checkpoint_2_to_3(checkpoint: Stored, weight_names: Sequence[str]) -> None:
 def hashes_in_format(number: int, dataset: Dataset) -> np.ndarray:
     """The examples' hashes as a checkpoint of this format has them, to compare with its own."""
     if number > 2:
-        return dataset.examples.hashes()
+        return dataset.examples.hashes
     rows = sp.csr_array(dataset.examples.nodes.features.as_matrix(), dtype=np.float32)
     rounded, odd = (rows.data.view(np.uint32) + 2**12) >> 13, np.uint64(0x9E3779B97F4A7C15)
     mixed = (rows.indices.astype(np.uint64) << np.uint64(32) | rounded) * odd

@@ -25,7 +25,7 @@ class Identity(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset, hashes: np.ndarray | None = None) -> Self:
         """The identity of these examples, by their own hashes unless others are given."""
-        hashes = dataset.examples.hashes() if hashes is None else hashes
+        hashes = dataset.examples.hashes if hashes is None else hashes
         return cls(dataset.schema, hashes, dataset.labels_fingerprint())
 
     def sources(self, later: "Identity", preferred: np.ndarray) -> np.ndarray:

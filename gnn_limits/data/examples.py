@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -77,13 +78,14 @@ class Examples(ABC):
     def without_edges(self, train: np.ndarray) -> Self | None:
         """The examples as their features alone show them, unless ``train`` then all look alike."""
 
+    @property
     @abstractmethod
     def hashes(self) -> np.ndarray:
         """A uint64 for each example, by which it is known again under another id."""
 
     def changed(self, ids: np.ndarray, later: Self, later_ids: np.ndarray) -> np.ndarray:
         """A mask of those ``ids`` that differ from the ``later`` example that took their place."""
-        return self.hashes()[ids] != later.hashes()[later_ids]
+        return self.hashes[ids] != later.hashes[later_ids]
 
     def unseen(
         self, train: np.ndarray, later: Self, ids: np.ndarray, schema: Schema
@@ -137,6 +139,7 @@ class Nodes(Examples):
         rows = rows if has_words else rows[:, columns]  # a column for each node only names it
         return type(self)(self.graph.without_edges()) if (rows[1:] != rows[:-1]).nnz else None
 
+    @cached_property
     def hashes(self) -> np.ndarray:
         return rounded_colours(self.graph.features.as_matrix())
 
@@ -174,6 +177,7 @@ class Graphs(Examples):
     def without_edges(self, train: np.ndarray) -> Self:
         return type(self)(replace(self.graph, union=self.nodes.without_edges()))
 
+    @cached_property
     def hashes(self) -> np.ndarray:
         edges, typed = self.nodes.topology.weights, self.nodes.topology.typed
         edges = edges + typed.codes(len(self.nodes)) if typed else edges

@@ -192,8 +192,8 @@ def _read(graph: Data) -> Dataset:
 
 def _masked(graph: Data, roles: Roles) -> Data:
     """A shallow copy of ``graph`` with the three masks of ``roles``."""
-    masks = {f"{part}_mask": torch.from_numpy(roles.masks()[part]) for part in PARTS}
-    return copy.copy(graph).update({name: mask.to(graph.x.device) for name, mask in masks.items()})
+    masks = {part: torch.from_numpy(mask) for part, mask in roles.masks().items()}
+    return copy.copy(graph).update({f"{p}_mask": masks[p].to(graph.x.device) for p in PARTS})
 
 
 def _storable(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -243,7 +243,7 @@ def test_a_graphs_hash_ignores_the_order_of_its_nodes_and_nothing_else(seed):
     retyped, recoloured = graph.clone(), graph.clone()
     retyped.edge_type[0] ^= 1
     recoloured.x[0] = recoloured.x[0].roll(1)
-    hashes = Graphs(GraphSet.read([graph, same, retyped, recoloured], typed=True)).hashes()
+    hashes = Graphs(GraphSet.read([graph, same, retyped, recoloured], typed=True)).hashes
     assert hashes[0] == hashes[1]
     assert len(set(hashes)) == 3
 
@@ -253,4 +253,4 @@ def test_no_two_sets_of_flags_have_one_hash():
         torch.eye(24)[list(ones)].sum(0, True) for ones in itertools.combinations(range(24), 3)
     ]
     union = Batch(x=torch.cat(flags), ptr=torch.arange(len(flags) + 1))
-    assert len(set(Graphs.read(union, torch.float32, None, False).hashes())) == len(flags)
+    assert len(set(Graphs.read(union, torch.float32, None, False).hashes)) == len(flags)

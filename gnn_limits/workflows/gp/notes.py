@@ -19,7 +19,7 @@ def notes_and_remarks(outcome: Outcome, left_out: LeftOut | None) -> tuple[list[
         return [], []
     if remark := unseen_in_words(unseen):
         remarks.append(f"{remark} See the column note.")
-    hashes = given.examples.hashes()
+    hashes = given.examples.hashes
     if outcome.is_own_graph:
         labelled = hashes[given.roles.labelled]
         if count := len(labelled) - len(np.unique(labelled)):
@@ -28,7 +28,7 @@ def notes_and_remarks(outcome: Outcome, left_out: LeftOut | None) -> tuple[list[
                 "with its twin's label in training flatters the score. Keep twins together with "
                 "--split."
             )
-    elif (repeats := np.isin(hashes, model.dataset.examples.hashes()[model.solver.train])).any():
+    elif (repeats := np.isin(hashes, model.dataset.examples.hashes[model.solver.train])).any():
         notes = [_REPEAT if is_repeat else n for n, is_repeat in zip(notes, repeats, strict=True)]
         remarks.append(
             f"The model has labels for {repeats.sum():,} of these graphs, and their predictions "
