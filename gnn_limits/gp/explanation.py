@@ -62,11 +62,8 @@ class Explanation:
 
 def explain(model: FittedModel, example: int) -> Explanation:
     """The shares of the labels, and of the prior's summands, in one example's mean."""
-    solver, likelihood, architecture = (
-        model.solver,
-        model.dataset.likelihood,
-        model.prior.architecture,
-    )
+    solver, likelihood = model.solver, model.dataset.likelihood
+    architecture = model.prior.architecture
     by_node = solver.label_weights(example)[:, None] * solver.targets * likelihood.spread
     by_part = solver.part_means(example) * likelihood.spread
     mean, count = likelihood.centre + by_node.sum(0), len(summands(solver.kernel.layers))

@@ -103,6 +103,10 @@ class Table:
                 "Give it plain values, or leave it out with --ignore."
             ) from error
 
+    def count_distinct(self, column: int) -> int:
+        """The number of different texts in a column, among which an empty cell is one."""
+        return pc.count_distinct(self.text(column)).as_py()
+
     def search(self, *names: str) -> int | None:
         """The column that has the first of these names to occur, if any does."""
         for name in map(str, names):

@@ -130,7 +130,8 @@ def _candidates(table: Table) -> list[int]:
     name = key(table.names[0])
     numbers_edges = table.has_header and (numbers_rows(name) or name in ("edge", "edgeid"))
     numbers_edges |= name == "id" and are_paired(table.names[1:3], by_number=True)
-    if len(columns) > 2 and columns[0] == 0 and numbers_edges and _distinct(table, 0) == len(table):
+    numbers_edges = numbers_edges and table.count_distinct(0) == len(table)
+    if len(columns) > 2 and columns[0] == 0 and numbers_edges:
         columns = columns[1:]
     if len(whole := [c for c in columns if _matches(table, c, r"[+-]?\d*[.,]\d+.*") < 0.5]) >= 2:
         return whole
@@ -146,7 +147,7 @@ def _holds_ids(table: Table, column: int, columns: list[int], ids: pa.Array | No
 def _unless_rivalled(table: Table, columns: list[int], ids: pa.Array | None) -> Ends:
     """The first two columns, unless the third looks like an end and one of them does not."""
     first, second, third = columns[:3]
-    firsts, seconds, thirds = (_distinct(table, column) for column in (first, second, third))
+    firsts, seconds, thirds = (table.count_distinct(column) for column in (first, second, third))
     nodes = pa.concat_arrays([table.text(first), table.text(second)]) if ids is None else ids
     is_a_kind = _MUCH * min(firsts, seconds) <= thirds and max(firsts, seconds) < _MUCH * thirds
     is_a_key = firsts == len(table) > 1.5 * seconds and 1.5 * thirds > seconds > 3
@@ -213,7 +214,3 @@ def _share(table: Table, column: int, among: pa.Array) -> float:
 
 def _matches(table: Table, column: int, pattern: str) -> float:
     return pc.mean(pc.match_substring_regex(table.text(column), f"^({pattern})$")).as_py()
-
-
-def _distinct(table: Table, column: int) -> int:
-    return pc.count_distinct(table.text(column)).as_py()

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gnn_limits.reader.formats.contents import check_node_count
 from gnn_limits.reader.infer.exports import is_from_cytoscape
@@ -27,7 +26,7 @@ def with_id_column(
     has_none = (name == "none" and name not in table.names) or (len(table.names), target) == (1, 0)
     if name is None and resolves and table.names[:1] == ["0"]:  # as a frame of a bare matrix has
         first = table.text(0)
-        are_ids = pc.count_distinct(first).as_py() == len(table) and resolves(first)
+        are_ids = table.count_distinct(0) == len(table) and resolves(first)
         has_none = not are_ids and resolves(numbers.cast(first.type))
     if has_none:
         return table.beside("row numbers" if table.has_header else "", numbers), len(table.names)
@@ -49,7 +48,7 @@ def _default_ids(table: Table, target: int | None, resolves: Resolves) -> int:
         raise ValueError(f"{table.source} has no columns. Give it one of ids.")
 
     def distinct(column: int) -> bool:
-        return column != target and pc.count_distinct(table.text(column)).as_py() == len(table)
+        return column != target and table.count_distinct(column) == len(table)
 
     if marked := [i for i, name in enumerate(table.names) if _NEO4J_ID.search(name)]:
         return marked[0]

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING, Numbers, Parsed
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table, look_up, mask
@@ -57,7 +58,8 @@ class Labels(NamedTuple):
 
     @property
     def known(self) -> np.ndarray:
-        return (self.y >= 0 if self.classes else ~self.y.isnan()).numpy()
+        """A mask of the rows that have a label."""
+        return likelihood_of(self.y).has_label(self.y).numpy()
 
 
 def target_column(table: Table, options: Options) -> int | None:
