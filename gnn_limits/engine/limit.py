@@ -169,7 +169,8 @@ class LimitKernel:
 
     def computation(self, architectures: Sequence[Any] = ()) -> Computation:
         """The layers, or else ``architectures``, lowered to a program that is ready to run."""
-        program, features = Program(), self.node_graph.features.width
+        program = Program(self.node_graph.topology.listing.has_edge_weight)
+        features = self.node_graph.features.width
         has_readouts = isinstance(self.graph, GraphSet) and self.graph.has_readouts
         for layers in architectures or [self.layers]:
             program.add_output(layers.write_steps(program, features, has_readouts))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.edge_lists import edge_matrix_and_origins
+from gnn_limits.graph.edge_lists import counted_once
+from gnn_limits.graph.listing import Form, Listing
 from gnn_limits.graph.typed_edges import NO_TYPES, TypedEdges, adjacency_and_type
 from gnn_limits.primitives.dispatch import needs_grad, outside_transforms
 from gnn_limits.primitives.learnt_sparse import LearntSparse
@@ -90,7 +92,7 @@ class _Adjacency:
         return off_diagonal + sp.diags_array(loops, dtype=loops.dtype)
 
 
-ADJACENCIES: dict[str, Callable[[_Adjacency], _Adjacency]] = {
+_OF_WEIGHTS: dict[str, Callable[[_Adjacency], _Adjacency]] = {
     "sym": lambda a: a.with_loops().normalized(0.5, 0.5),
     "row": lambda a: a.with_loops().normalized(1, 0),
     "col": lambda a: a.with_loops().normalized(0, 1),
@@ -105,10 +107,49 @@ ADJACENCIES: dict[str, Callable[[_Adjacency], _Adjacency]] = {
 
 
 def _unweighted(name: str) -> Callable[[_Adjacency], _Adjacency]:
-    return lambda a: ADJACENCIES[name](_Adjacency.of(a.pattern, torch.ones_like(a.edges)))
+    return lambda a: _OF_WEIGHTS[name](_Adjacency.of(a.pattern, torch.ones_like(a.edges)))
 
 
-ADJACENCIES |= {f"unweighted_{n}": _unweighted(n) for n in ("sym", "sym_raw", "mean", "raw")}
+_COUNTED = "sym", "sym_raw", "mean", "raw"
+_OF_WEIGHTS |= {f"unweighted_{name}": _unweighted(name) for name in _COUNTED}
+
+
+def _as_in_pyg(name: str, is_weighted: bool, topology: Topology) -> _Adjacency:
+    """The operator of a convolution of PyG's that ``is_weighted`` if it is handed ``edge_weight``.
+
+    Each copy of an edge counts, and a mean divides by their number. ``gcn_norm`` leaves a node one
+    self-loop, except that it adds one to the diagonal of an ``adj_t``, whose values always count.
+    """
+    listing, pattern = topology.listing, topology.weights
+    if listing.form == Form.WEIGHTED_SPARSE_TENSOR:
+        raise ValueError(
+            "data.adj_t is a weighted SparseTensor, whose weights only some of PyG's layers use. "
+            "Convert it with .to_torch_sparse_csr_tensor(), or give edge_index and edge_weight."
+        )
+    places, ones = listing.places_in(pattern), torch.ones(pattern.nnz, dtype=torch.float64)
+    once, copies = topology.values, listing.weights
+    if not (is_weighted or listing.form == Form.ADJ_T):
+        once, copies = ones, torch.ones_like(copies)
+    summed = _Adjacency.of(pattern, once.index_add(0, places, copies))
+    counts = _Adjacency.of(pattern, ones + places.bincount(minlength=len(ones)))
+    if name == "mean":
+        shares = 1 / counts.degrees().clamp_min(1)
+        edges = summed.edges * shares.index_select(0, summed.target)
+        return replace(summed, edges=edges, loops=summed.loops * shares)
+    if name == "sym":
+        own = _Adjacency.of(pattern, once).loops
+        loops = own + 1 if listing.form == Form.ADJ_T else own.where(counts.loops > 0, 1)
+        summed = replace(summed, loops=loops)
+    return summed if name == "raw" else summed.normalized(0.5, 0.5)
+
+
+def pyg_name(adjacency: str, is_weighted: bool) -> str:
+    """The name of ``adjacency`` as PyG's convolutions compute it."""
+    return f"pyg_{adjacency}" if is_weighted else f"pyg_unweighted_{adjacency}"
+
+
+_IN_PYG = {pyg_name(n, w): partial(_as_in_pyg, n, w) for n in _COUNTED for w in (False, True)}
+ADJACENCIES = (*_OF_WEIGHTS, *_IN_PYG)
 
 
 class Topology:
@@ -119,6 +160,7 @@ class Topology:
         learnt: Its stored values as a tensor, if they need a gradient.
         typed: The same edges with their types, if those were read.
         readouts: How many of the last nodes only stand for a graph of a set.
+        listing: How the edges were given.
     """
 
     def __init__(
@@ -127,9 +169,10 @@ class Topology:
         learnt: Tensor | None = None,
         typed: TypedEdges | None = None,
         readouts: int = 0,
+        listing: Listing | None = None,
     ) -> None:
         self.weights, self.learnt = weights, learnt if needs_grad(learnt) else None
-        self.typed, self.readouts = typed, readouts
+        self.typed, self.readouts, self.listing = typed, readouts, listing or Listing()
         self._operators: dict[str, Sparse] = {}
 
     @classmethod
@@ -139,18 +182,23 @@ class Topology:
         edge_weight: Tensor | None,
         nodes: int,
         edge_type: Tensor | None = None,
+        form: Form | None = None,
     ) -> Topology:
-        weights, origins = edge_matrix_and_origins(edge_index, edge_weight, nodes)
-        learnt = typed = None
-        if edge_weight is not None and origins is not None and needs_grad(edge_weight):
-            learnt = edge_weight.cpu().double()[origins]
+        """The checked edges. ``form`` is the one that they had before they became these tensors."""
+        edges, learnt, typed = counted_once(edge_index, edge_weight, nodes), None, None
+        repeats = torch.from_numpy(edges.repeats)
+        copies = torch.ones(repeats.shape[1], dtype=torch.float64)
+        if edge_weight is not None and edges.kept is not None:
+            copies = edge_weight.cpu()[edges.dropped].double()
+            learnt = edge_weight.cpu().double()[edges.kept] if needs_grad(edge_weight) else None
         if edge_type is not None:
             typed = TypedEdges.read(edge_index, edge_weight, edge_type, nodes)
-        return cls(weights, learnt, typed)
+        form = Form(edge_weight is not None) if form is None else form
+        return cls(edges.matrix, learnt, typed, listing=Listing(form, repeats, copies))
 
     def __getstate__(self) -> dict[str, Any]:
-        typed = self.typed and self.typed.detached()
-        return vars(self) | {"learnt": None, "typed": typed, "_operators": {}}
+        typed, listing = self.typed and self.typed.detached(), self.listing.detached()
+        return vars(self) | {"learnt": None, "typed": typed, "listing": listing, "_operators": {}}
 
     def __len__(self) -> int:
         return self.weights.shape[0]
@@ -165,7 +213,8 @@ class Topology:
         weights = sp.block_diag([self.weights, other.weights], format="csr")
         theirs = other.typed if other.weights.nnz else TypedEdges.none()
         typed = self.typed and theirs and self.typed.followed_by(theirs, len(self))
-        return Topology(weights, torch.cat([self.values, other.values]), typed)
+        listing = self.listing.followed_by(other.listing, len(self))
+        return Topology(weights, torch.cat([self.values, other.values]), typed, listing=listing)
 
     def with_readouts(self, members: sp.csr_array) -> Topology:
         """The topology with a node for each row of ``members``, to which its columns send.
@@ -174,7 +223,8 @@ class Topology:
         """
         weights = sp.vstack([self.weights, members], format="csr")
         values = torch.cat([self.values, torch.from_numpy(members.data)])
-        return Topology(widened(weights, weights.shape[0]), values, self.typed, members.shape[0])
+        square = widened(weights, weights.shape[0])
+        return Topology(square, values, self.typed, members.shape[0], self.listing)
 
     def of_type(self, edge_type: int | None) -> Topology:
         """The same nodes with the edges of one type or, given ``None``, with all."""
@@ -198,6 +248,9 @@ class Topology:
             with outside_transforms():
                 adjacency, edge_type = adjacency_and_type(name)
                 edges = self.of_type(edge_type)
-                raw = _Adjacency.of(edges.weights, edges.values)
-                self._operators[name] = ADJACENCIES[adjacency](raw).sparse()
+                if adjacency in _IN_PYG:
+                    matrix = _IN_PYG[adjacency](edges)
+                else:
+                    matrix = _OF_WEIGHTS[adjacency](_Adjacency.of(edges.weights, edges.values))
+                self._operators[name] = matrix.sparse()
         return self._operators[name]

@@ -1,7 +1,8 @@
 """A graph as named arrays, for a file.
 
 The edges are ``edges_*`` and the features ``x`` or ``x_*``, where ``*`` stands for the parts of a
-CSR matrix. If the edges have types, ``typed_*`` has the fields of ``TypedEdges``.
+CSR matrix. If the edges have types, ``typed_*`` has the fields of ``TypedEdges``. ``listed_*``
+has those of ``Listing``, unless the edges were an ``edge_index`` without weights or repeats.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.listing import Form, Listing
 from gnn_limits.graph.typed_edges import TypedEdges
 from gnn_limits.primitives.sparse import Sparse
 
@@ -29,6 +31,8 @@ def graph_arrays(graph: Graph) -> Arrays:
             arrays |= {f"{name}_{part}": np.asarray(getattr(matrix, part)) for part in _CSR}
     if typed := graph.topology.typed:
         arrays |= {f"typed_{name}": part.numpy() for name, part in vars(typed).items()}
+    if (listing := graph.topology.listing).form or len(listing.weights):
+        arrays |= {f"listed_{name}": np.asarray(part) for name, part in vars(listing).items()}
     return {name: _downcast(array) for name, array in arrays.items()}
 
 
@@ -39,7 +43,11 @@ def graph_from_arrays(arrays: Arrays, like: Tensor) -> Graph:
     if "typed_types" in arrays:
         parts = (torch.from_numpy(arrays[f"typed_{p}"]) for p in ("pairs", "weights", "types"))
         typed = TypedEdges.read(next(parts), next(parts), next(parts), x.shape[0])
-    return Graph(Features(x, like), Topology(_csr(arrays, "edges"), typed=typed))
+    listing = None
+    if "listed_form" in arrays:
+        repeats, weights = (torch.from_numpy(arrays[f"listed_{p}"]) for p in ("repeats", "weights"))
+        listing = Listing(Form(int(arrays["listed_form"])), repeats.long(), weights.double())
+    return Graph(Features(x, like), Topology(_csr(arrays, "edges"), typed=typed, listing=listing))
 
 
 def _csr(arrays: Arrays, name: str) -> sp.csr_array:

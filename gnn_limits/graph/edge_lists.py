@@ -1,5 +1,7 @@
 """A user's edge list: checked, and with each edge once."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 import torch
@@ -8,15 +10,27 @@ from torch import Tensor
 
 def edge_matrix(edge_index: Tensor | None, edge_weight: Tensor | None, nodes: int) -> sp.csr_array:
     """The raw adjacency. A repeated edge counts once, with its largest weight."""
-    return edge_matrix_and_origins(edge_index, edge_weight, nodes)[0]
+    return counted_once(edge_index, edge_weight, nodes).matrix
 
 
-def edge_matrix_and_origins(
-    edge_index: Tensor | None, edge_weight: Tensor | None, nodes: int
-) -> tuple[sp.csr_array, np.ndarray | None]:
-    """``edge_matrix``, and for a weighted graph the place in ``edge_weight`` of each entry."""
+class CountedOnce(NamedTuple):
+    """An edge list as ``edge_matrix``, and what that leaves out.
+
+    Attributes:
+        repeats: The source and the target of each further copy of an edge.
+        kept, dropped: For a weighted graph, the places in ``edge_weight`` of the matrix's entries
+            and of the repeats.
+    """
+
+    matrix: sp.csr_array
+    repeats: np.ndarray
+    kept: np.ndarray | None = None
+    dropped: np.ndarray | None = None
+
+
+def counted_once(edge_index: Tensor | None, edge_weight: Tensor | None, nodes: int) -> CountedOnce:
     if edge_index is None:
-        return sp.csr_array((nodes, nodes)), None
+        return CountedOnce(sp.csr_array((nodes, nodes)), np.empty((2, 0), np.int64))
     (source, target), weights = checked_edges(edge_index, edge_weight, nodes)
     keys, order = target * nodes + source, None
     if weights is None:
@@ -25,11 +39,12 @@ def edge_matrix_and_origins(
         keys = keys[order := np.lexsort((-weights, keys))]
     first = np.ones(len(keys), bool)
     first[1:] = keys[1:] != keys[:-1]
+    repeats = np.stack(np.divmod(keys[~first], nodes)[::-1])
     keys, ids = keys[first], sp.get_index_dtype(maxval=max(nodes, len(keys)))
     starts = np.searchsorted(keys, np.arange(nodes + 1) * nodes).astype(ids)
     values = np.ones(len(keys)) if weights is None else weights[order][first]
     matrix = sp.csr_array((values, (keys % nodes).astype(ids), starts), shape=(nodes, nodes))
-    return matrix, None if order is None else order[first]
+    return CountedOnce(matrix, repeats, *(() if order is None else (order[first], order[~first])))
 
 
 def simple_edges(

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
-from gnn_limits.graph.pyg import read_typed_edges, warn_of_category_codes
+from gnn_limits.graph.pyg import form_of, read_typed_edges, warn_of_category_codes
 from gnn_limits.primitives.dispatch import needs_grad, refuse_mps
 from gnn_limits.primitives.sparse import Sparse
 
@@ -64,7 +64,9 @@ class Graph:
                 f"The graph has {data.num_nodes} nodes, but x has {nodes} rows. Give every node a "
                 "row of features."
             )
-        return cls(features, Topology.read(edge_index, edge_weight, nodes, edge_type))
+        return cls(
+            features, Topology.read(edge_index, edge_weight, nodes, edge_type, form_of(data))
+        )
 
     def __len__(self) -> int:
         return self.features.x.shape[0]

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from gnn_limits.graph.listing import Form
+
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
@@ -55,6 +57,20 @@ def read_typed_edges(data: Data, typed: bool) -> tuple[Tensor | None, Tensor | N
     if edge_type is not None and edge_index is not None and data.edge_index is None:
         raise ValueError("data.edge_type follows the order of edge_index. Give the edges as that.")
     return edge_index, weight, edge_type
+
+
+def form_of(data: Data) -> Form:
+    """The form in which the graph holds its edges, or for a union the one that its graphs did."""
+    if isinstance(earlier := data.get("edge_form"), Form):
+        return earlier
+    if data.edge_index is not None:
+        return Form(data.edge_weight is not None or _is_weights(data.edge_attr))
+    if "adj_t" not in data:
+        return Form("adj" in data and _entries(data.adj, "adj")[1] is not None)
+    if isinstance(data.adj_t, Tensor):
+        return Form.ADJ_T
+    has_weights = _entries(data.adj_t, "adj_t")[1] is not None
+    return Form.WEIGHTED_SPARSE_TENSOR if has_weights else Form.EDGE_INDEX
 
 
 def with_edge_index(data: Data, used: Collection[str] = ()) -> Data:

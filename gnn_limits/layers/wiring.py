@@ -88,6 +88,42 @@ class _AddBias(nn.Module):
 
 
 @dataclass(frozen=True)
+class IfWeighted(Layer):
+    """It runs ``then`` on a graph with ``edge_weight``, and ``otherwise`` on any other."""
+
+    then: Sequence[Layer]
+    otherwise: Sequence[Layer]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "then", LayerSequence(self.then))
+        object.__setattr__(self, "otherwise", LayerSequence(self.otherwise))
+
+    @property
+    def has_weights(self) -> bool:
+        return LayerSequence(self.then).has_weights
+
+    def lower(self, signal: Signal) -> Signal:
+        taken = self.then if signal.program.has_edge_weight else self.otherwise
+        return LayerSequence(taken).lower(signal)
+
+    def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
+        stacks = [Stack(way, in_channels, width, build) for way in (self.then, self.otherwise)]
+        return _Either(*stacks), stacks[0].channels
+
+
+class _Either(FieldModule):
+    """The finite form of ``IfWeighted``."""
+
+    def __init__(self, then: Stack, otherwise: Stack) -> None:
+        super().__init__()
+        self.then, self.otherwise, self.hops = then, otherwise, max(then.hops, otherwise.hops)
+
+    def run(self, hidden: Hidden, field: ReceptiveField, hops: int) -> Hidden:
+        taken = self.then if field.graph.topology.listing.has_edge_weight else self.otherwise
+        return as_tensor(taken(hidden, field, hops))[: len(field.nodes(hops - self.hops))]
+
+
+@dataclass(frozen=True)
 class Wiring(Layer):
     """Blocks of layers, each of which reads the sum of some earlier ones. The last is the output.
 

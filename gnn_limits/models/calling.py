@@ -15,6 +15,8 @@ from gnn_limits.graph.pyg import read_edges
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
+SOFTMAXES = "softmax", "log_softmax"
+OF_THE_LOGITS = "The kernels are those of the logits, before the model's final softmax."
 _WHOLE_GRAPH = "data", "batch", "graph", "g"
 _BY_NAME = "edge_attr", "edge_type", "batch"
 
@@ -35,22 +37,43 @@ def call_on(
         return net(copy.copy(data).apply(convert))
 
     more = {name: data[name] for name in _BY_NAME if name in accepted and name in data}
+    convolutions = _convolutions(net)
+    if "edge_attr" in more and convolutions:
+        is_optional = accepted["edge_attr"].default is None
+        if is_optional and all(getattr(conv, "edge_dim", 0) is None for conv in convolutions):
+            del more["edge_attr"]  # they were built without edge features
+        elif data.edge_attr.ndim == 1 and all(map(_takes_edge_features, convolutions)):
+            more["edge_attr"] = data.edge_attr[:, None]
     edge_index, edge_weight = read_edges(data, used=more)
+    # PyG's own convolutions take a matrix in the place of edge_index.
+    are_pygs = {type(conv).__module__.split(".")[0] for conv in convolutions} == {"torch_geometric"}
     if not takes_edges:
         edges = []
-    elif "adj_t" in accepted and "adj_t" in data:
+    elif "adj_t" in data and ("adj_t" in accepted or (data.edge_index is None and are_pygs)):
         edges = [data.adj_t]
     else:
         edges = [edge_index]
         if edge_weight is not None and "edge_weight" in accepted:
             more["edge_weight"] = edge_weight
-        elif edge_weight is not None and edge_weight is not more.get("edge_attr"):
+        elif edge_weight is not None and not (
+            edge_weight is data.edge_attr and "edge_attr" in more
+        ):
             warnings.warn(
                 f"The graph's edge weights are not used: {type(net).__name__}.forward takes no "
                 "edge_weight.",
                 stacklevel=1,
             )
     return net(*map(convert, [data.x, *edges]), **{k: convert(v) for k, v in more.items()})
+
+
+def _convolutions(net: nn.Module) -> list[nn.Module]:
+    from torch_geometric.nn import MessagePassing
+
+    return [module for module in net.modules() if isinstance(module, MessagePassing)]
+
+
+def _takes_edge_features(convolution: nn.Module) -> bool:
+    return "edge_attr" in inspect.signature(convolution.forward).parameters
 
 
 def converted_like(parameter: Tensor, value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from gnn_limits import layers
 from gnn_limits.layers.inputs import INPUTS
 from gnn_limits.layers.pooling import GlobalPool
-from gnn_limits.layers.wiring import Shift, StandardDense, Wiring
+from gnn_limits.layers.wiring import IfWeighted, Shift, StandardDense, Wiring
 from gnn_limits.models import recipes
 from gnn_limits.models.architecture import Architecture, Part, Sum
 from gnn_limits.runtime.checks import check_choice
@@ -20,7 +20,7 @@ _REGISTERED: dict[str, Iterable[Any]] = {
     "gnn_limits.layers": [getattr(layers, name) for name in layers.__all__],
     "gnn_limits.layers.inputs": INPUTS,
     "gnn_limits.layers.pooling": (GlobalPool,),
-    "gnn_limits.layers.wiring": (Shift, StandardDense, Wiring),
+    "gnn_limits.layers.wiring": (IfWeighted, Shift, StandardDense, Wiring),
 }
 _CLASSES = {f"{group}.{cls.__name__}": cls for group in _REGISTERED for cls in _REGISTERED[group]}
 _PATHS = {cls: path for path, cls in _CLASSES.items()}

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from gnn_limits.graph.graph import Nodes, node_ids
 from gnn_limits.graph.pyg import read_typed_edges
 from gnn_limits.models.architecture import Architecture
-from gnn_limits.models.calling import call_on, converted_like
+from gnn_limits.models.calling import OF_THE_LOGITS, SOFTMAXES, call_on, converted_like
 from gnn_limits.models.network import Network, seeded
 from gnn_limits.runtime import memory
 from gnn_limits.runtime.checks import check_count
@@ -78,7 +80,8 @@ def monte_carlo_kernels(
 
     Args:
         architecture: The networks to draw, in float64 and the NTK parameterisation. Or a function
-            from the width to a new model of your own, as ``empirical_ntk`` takes it.
+            from the width to a new model of your own, as ``empirical_ntk`` takes it. A final
+            softmax is left out, as in ``from_pyg``.
         data: The graph.
         nodes: Ids or a mask. All nodes by default.
         width: Channels of the hidden layers.
@@ -105,7 +108,7 @@ def monte_carlo_kernels(
                 data.num_features, min(width, 32), width, heads=heads
             )
         else:
-            net = architecture(width)
+            net = _without_final_softmax(architecture(width))
         net = net.to(device, torch.float64).eval()
         with torch.no_grad():
             out = call_on(net, data, partial(converted_like, next(net.parameters())))
@@ -126,6 +129,36 @@ def monte_carlo_kernels(
             mean = mean + (draw - mean) / count
     errors = (squares / (samples * (samples - 1))).sqrt()
     return Estimate(mean[0], mean[1], errors[0], errors[1])
+
+
+def _without_final_softmax(net: nn.Module) -> nn.Module:
+    """``net``, changed so that it returns the logits if its last step is a softmax."""
+    watch = _Softmaxes()
+
+    def logits(_: nn.Module, inputs: Any, out: Any) -> Any:
+        watch.__exit__(None, None, None)
+        if watch.last is None or watch.last[0] is not out:
+            return out
+        warnings.warn(OF_THE_LOGITS, stacklevel=1)
+        return watch.last[1]
+
+    net.register_forward_pre_hook(lambda *_: watch.__enter__() and None)
+    net.register_forward_hook(logits, always_call=True)
+    return net
+
+
+class _Softmaxes(TorchFunctionMode):
+    """Keeps the result and the input of the ``last`` softmax."""
+
+    last: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.__name__ in SOFTMAXES:
+            self.last = result, args[0] if args else kwargs["input"]
+        return result
 
 
 @contextmanager

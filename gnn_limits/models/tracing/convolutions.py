@@ -5,6 +5,7 @@ from typing import Any
 
 from torch_geometric import nn as pyg
 
+from gnn_limits.graph.adjacency import pyg_name
 from gnn_limits.layers import Aggregate, Polynomial
 from gnn_limits.models.tracing.trace import Trace, Unsupported, Value
 
@@ -33,15 +34,10 @@ def _require(conv: Any, **allowed: list[Any]) -> None:
             raise Unsupported(f"It has {name}={getattr(conv, name)!r}.")
 
 
-def _named(adjacency: str, is_weighted: bool) -> str:
-    """A convolution that is not handed the weights counts each edge as 1."""
-    return adjacency if is_weighted else f"unweighted_{adjacency}"
-
-
 def _neighbours(conv: Any, is_weighted: bool) -> str:
-    """The adjacency of a plain sum or mean. PyG's weighted mean divides by the count."""
-    _require(conv, aggr=["add", "sum"] if is_weighted else ["add", "sum", "mean"])
-    return _named("mean" if conv.aggr == "mean" else "raw", is_weighted)
+    """The adjacency of a plain sum or mean."""
+    _require(conv, aggr=["add", "sum", "mean"])
+    return pyg_name("mean" if conv.aggr == "mean" else "raw", is_weighted)
 
 
 def _normalised(conv: Any, is_weighted: bool) -> str:
@@ -49,7 +45,7 @@ def _normalised(conv: Any, is_weighted: bool) -> str:
     if not getattr(conv, "normalize", True):
         return _neighbours(conv, is_weighted)
     _require(conv, aggr=["add", "sum"])
-    return _named("sym" if conv.add_self_loops else "sym_raw", is_weighted)
+    return pyg_name("sym" if conv.add_self_loops else "sym_raw", is_weighted)
 
 
 def _gcn(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:

@@ -7,7 +7,9 @@ import torch
 from torch import nn
 from torch_geometric.data import Data
 
+from gnn_limits.graph.adjacency import pyg_name
 from gnn_limits.layers.base import Layer
+from gnn_limits.layers.wiring import IfWeighted
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.network import seeded
 from gnn_limits.models.tracing.tracer import Tracer
@@ -49,7 +51,17 @@ def from_pyg(model: nn.Module) -> Architecture:
                 f"What {type(model).__name__} computes depends on the size of the graph, so it has "
                 "no architecture. Estimate its kernels with monte_carlo_kernels."
             )
-    return Architecture(layers)
+        try:
+            unweighted = _layers(model, features, _SIZES[0], has_weights=False)
+        except _WRONG_INPUT:  # it cannot do without them
+            return Architecture(layers)
+    is_alike = _but_for_weights(unweighted) == _but_for_weights(layers)
+    return Architecture(layers if is_alike else [IfWeighted(layers, unweighted)])
+
+
+def _but_for_weights(layers: list[Layer]) -> str:
+    """A description of the layers that does not tell which of them use the edges' weights."""
+    return repr(layers).replace(pyg_name("", is_weighted=False), pyg_name("", is_weighted=True))
 
 
 def _first_trace(model: nn.Module) -> tuple[int, list[Layer]]:
@@ -69,7 +81,7 @@ def _first_trace(model: nn.Module) -> tuple[int, list[Layer]]:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _layers(model: nn.Module, features: int, nodes: int) -> list[Layer]:
+def _layers(model: nn.Module, features: int, nodes: int, has_weights: bool = True) -> list[Layer]:
     kept = (value for module in model.modules() for value in vars(module).values())
     activations = {id(t): t.detach() for t in kept if isinstance(t, torch.Tensor) and not t.is_leaf}
     stand_in = copy.deepcopy(model, activations).cpu().eval()  # deepcopy refuses those
@@ -84,8 +96,10 @@ def _layers(model: nn.Module, features: int, nodes: int) -> list[Layer]:
             edge_index=torch.stack([ring, ring.roll(1)]),
             batch=(ring >= 2).long(),
             num_graphs=2,
-            edge_weight=1 + torch.rand(nodes, dtype=dtype),
-            edge_attr=1 + torch.rand(nodes, dtype=dtype),
             edge_type=torch.zeros_like(ring),
         )
+        if has_weights:
+            data.edge_weight, data.edge_attr = (
+                1 + torch.rand(nodes, dtype=dtype) for _ in range(2)
+            )
         return Tracer(stand_in, data).layers()

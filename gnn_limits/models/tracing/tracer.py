@@ -15,18 +15,16 @@ from torch_geometric.nn import GINConv, MessagePassing
 
 from gnn_limits.graph.graph_set import POOLINGS
 from gnn_limits.layers.base import Layer
-from gnn_limits.models.calling import call_on
+from gnn_limits.models.calling import OF_THE_LOGITS, SOFTMAXES, call_on
 from gnn_limits.models.tracing import convolutions, functions
 from gnn_limits.models.tracing.pools import Pools
 from gnn_limits.models.tracing.trace import Channels, Trace, Unsupported, Value
 
-_SOFTMAXES = "softmax", "log_softmax"
 _RESHAPES = "squeeze", "view", "reshape", "flatten"
 _READ_VALUES = "item", "bool", "tolist", "numpy", "int"
-_READ_SHAPES = "new_zeros", "new_ones"
+_ONES = "ones", "ones_like", "new_ones"
 _DIVISIONS = "div", "truediv", "itruediv"
 _EXTREMES = "max", "min", "amax", "amin", "scatter_reduce"
-_PROBABILITIES = "The kernels are those of the logits, before the model's final softmax."
 
 
 class Tracer(TorchFunctionMode):
@@ -44,7 +42,8 @@ class Tracer(TorchFunctionMode):
         self._modules: list[str] = []
         self._is_paused = False
         edges = data.edge_index, data.edge_weight, data.edge_attr, data.edge_type
-        self._edge_versions = [(tensor, tensor._version) for tensor in edges]
+        self._edge_versions = [(tensor, tensor._version) for tensor in edges if tensor is not None]
+        self._ones: list[Tensor] = []  # which a model may make in the place of missing weights
 
     def layers(self) -> list[Layer]:
         """Trace the model, and return its layers. It gets hooks, so it should be a copy."""
@@ -63,7 +62,7 @@ class Tracer(TorchFunctionMode):
             if not isinstance(out, Tensor) or id(out) not in self._values:
                 raise Unsupported("It is not one tensor that is computed from x.")
             if id(out) in self._softmaxed:
-                warnings.warn(_PROBABILITIES, stacklevel=1)
+                warnings.warn(OF_THE_LOGITS, stacklevel=1)
             return self.trace.layers(self._values[id(out)][1])
 
     def __torch_function__(
@@ -71,13 +70,16 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         given = [t for t in _tensors([args, list(kwargs.values())]) if id(t) in self._values]
+        if func.__name__ in _ONES and not self._is_paused:
+            self._ones.append(ones := func(*args, **kwargs))
+            return ones
         if self._is_paused or not given:
             return func(*args, **kwargs)
         name, live = func.__name__.strip("_"), args
         if name == "scatter_add" and args and id(args[0]) not in self._values:
             args = args[0].clone(), *args[1:]  # its rule reads what the call overwrites
         result = func(*live, **kwargs)
-        if name in _READ_SHAPES or (name == "expand_as" and id(args[0]) not in self._values):
+        if name == "new_zeros" or (name == "expand_as" and id(args[0]) not in self._values):
             return result
         has_tensors = any(True for _ in _tensors(result))
         if has_tensors or name in _READ_VALUES or name == "setitem":
@@ -95,7 +97,7 @@ class Tracer(TorchFunctionMode):
         if any(id(tensor) in self._softmaxed for tensor in given):
             raise Unsupported("It follows a softmax.")
         value, first = self._values[id(given[0])][1], given[0]
-        if name in _SOFTMAXES:
+        if name in SOFTMAXES:
             self._softmaxed.add(id(result))
             return value
         keeps_rows = name in _RESHAPES and result.shape[:1] == first.shape[:1]
@@ -155,6 +157,10 @@ class Tracer(TorchFunctionMode):
         with self._step(""):
             if id(x) not in self._values:
                 raise Unsupported("It is given a pair of tensors, or one that is not made from x.")
+            if any(
+                weights is ones and not (ones._version or ones.requires_grad) for ones in self._ones
+            ):
+                weights = None
             if not self._are_the_graphs(given["edge_index"], weights):
                 raise Unsupported("It is given other edges or weights than the graph's.")
             if given.get("edge_type", self.data.edge_type) is not self.data.edge_type:
