@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -70,10 +71,13 @@ def build_scheduler(
 def apply_new_options(checkpoint: dict[str, Any], hparams: Mapping[str, Any]) -> None:
     """Put a changed learning rate or weight decay into the states that a run resumes from.
 
-    A schedule goes on from where it was, at the new scale.
+    A schedule goes on from where it was, at the new scale, unless it names its own rates.
     """
     stored = checkpoint["hyper_parameters"]
     gain, changed = hparams["lr"] / stored["lr"], dict(hparams["optimizer_args"] or {})
+    if gain != 1 and "max_lr" in (hparams["lr_scheduler"] or {}).get("init_args", {}):
+        warnings.warn("The new lr is not used: these rates follow from max_lr.", stacklevel=1)
+        gain = 1.0
     if stored["weight_decay"] != hparams["weight_decay"]:
         changed["weight_decay"] = hparams["weight_decay"]
     for state in checkpoint.get("optimizer_states", []):

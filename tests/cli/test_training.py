@@ -80,6 +80,21 @@ def test_a_scheduler_steps_once_an_epoch_and_goes_on_from_a_new_rate(tmp_path):
     assert rate(2) == pytest.approx(0.001)
 
 
+def test_a_cycle_keeps_to_its_own_rates_when_it_is_resumed_with_a_new_one(tmp_path):
+    cycle = (
+        "--lr_scheduler=OneCycleLR",
+        "--lr_scheduler.max_lr=0.1",
+        "--lr_scheduler.total_steps=99",
+    )
+    assert command("fit", tmp_path, *cycle) == 0
+    resume = "--ckpt_path", checkpoint(tmp_path), "--model.lr=1"
+    with pytest.warns(UserWarning, match="follow from max_lr"):
+        assert command("fit", tmp_path, *cycle, *resume, "--trainer.max_epochs=12") == 0
+    assert command("fit", tmp_path, *cycle, "--trainer.max_epochs=12") == 0
+    resumed, unbroken = (torch.load(checkpoint(tmp_path, k), weights_only=True) for k in (1, 2))
+    assert resumed["lr_schedulers"] == unbroken["lr_schedulers"]
+
+
 @pytest.mark.parametrize(
     ("name", "argument", "message"),
     [
