@@ -1,7 +1,6 @@
 """An architecture's limit as a GPyTorch kernel over the ids of nodes or of graphs."""
 
 import traceback
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -31,6 +30,7 @@ from gnn_limits.schema.matching import aligned
 _EntriesAt = Callable[[np.ndarray, np.ndarray | None], Tensor]  # a block, or else a diagonal
 _PAIRS_AT_ONCE = 256  # of a diagonal between different ids, which is cut from square blocks
 _SOLVERS = "gpytorch.models.exact_prediction_strategies", "gpytorch.mlls"
+_NOT_THE_USERS = {800}  # values of max_cholesky_size: its default, and those that were set here
 _LENGTHSCALE_OPTIONS = "ard_num_dims", "lengthscale_prior", "lengthscale_constraint"
 _FIXED = "{0} is 0 in this architecture and stays fixed. Give the architecture a {0} above 0."
 
@@ -52,22 +52,19 @@ def _set(name: str, kernel: "_IdKernel", value: Tensor | float) -> None:
     kernel.initialize(**{f"raw_{name}": inverse.expand_as(raw)})
 
 
-def _warn_if_inexact(rows: int) -> None:
-    """Warn if GPyTorch will solve a large matrix by conjugate gradients, as it does silently.
+def _keep_solves_exact(rows: int) -> None:
+    """Raise ``max_cholesky_size`` for a matrix that GPyTorch will solve, unless a user set it.
 
-    It tells a kernel nothing of what a matrix is for, so that is read from who asks for it.
+    Above that size it silently turns to conjugate gradients, whose variances can be far off. It
+    lets no kernel choose a solver, and tells none what a matrix is for, so that is read from who
+    asks for it.
     """
-    most = settings.max_cholesky_size.value()
-    if rows <= most or settings.fast_computations.solves.off():
+    if (most := settings.max_cholesky_size.value()) not in _NOT_THE_USERS or rows <= most:
         return
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     if any(caller.startswith(_SOLVERS) for caller in callers):
-        warnings.warn(
-            f"Above {most:,} training rows GPyTorch solves by conjugate gradients, and variances "
-            "can be far off. For exact results, work inside "
-            f"gpytorch.settings.max_cholesky_size({rows}).",
-            stacklevel=1,
-        )
+        _NOT_THE_USERS.add(rows)
+        settings.max_cholesky_size(rows).__enter__()
 
 
 class _Source:
@@ -137,7 +134,7 @@ class _IdKernel(Kernel):
                 "Select that column with active_dims."
             )
         if not diag and x1.shape == x2.shape:
-            _warn_if_inexact(x1.shape[-2])
+            _keep_solves_exact(x1.shape[-2])
         inputs = self.shared_values(), self._lengthscales(), x1[..., 0], x2[..., 0]
         batch = torch.broadcast_shapes(*(t.shape[:-1] for t in inputs))
         values, scales, rows, cols = (
@@ -173,7 +170,7 @@ class _IdKernel(Kernel):
             if len(bad := x[(x != x.round()) | (x.abs() >= exact)]):
                 raise ValueError(
                     f"{bad[0].item()} is no node id: {x.dtype} ids must be whole and below "
-                    f"{exact:.0f}. Pass int64 ids, and do not learn inducing locations."
+                    f"{exact:.0f}. Pass float64 ids, and do not learn inducing locations."
                 )
         return node_ids(x.long(), len(self.entries.kernel.graph))
 
@@ -191,7 +188,9 @@ def learnable(limit: LimitKernel, **constraints: Any) -> Kernel:
 
 
 class NodeKernel(_IdKernel):
-    """The NNGP or NTK of an architecture on one graph. Its inputs are int64 node ids.
+    """The NNGP or NTK of an architecture on one graph. Its inputs are node ids.
+
+    Pass them as float64. The kernel takes int64 too, but parts of GPyTorch do not.
 
     ``weight_var``, ``bias_var`` and ``attention_var`` start at the architecture's values and are
     learnable, except that a 0 stays fixed. Each has shape ``(*batch_shape, 1)``, or an entry per
@@ -213,7 +212,8 @@ class NodeKernel(_IdKernel):
 
     Example:
         >>> kernel = gl.NodeKernel(gl.GCN(bias_var=0.1) + gl.FCN(), data)
-        >>> kernel(torch.tensor([0, 1, 2]), torch.tensor([0, 33])).to_dense().shape
+        >>> ids = torch.arange(34).double()
+        >>> kernel(ids[:3], ids[[0, 33]]).to_dense().shape
         torch.Size([3, 2])
         >>> kernel.weight_var.shape, kernel.bias_var.shape
         (torch.Size([2]), torch.Size([1]))
@@ -249,7 +249,7 @@ class NodeKernel(_IdKernel):
 
 
 class GraphKernel(_IdKernel):
-    """``NodeKernel`` for whole graphs: its inputs are int64 indices into ``graphs``.
+    """``NodeKernel`` for whole graphs: its inputs are indices into ``graphs``.
 
     ``graphs``, ``pooling`` and ``featureless`` are as for ``Architecture.graph_kernels``.
 

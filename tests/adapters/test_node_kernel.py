@@ -166,7 +166,7 @@ def test_copies_and_state(graph):
         ([-1], "Node -1"),
         ([30], "Node 30"),
         ([0.5], "0.5 is no node id"),
-        ([2.0**24], "int64"),
+        ([2.0**24], "Pass float64"),
         ([[1, 2]], "one column"),
     ],
 )
@@ -200,13 +200,39 @@ class Model(gpytorch.models.ExactGP):
         return gpytorch.distributions.MultivariateNormal(torch.zeros(len(ids)), self.kernel(ids))
 
 
-@pytest.mark.filterwarnings("error:Above")
-def test_an_inexact_solve_in_gpytorch_gets_a_warning_and_nothing_else_does():
-    data, ids, few = random_graph(1700, 2000), torch.arange(801), torch.arange(801, 804)
-    with torch.no_grad():
-        with pytest.warns(UserWarning, match=r"max_cholesky_size\(801\)"):
+def test_gpytorch_solves_exactly_above_800_rows_unless_the_user_set_a_size():
+    data, ids, few = random_graph(1700, 2000), torch.arange(900), torch.arange(900, 904)
+    size = gpytorch.settings.max_cholesky_size
+    with torch.no_grad(), size(800):
+        with size(100):
             Model(data, ids).eval()(few)
-        with gpytorch.settings.max_cholesky_size(801):
-            Model(data, ids).eval()(few)
-        assert Model(data, few).eval()(ids).variance.shape == (801,)
-        assert Model(data, few).kernel(ids).to_dense().shape == (801, 801)
+            assert size.value() == 100
+        Model(data, few).kernel(ids).to_dense()
+        assert size.value() == 800
+
+        model = Model(data, ids).double().eval()
+        model.kernel.outputscale, model.likelihood.noise = 1e3, 2e-4
+        found, kernel = model(few).variance, model.kernel(torch.arange(904)).to_dense()
+        noisy = kernel[:900, :900] + model.likelihood.noise * torch.eye(900)
+        explained = kernel[few, :900] @ torch.linalg.solve(noisy, kernel[:900, few])
+    torch.testing.assert_close(found, (kernel[few][:, few] - explained).diag())
+
+
+def test_float64_ids_serve_leave_one_out_and_inducing_points(graph):
+    ids, y = IDS.double(), graph.x[:, 0].double()
+    model = Exact(ids, y, gl.NodeKernel(gl.GCN(), graph)).double()
+    model.mean = gpytorch.means.ZeroMean()
+    noisy = model.likelihood(model(ids)).covariance_matrix
+    precision = noisy.inverse()
+    left_out = torch.distributions.Normal(0, precision.diag().rsqrt())
+    expected = left_out.log_prob(precision @ y / precision.diag()).mean()
+    pseudo = gpytorch.mlls.LeaveOneOutPseudoLikelihood(model.likelihood, model)
+    torch.testing.assert_close(pseudo(model(ids), y), expected)
+
+    model.kernel = gpytorch.kernels.InducingPointKernel(
+        model.kernel, ids[:8].clone(), model.likelihood
+    )
+    bound = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+    first, last = optimise(model, bound, ids, y, steps=5)
+    assert last < first
+    assert model.kernel.inducing_points.flatten().tolist() == list(range(8))
