@@ -2,20 +2,27 @@
 
 import functools
 import hashlib
-import http.client
 import shutil
 import tempfile
 import tomllib
-import urllib.request
 import zipfile
+import zlib
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from gnn_limits.runtime.files import atomic
 from gnn_limits.runtime.progress import say
 
 _TIMEOUT_SECONDS = 30
+# A busy host is asked again, for about 15 seconds. Without any host, there is no waiting.
+_RETRY = Retry(
+    4, connect=0, status_forcelist=(429, 500, 502, 503, 504), backoff_factor=1, retry_after_max=60
+)
 
 
 class Remote(NamedTuple):
@@ -46,7 +53,7 @@ def ensure_files(folder: Path, remotes: dict[str, Remote], optional: Collection[
         names = [name for name in remotes if remotes[name] == remote]
         try:
             _fetch(remote, folder, names, optional)
-        except (OSError, KeyError, http.client.HTTPException, zipfile.BadZipFile) as error:
+        except (OSError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             missing = ", ".join(name for name in remotes if not (folder / name).is_file())
             raise FileNotFoundError(
                 f"Could not download {remote.url} ({error}). Put {missing} in {folder}, or point "
@@ -55,17 +62,19 @@ def ensure_files(folder: Path, remotes: dict[str, Remote], optional: Collection[
 
 
 def _fetch(remote: Remote, folder: Path, names: list[str], optional: Collection[str]) -> None:
-    with tempfile.TemporaryFile() as body:
-        with urllib.request.urlopen(remote.url, timeout=_TIMEOUT_SECONDS) as response:
+    with tempfile.TemporaryFile() as body, requests.Session() as session:
+        session.mount(remote.url, HTTPAdapter(max_retries=_RETRY))
+        with session.get(remote.url, timeout=_TIMEOUT_SECONDS, stream=True) as response:
+            response.raise_for_status()
             unchecked = "" if remote.git_hash else " (no hash is known for it, so none is checked)"
             say(f"Downloading {remote.url}{unchecked}")
-            shutil.copyfileobj(response, body)
-            if getattr(response, "length", None):
-                raise OSError(f"the connection closed {response.length} bytes early")
+            body.writelines(response.iter_content(2**20))
         if remote.git_hash and (found := _git_hash(body)) != remote.git_hash:
             raise OSError(f"its hash is {found}, and should be {remote.git_hash}")
         body.seek(0)
         archive = zipfile.ZipFile(body) if len(names) > 1 else None
+        if archive and (damaged := archive.testzip()):  # before any member is written
+            raise OSError(f"{damaged} in it is damaged")
         members = {PurePosixPath(m).name: m for m in archive.namelist()} if archive else {}
         for name in [*(name for name in optional if name in members), *names]:
             with atomic(folder / name) as temporary, temporary.open("wb") as out:

@@ -1,5 +1,6 @@
 import functools
 import http.server
+import io
 import json
 import os
 import pickle
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
 import torch
 from torch_geometric import datasets as pyg
 from torch_geometric.utils import coalesce, remove_self_loops, to_undirected
@@ -24,7 +26,15 @@ from gnn_limits.datasets.download import Remote, ensure_files
 def server(tmp_path):
     served = tmp_path / "served"
     served.mkdir()
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    refusals = [429, 503]
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            if self.path == "/busy" and refusals:
+                return self.send_error(refusals.pop())
+            return super().send_head()
+
+    handler = functools.partial(Handler, directory=served)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield served, f"http://127.0.0.1:{httpd.server_port}"
@@ -46,6 +56,25 @@ def test_download_fetches_missing_files_and_archives(server, tmp_path):
         "b": "one",
         "c": "two",
     }
+
+
+def test_a_busy_host_is_asked_again(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    (server[0] / "busy").write_text("at last")
+    ensure_files(tmp_path / "raw", {"a": Remote(f"{server[1]}/busy")})
+    assert (tmp_path / "raw" / "a").read_text() == "at last"
+
+
+def test_a_damaged_archive_is_named_and_leaves_no_file(server, tmp_path):
+    with zipfile.ZipFile(path := server[0] / "z", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a", "sound")
+        archive.writestr("b", str(list(range(500))))
+    content = path.read_bytes()
+    start = archive.getinfo("b").header_offset + 31
+    path.write_bytes(content[:start] + b"\xff" * 20 + content[start + 20 :])
+    with pytest.raises(FileNotFoundError, match="Put a, b in"):
+        ensure_files(tmp_path / "raw", dict.fromkeys("ab", Remote(f"{server[1]}/z")))
+    assert not list(tmp_path.glob("raw/*"))
 
 
 def test_a_failed_download_names_the_files_and_the_folder(server, tmp_path):
@@ -75,11 +104,14 @@ def test_the_pinned_files_are_those_that_the_figures_come_from(
 ):
     folder = Path(data_root, catalogue._SOURCES[name.lower()].folder)
 
-    def from_the_data_folder(url, timeout):
+    def from_the_data_folder(session, url, **options):
         assert re.match(r"https://raw\.githubusercontent\.com/[^/]+/[^/]+/[0-9a-f]{40}/", url)
-        return (folder / url.rpartition("/")[2]).open("rb")
+        response = requests.Response()
+        response.status_code = 200
+        response.raw = io.BytesIO((folder / url.rpartition("/")[2]).read_bytes())
+        return response
 
-    monkeypatch.setattr("urllib.request.urlopen", from_the_data_folder)
+    monkeypatch.setattr("requests.Session.get", from_the_data_folder)
     assert gl.load_dataset(name, tmp_path, split=0).y.equal(gl.load_dataset(name, data_root).y)
 
 
