@@ -9,6 +9,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -104,6 +105,13 @@ def scheduler(address: str | None) -> Iterator[None]:
     token = _connection.set(_Connection(client))
     try:
         yield
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CancelledError):
+            raise
+        raise ConnectionError(
+            f"The Dask scheduler at {address} stopped, or cancelled the work. Start it and run "
+            "this again, or leave out --scheduler."
+        ) from error
     finally:
         _connection.reset(token)
         client.close()

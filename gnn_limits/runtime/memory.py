@@ -41,8 +41,19 @@ def available(device: torch.device | None = None) -> int:
         backend = torch.get_device_module(device)
         idle = backend.memory_reserved(device) - backend.memory_allocated(device)
         return int(_HEADROOM * (backend.mem_get_info(device)[0] + idle))
-    rooms = (limit - _held_by(group) for group, limit in _limits().items())
+    rooms = [limit - _held_by(group) for group, limit in _limits().items()] + _rooms_under_ulimit()
     return int(_HEADROOM * max(min([psutil.virtual_memory().available, *rooms]), 0))
+
+
+def _rooms_under_ulimit() -> list[int]:
+    """What is left under ``ulimit -v`` and ``ulimit -d``, if they are set."""
+    if not psutil.LINUX:
+        return []
+    process, rooms = psutil.Process(), []
+    for kind, field in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            rooms.append(limit - getattr(process.memory_info(), field))
+    return rooms
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 
 import pandas as pd
 import pytest
@@ -36,10 +37,19 @@ def workers():
         yield client
 
 
+def wait_for_two(workers):
+    """Now and then a nanny closes when its worker is killed, and starts no other."""
+    try:
+        workers.wait_for_workers(2, timeout=20)
+    except TimeoutError:
+        workers.cluster.scale(len(workers.cluster.worker_spec) + 1)
+        workers.wait_for_workers(2, timeout=60)
+
+
 @pytest.fixture(params=[False, True], ids=["whole", "one worker ended"])
 def address(request, workers, monkeypatch):
     """Once the first piece is back, one worker may be killed. Its nanny later starts another."""
-    workers.wait_for_workers(2)
+    wait_for_two(workers)
     pieces, result = [], cluster._Connection.result
 
     def counting(self, future):
@@ -98,9 +108,18 @@ def test_no_scheduler_at_the_address(monkeypatch, tmp_path, capsys):
     assert "No Dask scheduler answers" in capsys.readouterr().err
 
 
+def test_a_scheduler_that_stops_is_named(monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
+    with LocalCluster(host="127.0.0.1", n_workers=0, dashboard_address=None) as local:
+        threading.Timer(0.5, local.close).start()
+        address = local.scheduler_address
+        with pytest.raises(ConnectionError, match="stopped, or cancelled"), gl.scheduler(address):
+            list(cluster.spread(abs, [0], "graph"))
+
+
 def test_a_task_gets_the_cores_that_its_worker_was_given(workers):
     """The nanny has left torch one thread."""
-    workers.wait_for_workers(2)
+    wait_for_two(workers)
     assert set(workers.run(lambda: torch.get_num_threads()).values()) == {1}
     workers.run(lambda: os.environ.update(OMP_NUM_THREADS="2"))
     with gl.scheduler(workers.scheduler.address):

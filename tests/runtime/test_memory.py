@@ -1,5 +1,6 @@
 """The memory limits of containers and cluster jobs."""
 
+import psutil
 import pytest
 
 from gnn_limits.runtime import memory
@@ -57,3 +58,15 @@ def test_a_jobs_memory_limit_is_seen(own, files, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_limits", memory._limits.__wrapped__)
     with pytest.raises(MemoryError, match="needs 1 GB, but 425 MB is available"):
         memory.require(GB, "This", "")
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="Only Linux enforces it.")
+def test_ulimit_v_is_seen():
+    process = psutil.Process()
+    before = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + GB, before[1]))
+    try:
+        room = memory.available()
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, before)
+    assert 0 < room < GB
