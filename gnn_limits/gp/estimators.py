@@ -390,6 +390,8 @@ class GraphGP(NodeGP):
         """Predict new graphs, or some graphs of the fitted set, by default all.
 
         It warns of a feature, such as an element, or a type of edge that no training graph has.
+        The prediction for a whole set from ``read_graphs`` follows the rows of its table, with NaN
+        for a row that gave no graph.
 
         Args:
             graphs: New graphs. Or places, a mask or ids, in the fitted set or else in ``data``.
@@ -400,7 +402,9 @@ class GraphGP(NodeGP):
         if data is None and isinstance(graphs[0] if is_list else graphs, Data | PyGDataset):
             graphs, data = None, graphs
         other = None if data is None else unlabelled_set(data)
-        return super().predict(graphs, other, variance=variance)
+        prediction = super().predict(graphs, other, variance=variance)
+        left_out = (self.names if other is None else other.names).left_out
+        return prediction.with_gaps(left_out) if graphs is None and left_out else prediction
 
     def suggest(
         self, count: int, candidates: NamedNodes = None, *, data: Graphs | None = None

@@ -104,7 +104,7 @@ class Classes(Likelihood):
     def conformal_sets(self, moments: Moments, threshold: Tensor) -> Tensor:
         probabilities = self.probabilities(moments)
         is_likely = 1 - probabilities <= threshold
-        return is_likely.scatter(-1, probabilities.argmax(-1, keepdim=True), True)
+        return is_likely | (probabilities == probabilities.amax(-1, keepdim=True))
 
     def coverage_and_size(self, sets: Tensor, y: Tensor) -> tuple[float, float]:
         return float(_at_labels(sets, y).double().mean()), float(sets.sum(1).double().mean())

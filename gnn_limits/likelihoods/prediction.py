@@ -60,6 +60,18 @@ class Prediction:
         likelihood = replace(self.likelihood, shape=tuple(some.mean.shape[1:]))
         return replace(some, conformity=scores, likelihood=likelihood)
 
+    def with_gaps(self, rows: Sequence[int]) -> Self:
+        """The prediction with a row of NaN put in at each of these places."""
+        is_known = torch.ones(len(self.mean) + len(rows), dtype=torch.bool)
+        is_known[list(rows)] = False
+
+        def spaced(values: Tensor) -> Tensor:
+            gaps = values.new_full((len(is_known), *values.shape[1:]), torch.nan)
+            return gaps.index_put((is_known,), values)
+
+        own = (each for each in vars(self.moments).values() if each is not None)
+        return self.of(self.likelihood, Moments(*map(spaced, own)))
+
     @property
     def median(self) -> Tensor:
         """The best single guess at a real target. It is the mean, except under ``log_target``."""
@@ -119,6 +131,9 @@ class Prediction:
 
         Classes also get ``macro_f1`` and, if two occur, their mean ``auc`` against the rest.
         """
+        if (is_gap := self.mean.reshape(-1, self.likelihood.outputs).isnan().any(1)).any():
+            y = torch.as_tensor(y)  # it may follow the table's rows, or the set's graphs
+            return self[~is_gap].scores(y[~is_gap] if len(y) == len(is_gap) else y)
         return self.likelihood.scores(self.moments, self._checked(y))
 
     def columns(self, classes: Sequence[str]) -> Columns:

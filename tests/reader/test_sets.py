@@ -69,6 +69,21 @@ def test_a_wrong_smiles_is_reported_with_its_line_and_the_rest_go_on(
     assert (graphs.left_out.ids, capfd.readouterr().err) == (["b"], "")
 
 
+@pytest.mark.filterwarnings("ignore:.*That row is left out", "ignore:The noise ended")
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_predictions_follow_the_tables_rows_past_a_wrong_smiles(task, tmp_path):
+    table = pd.DataFrame({"smiles": ["C" * n + "O" for n in range(1, 13)], "y": [1, 2] * 6})
+    broken = table.assign(smiles=table.smiles.mask(table.index.isin([0, 5]), "C1CC"))
+    gl.GraphGP().fit(gl.read_graphs(broken, "y", task=task)).save(tmp_path / "model.npz")
+    gp, known = gl.GraphGP.load(tmp_path / "model.npz"), [1, 2, 3, 4, *range(6, 12)]
+    whole, later = gp.predict(gl.read_graphs(table, like=gp)), gl.read_graphs(broken, like=gp)
+    for prediction in (gp.predict(), gp.predict(later)):
+        torch.testing.assert_close(prediction.mean[known], whole.mean[known])
+        assert prediction.mean[[0, 5]].isnan().all()
+        assert prediction.scores(later.y) == pytest.approx(whole[known].scores(later.y))
+    assert len(gp.predict(slice(None), later).mean) == 10
+
+
 def test_without_rdkit_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "rdkit", None)
     with pytest.raises(ValueError, match="pip install rdkit"):

@@ -44,7 +44,10 @@ class Members(NamedTuple):
             first = f", {reasons[0]}" if reasons else " has no rows"
             raise ValueError(f"No row gives a graph. {table.source}{first}. Check the table.")
         for reason in reasons[:_MOST_WARNINGS]:
-            warnings.warn(f"{table.source}, {reason}. That row is left out.", stacklevel=3)
+            warnings.warn(
+                f"{table.source}, {reason}. That row is left out.",
+                stacklevel=3,
+            )
         if (more := len(rows) - _MOST_WARNINGS) > 0:
             warnings.warn(f"{more:,} more rows give no graph, and are left out.", stacklevel=3)
         kept = ~np.isin(np.arange(len(table)), rows)
