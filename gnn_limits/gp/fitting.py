@@ -31,6 +31,7 @@ def fit(settings: Settings, dataset: Dataset) -> FittedModel:
     """Settle the prior, fit its values with a solver, and calibrate. No test label is read."""
     prior, criterion, unit = settings.prior, settings.criterion, settings.unit_diagonal
     dataset.require("train", *["val"] * (criterion == SCORE and not settings.learns_prior))
+    kind = solver_for(settings.approximation, len(dataset.roles.train))
     if settings.log_target:
         logarithms = dataset.likelihood.in_logarithms(dataset.y[dataset.roles.train])
         dataset = replace(dataset, likelihood=logarithms)
@@ -40,7 +41,7 @@ def fit(settings: Settings, dataset: Dataset) -> FittedModel:
         criterion = LOSS if criterion == SCORE else criterion
         prior, unit = _best_prior(settings, dataset, criterion)
     kernel = settings.kernel(prior, dataset.examples.graph)
-    solver = solver_for(kernel, dataset, settings.approximation)
+    solver = kind.start(kernel, dataset, settings.approximation)
     if settings.learns_prior:
         learnt, ridge = learn_prior(kernel, dataset, criterion, solver.rank)
         prior = prior._replace(architecture=learnt)
@@ -70,7 +71,8 @@ def updated(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
 
     dataset = replace(later, likelihood=likelihood).for_fitting()
     kernel = model.settings.kernel(model.prior, dataset.examples.graph)
-    solver = solver_for(kernel, dataset, model.settings.approximation)
+    inducing = model.settings.approximation
+    solver = solver_for(inducing, len(dataset.targets)).start(kernel, dataset, inducing)
     solver.condition(dataset, model.solver.values)
     return _calibrated(replace(model, dataset=dataset, solver=solver)), news
 

@@ -10,7 +10,7 @@ from gnn_limits.engine import nystrom
 from gnn_limits.gp.solvers import cholesky
 from tests.helpers.architectures import ARCHITECTURES
 from tests.helpers.commands import run_cli
-from tests.helpers.graphs import random_graph, regression
+from tests.helpers.graphs import edgeless, random_graph, regression
 from tests.helpers.oracles import assert_same, dense_posterior, limit_kernel, relative_error
 
 
@@ -88,3 +88,11 @@ def test_the_command_announces_it_and_stores_it(tmp_path, monkeypatch, capsys):
         pd.read_csv(path / "predictions.csv") for path in (tmp_path, tmp_path / "again")
     )
     pd.testing.assert_frame_equal(first, again)
+
+
+def test_an_exact_fit_that_cannot_fit_is_refused_before_any_kernel(monkeypatch):
+    data = edgeless(torch.randn(36_000), train_mask=torch.ones(36_000, dtype=torch.bool))
+    monkeypatch.setattr("gnn_limits.runtime.memory.available", lambda device=None: 10**9)
+    monkeypatch.delattr("gnn_limits.engine.limit.LimitKernel.compute")
+    with pytest.raises(MemoryError, match="exact GP on 36,000 labels needs 104 GB"):
+        gl.NodeGP(inducing="exact").fit(data)

@@ -1,7 +1,5 @@
 """The ways to solve a GP's regression on its training examples."""
 
-from gnn_limits.data.dataset import Dataset
-from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.solvers.base import Inducing, Solver
 from gnn_limits.gp.solvers.cholesky import Cholesky
 from gnn_limits.gp.solvers.nystrom import Nystrom
@@ -10,8 +8,8 @@ from gnn_limits.gp.solvers.nystrom import Nystrom
 SOLVERS: dict[str, type[Solver]] = {kind.__name__: kind for kind in (Nystrom, Cholesky)}
 
 
-def solver_for(kernel: LimitKernel, dataset: Dataset, inducing: Inducing) -> Solver:
-    """A solver for the training examples, whose hyperparameters have yet to be set."""
-    labels = len(dataset.targets)
+def solver_for(inducing: Inducing, labels: int) -> type[Solver]:
+    """The kind of solver for so many training labels. Too many for it are refused."""
     kind = next(kind for kind in reversed(SOLVERS.values()) if kind.suits(inducing, labels))
-    return kind.start(kernel, dataset, inducing)
+    kind.require(labels)
+    return kind

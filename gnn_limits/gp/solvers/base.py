@@ -80,6 +80,10 @@ class Solver(ABC):
     def suits(inducing: Inducing, labels: int) -> bool:
         """Whether it is the solver for so many training labels under this setting."""
 
+    @staticmethod  # noqa: B027
+    def require(labels: int) -> None:
+        """Refuse so many labels if their solution cannot fit into memory."""
+
     @classmethod
     def start(cls, kernel: LimitKernel, dataset: Dataset, inducing: Inducing) -> Self:
         """The solver of the data set's training examples, at the kernel's own variances."""

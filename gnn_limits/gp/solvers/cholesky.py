@@ -32,6 +32,8 @@ class Cholesky(Solver):
     def suits(inducing: Inducing, labels: int) -> bool:
         return inducing == "exact" or (inducing == "auto" and labels <= EXACT_UP_TO)
 
+    require = staticmethod(selection.require_exact)
+
     def tune(
         self, dataset: Dataset, criterion: str, unit: bool | None, learn: Collection[str]
     ) -> None:

@@ -85,12 +85,16 @@ def alternatives(switch: bool | None) -> tuple[bool, ...]:
     return (False, True) if switch is None else (switch,)
 
 
-def exact_job(nodes: int, operations: float) -> AbstractContextManager[progress.Tracker]:
-    """Announce an exact fit to so many training nodes, or refuse it if it cannot fit."""
-    what, size = f"an exact GP on {nodes:,} training nodes", _PAIR_BYTES * nodes**2
+def require_exact(labels: int) -> None:
+    """Refuse an exact fit to so many labels if it cannot fit into memory."""
     remedy = "Use fewer of them (--train-size), or approximate the kernel (--inducing)."
-    memory.require(size, f"Fitting {what}", remedy)
-    return progress.job(what, operations, size)
+    memory.require(_PAIR_BYTES * labels**2, f"An exact GP on {labels:,} labels", remedy)
+
+
+def exact_job(labels: int, operations: float) -> AbstractContextManager[progress.Tracker]:
+    """Announce an exact fit to so many labels, or refuse it if it cannot fit."""
+    require_exact(labels)
+    return progress.job(f"an exact GP on {labels:,} labels", operations, _PAIR_BYTES * labels**2)
 
 
 def kernel_candidates(
