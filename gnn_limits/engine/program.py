@@ -15,10 +15,11 @@ class Program:
 
     Attributes:
         outputs: For each architecture, the index of a ``Mix`` that no step reads.
-        has_edge_weight: Whether the graph that it is for was given an ``edge_weight``.
+        has_edge_weight: Whether the graph that it is for was given an ``edge_weight``, or
+            ``None`` if only a part of it was.
     """
 
-    def __init__(self, has_edge_weight: bool = False) -> None:
+    def __init__(self, has_edge_weight: bool | None = False) -> None:
         self.has_edge_weight = has_edge_weight
         self.steps: list[Step] = [Factor(), Vector()]
         self.outputs: list[int] = []

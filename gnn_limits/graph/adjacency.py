@@ -121,13 +121,21 @@ def _as_in_pyg(name: str, is_weighted: bool, topology: Topology) -> _Adjacency:
     self-loop, except that it adds one to the diagonal of an ``adj_t``, whose values always count.
     """
     listing, pattern = topology.listing, topology.weights
-    if listing.form == Form.WEIGHTED_SPARSE_TENSOR:
+    if Form.WEIGHTED_SPARSE_TENSOR in listing.form:
         raise ValueError(
             "data.adj_t is a weighted SparseTensor, whose weights only some of PyG's layers use. "
             "Convert it with .to_torch_sparse_csr_tensor(), or give edge_index and edge_weight."
         )
     places, ones = listing.places_in(pattern), torch.ones(pattern.nnz, dtype=torch.float64)
     once, copies = topology.values, listing.weights
+    is_read_otherwise = (name == "sym" and pattern.diagonal().any()) or (
+        not is_weighted and (pattern.data != 1).any()
+    )
+    if Form.ADJ_T in listing.form and listing.form != Form.ADJ_T and is_read_otherwise:
+        raise ValueError(
+            "The edges are given both as edge_index and as adj_t, whose weights and self-loops PyG "
+            "reads differently. Keep only the form that your model is called with."
+        )
     if not (is_weighted or listing.form == Form.ADJ_T):
         once, copies = ones, torch.ones_like(copies)
     summed = _Adjacency.of(pattern, once.index_add(0, places, copies))
@@ -138,6 +146,11 @@ def _as_in_pyg(name: str, is_weighted: bool, topology: Topology) -> _Adjacency:
         return replace(summed, edges=edges, loops=summed.loops * shares)
     if name == "sym":
         own = _Adjacency.of(pattern, once).loops
+        if not torch.allclose(summed.loops, own * counts.loops):
+            raise ValueError(
+                "A node has several self-loops of different weights, of which PyG keeps any one. "
+                "Keep one of them."
+            )
         loops = own + 1 if listing.form == Form.ADJ_T else own.where(counts.loops > 0, 1)
         summed = replace(summed, loops=loops)
     return summed if name == "raw" else summed.normalized(0.5, 0.5)
@@ -193,7 +206,7 @@ class Topology:
             learnt = edge_weight.cpu().double()[edges.kept] if needs_grad(edge_weight) else None
         if edge_type is not None:
             typed = TypedEdges.read(edge_index, edge_weight, edge_type, nodes)
-        form = Form(edge_weight is not None) if form is None else form
+        form = Form.of_list(edge_weight is not None) if form is None else form
         return cls(edges.matrix, learnt, typed, listing=Listing(form, repeats, copies))
 
     def __getstate__(self) -> dict[str, Any]:

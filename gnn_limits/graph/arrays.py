@@ -31,8 +31,9 @@ def graph_arrays(graph: Graph) -> Arrays:
             arrays |= {f"{name}_{part}": np.asarray(getattr(matrix, part)) for part in _CSR}
     if typed := graph.topology.typed:
         arrays |= {f"typed_{name}": part.numpy() for name, part in vars(typed).items()}
-    if (listing := graph.topology.listing).form or len(listing.weights):
-        arrays |= {f"listed_{name}": np.asarray(part) for name, part in vars(listing).items()}
+    if (listing := graph.topology.listing).form != Form.EDGE_INDEX or len(listing.weights):
+        parts = vars(listing) | {"form": listing.form.value}
+        arrays |= {f"listed_{name}": np.asarray(part) for name, part in parts.items()}
     return {name: _downcast(array) for name, array in arrays.items()}
 
 

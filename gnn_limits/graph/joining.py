@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +14,7 @@ from torch import Tensor
 
 from gnn_limits.graph.edge_lists import checked_edges, edge_matrix
 from gnn_limits.graph.features import checked_features, feature_tensor
+from gnn_limits.graph.listing import Form
 from gnn_limits.graph.pyg import form_of, read_typed_edges, warn_of_category_codes
 from gnn_limits.graph.typed_edges import checked_types
 
@@ -59,7 +62,9 @@ def joined(graphs: list[Data], dtype: torch.dtype, typed: bool) -> Batch:
     union = Batch(num_nodes=int(starts[-1]), ptr=torch.from_numpy(starts))
     union.edge_index = torch.cat([m.pairs + s for m, s in zip(members, starts, strict=False)], 1)
     union.edge_weight = torch.cat([member.weights for member in members])
-    union.edge_type, union.edge_form = _types(members), max(map(form_of, graphs))
+    union.edge_type = _types(members)
+    forms = (form_of(g) for g, member in zip(graphs, members, strict=True) if len(member.weights))
+    union.edge_form = functools.reduce(operator.or_, forms, Form(0))
     if (xs := [member.x for member in members])[0] is not None:
         sparse = any(x.layout != torch.strided for x in xs)
         union.x = torch.cat([(x.to_sparse_coo() if sparse else x).to(dtype) for x in xs])

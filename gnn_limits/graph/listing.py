@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from enum import Flag, auto
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,13 +11,17 @@ import torch
 from torch import Tensor
 
 
-class Form(IntEnum):
-    """What a model is handed. Of two graphs that are joined, the later form in this list holds."""
+class Form(Flag):
+    """How edges were given. A graph may have them in several forms, and a union has its parts'."""
 
-    EDGE_INDEX = 0
-    EDGE_INDEX_AND_WEIGHTS = 1
-    ADJ_T = 2  # a sparse tensor of torch's
-    WEIGHTED_SPARSE_TENSOR = 3  # of the package torch_sparse
+    EDGE_INDEX = auto()
+    EDGE_INDEX_AND_WEIGHTS = auto()
+    ADJ_T = auto()  # a sparse tensor of torch's
+    WEIGHTED_SPARSE_TENSOR = auto()  # of the package torch_sparse
+
+    @classmethod
+    def of_list(cls, has_weights: bool) -> Form:
+        return cls.EDGE_INDEX_AND_WEIGHTS if has_weights else cls.EDGE_INDEX
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +38,17 @@ class Listing:
     weights: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.float64))
 
     @property
-    def has_edge_weight(self) -> bool:
-        return self.form == Form.EDGE_INDEX_AND_WEIGHTS
+    def has_edge_weight(self) -> bool | None:
+        """Whether a model gets an ``edge_weight``, or ``None`` if it may or may not."""
+        if Form.EDGE_INDEX_AND_WEIGHTS not in self.form:
+            return False
+        return True if self.form == Form.EDGE_INDEX_AND_WEIGHTS else None
 
     def followed_by(self, other: Listing, offset: int) -> Listing:
         """This listing and that of ``other``, whose nodes are numbered from ``offset``."""
         repeats = torch.cat([self.repeats, other.repeats + offset], dim=1)
         weights = torch.cat([self.weights, other.weights])
-        return Listing(max(self.form, other.form), repeats, weights)
+        return Listing(self.form | other.form, repeats, weights)
 
     def detached(self) -> Listing:
         return replace(self, weights=self.weights.detach())

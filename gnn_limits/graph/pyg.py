@@ -63,14 +63,15 @@ def form_of(data: Data) -> Form:
     """The form in which the graph holds its edges, or for a union the one that its graphs did."""
     if isinstance(earlier := data.get("edge_form"), Form):
         return earlier
+    form = Form(0)
     if data.edge_index is not None:
-        return Form(data.edge_weight is not None or _is_weights(data.edge_attr))
+        form = Form.of_list(data.edge_weight is not None or _is_weights(data.edge_attr))
     if "adj_t" not in data:
-        return Form("adj" in data and _entries(data.adj, "adj")[1] is not None)
+        return form or Form.of_list("adj" in data and _entries(data.adj, "adj")[1] is not None)
     if isinstance(data.adj_t, Tensor):
-        return Form.ADJ_T
+        return form | Form.ADJ_T
     has_weights = _entries(data.adj_t, "adj_t")[1] is not None
-    return Form.WEIGHTED_SPARSE_TENSOR if has_weights else Form.EDGE_INDEX
+    return form | (Form.WEIGHTED_SPARSE_TENSOR if has_weights else Form.EDGE_INDEX)
 
 
 def with_edge_index(data: Data, used: Collection[str] = ()) -> Data:

@@ -12,7 +12,7 @@ from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.linear import Dense, Linear
 from gnn_limits.layers.sequence import LayerSequence
-from gnn_limits.layers.signal import Signal
+from gnn_limits.layers.signal import NoLimit, Signal
 from gnn_limits.layers.stack import FieldModule, Stack
 from gnn_limits.runtime.checks import check_number
 
@@ -103,6 +103,8 @@ class IfWeighted(Layer):
         return LayerSequence(self.then).has_weights
 
     def lower(self, signal: Signal) -> Signal:
+        if signal.program.has_edge_weight is None:
+            raise NoLimit("Only some of the edges come with edge_weight. Give it to all or none.")
         taken = self.then if signal.program.has_edge_weight else self.otherwise
         return LayerSequence(taken).lower(signal)
 

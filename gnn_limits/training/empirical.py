@@ -137,10 +137,12 @@ def _without_final_softmax(net: nn.Module) -> nn.Module:
 
     def logits(_: nn.Module, inputs: Any, out: Any) -> Any:
         watch.__exit__(None, None, None)
-        if watch.last is None or watch.last[0] is not out:
+        if watch.last is None or not isinstance(out, Tensor):
+            return out
+        if (watch.last[0].data_ptr(), watch.last[0].numel()) != (out.data_ptr(), out.numel()):
             return out
         warnings.warn(OF_THE_LOGITS, stacklevel=1)
-        return watch.last[1]
+        return watch.last[1].reshape(out.shape)
 
     net.register_forward_pre_hook(lambda *_: watch.__enter__() and None)
     net.register_forward_hook(logits, always_call=True)
@@ -156,7 +158,7 @@ class _Softmaxes(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func.__name__ in SOFTMAXES:
+        if func.__name__.endswith(SOFTMAXES):
             self.last = result, args[0] if args else kwargs["input"]
         return result
 

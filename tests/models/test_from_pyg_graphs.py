@@ -107,6 +107,16 @@ def test_a_saved_model_keeps_how_its_edges_were_given(form, tmp_path):
     )
 
 
+def test_a_graph_that_pyg_could_read_in_two_ways_is_refused():
+    architecture, plain = gl.from_pyg(Branching()), graph("repeats")
+    with pytest.raises(ValueError, match="both as edge_index and as adj_t"):
+        architecture.kernels(plain, other=graph("adj_t"))
+    with pytest.raises(ValueError, match="Only some of the edges come with edge_weight"):
+        architecture.kernels(plain, other=graph("weighted repeats"))
+    with pytest.raises(ValueError, match="several self-loops of different weights"):
+        architecture.kernels(plain.update({"edge_weight": torch.rand(plain.num_edges)}))
+
+
 def test_every_copy_of_an_edge_gets_its_gradient():
     data, architecture = graph("weighted repeats"), gl.from_pyg(pyg.GraphConv(4, 1))
 
