@@ -390,7 +390,7 @@ class GraphGP(NodeGP):
         """Predict new graphs, or some graphs of the fitted set, by default all.
 
         It warns of a feature, such as an element, or a type of edge that no training graph has.
-        The prediction for a whole set from ``read_graphs`` follows the rows of its table, with NaN
+        Given a set from ``read_graphs``, the prediction follows the rows of its table, with NaN
         for a row that gave no graph.
 
         Args:
@@ -403,8 +403,8 @@ class GraphGP(NodeGP):
             graphs, data = None, graphs
         other = None if data is None else unlabelled_set(data)
         prediction = super().predict(graphs, other, variance=variance)
-        left_out = (self.names if other is None else other.names).left_out
-        return prediction.with_gaps(left_out) if graphs is None and left_out else prediction
+        left_out = getattr(data, "left_out", None) if graphs is None else None
+        return prediction.with_gaps(left_out.rows) if left_out and left_out.rows else prediction
 
     def suggest(
         self, count: int, candidates: NamedNodes = None, *, data: Graphs | None = None

@@ -54,7 +54,7 @@ def read_graphs(
 
     It has ``names``, ``summary`` and ``split_is_ours`` as from ``read_graph``. A row that gives no
     graph, such as a wrong SMILES, gets a warning, and is in ``left_out`` and not in the set.
-    ``GraphGP.predict`` leaves a gap for it.
+    ``GraphGP.predict``, given the set, leaves a gap for it.
 
     Args:
         graphs: A table with a row per graph, in any form that ``read_graph`` takes. It may be left
@@ -117,7 +117,6 @@ def read_graphs(
         graph_id=graph_id,
         id_column=table.label(members.id_column),
         graph_columns=len(of_graphs.columns),
-        left_out=left_out.rows,
     )
     about = {name: union[name] for name in ("names", "summary", "split_is_ours")}
     return _batch(union, members.owners).update(about | {"left_out": left_out})

@@ -169,10 +169,10 @@ class Table:
         where = f"{self.source}, {self.place(int(row))}"
         raise ValueError(f"{where}: {value[:80]!r} in {self.label(column)} {problem}")
 
-    def tidied(self) -> "Table":
+    def tidied(self, keeps_rows: bool = False) -> "Table":
         """The table with trimmed text, and without empty rows or unnamed, empty columns."""
         check_width(self.source, len(self.columns))
-        names, columns, used = [], [], np.zeros(len(self), bool)
+        names, columns, used = [], [], np.full(len(self), keeps_rows)
         for name, cells in zip(self.names, self.columns, strict=True):
             cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
             cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells

@@ -36,7 +36,6 @@ class Schema:
         graph_columns: How many of ``columns``, the last ones, describe a set's whole graphs.
         magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since. It
             is 0 if that is not known.
-        left_out: The rows of a set's table, from 0, that gave no graph and have no id here.
     """
 
     nodes: np.ndarray
@@ -55,14 +54,13 @@ class Schema:
     graph_id: str | None = None
     id_column: str | None = None
     graph_columns: int = 0
-    left_out: Sequence[int] = ()
 
     def __repr__(self) -> str:
         return f"Schema(nodes={len(self.nodes)}, classes={len(self.classes)})"
 
     def __getitem__(self, index: int) -> "Schema":
         """The schema of one graph of a set. PyG asks for it when it takes a ``Batch`` apart."""
-        return replace(self, nodes=self.nodes[[index]], magnitude=0.0, left_out=())
+        return replace(self, nodes=self.nodes[[index]], magnitude=0.0)
 
     @classmethod
     def of(cls, data: Any) -> "Schema":
@@ -77,7 +75,7 @@ class Schema:
     def of_examples(self, count: int, unit: str) -> "Schema":
         """The schema of so many examples of a kind. If its ids are not theirs, they get numbers."""
         are_theirs = (len(self.nodes), self.unit) == (count, unit)
-        return self if are_theirs else replace(self, nodes=np.arange(count), unit=unit, left_out=())
+        return self if are_theirs else replace(self, nodes=np.arange(count), unit=unit)
 
     @property
     def has_ids(self) -> bool:

@@ -28,6 +28,28 @@ def test_a_word_or_number_for_no_label_is_a_question(word, read):
     assert read(nodes=nodes, like=with_class).y.equal(with_class.y)  # the model has answered
 
 
+@pytest.mark.parametrize(
+    "labels", [["a", "b", "-1"], ["a", "b", "unknown", ""], ["0", "1", "-1", ""]]
+)
+def test_it_is_a_question_among_words_and_beside_empty_cells_too(labels, read):
+    with pytest.raises(ValueError, match="may be a class or a missing label"):
+        read(nodes=labelled(labels * 3), target="y")
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"), [("standard_relation", "=>"), ("units", ["nM", "uM"])]
+)
+def test_bounds_and_units_are_found_whatever_the_target_is_called(column, cells, read):
+    with pytest.raises(ValueError, match="does not hold one kind of measurement"):
+        read(nodes=labelled([0.5, 1.5], **{column: list(cells)}), target="y")
+
+
+def test_a_backslash_before_a_quote_stays_in_valid_csv(read):
+    note = '{"k": "a \\"x\\", b"}'
+    data = read(nodes=labelled([note, "plain"]), target="y")
+    assert note in data.names.classes
+
+
 @pytest.mark.parametrize("classes", [[-1, 1], [-2, -1, 0, 1]])
 def test_signed_classes_are_classes(classes, read):
     assert read(nodes=labelled(classes * 3), target="y").names.classes == list(map(str, classes))
@@ -47,6 +69,8 @@ def pairs(first, second):
     ("top", "sizes", "ends"),
     [
         ("user_id item_id\n", (50, 50), "user_id,item_id"),
+        ("users items\n", (50, 50), "users,items"),
+        ("authorid paperid\n", (50, 45), "authorid,paperid"),
         ("student course\n", (60, 20), "student,course"),
         ("% bip unweighted\n% 400 50 50\n", (50, 50), "1,2"),
     ],
@@ -58,13 +82,33 @@ def test_two_kinds_of_node_that_both_count_from_1_are_not_merged(top, sizes, end
 
 
 @pytest.mark.parametrize(
-    ("top", "sizes"), [("user_id friend_id\n", (50, 50)), ("from to\n", (60, 20)), ("", (60, 20))]
+    ("top", "sizes"),
+    [
+        ("user_id friend_id\n", (50, 50)),
+        ("from to\n", (60, 20)),
+        ("", (60, 20)),
+        ("employee_id manager_id\n", (60, 20)),
+        ("citing cited\n", (60, 20)),
+        ("product_id also_bought_id\n", (60, 20)),
+    ],
 )
 def test_one_kind_of_node_is_no_question(top, sizes, read):
     assert read(top + pairs(*sizes)).num_nodes == max(sizes)
 
 
-@pytest.mark.parametrize("time", ["1082040961", "1082040961000", "2019", "20190513", "987654321"])
+@pytest.mark.parametrize(
+    "time",
+    [
+        "1082040961",
+        "1082040961000",
+        "2019",
+        "20190513",
+        "987654321",
+        "2001.0",
+        "202001",
+        "1.6003e+09",
+    ],
+)
 def test_times_are_not_taken_for_weights(time, read):
     edges = f"a b {time}\nb c {time}\n"
     with pytest.raises(ValueError, match="--weight none for times, or --weight 3"):
@@ -128,6 +172,7 @@ def atoms(graphs):
         ("NCc1ccco1", "NCc1ccco1.OC(=O)CC(O)(CC(=O)O)C(=O)O"),  # the citrate is the larger
         ("NCc1ccco1", r"[NH3+]Cc1ccco1.[NH3+]Cc1ccco1.[O-]C(=O)/C=C\C(=O)[O-].O"),
         ("OC(=O)CCc1ccccc1", "[Na+].[O-]C(=O)CCc1ccccc1"),
+        ("OC(=O)c1ccccc1", "[Na+].[O-]C(=O)c1ccccc1.ClCCl"),  # itself a common counter-ion
         ("CCO", "[2H]C([2H])([2H])CO"),
     ],
 )

@@ -77,11 +77,14 @@ def test_predictions_follow_the_tables_rows_past_a_wrong_smiles(task, tmp_path):
     gl.GraphGP().fit(gl.read_graphs(broken, "y", task=task)).save(tmp_path / "model.npz")
     gp, known = gl.GraphGP.load(tmp_path / "model.npz"), [1, 2, 3, 4, *range(6, 12)]
     whole, later = gp.predict(gl.read_graphs(table, like=gp)), gl.read_graphs(broken, like=gp)
-    for prediction in (gp.predict(), gp.predict(later)):
-        torch.testing.assert_close(prediction.mean[known], whole.mean[known])
-        assert prediction.mean[[0, 5]].isnan().all()
-        assert prediction.scores(later.y) == pytest.approx(whole[known].scores(later.y))
-    assert len(gp.predict(slice(None), later).mean) == 10
+    prediction = gp.predict(later)
+    torch.testing.assert_close(prediction.mean[known], whole.mean[known])
+    assert prediction.mean[[0, 5]].isnan().all()
+    assert prediction.scores(later.y) == pytest.approx(whole[known].scores(later.y))
+    for by_graph in (gp.predict(), gp.predict(slice(None), later)):
+        torch.testing.assert_close(by_graph.mean, whole.mean[known])
+    with_none = gl.read_graphs(pd.DataFrame({"smiles": ["CO", None, "CCO"]}), like=gp)
+    torch.testing.assert_close(gp.predict(with_none).mean[::2], whole.mean[:2])
 
 
 def test_without_rdkit_the_error_says_how_to_install_it(monkeypatch):

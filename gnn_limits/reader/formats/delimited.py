@@ -1,5 +1,6 @@
 """Tables in text files, whose cells Arrow cuts."""
 
+import collections
 import csv
 import io
 import itertools
@@ -167,8 +168,11 @@ class _Text:
             text = text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
         elif f'{separator} "' in text[: 2**16]:
             text = re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{separator}"', text)
-        if '\\"' in text and re.search(rf'\\"(?![{mark}\n"])|\\""[{mark}\n]', text):
-            text = text.replace('\\"', '""')  # R's escape, which is not valid as CSV has it
+        if '\\"' in text:
+            try:
+                collections.deque(csv.reader(_lines(text), delimiter=separator, strict=True), 0)
+            except csv.Error:
+                text = text.replace('\\"', '""')  # R's escape, which is not valid as CSV has it
         return cls(name, text, separator)
 
     def records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:

@@ -13,10 +13,13 @@ from gnn_limits.reader.formats.contents import check_size, damage
 from gnn_limits.reader.table import Table, check_width
 
 
-def from_frame(name: str, frame: pd.DataFrame, categories: Collection[str] = ()) -> Table:
+def from_frame(
+    name: str, frame: pd.DataFrame, categories: Collection[str] = (), keeps_rows: bool = False
+) -> Table:
     """The frame as a table. An index of the user's own becomes the first column.
 
     ``categories`` names the columns whose numbers are categories, beside pandas' typed ones.
+    Empty rows are dropped, unless it ``keeps_rows``.
     """
     check_width(name, frame.shape[1])
     values = {str(key): kind.categories for key, kind in frame.dtypes.items() if kind == "category"}
@@ -30,8 +33,8 @@ def from_frame(name: str, frame: pd.DataFrame, categories: Collection[str] = ())
     def column(values: pd.Series) -> pa.Array:
         if isinstance(values.dtype, pd.SparseDtype | pd.CategoricalDtype):
             values = pd.Series(values.astype(object).tolist())
-        if values.dtype.kind == "m":
-            values = values.dt.total_seconds()
+        if pd.api.types.infer_dtype(values) == "timedelta" or values.dtype.kind == "m":
+            values = pd.to_timedelta(values).dt.total_seconds()
         if values.dtype == object and hasattr(next(iter(values.dropna()), None), "detach"):
             values = values.map(lambda cell: np.asarray(cell.detach()), na_action="ignore")
         if not isinstance(values.dtype, pd.IntervalDtype):
@@ -40,7 +43,7 @@ def from_frame(name: str, frame: pd.DataFrame, categories: Collection[str] = ())
         return pa.array(values.astype(object).map(str, na_action="ignore"), from_pandas=True)
 
     columns = [column(values) for _, values in frame.items()]
-    return Table(name, names, columns, categories=[*categories, *typed]).tidied()
+    return Table(name, names, columns, categories=[*categories, *typed]).tidied(keeps_rows)
 
 
 def read_parquet(name: str, contents: bytes) -> Table:

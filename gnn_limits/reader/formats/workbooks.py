@@ -62,11 +62,11 @@ def _rows(page: Any) -> list[Any]:
 def _unmerged_rows(page: Any) -> list[Any]:
     """The rows, with a merged cell in each place that it covers, unless it is a title."""
     rows = list(map(list, page.iter_rows(min_row=1, min_col=1)))
+    own = [sum(cell.value is not None for cell in row) for row in rows]
     for merged in page.merged_cells.ranges:
-        first_row = rows[merged.min_row - 1]
-        if sum(cell.value is not None for cell in first_row) > 1:
-            for row, column in merged.cells:
-                rows[row - 1][column - 1] = first_row[merged.min_col - 1]
+        for row, column in merged.cells:
+            if own[merged.min_row - 1] > 1 and own[row - 1]:  # a tall header stays one row
+                rows[row - 1][column - 1] = rows[merged.min_row - 1][merged.min_col - 1]
     return rows
 
 

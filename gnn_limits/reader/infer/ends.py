@@ -29,7 +29,13 @@ _ATTRIBUTES = {
     *("relation", "interaction", "kind", "graph", "layer", *_WEIGHTS, *_NO_WEIGHTS),
 }
 _THINGS = {"item", "product", "movie", "film", "book", "song", "business", "recipe", "tag", "word"}
-_TIME = r"(18|19|20)\d\d((0[1-9]|1[0-2])[0-3]\d)?|[6-9]\d{8}(\.\d+)?|[12]\d{9}(\d{3})*(\.\d+)?"
+# Names of the part that a node plays in an edge, such as a manager, a follower or the one cited.
+_ROLE = re.compile(
+    r"parent|child|manager|boss|supervisor|friend|follow|neighbou?r|sender|recipient|receiver|"
+    r"origin|destination|other|also|similar|partner|winner|loser|call|pay|trust|\w(ed|ing)\b"
+)
+_DATE = r"(18|19|20)\d\d((0[1-9]|1[0-2])([0-3]\d(\d{4}|\d{6})?)?)?"
+_TIME = rf"({_DATE}|[6-9]\d{{8}}|[12]\d{{9}}(\d{{3}})*)(\.\d+)?|[12]\.\d+[eE]\+?(0?9|12)"
 _ENOUGH_EDGES = 100  # for the largest id in a column to tell how many nodes it counts
 _MUCH = 3  # times as many distinct values, which the two ends of edges seldom differ by
 _SAMPLE = 20_000  # rows, evenly spread
@@ -176,9 +182,10 @@ def weight_column(table: Table, ends: Ends, name: str | None) -> int | None:
         return None
     has_digits = pc.any(pc.match_substring_regex(table.text(2)[:1000], r"^[+-]?[.,]?\d")).as_py()
     is_other = any(word in key(table.names[2]) for word in (*_NO_WEIGHTS, "id"))
+    is_other |= key(table.names[2]) in ("t", "ts")
     if not has_digits or is_other:
         return None
-    if _matches(table, 2, _TIME) == 1:
+    if _matches(table, 2, _TIME) >= 0.9:
         raise ValueError(
             f"{table.source}: the third column may hold times or weights. Pass --weight none for "
             f"times, or --weight {table.names[2] or 3}."
@@ -189,16 +196,20 @@ def weight_column(table: Table, ends: Ends, name: str | None) -> int | None:
 def refuse_two_kinds(table: Table, ends: Ends, is_declared: bool) -> None:
     """Refuse ends such as users and items that each count from 1, and so would be merged.
 
-    The file may declare that, as KONECT's do. Otherwise the columns' names have to differ, and
-    either name a thing or go with numbers that reach unequally far.
+    The file may declare that, as KONECT's do. Otherwise the columns' names have to be of two things
+    and not of roles, and either say that they are ids or go with numbers that reach unequally far.
     """
     first, second = names = [table.names[end] for end in ends]
+    nouns = [{re.sub("s?(id)?$", "", word) for word in _words(name)} - {""} for name in names]
+    every = nouns[0] | nouns[1]
     is_plain = not table.has_header or named_ends(names) or are_paired(names, by_number=True)
+    is_plain = is_plain or not all(nouns) or nouns[0] & nouns[1]
+    is_plain = is_plain or _ROLE.search(" ".join(every - _THINGS))
     if (is_plain and not is_declared) or any(_matches(table, e, r"\d{1,18}") < 1 for e in ends):
         return
     low, high = sorted(pc.max(table.text(end).cast(pa.int64())).as_py() for end in ends)
-    things = [_THINGS.intersection(_words(name)) for name in names]
-    differ = things[0] != things[1] or (len(table) >= _ENOUGH_EDGES and high > 1.25 * low)
+    differ = bool(_THINGS & every) or all(key(n).endswith("id") for n in names)
+    differ |= len(table) >= _ENOUGH_EDGES and high > 1.25 * low
     if (is_declared or differ) and _share(table, ends[1], table.text(ends[0])):
         raise ValueError(
             f"{table.source} seems bipartite: {first or 'its first column'} and "

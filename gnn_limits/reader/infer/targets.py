@@ -1,6 +1,7 @@
 """The column to predict."""
 
 import contextlib
+import re
 import shlex
 from collections.abc import Collection
 from typing import NamedTuple
@@ -22,11 +23,11 @@ MOST_CLASSES = 1000
 _FEW_CLASSES = 20  # whole numbers are classes up to this many, if they repeat
 _FEW_NUMBERS = 5  # beside which a cell such as ">50" may still be the name of a class
 _PERHAPS_NO_LABEL = (
-    *PERHAPS_MISSING,
     *("unknown", "unk", "unlabelled", "unlabeled", "unclassified", "unassigned", "undefined"),
-    *("missing", "not available", "not known", "no label", "tbd", "todo"),
+    *("missing", "not available", "not known", "no label", "tbd", "todo", "-1"),
 )
-_UNITS = "unit", "units"
+_UNITS, _RELATIONS = ("unit", "units"), ("relation", "qualifier")
+_CONCENTRATION = re.compile(r"[pnuµμm]?(M|(mol|g) ?[./] ?[md]?[lL](-1)?)")
 _BOUNDS = (
     "Censored values cannot be fitted. Write a number for each, turn the column into classes such "
     "as active and inactive, or empty those cells to fit on the others alone."
@@ -77,6 +78,8 @@ def read_labels(
     cells, parsed = table.text(column), numbers.parse(column)
     token = "" if missing is None else str(missing)
     unlabelled = mask(pc.is_in(cells, pa.array(["", token], cells.type)))
+    if token.lower() in _PERHAPS_NO_LABEL:
+        unlabelled |= mask(pc.equal(pc.utf8_lower(cells), token.lower()))
     with contextlib.suppress(ValueError):  # -1 stands for -1.0 too
         unlabelled |= parsed.values == float(token)
     if token and not mask(pc.not_equal(cells, ""))[unlabelled].any():
@@ -119,7 +122,7 @@ def read_labels(
         if task == "regression" or not (task or (few and (levels == levels.round()).all())):
             return Labels(torch.from_numpy(values), [], label)
         is_apart = levels[0] < 0 <= levels[1:].min(initial=0) and list(levels) != [-1, 1]
-        if is_apart and missing is None and len(known) == len(values):
+        if is_apart and missing is None:
             _ask_if_missing(table, known[first[0]], column, like)
         ids = torch.full((len(values),), -1).index_put((torch.tensor(known),), torch.tensor(y))
         written = cells.take(known[first]).to_pylist()
@@ -140,13 +143,15 @@ def refuse_unlike_values(
     """Refuse numbers that another column, as ChEMBL's, calls bounds or gives several units."""
     stem, problems = key(table.names[column]).removesuffix("value"), []
     for other, name in enumerate(map(key, table.names)):
-        kind = name.removeprefix(stem).removeprefix("value")
-        if labels.classes or other in ignored or kind not in (*_UNITS, "relation", "qualifier"):
+        if labels.classes or other in (column, *ignored) or not name.endswith(_UNITS + _RELATIONS):
             continue
         words = [w for w in pc.unique(table.text(other).filter(labels.known)).to_pylist() if w]
-        if kind in _UNITS and name.startswith(stem) and len(words) > 1:
+        owner = re.sub("(value)?(units?|relation|qualifier)$", "", name)
+        may_be_its = owner in (stem, "", "standard")
+        are_its_units = owner == stem or (may_be_its and all(map(_CONCENTRATION.fullmatch, words)))
+        if name.endswith(_UNITS) and are_its_units and len(words) > 1:
             problems.append(f"{table.label(other)} gives it several units: {listing(words)}.")
-        elif kind not in _UNITS and any(set(word) & set("<>≤≥") for word in words):
+        elif may_be_its and any(set(word) & set("<>≤≥") for word in words):
             problems.append(f"{table.label(other)} says that some of its values are only bounds.")
     if problems:
         raise ValueError(
@@ -188,8 +193,8 @@ def _unlabelled(table: Table, column: int, notes: list[str], like: Schema | None
     """A mask of the rows whose text says that they have no class."""
     lower = pc.utf8_lower(cells := table.text(column))
     gaps = mask(pc.is_in(lower, pa.array(MISSING, lower.type)))
-    unclear = np.flatnonzero(mask(pc.is_in(lower, pa.array(_PERHAPS_NO_LABEL, lower.type))))
-    if len(unclear) and not gaps.any():
+    words = [*_PERHAPS_NO_LABEL, *(() if gaps.any() else PERHAPS_MISSING)]
+    if len(unclear := np.flatnonzero(mask(pc.is_in(lower, pa.array(words, lower.type))))):
         _ask_if_missing(table, unclear[0], column, like)
     if words := [word for word in pc.unique(cells.filter(gaps)).to_pylist() if word]:
         notes.append(f"A label of {listing(words)} counts as empty (see --missing).")

@@ -4,10 +4,12 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnn_limits.reader.encode.edges import Edges
+from gnn_limits.reader.formats.frames import from_frame
 from gnn_limits.reader.formats.opening import Opened
 from gnn_limits.reader.infer.ids import checked_ids, with_id_column
 from gnn_limits.reader.infer.targets import target_column
@@ -30,7 +32,10 @@ _MOST_CHARACTERS = 10_000  # of a SMILES. A kernel between two such molecules ta
 def read_molecules(source: Opened, smiles: str | None, options: Options) -> Members:
     """The molecules of a table's column ``smiles``. Hydrogens are counted, and are no nodes."""
     earlier = options.like and options.like.smiles
-    table = node_table(source, options, smiles or earlier or options.target or "smiles")
+    if isinstance(source.value, pd.DataFrame):  # in which an empty row still has its place
+        table = from_frame(source.name, source.value, keeps_rows=True)
+    else:
+        table = node_table(source, options, smiles or earlier or options.target or "smiles")
     if smiles is None and earlier and table.search(earlier) is not None:
         smiles = earlier
     column = _smiles_column(table, smiles)

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-# Common acids, bases and solvents of crystallisation. Whatever has no carbon counts too.
+# Common acids and bases that salts are made with.
 _PARTNERS = (
     *("OC=O", "CC(O)=O", "OC(=O)C(F)(F)F", "OC(O)=O", "OC(=O)C(O)=O", "OC(=O)CC(O)=O"),
     *("OC(=O)C=CC(O)=O", "OC(=O)CCC(O)=O", "OC(=O)CCCCC(O)=O", "OC(=O)CC(O)C(O)=O", "CC(O)C(O)=O"),
@@ -14,21 +14,24 @@ _PARTNERS = (
     *("OS(=O)(=O)c1ccccc1", "Cc1ccc(cc1)S(O)(=O)=O", "OS(=O)(=O)c1ccc2ccccc2c1"),
     *("CC1(C)C2CCC1(CS(O)(=O)=O)C(=O)C2", "NC(CO)(CO)CO", "CNCC(O)C(O)C(O)C(O)CO", "NCCO"),
     *("OCCNCCO", "C[N+](C)(C)CCO", "CCN(CC)CC", "CCNCC", "CC(C)(C)N", "C1CCC(CC1)NC1CCCCC1"),
-    *("CO", "CCO", "CC(C)O", "CC(C)=O", "CS(C)=O"),
+)
+_SOLVENTS = (
+    *("CO", "CCO", "CC(C)O", "CC(C)=O", "CS(C)=O", "ClCCl", "ClC(Cl)Cl", "CCOC(C)=O", "CC#N"),
+    *("CN(C)C=O", "C1CCOC1", "C1COCCO1", "CCOCC", "c1ccccc1", "Cc1ccccc1"),
 )
 
 
 @functools.cache
-def _partners() -> frozenset[str]:
+def _canonical(smiles: tuple[str, ...]) -> frozenset[str]:
     from rdkit import Chem
 
-    return frozenset(map(Chem.CanonSmiles, _PARTNERS))
+    return frozenset(map(Chem.CanonSmiles, smiles))
 
 
 def parent(molecule: Any) -> Any:
-    """The neutral form of the one component that is no counter-ion or solvent, or else ``None``.
+    """The neutral form of the main component, or ``None`` if there are several or none.
 
-    A mixture of several such components has no parent, and neither has a salt of none.
+    Components without carbon are dropped, then solvents and then counter-ions, until one is left.
     """
     from rdkit import Chem
     from rdkit.Chem.MolStandardize.rdMolStandardize import Uncharger
@@ -36,5 +39,7 @@ def parent(molecule: Any) -> Any:
     neutral = map(Uncharger().uncharge, Chem.GetMolFrags(molecule, asMols=True))
     organic = (part for part in neutral if any(a.GetSymbol() == "C" for a in part.GetAtoms()))
     parts = {Chem.MolToSmiles(part, isomericSmiles=False): part for part in organic}
-    own = [part for smiles, part in parts.items() if smiles not in _partners()]
-    return own[0] if len(own) == 1 else None
+    for passed_over in ((), _SOLVENTS, _SOLVENTS + _PARTNERS):
+        if len(own := parts.keys() - _canonical(passed_over)) == 1:
+            return parts[own.pop()]
+    return None
