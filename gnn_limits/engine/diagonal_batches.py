@@ -33,7 +33,7 @@ def stacks_by_degree(
     """Nodes of equal degree with their neighbours. It leaves out all for which that is not apt."""
     if len(nodes) <= STACKED_ABOVE or not _can_stack(evaluator, budget, schedule):
         return
-    edges = evaluator.graph.topology.weights
+    edges = evaluator.graph.topology.senders
     degrees = edges.indptr[nodes + 1] - edges.indptr[nodes]
     for degree in np.unique(degrees[degrees < _MOST_DEGREE]).tolist():
         alike, side = nodes[degrees == degree], degree + 1

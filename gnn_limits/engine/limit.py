@@ -44,8 +44,8 @@ class LimitKernel:
     graph's features.
 
     Attributes:
-        layers: An architecture's. The engine uses only their ``write_steps``, ``with_values`` and
-            ``poolings``.
+        layers: An architecture's. The engine uses only their ``write_steps``, ``with_values``,
+            ``poolings`` and ``reads_both_ways``.
         kind: ``"nngp"`` or ``"ntk"``. With ``None``, ``compute`` gives both.
         max_memory: Working memory beside the result. By default, what is free.
         pooling: For a set of graphs, ``"sum"`` or ``"mean"``.
@@ -69,6 +69,8 @@ class LimitKernel:
                     "This architecture pools by itself, with a sum. Leave out pooling."
                 )
             object.__setattr__(self, "graph", self.graph.with_readouts())
+        if isinstance(self.graph, Graph) and self.layers.reads_both_ways:
+            object.__setattr__(self, "graph", self.graph.both_ways())
 
     @property
     def like(self) -> Tensor:

@@ -108,7 +108,8 @@ def _best_prior(settings: Settings, dataset: Dataset, criterion: str) -> tuple[P
 
     def candidates(family: list[Architecture], unit: bool) -> Iterator[selection.Candidate]:
         """The kernels of one recipe's architectures, whose depths share their steps."""
-        kernel = settings.kernel(Prior(family[0], settings.kind, unit), graph)  # type: ignore[arg-type]
+        widest = max(family, key=lambda architecture: architecture.layers.reads_both_ways)
+        kernel = settings.kernel(Prior(widest, settings.kind, unit), graph)  # type: ignore[arg-type]
         results = kernel.compute(ids, ids, [architecture.layers for architecture in family])
         for architecture, kernels in zip(family, results, strict=True):
             for kind in [settings.kind] if settings.kind else KINDS:

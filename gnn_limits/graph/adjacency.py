@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,12 @@ class _Adjacency:
 
     def with_loops(self) -> _Adjacency:
         return replace(self, loops=self.loops.where(self.loops != 0, 1))
+
+    def with_typical_loops(self) -> _Adjacency:
+        """A self-loop on each node that has none, as heavy as its edges are on average."""
+        degrees, counts = self.degrees(), torch.from_numpy(np.diff(self.pattern.indptr))
+        typical = (degrees / counts.clamp_min(1)).where(degrees != 0, 1)
+        return replace(self, loops=self.loops.where(self.loops != 0, typical))
 
     def without_loops(self) -> _Adjacency:
         return replace(self, loops=torch.zeros_like(self.loops))
@@ -103,6 +109,8 @@ _OF_WEIGHTS: dict[str, Callable[[_Adjacency], _Adjacency]] = {
     "normalized_laplacian": lambda a: a.without_loops().normalized(0.5, 0.5).subtracted_from(1),
     "identity": _Adjacency.identity,
     "sym_raw": lambda a: a.normalized(0.5, 0.5),
+    "unitless_sym": lambda a: a.with_typical_loops().normalized(0.5, 0.5),
+    "unitless_row": lambda a: a.with_typical_loops().normalized(1, 0),
 }
 
 
@@ -162,7 +170,8 @@ def pyg_name(adjacency: str, is_weighted: bool) -> str:
 
 
 _IN_PYG = {pyg_name(n, w): partial(_as_in_pyg, n, w) for n in _COUNTED for w in (False, True)}
-ADJACENCIES = (*_OF_WEIGHTS, *_IN_PYG)
+UNDIRECTED = {"undirected_sym": "unitless_sym", "undirected_mean": "mean", "undirected_raw": "raw"}
+ADJACENCIES = (*_OF_WEIGHTS, *UNDIRECTED, *_IN_PYG)
 
 
 class Topology:
@@ -174,6 +183,7 @@ class Topology:
         typed: The same edges with their types, if those were read.
         readouts: How many of the last nodes only stand for a graph of a set.
         listing: How the edges were given.
+        senders: Has an entry for each node that an operator may read for a row. See ``both_ways``.
     """
 
     def __init__(
@@ -186,6 +196,7 @@ class Topology:
     ) -> None:
         self.weights, self.learnt = weights, learnt if needs_grad(learnt) else None
         self.typed, self.readouts, self.listing = typed, readouts, listing or Listing()
+        self.senders = weights
         self._operators: dict[str, Sparse] = {}
 
     @classmethod
@@ -211,7 +222,8 @@ class Topology:
 
     def __getstate__(self) -> dict[str, Any]:
         typed, listing = self.typed and self.typed.detached(), self.listing.detached()
-        return vars(self) | {"learnt": None, "typed": typed, "listing": listing, "_operators": {}}
+        own = {name: value for name, value in vars(self).items() if name != "undirected"}
+        return own | {"learnt": None, "typed": typed, "listing": listing, "_operators": {}}
 
     def __len__(self) -> int:
         return self.weights.shape[0]
@@ -251,7 +263,25 @@ class Topology:
         """The topology with each edge reversed, and without types, gradients or readouts' edges."""
         return Topology(widened(self.weights[: len(self) - self.readouts].T.tocsr(), len(self)))
 
-    @property
+    @cached_property
+    def undirected(self) -> Topology:
+        """The topology with each edge both ways, at the larger weight, and without types."""
+        if not self.is_directed:
+            return self
+        target, source = map(torch.from_numpy, self.weights.tocoo().coords)
+        pairs, is_real = torch.stack([source, target]), target < len(self) - self.readouts
+        both = torch.cat([pairs, pairs[:, is_real].flip(0)], 1)
+        return Topology.read(both, torch.cat([self.values, self.values[is_real]]), len(self))
+
+    def both_ways(self) -> Topology:
+        """The same topology, whose receptive fields suit the ``UNDIRECTED`` operators too."""
+        if self.senders is not self.weights or not self.is_directed:
+            return self
+        wider = Topology(self.weights, self.learnt, self.typed, self.readouts, self.listing)
+        wider.undirected, wider.senders = self.undirected, self.undirected.weights
+        return wider
+
+    @cached_property
     def is_directed(self) -> bool:
         return bool((self.weights != self.weights.T).nnz)
 
@@ -264,6 +294,8 @@ class Topology:
                 if adjacency in _IN_PYG:
                     matrix = _IN_PYG[adjacency](edges)
                 else:
+                    if adjacency in UNDIRECTED:
+                        edges, adjacency = edges.undirected, UNDIRECTED[adjacency]
                     matrix = _OF_WEIGHTS[adjacency](_Adjacency.of(edges.weights, edges.values))
                 self._operators[name] = matrix.sparse()
         return self._operators[name]

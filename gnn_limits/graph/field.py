@@ -45,7 +45,7 @@ class ReceptiveField:
         while len(self._nodes) <= hops:
             nodes = self._nodes[-1]
             if len(nodes) < len(self.graph):
-                nodes = with_senders(self.graph.topology.weights[nodes], nodes)
+                nodes = with_senders(self.graph.topology.senders[nodes], nodes)
             self._nodes.append(nodes)
         return self._nodes[hops]
 

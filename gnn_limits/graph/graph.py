@@ -95,6 +95,11 @@ class Graph:
         """The same graph, with each node's features scaled to a mean square of 1."""
         return Graph(self.features.unit_rows(), self.topology)
 
+    def both_ways(self) -> Graph:
+        """The same graph, for layers that follow edges in both directions."""
+        topology = self.topology.both_ways()
+        return self if topology is self.topology else Graph(self.features, topology)
+
     def without_edges(self) -> Graph:
         return Graph(self.features, Topology.read(None, None, len(self)))
 

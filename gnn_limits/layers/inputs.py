@@ -7,6 +7,7 @@ prior is built from them.
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -29,8 +30,7 @@ class Input(Layer):
 
     def __post_init__(self) -> None:
         for field in fields(self):  # a stored description has lists, which cannot be hashed
-            if isinstance(value := getattr(self, field.name), list):
-                object.__setattr__(self, field.name, tuple(value))
+            object.__setattr__(self, field.name, _as_tuples(getattr(self, field.name)))
 
     @property
     @abstractmethod
@@ -46,6 +46,10 @@ class Input(Layer):
 
     def lower(self, signal: Signal) -> Signal:
         return Signal.input(signal.program, self.width, source=self)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 class _Read(FieldModule):
@@ -199,6 +203,52 @@ class Along(Input):
 
 
 @dataclass(frozen=True)
+class Bounded(Input):
+    """The columns of ``source``, each cut off at its entry in ``lows`` and in ``highs``."""
+
+    source: Input
+    lows: Sequence[float]
+    highs: Sequence[float]
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+    def features(self, graph: Graph) -> Features:
+        table = self.source.features(graph).dense()
+        bounded = table.clamp(table.new_tensor(self.lows), table.new_tensor(self.highs))
+        return Features(bounded, graph.features.like)
+
+
+@dataclass(frozen=True)
+class Warped(Input):
+    """``source``, with each of its ``columns`` sent through a piecewise linear map.
+
+    A column's map takes its rising ``knots`` to its ``values``, and is constant beyond them.
+    """
+
+    source: Input
+    columns: Sequence[int]
+    knots: Sequence[Sequence[float]]
+    values: Sequence[Sequence[float]]
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+    def features(self, graph: Graph) -> Features:
+        given = self.source.features(graph).dense()
+        table = given.clone()
+        for column, *points in zip(self.columns, self.knots, self.values, strict=True):
+            knots, values = map(table.new_tensor, points)
+            own = given[:, column].clamp(knots[0], knots[-1])
+            right = torch.searchsorted(knots, own.detach()).clamp(1, len(knots) - 1)
+            share = (own - knots[right - 1]) / (knots[right] - knots[right - 1]).clamp_min(1e-30)
+            table[:, column] = values[right - 1].lerp(values[right], share)
+        return Features(table, graph.features.like)
+
+
+@dataclass(frozen=True)
 class Standardised(Input):
     """The columns of all ``sources`` side by side, each less its centre and times its gain."""
 
@@ -226,4 +276,15 @@ class Standardised(Input):
         return Features(table, graph.features.like)
 
 
-INPUTS = Columns, Words, OneHot, LogDegree, Propagated, Neighbours, Along, Standardised
+INPUTS = (
+    Columns,
+    Words,
+    OneHot,
+    LogDegree,
+    Propagated,
+    Neighbours,
+    Along,
+    Bounded,
+    Warped,
+    Standardised,
+)

@@ -7,6 +7,7 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from gnn_limits.engine.program import Program
+from gnn_limits.graph.adjacency import UNDIRECTED
 from gnn_limits.layers.base import Layer
 from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.layers.signal import NoLimit, Signal
@@ -39,6 +40,11 @@ class LayerSequence(tuple[Layer, ...]):
     @property
     def reads_edge_types(self) -> bool:
         return any(isinstance(part, Layer) and part.reads_edge_types for _, part in walk(self))
+
+    @property
+    def reads_both_ways(self) -> bool:
+        """Whether it follows edges against their direction too."""
+        return any(path[-1] == "adjacency" and name in UNDIRECTED for path, name in walk(self))
 
     def lower(self, signal: Signal) -> Signal:
         """The output in the limit. Raises a ``NoLimit`` that names the layer, if one has none."""

@@ -66,6 +66,7 @@ class Network(Stack):
         self.pooling, self.parameterization = pooling, build.parameterization
         self._has_readouts = bool(own_pooling)
         self._reads_edge_types = LayerSequence(layers).reads_edge_types
+        self._reads_both_ways = LayerSequence(layers).reads_both_ways
         # Whether there is an output for each node, which reads that node's field alone.
         self.local = not (build.batch_norm or pooling or own_pooling)
         self._last: tuple[list[tuple[Tensor | None, int]], Graph] | None = None
@@ -134,6 +135,7 @@ class Network(Stack):
             like = torch.empty(0, dtype=weight.dtype, device=weight.device)
             features = Features.read(x, like)
             graph = Graph(features, Topology.read(edge_index, edge_weight, len(x), edge_type))
+            graph = graph.both_ways() if self._reads_both_ways else graph
         if features.width != self.in_channels:
             raise ValueError(
                 f"x has {features.width} features, but the network was built for "

@@ -14,7 +14,6 @@ import scipy.sparse as sp
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Activation, Aggregate, Dense, Layer, LayerNorm, Polynomial
 from gnn_limits.layers.inputs import (
-    Columns,
     Input,
     LogDegree,
     Neighbours,
@@ -26,6 +25,7 @@ from gnn_limits.layers.inputs import (
 from gnn_limits.models.architecture import Part
 from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.relations import relations
+from gnn_limits.priors.tables import Table
 
 OWN, NEIGHBOURS = "own features", "neighbours' features"
 BOTH, GRAPH = "own and neighbours' features together", "the graph alone"
@@ -107,6 +107,14 @@ def mean_square(source: Input, graph: Graph) -> float:
     return source.features(graph).squared_norms().mean().item() / source.width
 
 
+class _Way(NamedTuple):
+    """A way to follow the edges: how a part's name ends, and its two adjacencies."""
+
+    words: str
+    mean: str
+    sym: str
+
+
 @dataclass
 class NodeOffer(Offer):
     """The parts for a graph's nodes. A far-reaching one walks the graph from each partner.
@@ -120,17 +128,33 @@ class NodeOffer(Offer):
 
     def __iter__(self) -> Iterator[Part]:
         columns, has_words = table_and_words(self.graph)
-        table = Standardised.on(self.graph, Columns(tuple(columns))) if columns else None
+        table, as_given = Table.of(self.graph, columns) if columns else (None, None)
         words = Words(self.graph.features.width, tuple(columns)) if has_words else None
-        if table:
-            yield from self._table_parts(table)
+        if table and as_given:
+            yield from self._table_parts(table, as_given)
         if words:
-            yield from self._word_parts(words)
+            yield Part("words", OWN, [replace(words, unit=True), *mlp()])
+            yield Part("words, linear", OWN, [words, Dense()])
         if every_feature := Words(self.graph.features.width) if words else table:
             yield self._plain_part(every_feature)
-        if self._edges:
-            yield from self._graph_parts()
-            yield from self._relation_parts(table, words)
+        if not self._edges:
+            return
+        degrees = Standardised.on(self.graph, *_with_means(LogDegree()))
+        yield Part("degree", GRAPH, [degrees, *mlp(TABLE_BIAS)])
+        for way in self._ways():
+            if table:
+                yield from self._spread_table_parts(table, way)
+            if words:
+                yield from self._spread_word_parts(replace(words, unit=True), way)
+            yield from self._walk_parts(way)
+        yield from self._relation_parts(table, words)
+
+    def _ways(self) -> list[_Way]:
+        """Along the edges as they are and, if they have a direction, also regardless of it."""
+        topology = self.graph.topology
+        given = _Way("", "mean", "sym" if (topology.weights.data == 1).all() else "unitless_sym")
+        either = _Way(", either way", "undirected_mean", "undirected_sym")
+        return [given, either] if topology.is_directed else [given]
 
     @property
     def _edges(self) -> int:
@@ -141,47 +165,49 @@ class NodeOffer(Offer):
         power = mean_square(features, self.graph)
         return Part("all features", OWN, [features, *mlp(_SMOOTH_BIAS, 2, 1 / power)])
 
-    def _table_parts(self, table: Standardised) -> Iterator[Part]:
+    def _table_parts(self, table: Standardised, as_given: Standardised) -> Iterator[Part]:
         network = mlp(TABLE_BIAS)
         yield Part("columns", OWN, [table, *network])
         yield Part("columns, linear", OWN, [table, Dense()])
+        if as_given is not table:
+            yield Part("columns as given", OWN, [as_given, *network])
+            yield Part("columns as given, linear", OWN, [as_given, Dense()])
         if not self._edges:
             yield Part(WEIGHTED_COLUMNS, OWN, [table, *network])
-            return
-        yield Part("neighbours' columns", NEIGHBOURS, [table, Aggregate("mean"), *network])
-        if self._can_tabulate(name := "columns within 4 hops, linear", table.width, hops=4):
-            yield Part(name, NEIGHBOURS, [Propagated(table, _power(4)), Dense()])
-        if self._can_tabulate(name := "columns by PageRank", table.width, len(_PAGERANK)):
-            spread = Standardised.on(self.graph, Propagated(table, _PAGERANK))
-            yield Part(name, NEIGHBOURS, [spread, *network])
-        if self._can_tabulate(WEIGHTED_COLUMNS, 3 * table.width, hops=1):
+        elif self._can_tabulate(WEIGHTED_COLUMNS, 3 * table.width, hops=1):
             wide = Standardised.on(self.graph, *_with_means(table), *_with_means(LogDegree()))
             yield Part(WEIGHTED_COLUMNS, BOTH, [wide, *network])
 
-    def _word_parts(self, words: Words) -> Iterator[Part]:
-        unit = replace(words, unit=True)
-        yield Part("words", OWN, [unit, *mlp()])
-        yield Part("words, linear", OWN, [words, Dense()])
-        if not self._edges:
-            return
-        yield Part("neighbours' words", NEIGHBOURS, [unit, Aggregate("mean"), *normalised_mlp()])
-        if self._can_walk(name := "words within 4 hops, linear", hops=4):
-            yield Part(name, NEIGHBOURS, [unit, *[Aggregate()] * 4, Dense()])
-        if self._can_tabulate(name := "words by PageRank", words.count, len(_PAGERANK)):
-            yield Part(name, NEIGHBOURS, [Propagated(unit, _PAGERANK), *normalised_mlp()])
-        if self._can_tabulate(name := "words within 8 hops, linear", words.count, hops=8):
-            yield Part(name, NEIGHBOURS, [Propagated(unit, _power(8)), Dense()])
-        if self._allows(name := "words, then PageRank", len(self.graph) <= _MOST_DEEP_NODES):
-            yield Part(name, NEIGHBOURS, [unit, *mlp(depth=2), Polynomial(_PAGERANK)])
+    def _spread_table_parts(self, table: Standardised, way: _Way) -> Iterator[Part]:
+        (how, mean, sym), network = way, mlp(TABLE_BIAS)
+        yield Part(f"neighbours' columns{how}", NEIGHBOURS, [table, Aggregate(mean), *network])
+        if self._can_tabulate(name := f"columns within 4 hops, linear{how}", table.width, hops=4):
+            yield Part(name, NEIGHBOURS, [Propagated(table, _power(4), sym), Dense()])
+        if self._can_tabulate(name := f"columns by PageRank{how}", table.width, len(_PAGERANK)):
+            spread = Standardised.on(self.graph, Propagated(table, _PAGERANK, sym))
+            yield Part(name, NEIGHBOURS, [spread, *network])
 
-    def _graph_parts(self) -> Iterator[Part]:
-        nodes, degrees = OneHot(len(self.graph)), _with_means(LogDegree())
-        yield Part("degree", GRAPH, [Standardised.on(self.graph, *degrees), *mlp(TABLE_BIAS)])
+    def _spread_word_parts(self, unit: Words, way: _Way) -> Iterator[Part]:
+        (how, mean, sym), network = way, normalised_mlp()
+        yield Part(f"neighbours' words{how}", NEIGHBOURS, [unit, Aggregate(mean), *network])
+        if self._can_walk(name := f"words within 4 hops, linear{how}", hops=4):
+            yield Part(name, NEIGHBOURS, [unit, *[Aggregate(sym)] * 4, Dense()])
+        if self._can_tabulate(name := f"words by PageRank{how}", unit.count, len(_PAGERANK)):
+            yield Part(name, NEIGHBOURS, [Propagated(unit, _PAGERANK, sym), *network])
+        if self._can_tabulate(name := f"words within 8 hops, linear{how}", unit.count, hops=8):
+            yield Part(name, NEIGHBOURS, [Propagated(unit, _power(8), sym), Dense()])
+        if self._allows(name := f"words, then PageRank{how}", len(self.graph) <= _MOST_DEEP_NODES):
+            yield Part(name, NEIGHBOURS, [unit, *mlp(depth=2), Polynomial(_PAGERANK, sym)])
+
+    def _walk_parts(self, way: _Way) -> Iterator[Part]:
+        (how, mean, sym), nodes = way, OneHot(len(self.graph))
         if not self.low_rank:
-            yield Part("shared neighbours", GRAPH, [nodes, Aggregate("mean"), *normalised_mlp()])
-            yield Part("short walks", GRAPH, [nodes, Aggregate(), Dense()])
-        if self._can_walk(name := "long walks", hops=6):
-            yield Part(name, GRAPH, [nodes, *[Aggregate()] * 6, Dense()])
+            yield Part(
+                f"shared neighbours{how}", GRAPH, [nodes, Aggregate(mean), *normalised_mlp()]
+            )
+            yield Part(f"short walks{how}", GRAPH, [nodes, Aggregate(sym), Dense()])
+        if self._can_walk(name := f"long walks{how}", hops=6):
+            yield Part(name, GRAPH, [nodes, *[Aggregate(sym)] * 6, Dense()])
 
     def _relation_parts(self, table: Standardised | None, words: Words | None) -> Iterator[Part]:
         """For each relation, what a node's neighbours in it are like, or else who they are."""

@@ -12,12 +12,13 @@ import numpy as np
 
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.layers import Activation, Aggregate, Dense, Layer, Parallel
-from gnn_limits.layers.inputs import Columns, Input, Neighbours, Standardised, Words
+from gnn_limits.layers.inputs import Columns, Input, Neighbours, Words
 from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.models.architecture import Part
 from gnn_limits.priors.node_parts import TABLE_BIAS, ColumnKinds, mean_square, mlp, normalised_mlp
 from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.relations import Relation, relations
+from gnn_limits.priors.tables import Table
 
 _NODES, _STRUCTURE = "the nodes' features", "the nodes' neighbourhoods"
 _OWN_COLUMNS = "the graphs' own columns"
@@ -43,10 +44,10 @@ class SetOffer(Offer):
         for trunk in self._trunks() if self._inputs else ():
             for name, head in self._heads().items():
                 yield Part(f"{trunk.name}, {name}", trunk.reads, [*trunk.layers, *head])
-        if table := self._table(per_graph=True):
+        for words, table in self._tables(per_graph=True).items():
             pooled = [table, GlobalPool("mean")]
-            yield Part("columns", _OWN_COLUMNS, [*pooled, *mlp(TABLE_BIAS)])
-            yield Part("columns, linear", _OWN_COLUMNS, [*pooled, Dense()])
+            yield Part(f"columns{words}", _OWN_COLUMNS, [*pooled, *mlp(TABLE_BIAS)])
+            yield Part(f"columns{words}, linear", _OWN_COLUMNS, [*pooled, Dense()])
 
     def _heads(self) -> dict[str, list[Layer]]:
         """The first suits a target that grows with the graph, and the second one that does not."""
@@ -65,7 +66,9 @@ class SetOffer(Offer):
             if self._can_afford(name := "nodes after an MLP", activations=1):
                 yield _Trunk(name, _NODES, [own, Activation()])
             return
-        hop = [Parallel([[Dense()], [Aggregate("raw"), Dense(self._per_edge)]]), Activation()]
+        sums = ["raw", "undirected_raw"] if topology.is_directed else ["raw"]
+        heard = [[Aggregate(name), Dense(self._per_edge / len(sums))] for name in sums]
+        hop = [Parallel([[Dense()], *heard]), Activation()]
         for hops in range(1, _HOPS + 1):
             if self._can_afford(name := _within(hops), activations=hops):
                 yield _Trunk(name, _STRUCTURE, [own, *hop * hops])
@@ -98,7 +101,11 @@ class SetOffer(Offer):
         """The nodes' measurements, their graph's, and their flags, each with its mean square."""
         union = self.graph.union
         flags = Words(union.features.width, tuple(np.flatnonzero(self._is_measured).tolist()))
-        sources = self._table(per_graph=False), self._table(per_graph=True), flags
+        sources = (
+            *self._tables(per_graph=False).values(),
+            self._tables(per_graph=True).get(""),
+            flags,
+        )
         powers = {source: mean_square(source, union) for source in sources if source}
         return {source: power for source, power in powers.items() if power}
 
@@ -106,13 +113,19 @@ class SetOffer(Offer):
     def _is_measured(self) -> np.ndarray:
         return ColumnKinds.of(self.graph.union).is_measured
 
-    def _table(self, per_graph: bool) -> Input | None:
-        """The measured columns that are the same at all nodes of a graph, or else the others."""
+    def _tables(self, per_graph: bool) -> dict[str, Input]:
+        """The measured columns that are the same at all nodes of a graph, or else the others.
+
+        They are tamed and, under the words " as given", also not if that differs.
+        """
         union, measured = self.graph.union, np.flatnonzero(self._is_measured)
         values = Columns(measured.tolist()).features(union).dense()
         is_shared = (values == values[self.graph.starts[self.graph.owners]]).all(0).cpu().numpy()
         chosen = measured[is_shared == per_graph].tolist()
-        return Standardised.on(union, Columns(chosen)) if chosen else None
+        if not chosen:
+            return {}
+        tamed, as_given = Table.of(union, chosen, self.graph.starts[:-1] if per_graph else None)
+        return {"": tamed} | ({} if as_given is tamed else {" as given": as_given})
 
     @property
     def _per_edge(self) -> float:

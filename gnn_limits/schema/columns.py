@@ -17,6 +17,7 @@ from gnn_limits.runtime import memory
 from gnn_limits.runtime.text import listing, spelling
 
 Block: TypeAlias = np.ndarray | sp.sparray  # features, with a row for each node
+_SWAMPED = 100  # times the quartiles' distance, for a deviation that a few huge values decide
 _OTHER = "(other)"
 
 
@@ -79,6 +80,9 @@ class Numeric(Column):
             return cls(name, centre * unit, has_gaps)
         if not has_gaps and known.min() == known.max():
             return cls(name, float(known[0]), spread=0.0)
+        low, median, high = np.quantile(known / unit, [0.25, 0.5, 0.75])
+        if 0 < _SWAMPED * (high - low) < spread:  # in float32, the mean would round the rest away
+            centre = float(median)
         return cls(name, centre * unit, has_gaps, unit, centre, spread or 1.0)
 
     @property

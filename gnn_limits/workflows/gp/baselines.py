@@ -55,7 +55,7 @@ def propagated_labels(links: Topology, train: np.ndarray, targets: Tensor) -> Te
 
     All start from the mean target. The limit is the harmonic function of Zhu et al. 2003.
     """
-    centre, average = targets.mean(0), links.operator("row")
+    centre, average = targets.mean(0), links.operator("unitless_row")
     values = targets.new_zeros(len(links), len(centre))
     for _ in range(_PROPAGATION_STEPS):
         values[train] = targets - centre
