@@ -109,12 +109,14 @@ def _model_6_to_7(header: Stored, arrays: Arrays) -> None:
     summands = architecture["init_args"].get("summands", [{"class_path": ""}])
     if all(each["class_path"].endswith(".Part") for each in summands):
         settings |= {"architecture": None, "pooling": None, "unit_diagonal": None}
+    settings["log_target"] = settings.get("log_target") or None
     header["settings"] = settings | {"dtype": header["dtype"]}
 
     header["shape"] = [header["classes"]] if header["classes"] else arrays["y"].shape[1:]
     header["likelihood"] = "Classes" if header["classes"] else "Reals"
     if header["logarithm"]:
-        header["likelihood"], (shift,) = "LogReals", header["logarithm"]
+        header["likelihood"], header["offset"] = "LogReals", header["logarithm"]
+        (shift,) = header["offset"]
         y = np.exp(arrays["y"]) - shift
         arrays["y"] = y * (y > 1e-9 * shift)  # a label of 0 comes back exactly
     header["solver"] = "Nystrom" if len(arrays["inducing"]) else "Cholesky"

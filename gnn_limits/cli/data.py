@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -42,7 +43,11 @@ _FILES: dict[str, tuple[Any, str, str]] = {
     "raw_features": (bool, "", "do not standardise numeric columns"),
     "task": (str, "TASK", "classification or regression, instead of the inferred one"),
     "missing": (str, "TEXT", "what stands for a missing label, such as NA"),
-    "split": (str, "COLUMN", "says train, val or test; for --data, a standard split's number"),
+    "split": (
+        str,
+        "COLUMN",
+        "says train, val or test, or holds groups; scaffold; for --data, a number",
+    ),
     "ends": (_COLUMNS, "A,B", "the edge list's columns of sources and targets"),
     "node_header": (bool | None, "yes|no", "whether the node table has a header"),
     "edge_header": (
@@ -115,6 +120,7 @@ def load(
     *,
     without_labels: bool = False,
     quietly: bool = False,
+    ignore: Sequence[str] = (),
 ) -> Data:
     """The graph that the options describe. It prints what was read, unless ``quietly``.
 
@@ -122,12 +128,15 @@ def load(
         name: The name of a data set, in the place of files.
         like: A model's schema, by which the files are read.
         without_labels: Leave out the column of any ``--target``.
+        ignore: Further columns to leave out.
     """
     from gnn_limits.loading import load_graph, load_graph_or_set
 
     given = arguments(options, needs_target=not (without_labels or (like and like.target)))
     if without_labels and (target := given.pop("target", None)):
-        given["ignore"] = [*filter(None, listed(given.get("ignore", ""))), target]
+        ignore = [*ignore, target]
+    if ignore:
+        given["ignore"] = [*filter(None, listed(given.get("ignore", ""))), *ignore]
     data = (load_graph_or_set if "graphs" in options else load_graph)(name, like=like, **given)
     if not quietly:
         tell(data)

@@ -16,6 +16,7 @@ from gnn_limits.runtime.cluster import scheduler
 from gnn_limits.runtime.files import write_columns
 from gnn_limits.runtime.progress import say, status
 from gnn_limits.runtime.results import ResultFolder
+from gnn_limits.runtime.text import listing
 
 if TYPE_CHECKING:
     import numpy as np
@@ -44,6 +45,7 @@ def _parser(command: str) -> shared.Parser:
     shared.add_kernel_options(parser, method=None)
     add("--pooling", choices=["sum", "mean"], help="of a --model's outputs over a graph (sum)")
     add("--log-target", action="store_true", help="model the logarithm of a skewed target")
+    add("--plain-target", action="store_true", help="model the target itself, however skewed")
     add("--exact", action="store_true", help="do not approximate, however many the labels")
     add("--fixed-variances", action="store_true", help="fit scale and noise only, which is faster")
     add("--load", type=str, help="predict with this model.npz instead of fitting")
@@ -139,7 +141,16 @@ def _suggest_first_labels(
     from gnn_limits.workflows.gp.decisions import ranked
     from gnn_limits.workflows.gp.report import SUGGESTIONS
 
-    graph = data.load(None, options, without_labels=True)
+    graph = data.load(None, options, without_labels=True, quietly=True)
+    if options.target is None and (
+        unfinished := [c.name for c in graph.names.columns if c.has_gaps]
+    ):
+        say(
+            f"Columns with gaps may be the target, and are left out: {listing(unfinished)}. "
+            "Name the target with --target."
+        )
+        graph = data.load(None, options, without_labels=True, quietly=True, ignore=unfinished)
+    data.tell(graph)
     if labelled is not None:
         graph.train_mask = torch.from_numpy(labelled)
         graph.y = torch.where(graph.train_mask, 0.0, torch.nan)
@@ -165,9 +176,8 @@ def _problem(graph: Data, options: Namespace) -> tuple[Settings, Dataset]:
     if options.pooling and dataset.examples.links:
         raise ValueError("--pooling is for a set of graphs. Leave it out.")
     given = gp_arguments(options.model, dataset.likelihood.task, shared.recipe_options(options))
-    given |= {
-        key: options[key] for key in ("method", "log_target", "pooling", "max_memory", "device")
-    }
+    given |= {key: options[key] for key in ("method", "pooling", "max_memory", "device")}
+    given |= {"log_target": False if options.plain_target else options.log_target or None}
     given |= {"learn": ()} if options.fixed_variances else {}
     inducing = (
         "exact" if options.exact else "auto" if options.inducing is None else options.inducing
@@ -187,7 +197,7 @@ def _check(options: Namespace) -> None:
         check_batch("--suggest", options.suggest)
     named = list(shared.recipe_options(options))
     named += [name for name in ("pooling", "fixed_variances") if options[name]]
-    if options.load and (named or options.log_target):
+    if options.load and (named or options.log_target or options.plain_target):
         raise ValueError("A loaded model has its own architecture. Leave those options out.")
     if named and options.model == AUTO:
         raise ValueError(
@@ -196,5 +206,7 @@ def _check(options: Namespace) -> None:
         )
     if options.graph and not options.load:
         raise ValueError("--graph is for a saved model. Pass --load, or leave it out.")
+    if options.log_target and options.plain_target:
+        raise ValueError("--log-target rules out --plain-target. Leave one of them out.")
     if options.exact and options.inducing is not None:
         raise ValueError("--exact rules out --inducing. Leave one of them out.")

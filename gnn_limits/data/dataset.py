@@ -28,6 +28,8 @@ class Dataset:
         likelihood: The kind of target.
         y: The labels, on the CPU, with the likelihood's ``gap`` where there is none.
         roles: The split.
+        groups: A code for each example, if the split was drawn by groups.
+        amended: ``y`` as a regression takes it, if any outliers were moved towards the others.
     """
 
     schema: Schema
@@ -35,6 +37,8 @@ class Dataset:
     likelihood: Likelihood
     y: Tensor
     roles: Roles
+    groups: np.ndarray | None = None
+    amended: Tensor | None = None
 
     @classmethod
     def of(
@@ -63,7 +67,13 @@ class Dataset:
         with torch.no_grad():
             examples = kind.read(data, dtype, device, typed)
         schema = schema.of_examples(len(examples.graph), kind.unit)
-        return cls(schema, examples, *_labels_of(data if labels else Data(), schema))
+        likelihood, y, roles = _labels_of(given := data if labels else Data(), schema)
+        if schema.drawn_split and not (
+            given.get("split_is_ours", True) and schema.drawn_split == roles.fingerprint()
+        ):
+            schema = replace(schema, drawn_split="")
+        groups = given.split_group.numpy(force=True).copy() if "split_group" in given else None
+        return cls(schema, examples, likelihood, y, roles, groups)
 
     def relabelled(self, data: Data) -> Self:
         """The same examples with the labels and the masks of ``data``."""
@@ -101,10 +111,24 @@ class Dataset:
         val = self.roles.val
         return val[self.roles.labelled[val] & ~np.isin(val, self.roles.train)]
 
+    @property
+    def trusted(self) -> Tensor:
+        """The labels, with any outliers amended."""
+        return self.y if self.amended is None else self.amended
+
+    def with_table(self, ids: np.ndarray, table: Tensor) -> Self:
+        """The data set whose labels at ``ids`` are amended to give this ``likelihood.table``."""
+        likelihood = self.likelihood
+        if not (is_moved := likelihood.shaped(table != likelihood.table(self.y[ids]))).any():
+            return self
+        amended = self.y.to(torch.float64, copy=True)
+        amended[ids] = likelihood.back(likelihood.shaped(table)).where(is_moved, amended[ids])
+        return replace(self, amended=amended).for_fitting()
+
     @cached_property
     def targets(self) -> Tensor:
         """What a GP regresses on: a standardised row for each training example."""
-        return self.likelihood.standard(self.y[self.roles.train])
+        return self.likelihood.standard(self.trusted[self.roles.train])
 
     def score(self, outputs: Tensor, ids: np.ndarray) -> Tensor:
         """Accuracy or R² on the examples ``ids``, of outputs shaped ``(..., ids, outputs)``."""
@@ -114,7 +138,8 @@ class Dataset:
         """The data set without its test labels, and standardised on its training labels."""
         seen = np.concatenate([self.roles.train, self.roles.val])
         y = self.likelihood.placed(self.y[seen], seen, len(self))
-        likelihood = self.likelihood.covering(y[seen]).standardised_on(y[self.roles.train])
+        likelihood = self.likelihood.covering(y[seen]).named(self.schema.classes)
+        likelihood = likelihood.standardised_on(self.trusted[self.roles.train])
         return replace(self, likelihood=likelihood, y=y)
 
     def sampled(self, train: int, val: int) -> Self:

@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from gnn_limits.data.closeness import random_walk, resemblance, substructures, walked
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.arrays import Arrays, graph_arrays, graph_from_arrays
 from gnn_limits.graph.colours import rounded_colours, segment_sums
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.pyg import labels_graphs
+from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.priors.node_parts import NodeOffer, table_and_words
 from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.set_parts import SetOffer
@@ -26,6 +29,7 @@ from gnn_limits.schema.schema import Schema
 
 _ROUNDING = 1e-5  # of a float32 feature that was scaled one way, and then another
 _HASHED_HOPS = 8
+_ENTRIES = 2**22  # of the resemblances that are held at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +86,16 @@ class Examples(ABC):
     @abstractmethod
     def hashes(self) -> np.ndarray:
         """A uint64 for each example, by which it is known again under another id."""
+
+    @abstractmethod
+    def closeness(self, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """How close each of ``ids`` lies to each of ``labels``, as in ``data/closeness.py``."""
+
+    @abstractmethod
+    def support(
+        self, ids: np.ndarray, labels: np.ndarray, counts: np.ndarray, other: Self | None = None
+    ) -> np.ndarray:
+        """``closeness(ids, labels) @ counts``, where ``ids`` may be those of ``other`` examples."""
 
     def changed(self, ids: np.ndarray, later: Self, later_ids: np.ndarray) -> np.ndarray:
         """A mask of those ``ids`` that differ from the ``later`` example that took their place."""
@@ -143,6 +157,20 @@ class Nodes(Examples):
     def hashes(self) -> np.ndarray:
         return rounded_colours(self.graph.features.as_matrix())
 
+    @cached_property
+    def _step(self) -> Sparse:
+        return random_walk(self.graph.topology)
+
+    def closeness(self, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return walked(self._step.T, ids, np.eye(len(ids)))[labels].T
+
+    def support(
+        self, ids: np.ndarray, labels: np.ndarray, counts: np.ndarray, other: Self | None = None
+    ) -> np.ndarray:
+        if other is not None:
+            return np.zeros((len(ids), counts.shape[1]))
+        return walked(self._step, labels, counts)[ids]
+
     def changed(self, ids: np.ndarray, later: Self, later_ids: np.ndarray) -> np.ndarray:
         """A mask of the nodes whose features differ. Unlike a hash, it sees the fourth digit."""
         before = self.graph.features.as_matrix()[ids]
@@ -183,6 +211,20 @@ class Graphs(Examples):
         edges = edges + typed.codes(len(self.nodes)) if typed else edges
         colours = rounded_colours(self.nodes.features.as_matrix(), edges, _HASHED_HOPS)
         return segment_sums(colours, self.graph.starts)
+
+    @cached_property
+    def fingerprints(self) -> sp.csr_array:
+        return substructures(self.graph)
+
+    def closeness(self, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return resemblance(self.fingerprints[ids], self.fingerprints[labels])
+
+    def support(
+        self, ids: np.ndarray, labels: np.ndarray, counts: np.ndarray, other: Self | None = None
+    ) -> np.ndarray:
+        theirs, known = (self if other is None else other).fingerprints, self.fingerprints[labels]
+        batches = even_slices(len(ids), max(_ENTRIES // len(labels), 1)) or [slice(0)]
+        return np.concatenate([resemblance(theirs[ids[rows]], known) @ counts for rows in batches])
 
     def unseen(
         self, train: np.ndarray, later: Self, ids: np.ndarray, schema: Schema

@@ -73,6 +73,8 @@ def _from_list(graphs: list[Data], with_labels: bool) -> Batch:
         for mask in _MASKS:
             if any(mask in graph for graph in graphs):
                 batch[mask] = torch.tensor([_flag(graph, mask) for graph in graphs])
+        if all("split_group" in graph for graph in graphs):
+            batch.split_group = torch.cat([graph.split_group for graph in graphs])
     return batch
 
 
@@ -134,9 +136,9 @@ def _relabel(batch: Batch, y: Any) -> None:
     labels = torch.tensor(values if values.dtype.kind == "f" else values.astype(np.int64))
     names = replace(Schema.of(batch).of_examples(len(labels), "graph"), split="")
     if classes or not _extends(labels, batch.y, len(names.classes)):
-        names = replace(names, classes=classes, target="")
+        names = replace(names, classes=classes, target="", may_be_ordered=False)
     batch.y, batch.names = labels, names
-    for mask in _MASKS:
+    for mask in (*_MASKS, "split_group"):
         del batch[mask]
 
 

@@ -1,6 +1,7 @@
 """The role that each example plays: for training, validation or the test."""
 
 import base64
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -58,6 +59,11 @@ class Roles:
         masks = {part: mask & labelled for part, mask in self.masks().items()}
         masks[part_for_new] |= labelled & ~self.labelled
         return self.of_masks(masks | {"labelled": labelled})
+
+    def fingerprint(self) -> str:
+        """A hash of the three parts."""
+        masks = self.described()
+        return hashlib.sha256(" ".join(masks[part] for part in PARTS).encode()).hexdigest()
 
     def described(self) -> dict[str, str]:
         """The masks for a file: a bit for each example, in base 64."""

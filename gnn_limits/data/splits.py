@@ -52,6 +52,23 @@ def drawn_masks(y: Tensor, given: Masks | None, train_size: int | None, seed: in
     return masks
 
 
+def masks_by_group(groups: np.ndarray, seed: int) -> Masks:
+    """A seeded 60/20/20 split in which no group is cut. One over a tenth of all trains."""
+    check_count("seed", seed, minimum=0)
+    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < len(PARTS):
+        raise ValueError(f"A split by groups needs labels in at least 3 of them, not {len(sizes)}.")
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    order = order[np.argsort(sizes[order] > len(groups) / 10, kind="stable")]
+    parts, part, filled = np.zeros(len(sizes), int), len(PARTS) - 1, 0
+    for left, group in zip(range(len(order) - 1, -1, -1), order, strict=True):
+        parts[group], filled = part, filled + sizes[group]
+        comes_next = sizes[order[-left]] if left else 0
+        if part and (filled + comes_next / 2 > len(groups) / 5 or left == part):
+            part, filled = part - 1, 0
+    return {f"{name}_mask": torch.from_numpy(parts[codes] == i) for i, name in enumerate(PARTS)}
+
+
 def sample(ids: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
     """All of ``ids``, or a seeded sample in the same order."""
     if len(ids) <= most:

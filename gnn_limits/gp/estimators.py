@@ -19,6 +19,7 @@ from gnn_limits.gp import fitting, model_file, suggestions
 from gnn_limits.gp.explanation import Explanation, explain
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.settings import Prior, Settings
+from gnn_limits.gp.solvers import solver_for
 from gnn_limits.graph.joining import Graphs
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.likelihoods.prediction import Prediction
@@ -58,8 +59,9 @@ class NodeGP:
             seeded sample. The cost is then linear in the labels, and no variance is learnt.
             ``"auto"`` does so above 8,000 training nodes, and says so. ``"exact"`` never does.
             Unless you set it, the default prior uses ``"auto"``, and an architecture is exact.
-        log_target: Model the logarithm of a skewed target that is never negative. Predictions come
-            back in the target's own units, and ``fitted_values`` in those of the logarithm.
+        log_target: Whether to model the logarithm of a target that is never negative. Unless you
+            set it, the default prior chooses between the target, its root and its logarithm.
+            Predictions come back in the target's own units, and ``fitted_values`` do not.
         max_memory: As for ``Architecture.kernels``.
         dtype: The precision of the kernels. ``torch.float32`` halves their time and memory.
         device: Where the kernels are computed. Results are on the CPU.
@@ -83,7 +85,7 @@ class NodeGP:
         unit_diagonal: bool | None = None,
         unit_features: bool | None = None,
         inducing: int | str | None = None,
-        log_target: bool = False,
+        log_target: bool | None = None,
         max_memory: float | str | None = None,
         dtype: torch.dtype = torch.float64,
         device: torch.device | str = "cpu",
@@ -127,9 +129,16 @@ class NodeGP:
         """Fit to ``data.y`` on ``data.train_mask``, and return this GP.
 
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
-        label is read.
+        label is read, unless ``read_graph`` drew the split and its masks are unchanged. Then the
+        validation and test labels are taken in afterwards, and ``predict`` hides each from itself.
         """
-        self._model = fitting.fit(self._settings, self._read(data))
+        dataset = self._read(data)
+        if is_drawn := dataset.schema.drawn_split:
+            solver_for(self._settings.approximation, len(dataset.roles.in_split))
+        model = fitting.fit(self._settings, dataset)
+        self._model = fitting.with_every_label(model, dataset) if is_drawn else model
+        if self._settings.log_target is None and (scale := model.dataset.likelihood.scale_words):
+            progress.say(f"The target is modelled {scale}.")
         return self
 
     def update(self, data: Data) -> Self:
@@ -140,6 +149,8 @@ class NodeGP:
         classes from ``read_graph`` are matched by name, and any others by position.
         """
         later = self._fitted.read(matched_to(self.names, data))
+        if later.schema.drawn_split:
+            later = later.with_roles(train=later.roles.in_split)
         take_in = fitting.updated if later.roles.labelled.any() else fitting.followed
         self._model, news = take_in(self._fitted, later)
         if news:
@@ -258,6 +269,19 @@ class NodeGP:
         """Predict each training node from all the others, in closed form, at the fitted values."""
         return self._fitted.leave_one_out()
 
+    def expected_scores(self) -> dict[str, float]:
+        """The scores to expect on the unlabelled nodes, as ``Prediction.scores`` names them.
+
+        Labels are predicted without as many labels around them as the unlabelled nodes lack. They
+        are the test labels of a split that ``read_graph`` drew. Otherwise they are the training
+        labels, on which the prior was tuned, which flatters it a little.
+        """
+        model = self._fitted
+        test = (test := model.dataset.roles.test)[model.is_scored(test)]
+        ids = test if len(test) else model.solver.train
+        folds = model.scheme.folds(model.scheme.to_score(ids))
+        return model.held_out(folds).scores(model.dataset.y[folds.ids])
+
     def sample(
         self,
         nodes: NamedNodes = None,
@@ -305,10 +329,11 @@ class NodeGP:
         """The rows of the ``count`` training nodes whose labels look most wrong, the worst first.
 
         Each label is set against its prediction from all the others, by ``Prediction.doubts``.
+        A rare class is not held against its members.
         """
         check_count("count", count)
-        doubts = self.leave_one_out().doubts(self._fitted.training_labels)
-        worst = doubts.reshape(len(doubts), -1).amax(1)  # of a node's targets
+        prediction = self.leave_one_out()
+        worst = prediction.likelihood.suspicions(prediction.moments, self._fitted.training_labels)
         return self.training_nodes[worst.argsort(descending=True, stable=True)[:count]]
 
     def explain(self, node: int | str) -> Explanation:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gnn_limits.gp.fitted_model import FittedModel
-from gnn_limits.layers.sums import summands
 from gnn_limits.models.architecture import Sum, summand_names
 from gnn_limits.schema.schema import Schema
 
@@ -17,7 +17,7 @@ _SHOWN = 5  # labelled nodes
 class Explanation:
     """One node's mean, split in two ways: ``base + by_node.sum(0)``, and ``base + Σ by_part``.
 
-    Print it for the largest shares, under your own ids. Under ``log_target``, all is in logarithms.
+    Print it for the largest shares, under your own ids. All is on the scale that is modelled.
 
     Attributes:
         node: Its row in ``data.x``.
@@ -64,11 +64,20 @@ def explain(model: FittedModel, example: int) -> Explanation:
     """The shares of the labels, and of the prior's summands, in one example's mean."""
     solver, likelihood = model.solver, model.dataset.likelihood
     architecture = model.prior.architecture
-    by_node = solver.label_weights(example)[:, None] * solver.targets * likelihood.spread
-    by_part = solver.part_means(example) * likelihood.spread
-    mean, count = likelihood.centre + by_node.sum(0), len(summands(solver.kernel.layers))
+    ids, every = np.array([example]), torch.arange(len(solver.train))[None]
+    parts = solver.part_kernels()
+    readings = [solver.reading(ids, every, part) for part in [None, *parts * (len(parts) > 1)]]
+    weights = torch.cat([reading.weights for reading in readings]).T
+    if model.is_scored(ids)[0]:
+        hidden, precision = model.scheme.group_folds(ids).places(solver.train)[0], solver.precision
+        shifts = torch.linalg.solve(precision.blocks(hidden[None])[0], weights[hidden])
+        weights -= precision.times(torch.zeros_like(weights).index_put((hidden,), shifts))
+        weights[hidden] = 0
+    by_node = weights[:, :1] * solver.targets * likelihood.spread
+    by_part = weights[:, -len(parts) :].T @ solver.targets * likelihood.spread
+    mean, count = likelihood.centre + by_node.sum(0), len(parts)
     is_sum = count > 1 or isinstance(architecture, Sum)
-    parts = summand_names(architecture, count) if is_sum else [type(architecture).__name__]
+    names = summand_names(architecture, count) if is_sum else [type(architecture).__name__]
     outputs = likelihood.outputs_in_words(mean, model.schema.classes)
 
     def largest_first(shares: Tensor) -> Tensor:
@@ -82,7 +91,7 @@ def explain(model: FittedModel, example: int) -> Explanation:
         shaped(likelihood.centre),
         torch.from_numpy(solver.train)[order],
         shaped(by_node[order]),
-        {parts[k]: shaped(by_part[k]) for k in largest_first(by_part).tolist()},
+        {names[k]: shaped(by_part[k]) for k in largest_first(by_part).tolist()},
         model.schema,
         outputs,
     )

@@ -2,7 +2,9 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.holding_out import Folds, Scheme
 from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.gp.remoteness import Remoteness
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.gp.solvers import Solver
 from gnn_limits.graph.field import positions
@@ -35,12 +39,14 @@ class FittedModel:
         prior: The kernel that they name, or that was learnt or chosen.
         dataset: What it was fitted on, with the calibrated likelihood and without test labels.
         solver: The regression on the training examples.
+        allows_for_distance: Whether it is less sure far from labels, as ``Remoteness`` finds.
     """
 
     settings: Settings
     prior: Prior
     dataset: Dataset
     solver: Solver
+    allows_for_distance: bool = False
 
     @property
     def schema(self) -> Schema:
@@ -57,18 +63,60 @@ class FittedModel:
         machine = self.settings.dtype, self.settings.device
         return Dataset.of(data, *machine, typed=typed, unit=self.schema.unit, labels=labels)
 
+    @cached_property
+    def scheme(self) -> Scheme:
+        """How its labels are held out."""
+        return Scheme(self.dataset)
+
+    def is_scored(self, ids: np.ndarray) -> np.ndarray:
+        """A mask of the validation and test examples whose labels it took in from a drawn split."""
+        roles = self.dataset.roles
+        scored = np.intersect1d(np.append(roles.val, roles.test), self.solver.train)
+        return np.isin(ids, scored) & bool(self.schema.drawn_split)
+
     def predict(
         self, ids: np.ndarray, variance: bool = True, other: Dataset | None = None
     ) -> Prediction:
-        """The prediction for its own examples, or for those of an unconnected ``other`` graph."""
+        """The prediction for its own examples, or for those of an unconnected ``other`` graph.
+
+        An example that ``is_scored`` is predicted without its own label.
+        """
         kernel, likelihood = self.solver.kernel, self.dataset.likelihood
+        variance = variance or likelihood.mean_needs_variance
         if other is not None:
             check_another_graph(self.schema, other.schema)
             both = self.dataset.examples.graph.beside(other.examples.graph)
             kernel = replace(kernel, graph=self.settings.kernel(self.prior, both).graph)
-            ids = len(self.dataset) + ids
-        moments = self._moments(kernel, ids, variance or likelihood.mean_needs_variance)
+            moments = self._moments(kernel, len(self.dataset) + ids, variance)
+        else:
+            moments = self._own_moments(ids, variance, self.is_scored(ids), with_copies=True)
+        return self._prediction(moments, partial(self._support, ids, other))
+
+    def held_out(self, folds: Folds) -> Prediction:
+        """The prediction for the examples of ``folds``, each without its hidden labels."""
+        return self._prediction(self._under(folds), lambda: folds.support)
+
+    def _under(self, folds: Folds) -> Moments:
+        return self._unstandardised(*self.solver.held_out(folds))
+
+    def _prediction(self, moments: Moments, support: Callable[[], np.ndarray]) -> Prediction:
+        likelihood = self.dataset.likelihood
+        has_uncertainty = moments.variance is not None or not likelihood.needs_variance
+        if self.allows_for_distance and has_uncertainty:
+            moments = likelihood.widened(moments, self._remoteness.doubts(support()))
         return Prediction.of(likelihood, moments)
+
+    @cached_property
+    def _remoteness(self) -> Remoteness:
+        return Remoteness(self.dataset, self._under, self.solver.most_hidden)
+
+    def _support(self, ids: np.ndarray, other: Dataset | None = None) -> np.ndarray:
+        """Each example's support from the training labels, or NaN if it is one of them."""
+        train, support = np.unique(self.solver.train), np.full(len(ids), np.nan)
+        is_new = ~np.isin(ids, train) | (other is not None)
+        theirs, once = None if other is None else other.examples, np.ones((len(train), 1))
+        support[is_new] = self.dataset.examples.support(ids[is_new], train, once, theirs)[:, 0]
+        return support
 
     def unseen(self, ids: np.ndarray, other: Dataset | None = None) -> list[list[str]]:
         """``Examples.unseen``, for the examples that ``predict`` would predict."""
@@ -82,17 +130,26 @@ class FittedModel:
 
     def out_of_sample(self, ids: np.ndarray) -> Prediction:
         """The prediction for each of ``ids`` without its own label, with variances if needed."""
-        likelihood = self.dataset.likelihood
-        return Prediction.of(likelihood, self.held_out_moments(ids, likelihood.needs_variance))
+        moments = self.held_out_moments(ids, self.dataset.likelihood.needs_variance)
+        return self._prediction(moments, partial(self._support, ids))
 
     def held_out_moments(self, ids: np.ndarray, variance: bool) -> Moments:
         """The regression's moments at ``ids``, where a training example's leave out its label."""
-        is_trained = np.isin(ids, self.solver.train)
-        moments = self._moments(self.solver.kernel, ids[~is_trained], variance)
-        if is_trained.any():
-            left_out = self.solver.leave_one_out(positions(ids[is_trained], self.solver.train))
-            moments = moments.followed_by(self._unstandardised(*left_out))
-        return moments[np.argsort(is_trained, kind="stable").argsort()]
+        return self._own_moments(ids, variance, np.isin(ids, self.solver.train))
+
+    def _own_moments(
+        self, ids: np.ndarray, variance: bool, is_left_out: np.ndarray, with_copies: bool = False
+    ) -> Moments:
+        """The moments at ``ids``, of which the labels in a mask do without themselves."""
+        moments = self._moments(self.solver.kernel, ids[~is_left_out], variance)
+        if not len(left_out := ids[is_left_out]):
+            return moments
+        if with_copies and self.scheme.groups is not None:
+            found = self.solver.held_out(self.scheme.group_folds(left_out))
+        else:
+            found = self.solver.leave_one_out(positions(left_out, self.solver.train))
+        moments = moments.followed_by(self._unstandardised(*found))
+        return moments[np.argsort(is_left_out, kind="stable").argsort()]
 
     def _moments(self, kernel: LimitKernel, ids: np.ndarray, variance: bool) -> Moments:
         if variance:
@@ -126,7 +183,12 @@ class FittedModel:
         solver = self.solver.moved(self.settings.kernel(self.prior, later.examples.graph), places)
         likelihood = self.dataset.likelihood
         y = likelihood.placed(self.training_labels, solver.train, len(later))
-        dataset = replace(later, likelihood=likelihood, y=y).with_roles(train=solver.train)
+        amended = self.dataset.amended
+        if amended is not None:
+            amended = likelihood.placed(amended[self.solver.train], solver.train, len(later))
+        likelihood = likelihood.named(later.schema.classes)
+        dataset = replace(later, likelihood=likelihood, y=y, amended=amended)
+        dataset = dataset.with_roles(train=solver.train)
         return replace(self, dataset=dataset, solver=solver)
 
     @property

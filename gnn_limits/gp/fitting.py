@@ -1,29 +1,36 @@
 """From settings and a data set to a fitted model, and from one fitted model to the next."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from gnn_limits.data.changes import Changes
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import KINDS
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.settings import Prior, Settings
-from gnn_limits.gp.solvers import solver_for
+from gnn_limits.gp.solvers import Solver, solver_for
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.default_prior import learn_prior
+from gnn_limits.gp.tuning.outliers import amended
 from gnn_limits.gp.tuning.selection import LIKELIHOOD, LOSS, SCORE, Hyperparameters
+from gnn_limits.graph.field import positions
 from gnn_limits.layers.sums import summands
+from gnn_limits.likelihoods import Likelihood, LogReals
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime import progress
 
 _SEARCHED = 1500  # training examples, and as many validation ones, on which a prior is chosen
 _LEFT_OUT = 10_000  # training labels, which are plenty for a calibration
-_ENOUGH_VALIDATION = 100  # labels, with which conformal sets do without the training labels
+_HELD_OUT = 2000  # the same, where each is held out with its group
+# Validation labels, with which conformal sets do without the training labels.
+_ENOUGH_VALIDATION, _ENOUGH_OF_A_CLASS = 100, 50
 
 
 @torch.inference_mode(False)
@@ -33,9 +40,9 @@ def fit(settings: Settings, dataset: Dataset) -> FittedModel:
     dataset.require("train", *["val"] * (criterion == SCORE and not settings.learns_prior))
     kind = solver_for(settings.approximation, len(dataset.roles.train))
     if settings.log_target:
-        logarithms = dataset.likelihood.in_logarithms(dataset.y[dataset.roles.train])
-        dataset = replace(dataset, likelihood=logarithms)
+        dataset = replace(dataset, likelihood=_in_logarithms(dataset))
     dataset = dataset.for_fitting()
+    scheme = Scheme(dataset)
 
     if isinstance(settings.architecture, list | tuple):
         criterion = LOSS if criterion == SCORE else criterion
@@ -43,12 +50,56 @@ def fit(settings: Settings, dataset: Dataset) -> FittedModel:
     kernel = settings.kernel(prior, dataset.examples.graph)
     solver = kind.start(kernel, dataset, settings.approximation)
     if settings.learns_prior:
-        learnt, ridge = learn_prior(kernel, dataset, criterion, solver.rank)
-        prior = prior._replace(architecture=learnt)
-        solver.rescale(dataset, Hyperparameters(learnt.layers, noise=ridge))
+        may_warp = settings.log_target is None
+        learnt, ridge, likelihood = learn_prior(kernel, scheme, criterion, solver.rank, may_warp)
+        prior, values = (
+            prior._replace(architecture=learnt),
+            Hyperparameters(learnt.layers, noise=ridge),
+        )
+        dataset = replace(dataset, likelihood=likelihood).for_fitting()
+        dataset = _robustly(solver, dataset, partial(solver.rescale, values=values))
+        if scheme.groups is not None:
+            _rescale_for_groups(solver, scheme)
     else:
         solver.tune(dataset, criterion, unit, settings.learnt_variances)
-    return _calibrated(FittedModel(settings, prior, dataset, solver))
+    return _calibrated(FittedModel(settings, prior, dataset, solver, settings.learns_prior))
+
+
+def _in_logarithms(dataset: Dataset) -> Likelihood:
+    y, remedy = dataset.y[dataset.roles.train], "Leave out log_target, or --log-target."
+    if not y.is_floating_point():
+        raise ValueError(f"Classes have no logarithm. {remedy}")
+    if (y < 0).any():
+        raise ValueError(f"A target of {float(y[y < 0][0]):g} has no logarithm. {remedy}")
+    return LogReals.suited_to(y)
+
+
+def _robustly(solver: Solver, dataset: Dataset, settle: Callable[[Dataset], None]) -> Dataset:
+    """The data set with its outliers amended, on which ``settle`` has set the solver's values."""
+    solver.retarget(dataset.targets)
+    settle(dataset)
+    if not (likelihood := dataset.likelihood).has_outliers:
+        return dataset
+    train = dataset.roles.train
+    table = amended(solver.precision, likelihood.table(dataset.y[train]))
+    if (dataset := dataset.with_table(train, table)).amended is not None:
+        solver.retarget(dataset.targets)
+        settle(dataset)
+    return dataset
+
+
+def _rescale_for_groups(solver: Solver, scheme: Scheme) -> None:
+    """Set the scale at which labels without their groups are as far off as their variances say."""
+    ids = sample(scheme.scorable(solver.train, solver.most_hidden), _HELD_OUT)
+    mean, variance = solver.held_out(scheme.group_folds(ids, solver.most_hidden))
+    errors = solver.targets[positions(ids, solver.train)] - mean
+    squares = errors.square() / (variance + solver.noise)[:, None]
+    solver.scale_by(max(float(squares.mean()), selection.LEAST_SCALE))
+
+
+def with_every_label(model: FittedModel, dataset: Dataset) -> FittedModel:
+    """The model, at its fitted values, with the validation and the test labels of its data set."""
+    return updated(model, dataset.with_roles(train=dataset.roles.in_split))[0]
 
 
 @torch.inference_mode(False)
@@ -69,11 +120,17 @@ def updated(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
     if not any(label_counts.values()):
         return model.moved(later, changes.places), news
 
+    if not likelihood.can_model(later.y[later.roles.train]):
+        return fit(model.settings, later), "A label is negative, so the model was fitted anew."
     dataset = replace(later, likelihood=likelihood).for_fitting()
     kernel = model.settings.kernel(model.prior, dataset.examples.graph)
     inducing = model.settings.approximation
     solver = solver_for(inducing, len(dataset.targets)).start(kernel, dataset, inducing)
-    solver.condition(dataset, model.solver.values)
+    condition = partial(solver.condition, values=model.solver.values)
+    if model.settings.learns_prior:
+        dataset = _robustly(solver, dataset, condition)
+    else:
+        condition(dataset)
     return _calibrated(replace(model, dataset=dataset, solver=solver)), news
 
 
@@ -127,19 +184,29 @@ def _best_prior(settings: Settings, dataset: Dataset, criterion: str) -> tuple[P
 def _calibrated(model: FittedModel) -> FittedModel:
     """The model whose likelihood fits its errors on left-out training and on validation labels."""
     dataset, likelihood = model.dataset, model.dataset.likelihood
-    which = sample(np.arange(len(dataset.targets)), _LEFT_OUT)
-    val = sample(dataset.validation, likelihood.calibration_labels)
-    validated = model.predict(val, likelihood.needs_variance).moments
-    held_out = model.leave_one_out(which).moments.followed_by(validated)
-    y = dataset.y[np.concatenate([dataset.roles.train[which], val])]
+    train, val = model.solver.train, sample(dataset.validation, likelihood.calibration_labels)
+    near = replace(model, allows_for_distance=False)
+    if model.scheme.groups is None:
+        left_out = train[which := sample(np.arange(len(train)), _LEFT_OUT)]
+        validated = near.predict(val, likelihood.needs_variance).moments
+        held_out = model.leave_one_out(which).moments.followed_by(validated)
+    else:
+        most = model.solver.most_hidden
+        left_out, val = (
+            sample(model.scheme.scorable(train, most), _HELD_OUT),
+            sample(val, _HELD_OUT),
+        )
+        held_out = near.held_out(model.scheme.group_folds(np.append(left_out, val), most)).moments
+    y = dataset.y[np.append(left_out, val)]
 
     layers = model.solver.values.layers
     learnt = {path[-1] for path in layers.variances()} & set(model.settings.learnt_variances)
     tuned = 2 + len(summands(layers))  # with the mean and the noise
     tuned += len(learnt) if model.settings.criterion == LIKELIHOOD else 0
-    likelihood = likelihood.calibrated(held_out, y, len(which), tuned)
-    sizing = slice(len(which) if len(val) >= _ENOUGH_VALIDATION else 0, None)
-    likelihood = replace(
-        likelihood, conformity=likelihood.nonconformity(held_out[sizing], y[sizing])
-    )
+    likelihood = likelihood.calibrated(held_out, y, len(left_out), tuned)
+    strata = likelihood.strata(y)
+    counts = np.bincount(strata[len(left_out) :], minlength=strata.max() + 1)
+    is_short = (counts < _ENOUGH_OF_A_CLASS) | (len(val) < _ENOUGH_VALIDATION)
+    sizing = is_short[strata] | (np.arange(len(y)) >= len(left_out))
+    likelihood = likelihood.sized_on(held_out[sizing], y[sizing])
     return replace(model, dataset=replace(dataset, likelihood=likelihood))

@@ -3,8 +3,9 @@
 ``header`` is JSON. It has the ``format``; the names of the ``unit``, the ``likelihood`` and the
 ``solver``; the fields of ``Settings``, ``Prior`` and ``Hyperparameters``; the likelihood's
 ``shape`` and stored fields; and the ``graph``'s fingerprint. ``roles`` is the schema and the split,
-as JSON in UTF-8. ``train`` and ``y`` are the training examples and their labels. The other arrays
-are the likelihood's ``conformity``, the solver's own fields, and those of ``Examples.arrays``.
+as JSON in UTF-8. ``train`` and ``y`` are the training examples and their labels. ``amended`` is
+those labels as they were fitted, if that differs. The other arrays are the likelihood's
+``conformity`` with its strata, the solver's own fields, and those of ``Examples.arrays``.
 """
 
 import json
@@ -35,6 +36,7 @@ from gnn_limits.runtime.files import atomic, parsing
 from gnn_limits.schema.schema import Schema
 from gnn_limits.upgrades import MODEL_FORMAT, upgrade_model
 
+_SIZING = "conformity", "conformity_strata"
 _MACHINE = "max_memory", "device"  # the settings that are given anew when a model is loaded
 
 
@@ -56,6 +58,7 @@ def save(model: FittedModel, path: Path) -> None:
         "hyperparameters": vars(solver.values)
         | {"layers": list(solver.values.layers.variances().items())},
         "shape": likelihood.shape,
+        "allows_for_distance": model.allows_for_distance,
         **{name: values for name, values in fitted.items() if values != type(values)()},
         "graph": dataset.examples.graph.fingerprint(),
     }
@@ -65,7 +68,8 @@ def save(model: FittedModel, path: Path) -> None:
         "roles": np.frombuffer(json.dumps(roles, allow_nan=False).encode(), np.uint8),
         "train": solver.train,
         "y": model.training_labels,
-        **({} if likelihood.conformity is None else {"conformity": likelihood.conformity}),
+        **({} if dataset.amended is None else {"amended": dataset.amended[solver.train]}),
+        **{name: own for name in _SIZING if (own := getattr(likelihood, name)) is not None},
         **{name: getattr(solver, name) for name in solver.own_fields()},
         **dataset.examples.arrays(),
     }
@@ -127,11 +131,15 @@ def _dataset(header: dict[str, Any], arrays: Arrays, like: torch.Tensor) -> Data
     fitted: dict[str, Any] = {"shape": tuple(header["shape"])}
     for name in set(blank.stored) & set(header):
         fitted[name] = type(getattr(blank, name))(*map(float, header[name]))
-    if "conformity" in arrays:
-        fitted["conformity"] = torch.from_numpy(arrays["conformity"])
-    likelihood = replace(blank, **fitted).standardised_on(y)
-    y = likelihood.placed(y, roles.train, count)
-    dataset = Dataset(Schema.rebuilt(described["names"]), examples, likelihood, y, roles)
+    fitted |= {name: torch.from_numpy(arrays[name]) for name in _SIZING if name in arrays}
+    schema, trusted = (
+        Schema.rebuilt(described["names"]),
+        torch.from_numpy(arrays.get("amended", arrays["y"])),
+    )
+    likelihood = replace(blank, **fitted).named(schema.classes).standardised_on(trusted)
+    y, trusted = (likelihood.placed(each, roles.train, count) for each in (y, trusted))
+    amended = trusted if "amended" in arrays else None
+    dataset = Dataset(schema, examples, likelihood, y, roles, amended=amended)
     if not dataset.targets.isfinite().all() or 0 < len(dataset.class_names) < likelihood.outputs:
         raise ValueError("its labels are not finite, or its classes lack names")
     return dataset
@@ -147,4 +155,4 @@ def _model(
     values, kind = Hyperparameters(**stored | {"layers": layers}), SOLVERS[header["solver"]]
     own = (arrays[name][()] for name in kind.own_fields())
     solver = kind(kernel, values, dataset.roles.train, dataset.targets, *own)
-    return FittedModel(settings, prior, dataset, solver)
+    return FittedModel(settings, prior, dataset, solver, header.get("allows_for_distance", False))

@@ -51,7 +51,7 @@ class Settings:
     unit_diagonal: bool | None = None
     unit_features: bool | None = None
     inducing: int | str | None = None
-    log_target: bool = False
+    log_target: bool | None = None
     max_memory: float | str | None = None
     dtype: torch.dtype = torch.float64
     device: torch.device | str = "cpu"

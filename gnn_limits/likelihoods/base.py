@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -24,19 +24,32 @@ Scores = dict[str, float]
 
 @dataclass(frozen=True)
 class Moments:
-    """A regression's mean at some examples, and any variances: with the noise, and without it."""
+    """A regression's mean at some examples, and any variances: with the noise, and without it.
+
+    ``dilution`` is the weight of the base rates in each example's class probabilities.
+    """
 
     mean: Tensor
     variance: Tensor | None = None
     latent_variance: Tensor | None = None
+    dilution: Tensor | None = None
 
     def __getitem__(self, index: Any) -> Moments:
-        return Moments(*(each[index] for each in vars(self).values() if each is not None))
+        return self.mapped(lambda each: each[index])
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Moments:
+        return Moments(**{k: function(each) for k, each in vars(self).items() if each is not None})
 
     def followed_by(self, other: Moments) -> Moments:
         """The moments of these examples and then the others. Variances need to be in both."""
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Moments(*(torch.cat([a, b]) for a, b in pairs if a is not None and b is not None))
+        pairs = {name: (own, getattr(other, name)) for name, own in vars(self).items()}
+        return Moments(
+            **{
+                k: torch.cat([a, b])
+                for k, (a, b) in pairs.items()
+                if a is not None and b is not None
+            }
+        )
 
     @property
     def std(self) -> Tensor:
@@ -56,6 +69,9 @@ class Likelihood(ABC):
         losses: The losses that a network may train with, the default first.
         needs_variance: Whether its uncertainty comes from the GP's variances, which take time.
         mean_needs_variance: Whether even the target's mean does.
+        has_outliers: Whether a label can lie so far off that it has to be amended.
+        least_gain: The nats a label by which it has to beat the plain likelihood to be chosen.
+        scale_words: How it models the target, if that is not as it stands.
         calibration_labels: The most validation labels that ``calibrated`` is given.
         constant_guess: The name of the baseline that guesses the same for all examples.
         conformal_noun, conformal_size: What a conformal set is called, and words for its size.
@@ -64,6 +80,7 @@ class Likelihood(ABC):
         centre, spread: The GP regresses on ``(table(y) - centre) / spread``.
         tails: The distribution of the regression's errors, in standard deviations.
         conformity: ``nonconformity`` of each held-out label, which sizes conformal sets.
+        conformity_strata: The stratum of each of those labels, if each is covered on its own.
     """
 
     task: ClassVar[str]
@@ -73,6 +90,9 @@ class Likelihood(ABC):
     losses: ClassVar[tuple[str, ...]] = "mse", "half_sse"
     needs_variance: ClassVar[bool]
     mean_needs_variance: ClassVar[bool] = False
+    has_outliers: ClassVar[bool] = False
+    least_gain: ClassVar[float] = 0.0
+    scale_words: ClassVar[str] = ""
     calibration_labels: ClassVar[int]
     constant_guess: ClassVar[str]
     conformal_noun: ClassVar[str]
@@ -84,6 +104,7 @@ class Likelihood(ABC):
     spread: Tensor = torch.ones(())  # noqa: RUF009
     tails: Tails = Tails()  # noqa: RUF009
     conformity: Tensor | None = None
+    conformity_strata: Tensor | None = None
 
     # Labels
 
@@ -115,6 +136,14 @@ class Likelihood(ABC):
     def class_names(self, known: Sequence[str]) -> list[str]:
         """The name of each output that is a class: as ``known`` has it, or else its number."""
         return []
+
+    def named(self, classes: Sequence[str]) -> Self:
+        """The likelihood of labels whose classes have these names."""
+        return self
+
+    def can_model(self, y: Tensor) -> bool:
+        """Whether the labels ``y`` are among those that it can predict."""
+        return True
 
     def placed(self, y: Tensor, ids: np.ndarray, count: int) -> Tensor:
         """The labels of ``count`` examples: ``y`` at ``ids``, and gaps elsewhere."""
@@ -159,14 +188,6 @@ class Likelihood(ABC):
         """Outputs in the target's own units."""
         return outputs
 
-    def in_logarithms(self, y: Tensor) -> Likelihood:
-        """The likelihood that models the logarithm of targets like ``y``."""
-        raise ValueError("Classes have no logarithm. Leave out log_target, or --log-target.")
-
-    def suits_logarithms(self, y: Tensor) -> bool:
-        """Whether the labels ``y`` would be better modelled by ``in_logarithms``."""
-        return False
-
     # Losses and scores of outputs in the units of ``table``, shaped ``(..., examples, outputs)``
 
     @abstractmethod
@@ -203,6 +224,14 @@ class Likelihood(ABC):
     def fitted_values(self) -> dict[str, float]:
         """What ``calibrated`` found, by name."""
 
+    @abstractmethod
+    def widened(self, moments: Moments, doubts: Tensor) -> Moments:
+        """The moments of a less sure prediction. Each example's doubt is from 0 to 1."""
+
+    @abstractmethod
+    def log_losses(self, moments: Moments, y: Tensor) -> Tensor:
+        """The negative log probability of each label, or its density in the target's own units."""
+
     def target_moments(self, moments: Moments) -> Moments:
         """The moments in the target's own units."""
         return moments
@@ -232,13 +261,21 @@ class Likelihood(ABC):
     def disagrees(self, moments: Moments, y: Tensor) -> Tensor:
         """A mask of the examples whose label is worth checking."""
 
+    def suspicions(self, moments: Moments, y: Tensor) -> Tensor:
+        """For each example, a number by which the labels to check are ranked."""
+        return self.doubts(moments, y).reshape(len(y), -1).amax(1)
+
     def nonconformity(self, moments: Moments, y: Tensor) -> Tensor:
         """For each label, the least threshold at which its example's conformal set holds it."""
         return self.doubts(moments, y)
 
+    def sized_on(self, moments: Moments, y: Tensor) -> Self:
+        """The likelihood whose conformal sets are sized on these held-out labels."""
+        return replace(self, conformity=self.nonconformity(moments, y))
+
     @abstractmethod
-    def conformal_sets(self, moments: Moments, threshold: Tensor) -> Any:
-        """For each example, the labels whose ``nonconformity`` is at most ``threshold``."""
+    def conformal_sets(self, moments: Moments, level: float) -> Any:
+        """For each example, the set or the interval that holds its label at this ``level``."""
 
     @abstractmethod
     def coverage_and_size(self, sets: Any, y: Tensor) -> tuple[float, float]:

@@ -12,7 +12,11 @@ from torch.nn.functional import cross_entropy, one_hot, pad
 
 from gnn_limits.likelihoods.base import Columns, Likelihood, Moments, Scores
 from gnn_limits.likelihoods.calibration import Calibration, reliability, tempered
+from gnn_limits.likelihoods.conformal import thresholds
 
+_MOST_DILUTION = 0.99  # so that classes of equal rates keep their order
+_FAR_ABOVE = 0.05  # dilution
+_SUSPECT_BELOW = 0.5  # times the odds that a label has from its class alone
 _SHARPNESSES = [0.25 * 1.25**step for step in range(14)]  # for logits of variance 1
 
 
@@ -84,10 +88,24 @@ class Classes(Likelihood):
     def fitted_values(self) -> dict[str, float]:
         return self.calibration._asdict()
 
-    def probabilities(self, moments: Moments) -> Tensor:
-        return self.calibration.logits(moments.mean).softmax(-1)
+    def undiluted(self, scores: Tensor) -> Tensor:
+        """The probabilities of examples that lie among labels, from their one-hot regression."""
+        return self.calibration.logits(scores).softmax(-1)
 
-    expected = probabilities
+    def probabilities(self, moments: Moments) -> Tensor:
+        own, dilution = self.undiluted(moments.mean), moments.dilution
+        return (
+            own if dilution is None else own.lerp(self.centre, _MOST_DILUTION * dilution[:, None])
+        )
+
+    def expected(self, moments: Moments) -> Tensor:
+        return self.probabilities(moments)
+
+    def widened(self, moments: Moments, doubts: Tensor) -> Moments:
+        return replace(moments, dilution=doubts) if doubts.any() else moments
+
+    def log_losses(self, moments: Moments, y: Tensor) -> Tensor:
+        return -_at_labels(self.probabilities(moments), y).clamp_min(1e-300).log()
 
     def scores(self, moments: Moments, y: Tensor) -> Scores:
         return probability_scores(self.probabilities(moments), y)
@@ -95,16 +113,36 @@ class Classes(Likelihood):
     def doubts(self, moments: Moments, y: Tensor) -> Tensor:
         return 1 - _at_labels(self.probabilities(moments), y)
 
+    def _evidence(self, moments: Moments, y: Tensor) -> Tensor:
+        """Each label's odds, over the odds of its class among all labels."""
+        own = _at_labels(self.probabilities(moments), y)
+        rates = _at_labels(self.centre.expand(len(y), self.outputs), y)
+        return (own.logit(1e-15) - rates.logit(1e-15)).exp()
+
+    def suspicions(self, moments: Moments, y: Tensor) -> Tensor:
+        """``doubts``, or less for a rare class: as they would be if all classes were as common."""
+        if_even = 1 / (1 + self._evidence(moments, y) / max(self.outputs - 1, 1))
+        return self.doubts(moments, y).minimum(if_even)
+
     def disagrees(self, moments: Moments, y: Tensor) -> Tensor:
-        return self.probabilities(moments).argmax(1) != y
+        is_other = self.probabilities(moments).argmax(1) != y
+        return is_other & ((self._evidence(moments, y) < _SUSPECT_BELOW) | (y >= self.outputs))
 
     def nonconformity(self, moments: Moments, y: Tensor) -> Tensor:
-        return self.doubts(moments, y) * self.disagrees(moments, y)  # each set holds the top class
+        is_other = self.probabilities(moments).argmax(1) != y
+        return self.doubts(moments, y) * is_other  # each set holds the top class
 
-    def conformal_sets(self, moments: Moments, threshold: Tensor) -> Tensor:
+    def sized_on(self, moments: Moments, y: Tensor) -> Self:
+        return replace(super().sized_on(moments, y), conformity_strata=y)
+
+    def conformal_sets(self, moments: Moments, level: float) -> Tensor:
+        """Far from labels, a set also has the likeliest classes that together hold ``level``."""
         probabilities = self.probabilities(moments)
-        is_likely = 1 - probabilities <= threshold
-        return is_likely | (probabilities == probabilities.amax(-1, keepdim=True))
+        limits = thresholds(self.conformity, self.conformity_strata, self.outputs, level)
+        ranked, order = probabilities.sort(-1, descending=True)
+        likelier = torch.empty_like(ranked).scatter(-1, order, ranked.cumsum(-1) - ranked)
+        is_far = 0 if moments.dilution is None else moments.dilution[:, None] > _FAR_ABOVE
+        return (1 - probabilities <= limits) | (likelier <= level * is_far)
 
     def coverage_and_size(self, sets: Tensor, y: Tensor) -> tuple[float, float]:
         return float(_at_labels(sets, y).double().mean()), float(sets.sum(1).double().mean())

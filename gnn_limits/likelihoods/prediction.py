@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from typing import Any, Self
 
 import torch
@@ -12,10 +11,6 @@ from torch import Tensor
 from gnn_limits.likelihoods.base import Columns, Likelihood, Moments, Scores
 from gnn_limits.likelihoods.tails import Tails
 from gnn_limits.runtime.checks import check_level
-
-
-class CannotCover(ValueError):
-    """There are too few held-out labels to promise the level that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +52,7 @@ class Prediction:
             return some
         scores = self.conformity
         scores = scores[:, *index[1:]] if scores is not None and scores.ndim > 1 else scores
-        likelihood = replace(self.likelihood, shape=tuple(some.mean.shape[1:]))
+        likelihood = replace(self.likelihood, shape=tuple(some.mean.shape[1:]), conformity=scores)
         return replace(some, conformity=scores, likelihood=likelihood)
 
     def with_gaps(self, rows: Sequence[int]) -> Self:
@@ -69,12 +64,11 @@ class Prediction:
             gaps = values.new_full((len(is_known), *values.shape[1:]), torch.nan)
             return gaps.index_put((is_known,), values)
 
-        own = (each for each in vars(self.moments).values() if each is not None)
-        return self.of(self.likelihood, Moments(*map(spaced, own)))
+        return self.of(self.likelihood, self.moments.mapped(spaced))
 
     @property
     def median(self) -> Tensor:
-        """The best single guess at a real target. It is the mean, except under ``log_target``."""
+        """The best single guess at a real target. It is the mean, unless the target is warped."""
         return self.likelihood.back(self.moments.mean)
 
     @property
@@ -92,8 +86,9 @@ class Prediction:
     ) -> Tensor | tuple[Tensor, Tensor]:
         """Sets of classes, or intervals, that hold this share of the labels, whatever the prior.
 
-        Their size is set on the model's validation labels. With fewer than 100, its training
-        labels join them, each left out in turn. ``docs/decisions.md`` says what is guaranteed.
+        Their size is set on the model's validation labels. If those are few, its training
+        labels join them, each left out in turn. Each class is covered on its own.
+        ``docs/decisions.md`` says what is guaranteed.
 
         Args:
             level: The share.
@@ -105,15 +100,10 @@ class Prediction:
         """
         if (held_out is None) != (y is None):
             raise ValueError("Pass both held_out, a prediction, and y, its nodes' labels.")
-        scores = self.conformity
+        likelihood = self.likelihood
         if held_out is not None and y is not None:
-            scores = self.likelihood.nonconformity(held_out.moments, held_out._checked(y))
-        if scores is None:
-            raise CannotCover(
-                "This model holds no errors to set conformal sizes on. Fit it again, or in Python "
-                "pass held_out and y."
-            )
-        return self.likelihood.conformal_sets(self.moments, _conformal_threshold(scores, level))
+            likelihood = likelihood.sized_on(held_out.moments, held_out._checked(y))
+        return likelihood.conformal_sets(self.moments, level)
 
     def doubts(self, y: Tensor) -> Tensor:
         """For each label in ``y``, how much this prediction speaks against it.
@@ -129,6 +119,7 @@ class Prediction:
         probability. The calibration error is the mean gap between promised and observed rates:
         over ten bins of the top class's probability, or over intervals from 5% to 95%.
 
+        Real targets and ordered classes also get ``r2``, ``rmse`` and ``mae``, of the median.
         Classes also get ``macro_f1`` and, if two occur, their mean ``auc`` against the rest.
         """
         if (is_gap := self.mean.reshape(-1, self.likelihood.outputs).isnan().any(1)).any():
@@ -151,18 +142,3 @@ class Prediction:
         if not (y.isfinite().all() and self.likelihood.has_label(checked).all()):
             raise ValueError("Some of these nodes have no label. Take the labelled nodes only.")
         return checked
-
-
-def _conformal_threshold(scores: Tensor, level: float) -> Tensor:
-    """The score that one more held-out label stays within, with probability at least ``level``.
-
-    This is split conformal prediction. See Angelopoulos and Bates 2023.
-    """
-    check_level("level", level)
-    share, count = Fraction(str(float(level))), len(scores)  # 0.9 is 9/10, and no more
-    if (rank := math.ceil(share * (count + 1))) > count:
-        raise CannotCover(
-            f"A coverage of {100 * level:g}% needs at least {math.ceil(share / (1 - share)):,} "
-            f"held-out labels, and there are {count:,}. Label more nodes, or ask for less."
-        )
-    return torch.kthvalue(scores, rank, dim=0).values

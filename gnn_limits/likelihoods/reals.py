@@ -1,19 +1,19 @@
-"""Real targets, as they are or in logarithms."""
+"""Real targets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
 
 from gnn_limits.likelihoods.base import Columns, Likelihood, Moments, Scores
+from gnn_limits.likelihoods.conformal import threshold
 from gnn_limits.likelihoods.tails import Tails
 
 LEVELS = torch.linspace(0.05, 0.95, 19, dtype=torch.float64)  # of the intervals that are scored
-_SKEWED_ABOVE = 2.0
+_MOST_DOUBT = 0.95  # at which a deviation is 20 times as large
 Intervals = tuple[Tensor, Tensor]
 
 
@@ -25,7 +25,7 @@ class Reals(Likelihood):
     dtype, gap = torch.float64, torch.nan
     needs_variance, calibration_labels = True, 2000
     constant_guess, conformal_noun, conformal_size = "mean", "interval", "are {:.3g} wide"
-    modelled = "the prediction"
+    modelled, has_outliers = "the prediction", True
 
     @staticmethod
     def accepts(y: Tensor) -> bool:
@@ -37,23 +37,20 @@ class Reals(Likelihood):
 
     @staticmethod
     def has_label(y: Tensor) -> Tensor:
-        return _rows(y).isfinite().all(1)
+        return rows(y).isfinite().all(1)
 
     def table(self, y: Tensor) -> Tensor:
-        return _rows(y).double()
+        return rows(y).double()
 
-    def in_logarithms(self, y: Tensor) -> Likelihood:
-        shift = float(y[y > 0].min()) / 2 if (y > 0).any() else 1.0
-        return LogReals(self.shape, logarithm=Logarithm(shift))
-
-    def suits_logarithms(self, y: Tensor) -> bool:
-        if (y < 0).any() or not self.can_score(y):
-            return False
-        plain, logs = (stats.skew(each.table(y).numpy()) for each in (self, self.in_logarithms(y)))
-        return bool((plain > _SKEWED_ABOVE).all() and (abs(logs) < plain / 2).all())
+    def log_slopes(self, y: Tensor) -> Tensor:
+        """The logarithm of the derivative of ``table``."""
+        return torch.zeros_like(self.table(y))
 
     def score(self, outputs: Tensor, y: Tensor) -> Tensor:
         return _r_squared(outputs, self.table(y))
+
+    def point_scores(self, outputs: Tensor, y: Tensor) -> Scores:
+        return error_scores(rows(self.back(outputs)), rows(y))
 
     def can_score(self, y: Tensor) -> bool:
         return super().can_score(y) and bool((y != y[0]).any(0).all())
@@ -78,12 +75,32 @@ class Reals(Likelihood):
         levels = self.tails.levels(self.errors(moments, y))
         return (levels.flatten() <= LEVELS[:, None]).double().mean(1)
 
+    def widened(self, moments: Moments, doubts: Tensor) -> Moments:
+        if moments.variance is None or moments.latent_variance is None:
+            return moments
+        gains = (1 - _MOST_DOUBT * doubts).reshape(-1, *[1] * len(self.shape)) ** -2
+        more = (gains - 1) * moments.variance
+        return Moments(moments.mean, moments.variance + more, moments.latent_variance + more)
+
+    def _log_densities(self, moments: Moments, y: Tensor) -> Tensor:
+        standard = self.tails.log_density(self.errors(moments, y))
+        return rows(standard - moments.std.log()) + self.log_slopes(y)
+
+    def log_losses(self, moments: Moments, y: Tensor) -> Tensor:
+        """Where no target is negative, a 0 stands for all below half the least other one.
+
+        Its density would favour whichever scale is steepest there.
+        """
+        logs = self._log_densities(moments, y)
+        if y.min() == 0 < y.max():
+            edge = torch.full_like(y, float(y[y > 0].min()) / 2)
+            logs = logs.where(rows(y) > 0, rows(self.tails.log_below(self.errors(moments, edge))))
+        return -logs.mean(1)
+
     def scores(self, moments: Moments, y: Tensor) -> Scores:
-        log_densities = self.tails.log_density(self.errors(moments, y)) - moments.std.log()
         coverage = self.coverage(moments, y)
-        return {
-            "r2": float(_r_squared(_rows(self.back(moments.mean)), _rows(y))),
-            "nll": float(-log_densities.mean()),
+        return self.point_scores(moments.mean, y) | {
+            "nll": float(-self._log_densities(moments, y).mean()),
             "calibration_error": float((coverage - LEVELS).abs().mean()),
             "coverage": float(coverage[-1]),
         }
@@ -92,10 +109,10 @@ class Reals(Likelihood):
         return self.errors(moments, y).abs()
 
     def disagrees(self, moments: Moments, y: Tensor) -> Tensor:
-        return _rows(self.doubts(moments, y) > self.tails.reach(0.95)).any(1)
+        return rows(self.doubts(moments, y) > self.tails.reach(0.95)).any(1)
 
-    def conformal_sets(self, moments: Moments, threshold: Tensor) -> Intervals:
-        return self.within(moments, threshold)
+    def conformal_sets(self, moments: Moments, level: float) -> Intervals:
+        return self.within(moments, threshold(self.conformity, level))
 
     def coverage_and_size(self, sets: Intervals, y: Tensor) -> tuple[float, float]:
         low, high = sets
@@ -132,49 +149,16 @@ class Reals(Likelihood):
         return _by_target(prediction=outputs)
 
 
-class Logarithm(NamedTuple):
-    """``log(y + shift)``. The shift lets a target be 0."""
-
-    shift: float = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class LogReals(Reals):
-    """Targets that are never negative, modelled in logarithms. Their moments are a log-normal's.
-
-    ``log_r2`` is the R² of the logarithms, which the few largest targets do not decide.
-    """
-
-    metric, mean_needs_variance = "log_r2", True
-    modelled = "the predicted logarithm"
-    stored = "tails", "logarithm"
-
-    logarithm: Logarithm = Logarithm()  # noqa: RUF009
-
-    def table(self, y: Tensor) -> Tensor:
-        if (y < 0).any():
-            raise ValueError(
-                f"A target of {float(y[y < 0][0]):g} has no logarithm. Leave out log_target, or "
-                "--log-target."
-            )
-        return (super().table(y) + self.logarithm.shift).log()
-
-    def back(self, outputs: Tensor) -> Tensor:
-        return (outputs.exp() - self.logarithm.shift).clamp_min(0)
-
-    def target_moments(self, moments: Moments) -> Moments:
-        assert moments.latent_variance is not None
-        log_mean = moments.mean + (variance := moments.std.square()) / 2
-        gains = (torch.expm1(each) for each in (variance, moments.latent_variance))
-        return Moments(self.back(log_mean), *(gain * (2 * log_mean).exp() for gain in gains))
-
-    def scores(self, moments: Moments, y: Tensor) -> Scores:
-        scores = super().scores(moments, y) | self.point_scores(_rows(moments.mean), y)
-        scores["nll"] += float(self.table(y).mean())  # the Jacobian of the logarithm
-        return scores
+def error_scores(predicted: Tensor, y: Tensor) -> Scores:
+    """R², and the root mean square and the mean absolute error, each a mean over the targets."""
+    return {
+        "r2": float(_r_squared(predicted, y)),
+        "rmse": float((predicted - y).square().mean(0).sqrt().mean()),
+        "mae": float((predicted - y).abs().mean()),
+    }
 
 
-def _rows(values: Tensor) -> Tensor:
+def rows(values: Tensor) -> Tensor:
     """``values`` with the shape ``(examples, targets)``, even for a single target."""
     return values if values.ndim > 1 else values[:, None]
 
@@ -193,6 +177,6 @@ def _by_target(**tables: Tensor) -> Columns:
     """A column for each target of each table. With several targets, the names end in a number."""
     columns: Columns = {}
     for name, table in tables.items():
-        targets = _rows(table).T
+        targets = rows(table).T
         columns |= {name + f"_{i}" * (len(targets) > 1): t for i, t in enumerate(targets)}
     return columns

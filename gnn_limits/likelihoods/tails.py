@@ -47,5 +47,9 @@ class Tails(NamedTuple):
         outside = stats.t.sf(errors.abs().numpy(), self.degrees, scale=self.scale)
         return torch.from_numpy(1 - 2 * outside)
 
+    def log_below(self, errors: Tensor) -> Tensor:
+        """The log probability of an error of at most each of these."""
+        return torch.from_numpy(stats.t.logcdf(errors.numpy(), self.degrees, scale=self.scale))
+
     def log_density(self, errors: Tensor) -> Tensor:
         return torch.from_numpy(stats.t.logpdf(errors.numpy(), self.degrees, scale=self.scale))

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import torch
 from torch_geometric.data import Data
 
+from gnn_limits.data.roles import Roles
 from gnn_limits.reader.encode.edges import Edges
 from gnn_limits.reader.infer.split import Split
 from gnn_limits.reader.infer.targets import Labels, read_labels, refuse_unlike_values, target_column
@@ -50,10 +52,15 @@ class LabelledTable:
             named: Further fields of the schema.
         """
         options, origin, labels = self.options, self.split.origin, self._labels()
+        drawn = ""
         if labels:
             masks = self.split.of_labels(self.ids, labels, options.train_size, options.seed)
             data.update({"y": labels.y} | masks)
             data.split_is_ours = not origin and options.train_size is None
+            if (groups := self.split.groups) is not None:
+                data.split_group = torch.from_numpy(groups)
+            elif data.split_is_ours:
+                drawn = Roles.read(masks, labels.known).fingerprint()
             lines = [*lines, *self._label_lines(labels, [int(m.sum()) for m in masks.values()])]
         data.names = Schema(
             nodes=self.ids.to_numpy(zero_copy_only=False),
@@ -62,6 +69,8 @@ class LabelledTable:
             columns=tuple(columns),
             target=labels.name if labels else "",
             split=origin,
+            drawn_split=drawn,
+            may_be_ordered=bool(labels and labels.may_be_ordered),
             magnitude=magnitude(data.x),
             edge_types=edges.types.words if edges.types else (),
             **{key: getattr(options, key) for key in ("unit", "weight", "directed", "edge_type")},
@@ -87,5 +96,7 @@ class LabelledTable:
         if self.options.like:  # the model has a split of its own
             return lines
         origin = f"from {self.split.origin}" if self.split.origin else "drawn"
+        if self.split.grouped_by is not None:
+            origin += f" by {self.table.label(self.split.grouped_by)}"
         parts = "{:,} training, {:,} validation and {:,} test".format(*sizes)
         return [*lines, f"  {parts} {self.options.unit}s, {origin}"]

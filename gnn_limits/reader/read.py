@@ -48,8 +48,8 @@ def read_graph(
     """Your own graph, with ``x``, ``edge_index`` and, given a target, ``y`` and the three masks.
 
     ``data.names`` holds the ``nodes``' ids and the names of the ``classes`` and the ``features``.
-    ``data.summary`` tells in a few lines what was read. ``data.split_is_ours`` says that neither a
-    column nor ``train_size`` asked for the split.
+    ``data.summary`` tells in a few lines what was read. ``data.split_is_ours`` says that the
+    split was drawn, and not for a ``train_size``.
 
     Args:
         nodes: A table with a row per node: CSV, TSV, Parquet or xlsx, perhaps gzipped, or a
@@ -66,6 +66,7 @@ def read_graph(
         missing: The text that stands for a missing label, such as NA.
         split: The column that says train, val or test. By default one called "split", or masks
             such as "train_mask", or else a seeded, stratified 60/20/20 draw of the labelled nodes.
+            Any other column holds groups, which the draw then keeps whole.
         weight: The edge list's column of weights, or "none". By default one called "weight", or
             the third of a list without a header.
         decimal: "." or ",", for a file that does not show which is its decimal mark.

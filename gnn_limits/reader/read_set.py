@@ -67,6 +67,7 @@ def read_graphs(
             list has it too, graphs may use the same ids for their nodes.
         columns: Further columns of ``graphs`` that are features. No others are read.
         id: The column of the molecules' ids, or else of the nodes' ids.
+        split: As for ``read_graph``, or "scaffold" to keep molecules of one scaffold together.
         like: A set from ``read_graphs``, or a ``GraphGP`` that was fitted to one.
         ignore: As for ``read_graph``. Likewise the other arguments, and in ``options`` its
             ``weight``, ``edge_type``, ``ends``, ``decimal``, ``encoding``, ``separator``,
@@ -196,7 +197,9 @@ def _batch(union: Data, owners: np.ndarray) -> Batch:
     node_groups = np.split(node_order, starts[1:-1])
     edge_groups = np.split(edge_order, np.bincount(edge_owners, minlength=count).cumsum()[:-1])
     of_edges = {k: union[k] for k in ("edge_weight", "edge_type") if k in union}
-    own = {k: union[k] for k in ("y", *(f"{part}_mask" for part in PARTS)) if k in union}
+    own = {
+        k: union[k] for k in ("y", "split_group", *(f"{part}_mask" for part in PARTS)) if k in union
+    }
     graphs = []
     for i, (nodes, edges) in enumerate(zip(node_groups, edge_groups, strict=True)):
         graph = Data(union.x[nodes], places[union.edge_index[:, edges]], names=union.names[i])

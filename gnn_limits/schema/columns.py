@@ -41,6 +41,11 @@ class Column(ABC):
     def feature_names(self) -> list[str]:
         return []
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some of its cells were empty."""
+        return False
+
     @abstractmethod
     def encode(self, values: Any) -> Block:
         """The features of these values, of shape ``(nodes, width)``."""
@@ -93,6 +98,10 @@ class Numeric(Column):
     def feature_names(self) -> list[str]:
         return [self.name, f"{self.name} is missing"][: self.width]
 
+    @property
+    def has_gaps(self) -> bool:
+        return self.marks_gaps
+
     def encode(self, values: np.ndarray) -> np.ndarray:
         gaps = np.isnan(values)
         if gaps.any() and not self.marks_gaps:
@@ -144,6 +153,10 @@ class Categorical(Column):
     @property
     def feature_names(self) -> list[str]:
         return [f"{self.name}={level}" for level in self.levels[: self.width]]
+
+    @property
+    def has_gaps(self) -> bool:
+        return any(level.lower() in ("", "nan", "n/a", "na", "?") for level in self.levels)
 
     def encode(self, values: Texts) -> sp.csr_array:
         places, unknown = self._places(values)

@@ -36,6 +36,8 @@ class Schema:
         graph_columns: How many of ``columns``, the last ones, describe a set's whole graphs.
         magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since. It
             is 0 if that is not known.
+        may_be_ordered: Whether the classes are whole numbers that nobody said were classes.
+        drawn_split: The fingerprint of the split, if the reader drew it and nobody asked for one.
     """
 
     nodes: np.ndarray
@@ -54,6 +56,8 @@ class Schema:
     graph_id: str | None = None
     id_column: str | None = None
     graph_columns: int = 0
+    may_be_ordered: bool = False
+    drawn_split: str = ""
 
     def __repr__(self) -> str:
         return f"Schema(nodes={len(self.nodes)}, classes={len(self.classes)})"

@@ -11,9 +11,14 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.holding_out import MOST_HIDDEN, Folds, without_labels
 from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Hyperparameters
+from gnn_limits.layers import Parallel, Scale
+from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.sums import summands, weighted
+from gnn_limits.priors.offer import needs_paths
 
 Inducing = int | str  # a number of inducing examples, "auto" or "exact"
 
@@ -46,6 +51,14 @@ class Joint(NamedTuple):
     prior: Tensor
 
 
+class Reading(NamedTuple):
+    """Some examples' posterior means and variances, and the weights of some labels in each mean."""
+
+    mean: Tensor
+    variance: Tensor
+    weights: Tensor
+
+
 @dataclass(eq=False)
 class Solver(ABC):
     """The posterior of standardised targets, without the noise, on the CPU in float64.
@@ -56,12 +69,14 @@ class Solver(ABC):
 
     Attributes:
         title: What a command calls it.
+        most_hidden: The most labels that it can afford to hide for each of many predictions.
         kernel: ``K``, at ``values``.
         train: The ids of the training examples.
         targets: Their standardised labels, of shape ``(examples, outputs)``.
     """
 
     title: ClassVar[str]
+    most_hidden: ClassVar[int] = MOST_HIDDEN
 
     kernel: LimitKernel
     values: Hyperparameters
@@ -113,6 +128,16 @@ class Solver(ABC):
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
         """Take on values that were fitted to earlier labels."""
 
+    def retarget(self, targets: Tensor) -> None:
+        """Take on other labels for the same examples, before its values are set for good."""
+        self.targets = targets
+        vars(self).pop("solution", None)
+
+    def scale_by(self, factor: float) -> None:
+        """Multiply all variances by ``factor``, which leaves the means as they are."""
+        values = self.values
+        self.values = replace(values, scale=factor * values.scale, noise=factor * values.noise)
+
     def moved(self, kernel: LimitKernel, places: np.ndarray) -> Self:
         """The solver on the graph of ``kernel``, where its example ``i`` is ``places[i]``."""
         return replace(self, kernel=kernel, train=places[self.train])
@@ -162,13 +187,42 @@ class Solver(ABC):
     def joint(self, ids: np.ndarray) -> Joint:
         """The joint distribution of these examples."""
 
+    @property
     @abstractmethod
-    def label_weights(self, example: int) -> Tensor:
-        """The weight of each training label in one example's mean: the equivalent kernel."""
+    def precision(self) -> Precision:
+        """``(K + ridge · I)⁻¹`` on the training examples."""
 
     @abstractmethod
-    def part_means(self, example: int) -> Tensor:
-        """One example's posterior mean of each summand of the prior: ``(summands, outputs)``."""
+    def reading(self, ids: np.ndarray, places: Tensor, part: LimitKernel | None = None) -> Reading:
+        """The posterior at ``ids``, with the weights of the labels at each one's row of ``places``.
 
-    def _part_kernels(self) -> list[LimitKernel]:
+        Given a ``part`` of the kernel's sum, only that ties these examples to the labels.
+        """
+
+    def held_out(self, folds: Folds) -> tuple[Tensor, Tensor]:
+        """``latent`` for the examples of ``folds``, each without its hidden labels."""
+        places = folds.places(self.train)
+        is_label = np.isin(folds.ids, self.train) & ~folds.is_cut_off
+        mean = self.targets[places[:, 0]]  # a label reads itself, and is its first hidden one
+        variance = torch.full_like(mean[:, 0], -self.noise)
+        weights = torch.eye(1, places.shape[1], dtype=mean.dtype).repeat(len(places), 1)
+        for rows in (~is_label & ~folds.is_cut_off, folds.is_cut_off):
+            if rows.any():
+                part = self._without_paths() if rows is folds.is_cut_off else None
+                found = self.reading(folds.ids[rows], places[rows].clamp_min(0), part)
+                mean[rows], variance[rows], weights[rows] = found
+        pulls = self.precision.times(self.targets)
+        lost, gained = without_labels(self.precision.blocks, places, weights, pulls)
+        return mean - lost, (variance + self.values.scale * gained).clamp_min(0)
+
+    def part_kernels(self) -> list[LimitKernel]:
+        """A kernel for each summand of the prior."""
         return [replace(self.kernel, layers=part) for part in summands(self.kernel.layers).values()]
+
+    def _without_paths(self) -> LimitKernel | None:
+        """The part of the kernel that is left between two components, unless that is all of it."""
+        parts = list(summands(self.kernel.layers).values())
+        if len(kept := [part for part in parts if not needs_paths(part)]) == len(parts):
+            return None
+        layers = [Parallel(kept)] if kept else [*parts[0], Scale(0.0)]
+        return replace(self.kernel, layers=LayerSequence(layers))

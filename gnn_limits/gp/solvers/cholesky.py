@@ -1,7 +1,6 @@
 """An exact GP. Predictions stream, so that no block of all nodes × all labels is held."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +9,10 @@ from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.solvers.base import Inducing, Joint, Solution, Solver
+from gnn_limits.gp.solvers.base import Inducing, Joint, Reading, Solution, Solver
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
+from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Hyperparameters
 from gnn_limits.primitives.covariance import cholesky, inverse_root
 from gnn_limits.primitives.row_tiles import even_slices
@@ -53,8 +53,7 @@ class Cholesky(Solver):
         self.condition(dataset, values)
         mean, variance = self.leave_one_out(slice(None))
         squares = (self.targets - mean).square() / (variance + self.noise)[:, None]
-        scale = max(float(squares.mean()), selection.LEAST_SCALE)
-        self.values = replace(values, scale=scale * values.scale, noise=scale * values.noise)
+        self.scale_by(max(float(squares.mean()), selection.LEAST_SCALE))
 
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
         self._set(values)
@@ -70,37 +69,36 @@ class Cholesky(Solver):
         return inverse_root(diagonal) if self.values.unit_diagonal else torch.ones_like(diagonal)
 
     @cached_property
-    def _training(self) -> tuple[Solution, Tensor]:
-        """The regression on the normalised ``K`` of the training nodes, and their gains."""
+    def _training(self) -> tuple[Tensor, float, Tensor]:
+        """The factor and the jitter of the training nodes' normalised ``K``, and their gains."""
         gains = self._gains((gram := self.kernel.block(self.train, self.train)).diag())
-        gram, y = gains[:, None] * gram.cpu() * gains, self.targets
-        factor, jitter = cholesky(gram, self.values.noise / self.values.scale)
-        weights = torch.cholesky_solve(y, factor)
-        return Solution(factor, weights, (y * weights).sum(), jitter), gains
-
-    @property
-    def solution(self) -> Solution:
-        return self._training[0]
+        gram = gains[:, None] * gram.cpu() * gains
+        return *cholesky(gram, self.values.noise / self.values.scale), gains
 
     @cached_property
-    def _precisions(self) -> Tensor:
-        """The diagonal of ``(K + ridge · I)⁻¹``."""
-        return torch.cholesky_inverse(self.solution.factor).diagonal().clone()
+    def solution(self) -> Solution:
+        factor, jitter, _ = self._training
+        weights = torch.cholesky_solve(self.targets, factor)
+        return Solution(factor, weights, (self.targets * weights).sum(), jitter)
+
+    @cached_property
+    def precision(self) -> Precision:
+        return Precision.of(torch.cholesky_inverse(self.solution.factor))
 
     def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
-        variance = 1 / self._precisions
+        variance = 1 / self.precision.diagonal()
         mean = self.targets - self.solution.weights * variance[:, None]
         return mean[which], (self.values.scale * variance[which] - self.noise).clamp_min(0)
 
     def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
-        solution, train_gains = self._training
+        solution, train_gains = self.solution, self._training[2]
         mean = (
             kernel.matmul(ids, self.train, solution.weights * train_gains[:, None]).double().cpu()
         )
         return self._gains(kernel.diag(ids))[:, None] * mean if self.values.unit_diagonal else mean
 
     def latent(self, kernel: LimitKernel, ids: np.ndarray) -> tuple[Tensor, Tensor]:
-        (solution, train_gains), count = self._training, len(self.train)
+        solution, train_gains, count = self.solution, self._training[2], len(self.train)
         gains = self._gains(diagonal := kernel.diag(ids))
         size = min(_TILE_BYTES, memory.parse_size(kernel.max_memory or _TILE_BYTES))
         tiles = even_slices(len(ids), size // (count * kernel.like.element_size()))
@@ -121,22 +119,18 @@ class Cholesky(Solver):
                 del block
         return means, self.values.scale * variances.clamp_min(0)
 
-    def _cross(self, kernel: LimitKernel, ids: np.ndarray, gains: Tensor) -> Tensor:
-        """The normalised block of ``nodes``, which have these gains, by the training nodes."""
-        return gains[:, None] * kernel.block(ids, self.train).cpu() * self._training[1]
-
-    def label_weights(self, example: int) -> Tensor:
-        ids = np.array([example])
-        cross = self._cross(self.kernel, ids, self._gains(self.kernel.diag(ids)))
-        return torch.cholesky_solve(cross.T, self.solution.factor)[:, 0]
-
-    def part_means(self, example: int) -> Tensor:
-        gain = self._gains(self.kernel.diag(ids := np.array([example])))
-        crosses = [self._cross(part, ids, gain) for part in self._part_kernels()]
-        return torch.cat(crosses) @ self.solution.weights
+    def reading(self, ids: np.ndarray, places: Tensor, part: LimitKernel | None = None) -> Reading:
+        gains = self._gains(diagonal := self.kernel.diag(ids))
+        cross = (
+            gains[:, None] * (part or self.kernel).block(ids, self.train).cpu() * self._training[2]
+        )
+        weights = torch.cholesky_solve(cross.T, self.solution.factor).T
+        variance = gains.square() * diagonal.cpu() - (weights * cross).sum(1)
+        mean = cross @ self.solution.weights
+        return Reading(mean, self.values.scale * variance.clamp_min(0), weights.gather(1, places))
 
     def joint(self, ids: np.ndarray) -> Joint:
-        (solution, train_gains), count = self._training, len(ids)
+        solution, train_gains, count = self.solution, self._training[2], len(ids)
         # In one block, the graph is walked from these nodes only.
         block = self.kernel.block(ids, np.concatenate([ids, self.train])).cpu()
         gains = self._gains(block[:, :count].diagonal())

@@ -13,9 +13,10 @@ from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.splits import sample
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.solvers.base import Inducing, Joint, Solution, Solver
+from gnn_limits.gp.solvers.base import Inducing, Joint, Reading, Solution, Solver
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
+from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Candidate, Hyperparameters
 from gnn_limits.graph.graph import node_ids
 from gnn_limits.layers.sums import summands
@@ -35,11 +36,11 @@ class Nystrom(Solver):
         layerwise: Whether the hidden layers are approximated too.
     """
 
-    title = "Nyström"
+    title, most_hidden = "Nyström", 32
 
     inducing: np.ndarray
     layerwise: bool = False
-    _moments: dict[bool, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
+    _grams: dict[bool, Tensor] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,16 +124,19 @@ class Nystrom(Solver):
 
     def _normal_equations(self, unit: bool) -> tuple[Tensor, Tensor]:
         """``Φᵀ Φ`` and ``Φᵀ y`` on the training nodes."""
-        if unit not in self._moments:
-            rank, targets = len(self.inducing), self.targets
-            gram, moment = targets.new_zeros(rank, rank), targets.new_zeros(rank, targets.shape[1])
-            for batch, rows in self._rows(self.kernel, self.train, unit, "the normal equations"):
+        if unit not in self._grams:
+            gram = self.targets.new_zeros(self.rank, self.rank)
+            for _, rows in self._rows(self.kernel, self.train, unit, "the normal equations"):
                 centre = rows.mean(0)  # the common part would swamp the rest in float32
                 rest, mean = rows - centre, centre.double().cpu()
                 gram += (rest.T @ rest).double().cpu() + len(rows) * torch.outer(mean, mean)
-                moment += rows.double().cpu().T @ targets[batch]
-            self._moments[unit] = gram, moment
-        return self._moments[unit]
+            self._grams[unit] = gram
+        return self._grams[unit], self._moment(self.targets, unit)
+
+    def _moment(self, y: Tensor, unit: bool) -> Tensor:
+        """``Φᵀ y``."""
+        batches = self._rows(self.kernel, self.train, unit)
+        return sum((rows.double().cpu().T @ y[batch] for batch, rows in batches), torch.zeros(()))
 
     def _candidate(self, unit: bool, held_out: np.ndarray) -> Candidate:
         """The raw or the unit-diagonal kernel, as a candidate for ``selection.choose``."""
@@ -169,28 +173,60 @@ class Nystrom(Solver):
         kept, targets = (1 - variance / self.noise).clamp_min(1e-12), self.targets[which]
         return targets - (targets - mean) / kept[:, None], variance / kept
 
-    def label_weights(self, example: int) -> Tensor:
-        unit = self.values.unit_diagonal
-        ((_, own),) = self._rows(self.kernel, np.array([example]), unit)
-        direction = torch.cholesky_solve(own.double().cpu().T, self.solution.factor)[:, 0]
-        batches = self._rows(self.kernel, self.train, unit)
-        return torch.cat([rows.double().cpu() @ direction for _, rows in batches])
+    def _whole(self, ids: np.ndarray) -> Tensor:
+        """``Φ`` on these examples."""
+        batches = self._rows(self.kernel, ids, self.values.unit_diagonal)
+        return torch.cat([rows for _, rows in batches]).double().cpu()
 
-    def part_means(self, example: int) -> Tensor:
-        if len(parts := self._part_kernels()) == 1:
-            return self.mean(self.kernel, np.array([example]))
+    @property
+    def precision(self) -> Precision:
+        """It is ``(I - Φ (Φᵀ Φ + ridge · I)⁻¹ Φᵀ) / ridge``, by Woodbury's identity."""
+        ridge, unit = self.noise / self.values.scale, self.values.unit_diagonal
+
+        def times(y: Tensor) -> Tensor:
+            weights = torch.cholesky_solve(self._moment(y, unit), self.solution.factor)
+            batches = self._rows(self.kernel, self.train, unit)
+            return (y - torch.cat([rows.double().cpu() @ weights for _, rows in batches])) / ridge
+
+        def blocks(places: Tensor) -> Tensor:
+            found = []
+            for some in places.split(max(nystrom.BATCH_ROWS // places.shape[1], 1)):
+                distinct, inverse = some.unique(return_inverse=True)
+                halves = self.solution.whitened(self._whole(self.train[distinct.numpy()]))[inverse]
+                found.append((torch.eye(places.shape[1]) - halves @ halves.mT) / ridge)
+            return torch.cat(found)
+
+        def diagonal() -> Tensor:
+            return (1 - self.latent(self.kernel, self.train)[1] / self.noise).clamp_min(
+                1e-12
+            ) / ridge
+
+        return Precision(diagonal, times, blocks)
+
+    def reading(self, ids: np.ndarray, places: Tensor, part: LimitKernel | None = None) -> Reading:
+        own = self._whole(ids) if part is None else self._rows_of_part(ids, part)
+        directions = torch.cholesky_solve(own.T, self.solution.factor).T
+        weights = torch.empty(places.shape, dtype=own.dtype)
+        for i, direction in enumerate(directions):
+            for batch, rows in self._rows(
+                self.kernel, self.train[places[i].numpy()], self.values.unit_diagonal
+            ):
+                weights[i, batch] = rows.double().cpu() @ direction
+        return Reading(own @ self.solution.weights, self.noise * (own * directions).sum(1), weights)
+
+    def _rows_of_part(self, ids: np.ndarray, part: LimitKernel) -> Tensor:
+        """The share of one part of the kernel's sum in ``Φ``."""
         if self.layerwise:
-            own = [nystrom.layerwise_columns(part, self.inducing)[[example]] for part in parts]
+            own = nystrom.layerwise_columns(part, self.inducing)[ids]
         else:
-            own = [part.block(np.array([example]), self.inducing) for part in parts]
+            own = part.block(ids, self.inducing)
         rows, upper = self._factors
-        shares = torch.linalg.solve_triangular(upper, torch.cat(own), upper=True, left=False)
+        shares = torch.linalg.solve_triangular(upper, own, upper=True, left=False)
         if self.values.unit_diagonal:
-            shares /= rows[example].norm().clamp_min(1e-30)
-        return shares.double().cpu() @ self.solution.weights
+            shares /= rows[ids].norm(dim=1, keepdim=True).clamp_min(1e-30)
+        return shares.double().cpu()
 
     def joint(self, ids: np.ndarray) -> Joint:
-        batches = self._rows(self.kernel, ids, self.values.unit_diagonal)
-        rows = torch.cat([rows for _, rows in batches]).double().cpu()
+        rows = self._whole(ids)
         half, prior = self.solution.whitened(rows), self.values.scale * rows @ rows.T
         return Joint(rows @ self.solution.weights, self.noise * half @ half.T, prior)

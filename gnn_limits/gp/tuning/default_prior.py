@@ -3,31 +3,36 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.examples import Examples
+from gnn_limits.data.holding_out import Scheme
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.held_out import HeldOutLoss, Optimum
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
+from gnn_limits.gp.tuning.target_scale import best_likelihood
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
+from gnn_limits.graph.field import positions
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Scale
 from gnn_limits.layers.inputs import Standardised
 from gnn_limits.layers.sequence import LayerSequence
+from gnn_limits.likelihoods import Likelihood
 from gnn_limits.models.architecture import Architecture, Part, Sum
 from gnn_limits.priors.node_parts import WEIGHTED_COLUMNS
-from gnn_limits.priors.offer import Offer
+from gnn_limits.priors.offer import Offer, needs_paths
 from gnn_limits.runtime import progress
 
 _SAMPLE, _STEPS = 1200, 20  # training nodes and held-out nodes each, and evaluations of the loss
 _COLUMN_SAMPLE, _COLUMN_STEPS = 600, 15  # likewise, for the weights of the columns
 _LEAST_LABELS, _LABELS_PER_COLUMN = 100, 3  # with fewer, all columns keep the same weight
+_AMPLE_PER_COLUMN = 18  # labels. With fewer, the weights are held closer together.
 _SMALL_SHARE, _SMALL_NATS = 0.03, 0.5  # a part below the first is dropped if it gains no more
 _CONSTANT_BELOW = 1e-5  # the part of its variance by which nodes must differ under a kernel
 _AT_BOUND = {
@@ -37,40 +42,57 @@ _AT_BOUND = {
 }
 
 
+class Learnt(NamedTuple):
+    """A sum of parts whose variance between examples is about 1, and what suits it."""
+
+    architecture: Sum
+    ridge: float
+    likelihood: Likelihood
+
+
 def learn_prior(
-    kernel: LimitKernel, dataset: Dataset, criterion: str, rank: int | None
-) -> tuple[Sum, float]:
-    """The sum of parts, whose variance between examples is about 1, and the ridge that suits it.
+    kernel: LimitKernel, scheme: Scheme, criterion: str, rank: int | None, may_warp: bool
+) -> Learnt:
+    """The default prior for the scheme's data set, a sample of whose labels decides.
 
     Args:
         kernel: Gives the graph, the kind of kernel and the memory. Its layers are not read.
-        dataset: A sample of its labels decides.
         criterion: ``selection.LIKELIHOOD``, or else the held-out loss decides.
         rank: The rank of the approximation, if the sum will be approximated.
+        may_warp: As for ``best_likelihood``.
     """
-    loss = HeldOutLoss(dataset.tuning_sample(_SAMPLE, _SAMPLE), kernel.like.dtype)
+    dataset = scheme.dataset
+    loss = HeldOutLoss(dataset.tuning_sample(_SAMPLE, _SAMPLE), scheme, kernel.like.dtype)
     examples = replace(dataset.examples, graph=kernel.graph)
     variances = dataset.likelihood.needs_variance
     offer = examples.offer(len(dataset.targets), rank, variances, dataset.schema.edge_types)
-    offered = [
-        _with_weighted_columns(part, kernel, dataset) if part.name == WEIGHTED_COLUMNS else part
-        for part in offer
-    ]
+    offered = list(offer)
     if offer.too_large:
         names = ", ".join(f'"{name}"' for name in offer.too_large)
         progress.say(f"On a {examples.whole} this large, the default prior leaves out {names}.")
     parts, blocks = [], []
-    for part, block in zip(
-        offered, _blocks(kernel, offer, offered, loss.rows, loss.train), strict=True
-    ):
-        if variance := float(_variance_between_nodes(block)):
-            parts.append(_scaled(part, 1 / variance))
-            blocks.append(block.div_(variance))
+
+    def add(some: list[Part]) -> None:
+        for part, block in zip(
+            some, _blocks(kernel, offer, some, loss.rows, loss.train), strict=True
+        ):
+            if variance := float(_variance_between_nodes(block)):
+                block[torch.from_numpy(loss.is_cut_off) & needs_paths(part.layers)] = 0
+                parts.append(_scaled(part, 1 / variance))
+                blocks.append(block.div_(variance))
+
+    add([part for part in offered if part.name != WEIGHTED_COLUMNS])
     if not parts:
         raise ValueError(
             f"Neither features nor edges tell the training {kernel.unit}s apart. Label more "
             f"{kernel.unit}s, or give the graph features or edges."
         )
+    even = sum(blocks[1:], blocks[0]) / len(blocks)
+    seen = dataset.y[np.concatenate([dataset.roles.train, dataset.validation])]
+    likelihood = best_likelihood(loss.dataset, even[: len(loss.train)], seen, may_warp)
+    loss.adopt(likelihood, even)
+    weighted = (part for part in offered if part.name == WEIGHTED_COLUMNS)
+    add([_with_weighted_columns(part, kernel, scheme, likelihood) for part in weighted])
 
     if criterion == selection.LIKELIHOOD:
         values = maximise_likelihood(
@@ -82,7 +104,7 @@ def learn_prior(
     if bound := loss.bound(ridge):
         warnings.warn(_AT_BOUND[bound], stacklevel=1)
     kept = (replace(_scaled(p, s), share=s) for p, s in zip(parts, shares, strict=True) if s)
-    return Sum(sorted(kept, key=lambda part: -part.share)), ridge
+    return Learnt(Sum(sorted(kept, key=lambda part: -part.share)), ridge, likelihood)
 
 
 def at_equal_shares(
@@ -151,21 +173,29 @@ def _without_idle_parts(stack: Tensor, loss: HeldOutLoss, best: Optimum) -> Tens
     return shares
 
 
-def _with_weighted_columns(part: Part, kernel: LimitKernel, dataset: Dataset) -> Part:
+def _with_weighted_columns(
+    part: Part, kernel: LimitKernel, scheme: Scheme, likelihood: Likelihood
+) -> Part:
     """The part with a learnt gain on each column of its table, which is known as ARD."""
     table, *network = part.steps
     assert isinstance(table, Standardised)
-    loss = HeldOutLoss(dataset.tuning_sample(_COLUMN_SAMPLE, 0), torch.float64)
-    if table.width == 1 or len(loss.train) < max(_LEAST_LABELS, _LABELS_PER_COLUMN * table.width):
+    some = scheme.dataset.tuning_sample(_COLUMN_SAMPLE, 0)
+    if table.width == 1 or len(some.targets) < max(_LEAST_LABELS, _LABELS_PER_COLUMN * table.width):
         return part
+    loss = HeldOutLoss(some, scheme, torch.float64)
     rows = table.features(kernel.node_graph).dense()[loss.train].double().cpu()
     ids, no_edges = np.arange(len(rows)), Topology.read(None, None, len(rows))
+    further = positions(loss.rows[len(ids) :], loss.train)
 
     def block(shares: Tensor) -> Tensor:
         graph = Graph(Features(rows * (table.width * shares).sqrt(), rows), no_edges)
         gram = LimitKernel(LayerSequence(network), graph, kernel.kind).block(ids, ids)
-        return gram / gram.diagonal().mean()
+        gram = gram / gram.diagonal().mean()
+        return torch.cat([gram, gram[further]]) if len(further) else gram
 
-    shares = loss.minimise(block, table.width, _COLUMN_STEPS).shares
+    loss.adopt(likelihood, block(torch.full((table.width,), 1 / table.width).double()))
+    labels = len(ids) if scheme.copies is None else len(np.unique(scheme.copies[loss.train]))
+    caution = max(_AMPLE_PER_COLUMN * table.width / labels, 1) ** 2
+    shares = loss.minimise(block, table.width, _COLUMN_STEPS, caution).shares
     gains = rows.new_tensor(table.gains) * (table.width * shares).sqrt()
     return replace(part, steps=[replace(table, gains=tuple(gains.tolist())), *network])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.holding_out import Scheme, without_labels
+from gnn_limits.data.splits import sample
+from gnn_limits.gp.tuning.outliers import Precision, amended
+from gnn_limits.likelihoods import Likelihood
 from gnn_limits.likelihoods.minimize import minimize
 from gnn_limits.primitives.covariance import cholesky
 
@@ -20,6 +25,8 @@ _LOG_SHARE_RANGE = -12.0, 12.0
 _PULL = 0.1  # nats for each squared unit by which a logarithm leaves its start
 _FEW = 30  # labels, at which that pull is twice as strong
 _RIDGE_STEPS = {4.0: 0.0, 0.25: 2.0}  # factors on the ridge, and the nats that each has to gain
+_MOST_HIDDEN, _MOST_VALIDATION = 128, 300  # where more than single labels are held out
+_ENTRIES = 2**21  # of all the hidden labels' blocks together, which decides how many are scored
 _NEGLIGIBLE_NATS = 0.02  # a step that gains less is the last
 
 
@@ -32,49 +39,103 @@ class Optimum(NamedTuple):
 
 
 class HeldOutLoss:
-    """The likelihood's loss on each training example given all the others, and on validation.
+    """The likelihood's loss on training and validation labels, each held out under a scheme.
+
+    Args:
+        dataset: A sample of the scheme's.
 
     Attributes:
-        rows: The ids of the training examples, and then of the validation ones.
-        train: The former.
+        train: The ids of the training examples.
+        rows: Those, and then the examples that are scored from their own row of the kernel.
+        is_cut_off: A mask of the ``rows`` to which no path counts.
     """
 
-    def __init__(self, dataset: Dataset, dtype: torch.dtype) -> None:
-        self.dataset, self.train = dataset, dataset.roles.train
-        self.rows = np.concatenate([self.train, dataset.validation])
-        self._y, self._least_ridge = dataset.y[self.rows], _LEAST_RIDGE[dtype]
+    def __init__(self, dataset: Dataset, scheme: Scheme, dtype: torch.dtype) -> None:
+        self.dataset, self.train, self._least_ridge = (
+            dataset,
+            dataset.roles.train,
+            _LEAST_RIDGE[dtype],
+        )
+        self.rows = self._scored = np.concatenate([self.train, dataset.validation])
+        self.is_cut_off, self._places = np.zeros(len(self.rows), bool), None
+        if scheme.is_plain:
+            return
+        offered = np.concatenate([self.train, sample(dataset.validation, _MOST_VALIDATION)])
+        folds = scheme.folds(scheme.scorable(offered, _MOST_HIDDEN), _MOST_HIDDEN)
+        entries = int((folds.places(self.train) >= 0).sum(1).square().sum())
+        folds = folds[
+            sample(np.arange(len(folds.ids)), len(folds.ids) * _ENTRIES // max(entries, 1))
+        ]
+        is_outside = folds.is_cut_off | ~np.isin(folds.ids, self.train)
+        folds, outside = folds[np.argsort(is_outside, kind="stable")], folds[is_outside]
+        self._scored, self._places = folds.ids, folds.places(self.train)
+        self.rows = np.concatenate([self.train, outside.ids])
+        self.is_cut_off = np.append(np.zeros(len(self.train), bool), outside.is_cut_off)
+
+    @property
+    def _y(self) -> Tensor:
+        return self.dataset.trusted[self._scored]
 
     def __call__(self, block: Tensor, ridge: Any, sharpness: Any) -> Tensor:
         """The loss in nats, for the kernel ``block`` between ``rows`` and ``train``."""
         return self.dataset.likelihood.loss(self._means(block, ridge), self._y, sharpness)
 
     def _means(self, block: Tensor, ridge: Any) -> Tensor:
-        """The prediction for each of ``rows`` from the training examples other than itself."""
+        """The prediction for each scored example, from the training labels that it may see."""
         targets, count = self.dataset.targets, len(self.train)
         gram = block[:count] + ridge * torch.eye(count, dtype=block.dtype)
-        weights, precisions = _Solve.apply(gram, targets)
-        left_out = targets - weights / precisions[:, None]
-        return self.dataset.likelihood.restored(torch.cat([left_out, block[count:] @ weights]))
+        if (places := self._places) is None:
+            weights, precisions = _Solve.apply(gram, targets)
+            means = torch.cat([targets - weights / precisions[:, None], block[count:] @ weights])
+            return self.dataset.likelihood.restored(means)
+        inverse, inside = gram.inverse(), len(places) - len(block[count:])
+        pulls, outside = inverse @ targets, block[count:] @ inverse
+        means = torch.cat([targets[places[:inside, 0]], block[count:] @ pulls])
+        own = torch.eye(1, places.shape[1]).expand(inside, -1)  # a label reads itself
+        weights = torch.cat([own, outside.gather(1, places[inside:].clamp_min(0))])
+        lost, _ = without_labels(Precision.of(inverse).blocks, places, weights, pulls)
+        return self.dataset.likelihood.restored(means - lost)
 
-    def minimise(self, block: Callable[[Tensor], Tensor], count: int, steps: int) -> Optimum:
+    def adopt(self, likelihood: Likelihood, block: Tensor) -> None:
+        """From now on, score under ``likelihood``, with the outliers under ``block`` amended.
+
+        A validation label may then be as far off as the worst training label, and no further.
+        """
+        self.dataset = dataset = replace(self.dataset, likelihood=likelihood).for_fitting()
+        if not likelihood.has_outliers:
+            return
+        count, table = len(self.train), likelihood.table(dataset.y[self.rows])
+        inverse = (block[:count] + _FIRST_RIDGE * torch.eye(count)).inverse()
+        own = amended(Precision.of(inverse), table[:count])
+        pulls = inverse @ (own - own.mean(0))
+        reach = (pulls / inverse.diagonal()[:, None]).abs().amax(0)
+        predicted = block[count:] @ pulls + own.mean(0)
+        table = torch.cat([own, table[count:].clamp(predicted - reach, predicted + reach)])
+        ids, first = np.unique(self.rows, return_index=True)
+        self.dataset = dataset.with_table(ids, table[first])
+
+    def minimise(
+        self, block: Callable[[Tensor], Tensor], count: int, steps: int, caution: float = 1.0
+    ) -> Optimum:
         """The best ``count`` shares for the kernel ``block(shares)``, with a ridge.
 
-        A weak pull towards equal shares keeps a few labels from deciding too much.
+        A weak pull towards equal shares keeps a few labels from deciding too much. ``caution``
+        multiplies it.
         """
         start = np.log([*[1.0] * count, _FIRST_RIDGE, _FIRST_SHARPNESS])
         ridges = math.log(self._least_ridge), math.log(_MOST_RIDGE)
         bounds = [*[_LOG_SHARE_RANGE] * count, ridges, np.log(_SHARPNESS_RANGE)]
-        strength = _PULL * (1 + _FEW / len(self.rows))
+        strength = caution * _PULL * (1 + _FEW / len(self._scored))
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             with torch.enable_grad():
                 logs = torch.tensor(point, requires_grad=True)
                 pull = strength * (logs - torch.from_numpy(start))[:-1].square().sum()
                 loss = self(block(logs[:count].softmax(0)), *logs[count:].exp()) + pull
-                (gradient,) = torch.autograd.grad(loss / len(self.rows), logs)
-            return loss.item() / len(self.rows), gradient.numpy()
+                (gradient,) = torch.autograd.grad(loss / len(self._scored), logs)
+            return loss.item() / len(self._scored), gradient.numpy()
 
-        options = {"maxfun": steps, "ftol": _NEGLIGIBLE_NATS / len(self.rows)}
+        options = {"maxfun": steps, "ftol": _NEGLIGIBLE_NATS / len(self._scored)}
         point = minimize(objective, start, jac=True, bounds=bounds, options=options).x
         shares = torch.from_numpy(point[:count]).softmax(0)
         return Optimum(shares, *np.exp(point[count:]).tolist())

@@ -202,9 +202,9 @@ def refuse_two_kinds(table: Table, ends: Ends, is_declared: bool) -> None:
     first, second = names = [table.names[end] for end in ends]
     nouns = [{re.sub("s?(id)?$", "", word) for word in _words(name)} - {""} for name in names]
     every = nouns[0] | nouns[1]
-    is_plain = not table.has_header or named_ends(names) or are_paired(names, by_number=True)
-    is_plain = is_plain or not all(nouns) or nouns[0] & nouns[1]
-    is_plain = is_plain or _ROLE.search(" ".join(every - _THINGS))
+    are_roles = named_ends(names) or are_paired(names, by_number=True)
+    is_one_thing = not all(nouns) or nouns[0] & nouns[1] or _ROLE.search(" ".join(every - _THINGS))
+    is_plain = not table.has_header or are_roles or is_one_thing
     if (is_plain and not is_declared) or any(_matches(table, e, r"\d{1,18}") < 1 for e in ends):
         return
     low, high = sorted(pc.max(table.text(end).cast(pa.int64())).as_py() for end in ends)

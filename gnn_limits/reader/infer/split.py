@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from gnn_limits.data.splits import PARTS, Masks, drawn_masks
+from gnn_limits.data.splits import PARTS, Masks, drawn_masks, masks_by_group
 from gnn_limits.reader.infer.targets import Labels
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
 from gnn_limits.reader.table import Table, look_up
@@ -31,11 +31,13 @@ class Split:
     Attributes:
         column: The one that says train, val or test.
         masks: For each column that flags the nodes of one part, that part's index.
+        grouped_by: A column whose equal cells have to be in one part of a drawn split.
     """
 
     table: Table
     column: int | None
     masks: dict[int, int]
+    grouped_by: int | None = None
 
     @classmethod
     def of(cls, table: Table, name: str | None, taken: Collection[int | None]) -> Self:
@@ -44,18 +46,31 @@ class Split:
         if name is None and column is not None:
             is_split = column not in taken and (_coded(table, column, _CELLS) < _NO_PART).any()
             column = column if is_split else None
+        elif column is not None and not (_coded(table, column, _CELLS) < _NO_PART).any():
+            return cls(table, None, _mask_columns(table, taken), column)
         return cls(table, column, _mask_columns(table, taken))
 
     @property
     def columns(self) -> list[int]:
         """The columns of the split, which are no features."""
-        return [*self.masks, *([] if self.column is None else [self.column])]
+        return [*self.masks, *(c for c in (self.column, self.grouped_by) if c is not None)]
 
     @property
     def origin(self) -> str:
         """The names of the columns that are read, or "" if the split is drawn."""
         read = self.masks if self.column is None else [self.column]
-        return ", ".join(map(self.table.label, read))
+        return ", ".join(map(self.table.label, read)) if self.grouped_by is None else ""
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """A code for each row's group, if there are any. An empty cell is a group of its own."""
+        if self.grouped_by is None:
+            return None
+        cells = self.table.text(self.grouped_by)
+        codes = look_up(cells, pc.unique(cells).sort())
+        return np.where(
+            look_up(cells, pa.array([""], cells.type)), codes, -1 - np.arange(len(codes))
+        )
 
     def of_labels(self, ids: pa.Array, labels: Labels, train_size: int | None, seed: int) -> Masks:
         """The three masks, of labelled rows only. A draw goes by the sorted ids, not the rows."""
@@ -65,6 +80,8 @@ class Split:
         if self.origin:
             parts = torch.from_numpy(self._parts())[nodes]
             given = {f"{part}_mask": parts == i for i, part in enumerate(PARTS)}
+        elif (groups := self.groups) is not None and len(nodes):
+            given = masks_by_group(groups[nodes.numpy()], seed)
         elif train_size is None and len(nodes) < _FEWEST_TO_SPLIT:
             train_size = len(nodes) or None
         masks = drawn_masks(labels.y[nodes], given, train_size, seed)

@@ -48,6 +48,7 @@ class Labels(NamedTuple):
     y: Tensor
     classes: list[str]
     name: str
+    may_be_ordered: bool = False
 
     @classmethod
     def none(cls, nodes: int, like: Schema) -> "Labels":
@@ -126,7 +127,8 @@ def read_labels(
             _ask_if_missing(table, known[first[0]], column, like)
         ids = torch.full((len(values),), -1).index_put((torch.tensor(known),), torch.tensor(y))
         written = cells.take(known[first]).to_pylist()
-        labels = Labels(ids, _number_names(levels, written, like), label)
+        may_be_ordered = like.may_be_ordered if like else not task and len(levels) > 2
+        labels = Labels(ids, _number_names(levels, written, like), label, may_be_ordered)
     if not (1 if like else 2) <= len(labels.classes) <= MOST_CLASSES:
         problem = (
             f"{name} has {len(labels.classes):,} classes ({listing(labels.classes, 3)}), but there "

@@ -24,6 +24,7 @@ _ATOM_COLUMNS = [
     *("element", "atom's degree", "atom's charge", "atom's hydrogens"),
     *("atom's hybridisation", "atom's ring"),
 ]
+_SCAFFOLD = "scaffold"
 _SALTS = "Salts and solvates, read as their neutral parent"
 _MIXTURES = "SMILES of several components without one parent, read whole"
 _MOST_CHARACTERS = 10_000  # of a SMILES. A kernel between two such molecules takes gigabytes.
@@ -40,7 +41,8 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
         smiles = earlier
     column = _smiles_column(table, smiles)
     atoms: list[list[str]] = []
-    fates = Counter[str]()
+    fates, scaffolds = Counter[str](), [""] * len(table)
+    by_scaffold = options.split == _SCAFFOLD and table.search(_SCAFFOLD) is None
     owners, pairs, bonds, problems = [], [], [], {}
     for row, text in enumerate(table.text(column).to_pylist()):
         if isinstance(molecule := _parsed(text), str):
@@ -48,6 +50,8 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
             continue
         molecule, fate = _simplified(molecule)
         fates[fate] += 1
+        if by_scaffold:
+            scaffolds[row] = _scaffold(molecule)
         for bond in molecule.GetBonds():
             pairs.append((len(atoms) + bond.GetBeginAtomIdx(), len(atoms) + bond.GetEndAtomIdx()))
             bonds.append(str(bond.GetBondType()).lower())
@@ -59,6 +63,8 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
     cells = [pa.array(each, pa.large_string()) for each in zip(*atoms, strict=True)]
     types, every = texts(pa.array(bonds, pa.large_string())), range(len(_ATOM_COLUMNS))
     table, id_column = _with_ids(table, column, options)
+    if by_scaffold:
+        table = table.beside(_SCAFFOLD, pa.array(scaffolds, pa.large_string()))
     return Members(
         graphs=table,
         id_column=id_column,
@@ -122,6 +128,13 @@ def _simplified(molecule: Any) -> tuple[Any, str]:
             molecule, fate = (molecule, _MIXTURES) if own is None else (own, _SALTS)
         heavy = chem.RemoveAllHs(molecule)  # even isotopes, and those that only mark a geometry
     return heavy if heavy.GetNumAtoms() else molecule, fate
+
+
+def _scaffold(molecule: Any) -> str:
+    """Bemis and Murcko's scaffold: the rings, and the chains between them."""
+    from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
+
+    return MurckoScaffoldSmiles(mol=molecule) or "no ring"
 
 
 def _described(atom: Any) -> list[str]:

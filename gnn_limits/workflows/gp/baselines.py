@@ -9,21 +9,26 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.holding_out import Folds
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.fitting import fit
 from gnn_limits.gp.settings import Settings
 from gnn_limits.graph.adjacency import Topology
+from gnn_limits.primitives.row_tiles import even_slices
 
 _FOLDS = 10
 _PROPAGATION_STEPS = 50
+_ENTRIES = 2**23  # of the walks that are taken at once
 
 
-def baseline_outputs(model: FittedModel, dataset: Dataset, ids: np.ndarray) -> dict[str, Tensor]:
+def baseline_outputs(
+    model: FittedModel, dataset: Dataset, ids: np.ndarray, folds: Folds | None = None
+) -> dict[str, Tensor]:
     """Each baseline's targets or class probabilities, of shape ``(ids, outputs)``.
 
-    They are fitted to the data set's training labels, in logarithms if the model is. A training
-    example among ``ids`` is predicted from the others. Without any training labels, there is only
-    the constant guess from the model's own.
+    They are fitted to the data set's training labels, on the model's scale. A training example
+    among ``ids`` is predicted from the others, and under ``folds`` each does without its hidden
+    labels. Without any training labels, there is only the constant guess from the model's own.
     """
     train, y = dataset.roles.train, dataset.y
     known = y[train] if len(train) else model.training_labels
@@ -44,8 +49,12 @@ def baseline_outputs(model: FittedModel, dataset: Dataset, ids: np.ndarray) -> d
     baselines = {likelihood.constant_guess: constant, "features_alone": constant}
     if apart := dataset.examples.without_edges(train):
         without_edges = replace(dataset, examples=apart, likelihood=likelihood)
-        baselines["features_alone"] = _default_prior(model.settings, without_edges, ids)
-    if links := dataset.examples.links:
+        baselines["features_alone"] = _default_prior(model.settings, without_edges, ids, folds)
+    if (links := dataset.examples.links) and folds and model.scheme.is_remote:
+        baselines["label_propagation"] = _propagated_under(
+            folds, links, train, likelihood.table(known)
+        )
+    elif links:
         baselines["label_propagation"] = held_out(lambda *known: propagated_labels(links, *known))
     return baselines
 
@@ -63,11 +72,35 @@ def propagated_labels(links: Topology, train: np.ndarray, targets: Tensor) -> Te
     return (values + centre).clamp(*targets.aminmax(dim=0))  # which only rounding could leave
 
 
-def _default_prior(like: Settings, dataset: Dataset, ids: np.ndarray) -> Tensor:
+def _propagated_under(folds: Folds, links: Topology, train: np.ndarray, targets: Tensor) -> Tensor:
+    """``propagated_labels`` at the examples of ``folds``, by walks that end at a visible label."""
+    centre, step, outputs = targets.mean(0), links.operator("unitless_row").T, []
+    for rows in even_slices(len(folds.ids), max(_ENTRIES // len(links), 1)):
+        some = folds[rows]
+        columns, places = torch.arange(len(some.ids)), some.places(train)
+        is_visible = torch.ones(len(train) + 1, len(columns), dtype=torch.bool)
+        is_visible[places, columns[:, None]] = False  # the padding marks the last row
+        walkers = targets.new_zeros(len(links), len(columns))
+        walkers[some.ids, columns] = torch.from_numpy(~some.is_cut_off).to(walkers)
+        weights = torch.zeros_like(walkers[train])
+        for _ in range(_PROPAGATION_STEPS):
+            walkers = step @ walkers
+            weights += (ended := walkers[train] * is_visible[:-1])
+            walkers[train] -= ended
+        outputs.append(centre + weights.T @ (targets - centre))
+    return torch.cat(outputs).clamp(*targets.aminmax(dim=0))
+
+
+def _default_prior(
+    like: Settings, dataset: Dataset, ids: np.ndarray, folds: Folds | None
+) -> Tensor:
     """The outputs of the default prior, with the inducing nodes and the machine of ``like``."""
     inducing = like.inducing if isinstance(like.inducing, int) else None
-    settings = Settings(inducing=inducing, max_memory=like.max_memory, dtype=like.dtype)
+    settings = Settings(
+        inducing=inducing, log_target=False, max_memory=like.max_memory, dtype=like.dtype
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The noise ended")  # its score shows that
         model = fit(settings, dataset)
-    return model.dataset.likelihood.expected(model.held_out_moments(ids, variance=False))
+    moments = model.held_out(folds).moments if folds else model.held_out_moments(ids, False)
+    return model.dataset.likelihood.expected(moments)

@@ -7,7 +7,7 @@ import torch
 
 from gnn_limits.gp.suggestions import suggest
 from gnn_limits.likelihoods.base import Columns
-from gnn_limits.likelihoods.prediction import CannotCover
+from gnn_limits.likelihoods.conformal import CannotCover
 from gnn_limits.runtime.progress import status
 from gnn_limits.schema.schema import Schema
 from gnn_limits.workflows.gp.evaluation import PART_NAMES
@@ -48,7 +48,7 @@ def suspects(outcome: Outcome) -> Columns:
     ids, schema = np.flatnonzero(dataset.roles.labelled), dataset.schema
     prediction = outcome.prediction[ids]
     if len(ids := ids[prediction.likelihood.disagrees(prediction.moments, dataset.y[ids]).numpy()]):
-        doubts = outcome.prediction[ids].doubts(dataset.y[ids]).reshape(len(ids), -1).amax(1)
+        doubts = prediction.likelihood.suspicions(outcome.prediction[ids].moments, dataset.y[ids])
     doubts, order = doubts.sort(descending=True, stable=True)
     ids = ids[order.numpy()]
     table = {"id": schema.nodes[ids]}

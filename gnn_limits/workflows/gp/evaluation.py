@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.holding_out import Folds
 from gnn_limits.data.splits import PARTS
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.graph.field import positions
@@ -30,28 +31,47 @@ class Evaluation:
         split: The name of each example's part, or "".
         parts: The ids in each part that can be scored, by the keys of ``PART_NAMES``.
         predictions: The prediction for each of ``parts``.
+        folds: For each part whose examples do without more than their own label, which labels.
     """
 
     dataset: Dataset
     split: np.ndarray
     parts: dict[str, np.ndarray]
     predictions: dict[str, Prediction]
+    folds: dict[str, Folds] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, dataset: Dataset, predict: Callable[[np.ndarray], Prediction]) -> Self:
-        """Score by the data set's roles. ``predict`` must keep each example's own label out."""
+    def of(
+        cls,
+        dataset: Dataset,
+        predict: Callable[[np.ndarray], Prediction],
+        model: FittedModel | None = None,
+        keeps_test: bool = False,
+    ) -> Self:
+        """Score by the data set's roles. ``predict`` must keep each example's own label out.
+
+        Args:
+            model: The one that predicts, if its labels are to be held out under its scheme.
+            keeps_test: Whether the test part is the user's, and is scored as it stands.
+        """
         split = np.full(len(dataset), "", dtype=object)
         for part in PARTS:  # a held-out example may be a training one too
             split[getattr(dataset.roles, part)] = part
-        parts, predictions = {}, {}
+        parts, predictions, folds = {}, {}, {}
         for name, part in zip(PART_NAMES, PARTS, strict=True):
             ids = np.flatnonzero(split == part)
+            scheme = model.scheme if model and not (keeps_test and part == "test") else None
+            is_plain = scheme is None or scheme.is_plain
+            ids = ids if scheme is None or is_plain else scheme.to_score(ids)
             if len(ids) > 1 and dataset.likelihood.can_score(dataset.y[ids]):
                 parts[name] = ids
-        if parts:
-            every = predict(scored := np.unique(np.concatenate(list(parts.values()))))
-            predictions = {name: every[positions(ids, scored)] for name, ids in parts.items()}
-        return cls(dataset, split, parts, predictions)
+                if model and not is_plain:
+                    folds[name] = model.scheme.folds(ids)
+                    predictions[name] = model.held_out(folds[name])
+        if plain := {name: ids for name, ids in parts.items() if name not in folds}:
+            every = predict(scored := np.unique(np.concatenate(list(plain.values()))))
+            predictions |= {name: every[positions(ids, scored)] for name, ids in plain.items()}
+        return cls(dataset, split, parts, predictions, folds)
 
     def of_part(self, part: str) -> tuple[Prediction, Tensor]:
         """The prediction for one of ``parts``, and its labels."""
@@ -80,7 +100,9 @@ class Evaluation:
         ids, score = self.parts[part], model.dataset.likelihood.point_scores
         return {"nodes": part} | {
             name: with_standard_errors(score, outputs, self.dataset.y[ids])
-            for name, outputs in baseline_outputs(model, self.dataset, ids).items()
+            for name, outputs in baseline_outputs(
+                model, self.dataset, ids, self.folds.get(part)
+            ).items()
         }
 
 

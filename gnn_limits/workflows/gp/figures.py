@@ -8,7 +8,8 @@ from torch import Tensor
 from gnn_limits.data.splits import sample
 from gnn_limits.likelihoods.calibration import reliability
 from gnn_limits.likelihoods.prediction import Prediction
-from gnn_limits.likelihoods.reals import LEVELS, LogReals, Reals
+from gnn_limits.likelihoods.reals import LEVELS, Reals
+from gnn_limits.likelihoods.warped import LogReals
 
 _MOST_POINTS = 5000
 
@@ -24,8 +25,8 @@ def predicted_against_observed(prediction: Prediction, y: Tensor) -> Figure:
     axes.plot(ends, ends, ":", color="gray", label="a perfect prediction")
     axes.set(xlabel="observed", ylabel="predicted")
     if isinstance(prediction.likelihood, LogReals):
-        axes.set_xscale("symlog", linthresh=prediction.likelihood.logarithm.shift)
-        axes.set_yscale("symlog", linthresh=prediction.likelihood.logarithm.shift)
+        axes.set_xscale("symlog", linthresh=prediction.likelihood.offset.shift)
+        axes.set_yscale("symlog", linthresh=prediction.likelihood.offset.shift)
     axes.legend(loc="upper left")
     return figure
 
@@ -58,7 +59,7 @@ def calibration(prediction: Prediction, y: Tensor, title: str, unit: str) -> Fig
         detail.plot(rank, truth[order], ".", color="black", markersize=2, label="target")
         detail.set(xlabel=f"{unit}s, by prediction", ylabel="target")
         if isinstance(prediction.likelihood, LogReals):
-            detail.set_yscale("symlog", linthresh=prediction.likelihood.logarithm.shift)
+            detail.set_yscale("symlog", linthresh=prediction.likelihood.offset.shift)
             detail.set_ylim(float(truth.min()) / 10, 10 * float(truth.max()))
     rates.legend(loc="upper left")
     detail.legend(loc="upper left")

@@ -1,4 +1,4 @@
-"""What ``gnn-limits gp`` has to tell of single graphs in a set."""
+"""What ``gnn-limits gp`` has to tell of how it fitted and scored, and of single graphs."""
 
 import numpy as np
 
@@ -11,6 +11,32 @@ from gnn_limits.workflows.gp.runs import Outcome
 _REPEAT = "the model has a label for this graph"
 
 
+def on_the_fit(outcome: Outcome) -> list[str]:
+    """Remarks on the target's scale, on amended labels, and on how the scored ones were hidden."""
+    dataset, evaluation, remarks = outcome.model.dataset, outcome.evaluation, []
+    unit, train = dataset.schema.unit, outcome.model.solver.train
+    if scale := dataset.likelihood.scale_words:
+        remarks.append(f"The target is modelled {scale}.")
+    if dataset.amended is not None:
+        is_moved = (dataset.amended[train] != dataset.y[train]).reshape(len(train), -1).any(1)
+        remarks.append(
+            f"Labels so far off that the fit takes them as less extreme: {int(is_moved.sum()):,}. "
+            "The scores take them as given. See suspects.csv."
+        )
+    if not (folds := evaluation.folds.get(evaluation.most_telling or "")):
+        return remarks
+    if not np.isnan(folds.support).all():
+        remarks.append(
+            f"The unlabelled {unit}s lie further from labels than the labelled ones do. So each "
+            f"scored {unit} is predicted without its nearest labels, to be as hard as they are."
+        )
+    elif dataset.groups is None:
+        remarks.append(
+            f"Some labelled {unit}s are copies. Each is scored without its copies' labels."
+        )
+    return remarks
+
+
 def notes_and_remarks(outcome: Outcome, left_out: LeftOut | None) -> tuple[list[str], list[str]]:
     """A note for each example, and a remark on each kind of note. Nodes get neither."""
     model, given, remarks = outcome.model, outcome.given, []
@@ -20,15 +46,8 @@ def notes_and_remarks(outcome: Outcome, left_out: LeftOut | None) -> tuple[list[
     if remark := unseen_in_words(unseen):
         remarks.append(f"{remark} See the column note.")
     hashes = given.examples.hashes
-    if outcome.is_own_graph:
-        labelled = hashes[given.roles.labelled]
-        if count := len(labelled) - len(np.unique(labelled)):
-            remarks.append(
-                f"Labelled graphs that repeat an earlier one: {count:,}. A graph that is scored "
-                "with its twin's label in training flatters the score. Keep twins together with "
-                "--split."
-            )
-    elif (repeats := np.isin(hashes, model.dataset.examples.hashes[model.solver.train])).any():
+    trained = model.dataset.examples.hashes[model.solver.train]
+    if not outcome.is_own_graph and (repeats := np.isin(hashes, trained)).any():
         notes = [_REPEAT if is_repeat else n for n, is_repeat in zip(notes, repeats, strict=True)]
         remarks.append(
             f"The model has labels for {repeats.sum():,} of these graphs, and their predictions "

@@ -14,7 +14,7 @@ from gnn_limits.runtime.files import write_columns, write_json
 from gnn_limits.runtime.progress import status
 from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.workflows.gp import decisions, figures
-from gnn_limits.workflows.gp.notes import notes_and_remarks, with_rows_left_out
+from gnn_limits.workflows.gp.notes import notes_and_remarks, on_the_fit, with_rows_left_out
 from gnn_limits.workflows.gp.page import page_content
 from gnn_limits.workflows.gp.runs import Outcome
 from gnn_limits.workflows.pages import write_page
@@ -50,7 +50,7 @@ class Report:
         self.title, self.outcome = title, outcome
         self._read, self._left_out = data.get("summary"), data.get("left_out")
         self.notes, remarks = notes_and_remarks(outcome, self._left_out)
-        self.remarks = [*outcome.remarks, *remarks]
+        self.remarks = [*outcome.remarks, *on_the_fit(outcome), *remarks]
         with status("Scoring the baselines"):
             self.baselines = outcome.evaluation.baselines(outcome.model)
         self.suggestions = decisions.suggestions(outcome, count)

@@ -46,22 +46,18 @@ def fitted(settings: Settings, dataset: Dataset, split_is_ours: bool) -> Outcome
     solver_for(settings.approximation, len(dataset.roles.in_split if split_is_ours else train))
     if len(train) < _FEW:
         say(f"With {len(train)} training {unit}s, the uncertainties are themselves uncertain.")
-    if not settings.log_target and dataset.likelihood.suits_logarithms(dataset.y[train]):
-        say(
-            "The target is skewed and never negative. Try --log-target, which models its logarithm."
-        )
     with status(f"Fitting on {len(train):,} {unit}s"):
         model = fitting.fit(settings, dataset)
     if not split_is_ours:
         prediction = _every_example(model)
-        evaluation = Evaluation.of(dataset, prediction.__getitem__)
+        evaluation = Evaluation.of(dataset, prediction.__getitem__, model, keeps_test=True)
         return Outcome(model, dataset, evaluation, prediction, _on_unused_labels(dataset))
 
     with status("Scoring it on the held-out labels"):
-        evaluation = Evaluation.of(dataset, model.out_of_sample)
+        evaluation = Evaluation.of(dataset, model.out_of_sample, model)
     every = dataset.roles.in_split
     with status(f"Taking in all {len(every):,} labels"):
-        model, _ = fitting.updated(model, dataset.with_roles(train=every))
+        model = fitting.with_every_label(model, dataset)
     remark = (
         f"The predictions and the saved model use all {len(every):,} labels. "
         f"A labelled {unit} is predicted from the others."
@@ -90,7 +86,7 @@ def reused(
         remarks.append(f"The model's {unit}s keep their parts of its split. Fit again for another.")
     if np.isin(roles.train, np.union1d(roles.val, roles.test)).any():
         remarks.append("The model holds the scored labels, so each is predicted from the others.")
-    evaluation = Evaluation.of(scored, prediction.__getitem__)
+    evaluation = Evaluation.of(scored, prediction.__getitem__, model, not split_is_ours)
     return Outcome(model, dataset, evaluation, prediction, remarks, is_updated=bool(news))
 
 
@@ -148,7 +144,7 @@ def _on_another_graph(model: FittedModel, dataset: Dataset) -> Outcome:
     remark = (
         f"This is another {whole} than the model's. It is predicted from the model's "
         f"{len(model.solver.train):,} labels, and its own labels serve only for the scores. The "
-        f"uncertainties do not allow for how the two {whole}s differ."
+        f"uncertainties cannot allow for every way in which the two {whole}s differ."
     )
     evaluation = Evaluation.of(scored, prediction.__getitem__)
     return Outcome(model, dataset, evaluation, prediction, [remark], is_own_graph=False)

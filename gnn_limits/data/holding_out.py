@@ -1,0 +1,241 @@
+"""Which labels are hidden to judge a prediction, so that it is as hard as those that are wanted.
+
+Leaving one label out tells how well an example is predicted beside all other labels. The examples
+that the user wants may lie further from any label, and may have no labelled copy.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.splits import sample
+from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.schema.columns import places_of
+
+MOST_HIDDEN = 256  # labels for one prediction, and at most half of all
+_HIDDEN_IF_CUT_OFF = 48  # and at most a fifth: the labels that share its neighbours' features
+_MOST_COPIES = 32  # more equal rows are a common value, and no repeated record
+_FEWEST_WANTED = 20  # unlabelled examples, with fewer of which the test part stands in
+_COMPARED, _PARTS = 2000, 10  # examples of each side whose supports are compared, and their folds
+_LEAST_SHIFT, _SIGNIFICANCE = 0.15, 0.005  # Kolmogorov's distance between the two sides
+_SCORED_EDGES, _LEAST_SCORED = 10**9, 200  # examples times edges, and examples
+_ENTRIES = 2**23  # of an array that is worked on at once
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Some examples, each with the training labels that its prediction has to do without.
+
+    Attributes:
+        hidden: For each, the ids of those labels, padded with -1. Its own label comes first.
+        support: Its support from the labels that are left, or NaN where that was not measured.
+        is_cut_off: Whether it is predicted as if no path led to it from any label.
+    """
+
+    ids: np.ndarray
+    hidden: np.ndarray
+    support: np.ndarray
+    is_cut_off: np.ndarray
+
+    def __getitem__(self, index: Any) -> "Folds":
+        return Folds(*(each[index] for each in vars(self).values()))
+
+    def places(self, train: np.ndarray) -> Tensor:
+        """``hidden`` as places in ``train``. Labels that are not there become padding."""
+        places = places_of(self.hidden.ravel(), train).reshape(self.hidden.shape)
+        places = np.take_along_axis(places, np.argsort(places < 0, axis=1, kind="stable"), 1)
+        return torch.from_numpy(places[:, : (places >= 0).sum(1).max(initial=1)])
+
+
+def without_labels(
+    precision: Callable[[Tensor], Tensor], places: Tensor, weights: Tensor, pulls: Tensor
+) -> tuple[Tensor, Tensor]:
+    """What each of some predictions loses of its mean, and gains in variance, without some labels.
+
+    With ``A = (K + noise)⁻¹``, a prediction ``wᵀ y`` that does without the labels ``G`` loses
+    ``w_Gᵀ (A_GG)⁻¹ (A y)_G``, and gains ``w_Gᵀ (A_GG)⁻¹ w_G``. No new factor is needed.
+
+    Args:
+        precision: Gives ``A_GG`` for each row of an array of places.
+        places: ``G`` for each prediction, padded with -1.
+        weights: ``w_G``, in the same shape.
+        pulls: ``A y``.
+    """
+    lost, gained = pulls.new_zeros(len(places), pulls.shape[1]), pulls.new_zeros(len(places))
+    sizes = (places >= 0).sum(1)
+    octaves = sizes.double().log2().ceil()  # sets of about one size are solved together
+    for octave in octaves[sizes > 0].unique():
+        alike = (octaves == octave).nonzero()[:, 0]
+        size = int(sizes[alike].max())
+        for rows in alike.split(max(_ENTRIES // size**2, 1)):
+            index, is_real = places[rows, :size].clamp_min(0), places[rows, :size] >= 0
+            block = precision(index).where(is_real[:, None] & is_real[..., None], torch.eye(size))
+            solved = torch.linalg.solve(block, own := weights[rows, :size] * is_real)
+            lost = lost.index_put((rows,), (solved[..., None] * pulls[index]).sum(1))
+            gained = gained.index_put((rows,), (solved * own).sum(1))
+    return lost, gained
+
+
+class Nearest(NamedTuple):
+    """Some examples' nearest training labels, the nearest first.
+
+    Attributes:
+        labels: Their ids, of shape ``(ids, most)``.
+        left: The support that is left once none, one and so on of them are hidden.
+        always: How many of the first are the example's own label and those of its group.
+        total: The number of all training labels.
+    """
+
+    ids: np.ndarray
+    labels: np.ndarray
+    left: np.ndarray
+    always: np.ndarray
+    total: int
+
+    def folds(self, wanted: np.ndarray) -> Folds:
+        """Hide labels until each example's support is at most the ``wanted`` one, if possible."""
+        is_cut_off = wanted == 0
+        counts = (self.left[:, :-1] > wanted[:, None]).sum(1)
+        counts[is_cut_off] = counts[is_cut_off].clip(max=min(_HIDDEN_IF_CUT_OFF, self.total // 5))
+        counts = np.maximum(counts, self.always)
+        hidden = np.where(np.arange(self.labels.shape[1]) < counts[:, None], self.labels, -1)
+        support = self.left[np.arange(len(counts)), counts] * ~is_cut_off
+        return Folds(self.ids, hidden, support, is_cut_off)
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    """How the training labels of a data set are held out. It reads no label's value."""
+
+    dataset: Dataset
+
+    @cached_property
+    def _sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """The examples whose predictions are wanted, and the labels that those will have."""
+        roles = self.dataset.roles
+        if len(wanted := np.flatnonzero(~roles.labelled)) >= _FEWEST_WANTED:
+            return wanted, np.setdiff1d(roles.in_split, wanted)
+        return np.union1d(wanted, np.setdiff1d(roles.test, roles.train)), np.unique(roles.train)
+
+    @cached_property
+    def copies(self) -> np.ndarray | None:
+        """A code that copies share, unless the wanted examples have labelled copies too."""
+        (wanted, labels), hashes = self._sides, self.dataset.examples.hashes
+        _, codes = np.unique(hashes, return_inverse=True)
+        sizes = np.bincount(codes[labels], minlength=len(codes))[codes]
+        is_copied = (sizes > 1) & (sizes <= _MOST_COPIES)
+        if not (share := is_copied[labels].mean()) or 4 * len(set(codes[labels])) < len(labels):
+            return None
+        have_copies = (sizes[wanted] > 0) & (sizes[wanted] <= _MOST_COPIES)
+        if len(wanted) and have_copies.sum() + 1 > share * len(wanted) / 2:
+            return None
+        return np.where(is_copied, codes, -1 - np.arange(len(codes)))
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """A code for each example, if those that share one are always hidden together."""
+        return self.copies if self.dataset.groups is None else self.dataset.groups
+
+    @cached_property
+    def supports(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted supports of a sample of the labels, and of the wanted examples.
+
+        Both do without a tenth of the labels, which for a label is the tenth that it is in.
+        """
+        wanted, labels = self._sides
+        codes = np.arange(len(self.dataset)) if self.groups is None else self.groups
+        _, codes = np.unique(codes, return_inverse=True)
+        parts = np.random.default_rng(0).integers(_PARTS, size=len(codes))[codes]
+        ids = np.concatenate([own := sample(labels, _COMPARED), sample(wanted, _COMPARED)])
+        is_kept = parts[labels, None] != np.arange(_PARTS)
+        found = self.dataset.examples.support(ids, labels, is_kept)[np.arange(len(ids)), parts[ids]]
+        found *= _PARTS / (_PARTS - 1)
+        return np.sort(found[: len(own)]), np.sort(found[len(own) :])
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether the wanted examples lie clearly further from labels than the labels do."""
+        if not len(self._sides[0]):
+            return False
+        test = stats.ks_2samp(*self.supports, alternative="less", method="asymp")
+        return bool(test.statistic > _LEAST_SHIFT and test.pvalue < _SIGNIFICANCE)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is enough to leave out one label at a time."""
+        return self.groups is None and not self.is_remote
+
+    def folds(self, ids: np.ndarray, most: int = MOST_HIDDEN) -> Folds:
+        """For each example, the labels without which it is placed like one of those wanted.
+
+        One whose support has some rank among the labels' is given the support that has that rank
+        among the wanted examples'.
+        """
+        if not self.is_remote:
+            return self.group_folds(ids, most)
+        nearest, (own, theirs) = self.nearest(ids, most), self.supports
+        support = nearest.left[np.arange(len(ids)), nearest.always]
+        ranks = np.searchsorted(own, support * len(self._sides[1]) / nearest.total) / (len(own) + 1)
+        return nearest.folds(theirs[(ranks * len(theirs)).astype(int)])
+
+    def group_folds(self, ids: np.ndarray, most: int = MOST_HIDDEN) -> Folds:
+        """For each example, its own label and up to ``most`` of its group."""
+        train = np.unique(self.dataset.roles.train)
+        codes = np.arange(len(self.dataset)) if self.groups is None else self.groups
+        train = train[np.argsort(codes[train], kind="stable")]
+        starts, ends = (
+            np.searchsorted(codes[train], codes[ids], side) for side in ("left", "right")
+        )
+        places = starts[:, None] + np.arange(min((ends - starts).max(initial=0), most))
+        group = np.where(places < ends[:, None], train[places.clip(max=len(train) - 1)], -1)
+        own = np.where(np.isin(ids, train), ids, -1)[:, None]
+        hidden = np.hstack([own, np.where(group == own, -1, group)])
+        return Folds(ids, hidden, np.full(len(ids), np.nan), np.zeros(len(ids), bool))
+
+    def nearest(self, ids: np.ndarray, most: int) -> Nearest:
+        """Up to ``most`` training labels for each example, and at most half of all."""
+        train, examples = np.unique(self.dataset.roles.train), self.dataset.examples
+        codes = np.arange(len(self.dataset)) if self.groups is None else self.groups
+        most, batches = max(min(most, len(train) // 2), 1), []
+        for rows in even_slices(len(ids), max(_ENTRIES // len(examples.nodes), 8)):
+            closeness = torch.from_numpy(examples.closeness(ids[rows], train))
+            is_grouped = torch.from_numpy(codes[ids[rows], None] == codes[train])
+            closeness[is_grouped] = 0
+            priority = (
+                closeness + 1e6 * is_grouped + 1e6 * torch.from_numpy(ids[rows, None] == train)
+            )
+            places = priority.topk(most).indices
+            near = closeness.gather(1, places)
+            rest = closeness.scatter(1, places, 0).sum(1, keepdim=True)
+            left = torch.cat([near, rest], 1).flip(1).cumsum(1).flip(1)
+            batches.append((train[places.numpy()], left, is_grouped.sum(1).clamp_max(most)))
+        labels, lefts, always = map(np.concatenate, zip(*batches, strict=True))
+        return Nearest(ids, labels, lefts, always, len(train))
+
+    def scorable(self, ids: np.ndarray, most: int = MOST_HIDDEN) -> np.ndarray:
+        """Those of ``ids`` whose group has at most so many labels, or else all of them."""
+        if self.groups is None:
+            return ids
+        _, codes = np.unique(self.groups, return_inverse=True)
+        sizes = np.bincount(codes[self.dataset.roles.train], minlength=len(codes))[codes[ids]]
+        return ids[sizes <= most] if (sizes <= most).sum() >= _FEWEST_WANTED else ids
+
+    def to_score(self, ids: np.ndarray) -> np.ndarray:
+        """A sample of the ``scorable`` ones, which is smaller where walks on the graph are slow."""
+        edges = links.weights.nnz if (links := self.dataset.examples.links) else 0
+        affordable = (
+            max(_SCORED_EDGES // max(edges, 1), _LEAST_SCORED) if self.is_remote else _COMPARED
+        )
+        return sample(self.scorable(ids), min(affordable, _COMPARED))
+
+    def without_groups(self) -> Self:
+        """The scheme without the groups of a user's split, which a model's file does not hold."""
+        dataset = self.dataset
+        return self if dataset.groups is None else type(self)(replace(dataset, groups=None))

@@ -1,0 +1,88 @@
+"""Labels so far from what all others say that they would spoil the predictions around them.
+
+Such a label is *amended*: the regression takes it as if it lay just within reach of its prediction
+from the others. That is the regression under Huber's loss.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.likelihoods.minimize import minimize
+
+_LEAST_REACH = 5.0  # times the median error, which for a Gaussian is 3.4 deviations
+_STEP = 3.0  # the factor by which the reach shrinks
+_LEAST_GAIN = 0.01  # in the R² of the other labels, for each such step
+_MOST_AMENDED, _FEWEST_LABELS = 1000, 20
+
+
+class Precision(NamedTuple):
+    """``A = (K + noise)⁻¹``: its diagonal, its product with a matrix, and its blocks by places."""
+
+    diagonal: Callable[[], Tensor]
+    times: Callable[[Tensor], Tensor]
+    blocks: Callable[[Tensor], Tensor]
+
+    @classmethod
+    def of(cls, matrix: Tensor) -> "Precision":
+        return cls(matrix.diagonal, matrix.matmul, lambda at: matrix[at[..., None], at[:, None]])
+
+
+def amended(precision: Precision, table: Tensor) -> Tensor:
+    """The training labels, of shape ``(examples, targets)``, with any outliers amended."""
+    if len(table) < _FEWEST_LABELS:
+        return table
+    diagonal = precision.diagonal()
+    return torch.stack([_amended(precision, diagonal, y) for y in table.T], 1)
+
+
+def _amended(precision: Precision, diagonal: Tensor, y: Tensor) -> Tensor:
+    """The reach starts at the worst label, and shrinks for as long as the others gain by that.
+
+    What the far labels lose counts against it, so large values that bear each other out are kept.
+    """
+    quartiles = np.quantile(y.unique().numpy(), [0.25, 0.75])  # a common value counts once
+    least_gain = _LEAST_GAIN * len(y) * (np.ptp(quartiles) / 1.35) ** 2
+    roots = diagonal.sqrt()
+
+    def errors(labels: Tensor) -> Tensor:
+        """Each label less its prediction from the others."""
+        return precision.times((labels - labels.mean())[:, None])[:, 0] / diagonal
+
+    current, left_out = y, errors(y)
+    reach = float((left_out * roots).abs().max())
+    while True:
+        distances = (left_out * roots).abs()
+        least = _LEAST_REACH * float(distances.median())
+        if not reach > 1.1 * least > 0:
+            return current
+        reach = max(reach / _STEP, least)
+        priority = distances.where(current == y, torch.inf)
+        far = priority.topk(min(int((priority > reach).sum()), _MOST_AMENDED)).indices
+        correlations = precision.blocks(far[None])[0] / roots[far] / roots[far, None]
+        unamended = (left_out * roots)[far] + correlations @ ((y - current) * roots)[far]
+        shifts = reach * _shifts(correlations.numpy(), unamended.numpy() / reach) / roots[far]
+        candidate = y.index_add(0, far, shifts, alpha=-1)
+        theirs = errors(candidate)
+        moved = (candidate - theirs) - (current - left_out)  # the change in each prediction
+        moved[far] -= moved.mean()  # an outlier gains by any pull that it has on the mean
+        if not left_out.square().sum() - (left_out - moved).square().sum() > least_gain:
+            return current
+        current, left_out = candidate, theirs
+
+
+def _shifts(correlations: np.ndarray, errors: np.ndarray) -> Tensor:
+    """The ``s`` that minimises ``sᵀ C s / 2 - sᵀ e + |s|``, after which no error exceeds 1."""
+
+    def objective(both_signs: np.ndarray) -> tuple[float, np.ndarray]:
+        shifts = np.subtract(*np.split(both_signs, 2))
+        slope = correlations @ shifts - errors
+        value = shifts @ (slope - errors) / 2 + both_signs.sum()
+        return value, 1 + np.concatenate([slope, -slope])
+
+    start = np.zeros(2 * len(errors))
+    found = minimize(objective, start, jac=True, bounds=[(0, None)] * len(start)).x
+    return torch.from_numpy(np.subtract(*np.split(found, 2)))
