@@ -29,7 +29,7 @@ from gnn_limits.runtime.results import ResultFolder
 Stored = dict[str, Any]
 Steps = dict[int, Callable[[], None]]  # by the format that each one reads
 
-MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 7, 3, 2
+MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 8, 3, 2
 
 
 def _run(what: str, found: Any, newest: int, steps: Steps) -> None:
@@ -60,6 +60,7 @@ def upgrade_model(
         1: lambda: _model_1_to_2(header, arrays),
         2: lambda: _model_2_to_6(path, header, arrays, fitted_on()),
         6: lambda: _model_6_to_7(header, arrays),
+        7: lambda: _model_7_to_8(header),
     }
     _run("model", header.get("format"), MODEL_FORMAT, steps)
 
@@ -109,18 +110,22 @@ def _model_6_to_7(header: Stored, arrays: Arrays) -> None:
     summands = architecture["init_args"].get("summands", [{"class_path": ""}])
     if all(each["class_path"].endswith(".Part") for each in summands):
         settings |= {"architecture": None, "pooling": None, "unit_diagonal": None}
-    settings["log_target"] = settings.get("log_target") or None
     header["settings"] = settings | {"dtype": header["dtype"]}
 
     header["shape"] = [header["classes"]] if header["classes"] else arrays["y"].shape[1:]
     header["likelihood"] = "Classes" if header["classes"] else "Reals"
     if header["logarithm"]:
-        header["likelihood"], header["offset"] = "LogReals", header["logarithm"]
-        (shift,) = header["offset"]
+        header["likelihood"], (shift,) = "LogReals", header["logarithm"]
         y = np.exp(arrays["y"]) - shift
         arrays["y"] = y * (y > 1e-9 * shift)  # a label of 0 comes back exactly
     header["solver"] = "Nystrom" if len(arrays["inducing"]) else "Cholesky"
     arrays["layerwise"] = np.array(header.get("layerwise", False))
+
+
+def _model_7_to_8(header: Stored) -> None:
+    """Format 7 chose no scale for its target, and was as sure far from its labels as near them."""
+    header["settings"]["log_target"] = header["settings"].get("log_target") or None
+    header |= {"offset": header.pop("logarithm", None) or [], "allows_for_distance": False}
 
 
 def upgrade_checkpoint(

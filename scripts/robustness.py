@@ -30,6 +30,7 @@ from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.workflows.gp import runs
 
 _GRAPHS = "Counties, unemployment", "Counties, margin", "Chameleon", "Cora", "LastFM", "US airports"
+_FEATURELESS = "LastFM", "US airports"  # on which nothing shows that a node is a copy
 _MOLECULES = {
     "FreeSolv": ("molecules/freesolv.csv", "expt"),
     "ESOL": ("esol/delaney-processed.csv", "measured log solubility in mols per litre"),
@@ -82,7 +83,7 @@ def _copied(data: Data, seed: int) -> Case:
 
 
 def _with_region(data: Data, seed: int, is_cut_off: bool) -> Case:
-    """The fifth of the graph around a random node has no labels, and perhaps no edge to the rest."""
+    """The fifth of the graph around a random node has no labels, and perhaps no edge out."""
     rng, size = np.random.default_rng(seed), int(_REGION * data.num_nodes)
     edges = to_scipy_sparse_matrix(data.edge_index, num_nodes=data.num_nodes).tocsr()
     orders = (breadth_first_order(edges, start)[0] for start in rng.permutation(data.num_nodes))
@@ -140,7 +141,7 @@ def _on_molecules(file: str, target: str, case: str, seed: int) -> Row:
 def _cases(only: str) -> Iterator[tuple[str, str, Callable[[int], Row]]]:
     for task in (task for task in TASKS if task.name in _GRAPHS):
         data = next(task.graphs())
-        has_features = data.num_features < data.num_nodes  # without any, a copy cannot be told
+        has_features = task.name not in _FEATURELESS
         for case in (case for case in _CASES if has_features or case != "copies"):
             if only in f"{task.name} {case}".lower():
                 yield task.name, case, partial(_on_graph, data, case)

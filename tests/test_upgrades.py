@@ -61,7 +61,7 @@ def test_model_6_opens_with_its_graphs_and_their_types():
     assert gp.get_params()["architecture"] is None  # so that it learns its prior anew in a fit
 
 
-@pytest.mark.parametrize("folder", ["gp-6-log", "gp-7"])
+@pytest.mark.parametrize("folder", ["gp-6-log", "gp-7", "gp-8"])
 def test_a_model_of_logarithms_with_inducing_nodes_writes_what_it_wrote(folder, tmp_path):
     written, _ = run_gp(tmp_path, "--load", FIXTURES / folder / "model.npz", "--coverage=0.8")
     pd.testing.assert_frame_equal(written.astype({"id": int}), predictions(folder), rtol=1e-6)

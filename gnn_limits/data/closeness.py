@@ -13,8 +13,9 @@ from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.primitives.sparse import Sparse
 
 _HOPS, _DECAY = 8, 0.5
+_PATCH_HOPS = 4  # with more, the halves would be whole communities, and often whole classes
 _SUBSTRUCTURE_HOPS, _BITS = 2, 2**20
-_SHARPNESS = 6  # so that one near graph counts for more than many distant ones
+_SHARPNESS = 1.5  # at more, hiding a few near graphs makes no label as hard as a new scaffold
 
 
 def random_walk(topology: Topology) -> Sparse:
@@ -32,6 +33,14 @@ def walked(step: Sparse, starts: np.ndarray, values: np.ndarray) -> np.ndarray:
     for _ in range(_HOPS):
         total += (current := (step @ current).mul_(_DECAY))
     return total.numpy()
+
+
+def patches(step: Sparse) -> np.ndarray:
+    """A seeded mask of half of the nodes, in which neighbours mostly agree."""
+    field = np.random.default_rng(0).normal(size=step.shape[0])
+    for _ in range(_PATCH_HOPS):
+        field += step.csr @ field
+    return field > np.median(field)
 
 
 def substructures(graphs: GraphSet) -> sp.csr_array:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits.data.closeness import random_walk, resemblance, substructures, walked
+from gnn_limits.data.closeness import patches, random_walk, resemblance, substructures, walked
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.arrays import Arrays, graph_arrays, graph_from_arrays
 from gnn_limits.graph.colours import rounded_colours, segment_sums
@@ -97,6 +97,14 @@ class Examples(ABC):
     ) -> np.ndarray:
         """``closeness(ids, labels) @ counts``, where ``ids`` may be those of ``other`` examples."""
 
+    def halves(self) -> np.ndarray | None:
+        """A mask of half of the examples, if they have ``links`` that ``cut`` could remove."""
+        return None
+
+    def cut(self, sides: np.ndarray) -> Self:
+        """The examples without the links between the two sides of a mask."""
+        return self
+
     def changed(self, ids: np.ndarray, later: Self, later_ids: np.ndarray) -> np.ndarray:
         """A mask of those ``ids`` that differ from the ``later`` example that took their place."""
         return self.hashes[ids] != later.hashes[later_ids]
@@ -160,6 +168,12 @@ class Nodes(Examples):
     @cached_property
     def _step(self) -> Sparse:
         return random_walk(self.graph.topology)
+
+    def halves(self) -> np.ndarray:
+        return patches(self._step)
+
+    def cut(self, sides: np.ndarray) -> Self:
+        return type(self)(Graph(self.graph.features, self.graph.topology.within(sides)))
 
     def closeness(self, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return walked(self._step.T, ids, np.eye(len(ids)))[labels].T

@@ -5,9 +5,9 @@ that the user wants may lie further from any label, and may have no labelled cop
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,16 +15,17 @@ from scipy import stats
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.examples import Examples
 from gnn_limits.data.splits import sample
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.schema.columns import places_of
 
-MOST_HIDDEN = 256  # labels for one prediction, and at most half of all
-_HIDDEN_IF_CUT_OFF = 48  # and at most a fifth: the labels that share its neighbours' features
+MOST_HIDDEN = 400  # labels for one prediction, and at most half of all
 _MOST_COPIES = 32  # more equal rows are a common value, and no repeated record
-_FEWEST_WANTED = 20  # unlabelled examples, with fewer of which the test part stands in
+_FEWEST_WANTED = 20  # unlabelled examples, with fewer of which a user's test part stands in
 _COMPARED, _PARTS = 2000, 10  # examples of each side whose supports are compared, and their folds
 _LEAST_SHIFT, _SIGNIFICANCE = 0.15, 0.005  # Kolmogorov's distance between the two sides
+_FEWEST_A_SIDE, _MANY = 5, 0.25  # labels on each side of a cut, and a share of the wanted
 _SCORED_EDGES, _LEAST_SCORED = 10**9, 200  # examples times edges, and examples
 _ENTRIES = 2**23  # of an array that is worked on at once
 
@@ -36,7 +37,8 @@ class Folds:
     Attributes:
         hidden: For each, the ids of those labels, padded with -1. Its own label comes first.
         support: Its support from the labels that are left, or NaN where that was not measured.
-        is_cut_off: Whether it is predicted as if no path led to it from any label.
+        is_cut_off: Whether it is predicted from the other side of ``Scheme.cut``, with no path
+            to any label. Then only its group is hidden.
     """
 
     ids: np.ndarray
@@ -90,24 +92,30 @@ class Nearest(NamedTuple):
         labels: Their ids, of shape ``(ids, most)``.
         left: The support that is left once none, one and so on of them are hidden.
         always: How many of the first are the example's own label and those of its group.
-        total: The number of all training labels.
+        can_cut: Whether a support of 0 can be had by cutting the graph.
     """
 
     ids: np.ndarray
     labels: np.ndarray
     left: np.ndarray
     always: np.ndarray
-    total: int
+    can_cut: bool
 
     def folds(self, wanted: np.ndarray) -> Folds:
         """Hide labels until each example's support is at most the ``wanted`` one, if possible."""
-        is_cut_off = wanted == 0
-        counts = (self.left[:, :-1] > wanted[:, None]).sum(1)
-        counts[is_cut_off] = counts[is_cut_off].clip(max=min(_HIDDEN_IF_CUT_OFF, self.total // 5))
+        is_cut_off = (wanted == 0) & self.can_cut
+        counts = (self.left[:, :-1] > wanted[:, None]).sum(1) * ~is_cut_off
         counts = np.maximum(counts, self.always)
         hidden = np.where(np.arange(self.labels.shape[1]) < counts[:, None], self.labels, -1)
         support = self.left[np.arange(len(counts)), counts] * ~is_cut_off
         return Folds(self.ids, hidden, support, is_cut_off)
+
+
+class Cut(NamedTuple):
+    """A mask of one side, and the examples without the links between the sides."""
+
+    sides: np.ndarray
+    examples: Examples
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,24 +125,25 @@ class Scheme:
     dataset: Dataset
 
     @cached_property
-    def _sides(self) -> tuple[np.ndarray, np.ndarray]:
+    def _wanted_and_labels(self) -> tuple[np.ndarray, np.ndarray]:
         """The examples whose predictions are wanted, and the labels that those will have."""
         roles = self.dataset.roles
-        if len(wanted := np.flatnonzero(~roles.labelled)) >= _FEWEST_WANTED:
+        wanted = np.flatnonzero(~roles.labelled)
+        if len(wanted) >= _FEWEST_WANTED or self.dataset.schema.drawn_split:
             return wanted, np.setdiff1d(roles.in_split, wanted)
         return np.union1d(wanted, np.setdiff1d(roles.test, roles.train)), np.unique(roles.train)
 
     @cached_property
     def copies(self) -> np.ndarray | None:
         """A code that copies share, unless the wanted examples have labelled copies too."""
-        (wanted, labels), hashes = self._sides, self.dataset.examples.hashes
+        (wanted, labels), hashes = self._wanted_and_labels, self.dataset.examples.hashes
         _, codes = np.unique(hashes, return_inverse=True)
         sizes = np.bincount(codes[labels], minlength=len(codes))[codes]
         is_copied = (sizes > 1) & (sizes <= _MOST_COPIES)
         if not (share := is_copied[labels].mean()) or 4 * len(set(codes[labels])) < len(labels):
             return None
         have_copies = (sizes[wanted] > 0) & (sizes[wanted] <= _MOST_COPIES)
-        if len(wanted) and have_copies.sum() + 1 > share * len(wanted) / 2:
+        if have_copies.sum() > share * len(wanted) / 2:
             return None
         return np.where(is_copied, codes, -1 - np.arange(len(codes)))
 
@@ -143,15 +152,18 @@ class Scheme:
         """A code for each example, if those that share one are always hidden together."""
         return self.copies if self.dataset.groups is None else self.dataset.groups
 
+    @property
+    def _codes(self) -> np.ndarray:
+        return np.arange(len(self.dataset)) if self.groups is None else self.groups
+
     @cached_property
     def supports(self) -> tuple[np.ndarray, np.ndarray]:
         """The sorted supports of a sample of the labels, and of the wanted examples.
 
         Both do without a tenth of the labels, which for a label is the tenth that it is in.
         """
-        wanted, labels = self._sides
-        codes = np.arange(len(self.dataset)) if self.groups is None else self.groups
-        _, codes = np.unique(codes, return_inverse=True)
+        wanted, labels = self._wanted_and_labels
+        _, codes = np.unique(self._codes, return_inverse=True)
         parts = np.random.default_rng(0).integers(_PARTS, size=len(codes))[codes]
         ids = np.concatenate([own := sample(labels, _COMPARED), sample(wanted, _COMPARED)])
         is_kept = parts[labels, None] != np.arange(_PARTS)
@@ -162,7 +174,7 @@ class Scheme:
     @cached_property
     def is_remote(self) -> bool:
         """Whether the wanted examples lie clearly further from labels than the labels do."""
-        if not len(self._sides[0]):
+        if not len(self._wanted_and_labels[0]):
             return False
         test = stats.ks_2samp(*self.supports, alternative="less", method="asymp")
         return bool(test.statistic > _LEAST_SHIFT and test.pvalue < _SIGNIFICANCE)
@@ -171,6 +183,27 @@ class Scheme:
     def is_plain(self) -> bool:
         """Whether it is enough to leave out one label at a time."""
         return self.groups is None and not self.is_remote
+
+    @cached_property
+    def _sides_of_cut(self) -> np.ndarray | None:
+        """Two halves that keep each group whole, unless one would have hardly any labels."""
+        if (sides := self.dataset.examples.halves()) is None:
+            return None
+        _, first, codes = np.unique(self._codes, return_index=True, return_inverse=True)
+        labels = np.bincount((sides := sides[first][codes])[self.dataset.roles.train], minlength=2)
+        return sides if labels.min() >= _FEWEST_A_SIDE else None
+
+    @property
+    def cut(self) -> Cut:
+        """The graph cut in two, so that each half stands for an unconnected graph."""
+        assert self._sides_of_cut is not None
+        return Cut(self._sides_of_cut, self.dataset.examples.cut(self._sides_of_cut))
+
+    @property
+    def are_many_cut_off(self) -> bool:
+        """Whether no label reaches so many of the wanted examples that a prior should suit them."""
+        is_common = self.is_remote and (self.supports[1] == 0).mean() > _MANY
+        return bool(is_common) and self._sides_of_cut is not None
 
     def folds(self, ids: np.ndarray, most: int = MOST_HIDDEN) -> Folds:
         """For each example, the labels without which it is placed like one of those wanted.
@@ -181,14 +214,17 @@ class Scheme:
         if not self.is_remote:
             return self.group_folds(ids, most)
         nearest, (own, theirs) = self.nearest(ids, most), self.supports
+        share = len(self.dataset.roles.train) / len(
+            self._wanted_and_labels[1]
+        )  # of the labels, which are trained on
         support = nearest.left[np.arange(len(ids)), nearest.always]
-        ranks = np.searchsorted(own, support * len(self._sides[1]) / nearest.total) / (len(own) + 1)
-        return nearest.folds(theirs[(ranks * len(theirs)).astype(int)])
+        ranks = np.searchsorted(share * own, support) / (len(own) + 1)
+        return nearest.folds(share * theirs[(ranks * len(theirs)).astype(int)])
 
     def group_folds(self, ids: np.ndarray, most: int = MOST_HIDDEN) -> Folds:
         """For each example, its own label and up to ``most`` of its group."""
         train = np.unique(self.dataset.roles.train)
-        codes = np.arange(len(self.dataset)) if self.groups is None else self.groups
+        codes = self._codes
         train = train[np.argsort(codes[train], kind="stable")]
         starts, ends = (
             np.searchsorted(codes[train], codes[ids], side) for side in ("left", "right")
@@ -202,7 +238,7 @@ class Scheme:
     def nearest(self, ids: np.ndarray, most: int) -> Nearest:
         """Up to ``most`` training labels for each example, and at most half of all."""
         train, examples = np.unique(self.dataset.roles.train), self.dataset.examples
-        codes = np.arange(len(self.dataset)) if self.groups is None else self.groups
+        codes = self._codes
         most, batches = max(min(most, len(train) // 2), 1), []
         for rows in even_slices(len(ids), max(_ENTRIES // len(examples.nodes), 8)):
             closeness = torch.from_numpy(examples.closeness(ids[rows], train))
@@ -217,7 +253,7 @@ class Scheme:
             left = torch.cat([near, rest], 1).flip(1).cumsum(1).flip(1)
             batches.append((train[places.numpy()], left, is_grouped.sum(1).clamp_max(most)))
         labels, lefts, always = map(np.concatenate, zip(*batches, strict=True))
-        return Nearest(ids, labels, lefts, always, len(train))
+        return Nearest(ids, labels, lefts, always, self._sides_of_cut is not None)
 
     def scorable(self, ids: np.ndarray, most: int = MOST_HIDDEN) -> np.ndarray:
         """Those of ``ids`` whose group has at most so many labels, or else all of them."""
@@ -234,8 +270,3 @@ class Scheme:
             max(_SCORED_EDGES // max(edges, 1), _LEAST_SCORED) if self.is_remote else _COMPARED
         )
         return sample(self.scorable(ids), min(affordable, _COMPARED))
-
-    def without_groups(self) -> Self:
-        """The scheme without the groups of a user's split, which a model's file does not hold."""
-        dataset = self.dataset
-        return self if dataset.groups is None else type(self)(replace(dataset, groups=None))

@@ -69,7 +69,7 @@ class LimitKernel:
                     "This architecture pools by itself, with a sum. Leave out pooling."
                 )
             object.__setattr__(self, "graph", self.graph.with_readouts())
-        if isinstance(self.graph, Graph) and self.layers.reads_both_ways:
+        if self.layers.reads_both_ways:
             object.__setattr__(self, "graph", self.graph.both_ways())
 
     @property
@@ -131,6 +131,9 @@ class LimitKernel:
         There is one result, or one for each of ``architectures``, which then take the place of
         ``layers``. Steps that these have in common are computed once.
         """
+        widest = next((layers for layers in architectures if layers.reads_both_ways), None)
+        if widest is not None and not self.layers.reads_both_ways:
+            return replace(self, layers=widest).compute(rows, cols, architectures)
         computation, ntk_only = self.computation(architectures), self.kind == "ntk"
         outputs = computation.evaluator.program.outputs
         self._require(shape := [len(ids) for ids in (rows, cols) if ids is not None], len(outputs))

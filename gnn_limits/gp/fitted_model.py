@@ -14,10 +14,11 @@ from torch_geometric.data import Data
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Folds, Scheme
+from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.remoteness import Remoteness
 from gnn_limits.gp.settings import Prior, Settings
-from gnn_limits.gp.solvers import Solver
+from gnn_limits.gp.solvers import Cholesky, Solver
 from gnn_limits.graph.field import positions
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.layers.sums import summands
@@ -28,6 +29,8 @@ from gnn_limits.priors.offer import learnt_parts, percent, shares_by_source
 from gnn_limits.runtime import memory
 from gnn_limits.schema.matching import check_another_graph
 from gnn_limits.schema.schema import Schema
+
+_ACROSS_THE_CUT = 600  # labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +100,26 @@ class FittedModel:
         return self._prediction(self._under(folds), lambda: folds.support)
 
     def _under(self, folds: Folds) -> Moments:
-        return self._unstandardised(*self.solver.held_out(folds))
+        is_cut_off = folds.is_cut_off
+        moments = self._unstandardised(*self.solver.held_out(folds[~is_cut_off]))
+        if is_cut_off.any():
+            moments = moments.followed_by(self._across_the_cut(folds.ids[is_cut_off]))
+        return moments[np.argsort(is_cut_off, kind="stable").argsort()]
+
+    def _across_the_cut(self, ids: np.ndarray) -> Moments:
+        """The moments at the fitted values, from a sample of the labels on the cut's other side."""
+        (sides, examples), solver = self.scheme.cut, self.solver
+        kernel = self.settings.kernel(self.prior, examples.graph)
+        mean, variance = (
+            solver.targets.new_empty(len(ids), solver.targets.shape[1]),
+            solver.targets.new_empty(len(ids)),
+        )
+        for side in np.unique(sides[ids]):
+            places = sample(np.flatnonzero(sides[solver.train] != side), _ACROSS_THE_CUT)
+            half = Cholesky(kernel, solver.values, solver.train[places], solver.targets[places])
+            rows = sides[ids] == side
+            mean[rows], variance[rows] = half.latent(half.kernel, ids[rows])
+        return self._unstandardised(mean, variance)
 
     def _prediction(self, moments: Moments, support: Callable[[], np.ndarray]) -> Prediction:
         likelihood = self.dataset.likelihood
@@ -108,7 +130,7 @@ class FittedModel:
 
     @cached_property
     def _remoteness(self) -> Remoteness:
-        return Remoteness(self.dataset, self._under, self.solver.most_hidden)
+        return Remoteness(self.scheme, self._under, self.solver.most_hidden)
 
     def _support(self, ids: np.ndarray, other: Dataset | None = None) -> np.ndarray:
         """Each example's support from the training labels, or NaN if it is one of them."""

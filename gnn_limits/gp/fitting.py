@@ -23,12 +23,14 @@ from gnn_limits.gp.tuning.selection import LIKELIHOOD, LOSS, SCORE, Hyperparamet
 from gnn_limits.graph.field import positions
 from gnn_limits.layers.sums import summands
 from gnn_limits.likelihoods import Likelihood, LogReals
+from gnn_limits.likelihoods.base import Moments
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime import progress
 
 _SEARCHED = 1500  # training examples, and as many validation ones, on which a prior is chosen
+_AMENDMENTS = 3  # rounds, for a solver that sets its own noise
 _LEFT_OUT = 10_000  # training labels, which are plenty for a calibration
-_HELD_OUT = 2000  # the same, where each is held out with its group
+_HELD_OUT, _REMOTE = 2000, 500  # the same, held out with their groups, or with their nearest labels
 # Validation labels, with which conformal sets do without the training labels.
 _ENOUGH_VALIDATION, _ENOUGH_OF_A_CLASS = 100, 50
 
@@ -78,13 +80,18 @@ def _robustly(solver: Solver, dataset: Dataset, settle: Callable[[Dataset], None
     """The data set with its outliers amended, on which ``settle`` has set the solver's values."""
     solver.retarget(dataset.targets)
     settle(dataset)
-    if not (likelihood := dataset.likelihood).has_outliers:
-        return dataset
-    train = dataset.roles.train
-    table = amended(solver.precision, likelihood.table(dataset.y[train]))
-    if (dataset := dataset.with_table(train, table)).amended is not None:
+    given, likelihood, train = dataset, dataset.likelihood, dataset.roles.train
+    for _ in range(_AMENDMENTS * likelihood.has_outliers):
+        ridge = solver.noise / solver.values.scale
+        dataset = given.with_table(
+            train, amended(solver.precision, likelihood.table(given.y[train]))
+        )
+        if torch.equal(dataset.targets, solver.targets):
+            break
         solver.retarget(dataset.targets)
         settle(dataset)
+        if solver.noise / solver.values.scale > ridge / 2:  # it was not the outliers that set it
+            break
     return dataset
 
 
@@ -165,8 +172,7 @@ def _best_prior(settings: Settings, dataset: Dataset, criterion: str) -> tuple[P
 
     def candidates(family: list[Architecture], unit: bool) -> Iterator[selection.Candidate]:
         """The kernels of one recipe's architectures, whose depths share their steps."""
-        widest = max(family, key=lambda architecture: architecture.layers.reads_both_ways)
-        kernel = settings.kernel(Prior(widest, settings.kind, unit), graph)  # type: ignore[arg-type]
+        kernel = settings.kernel(Prior(family[0], settings.kind, unit), graph)  # type: ignore[arg-type]
         results = kernel.compute(ids, ids, [architecture.layers for architecture in family])
         for architecture, kernels in zip(family, results, strict=True):
             for kind in [settings.kind] if settings.kind else KINDS:
@@ -204,7 +210,19 @@ def _calibrated(model: FittedModel) -> FittedModel:
     tuned = 2 + len(summands(layers))  # with the mean and the noise
     tuned += len(learnt) if model.settings.criterion == LIKELIHOOD else 0
     likelihood = likelihood.calibrated(held_out, y, len(left_out), tuned)
-    strata = likelihood.strata(y)
+    model = replace(model, dataset=replace(dataset, likelihood=likelihood))
+    if model.scheme.is_remote and model.allows_for_distance:
+        left_out, val = (sample(model.scheme.to_score(ids), _REMOTE) for ids in (train, val))
+        held_out = model.held_out(model.scheme.folds(np.append(left_out, val))).moments
+    return _with_conformity(model, held_out, left_out, val)
+
+
+def _with_conformity(
+    model: FittedModel, held_out: Moments, left_out: np.ndarray, val: np.ndarray
+) -> FittedModel:
+    """The model whose conformal sets are sized on ``val`` and, if those are few, ``left_out``."""
+    dataset, likelihood = model.dataset, model.dataset.likelihood
+    strata = likelihood.strata(y := dataset.y[np.append(left_out, val)])
     counts = np.bincount(strata[len(left_out) :], minlength=strata.max() + 1)
     is_short = (counts < _ENOUGH_OF_A_CLASS) | (len(val) < _ENOUGH_VALIDATION)
     sizing = is_short[strata] | (np.arange(len(y)) >= len(left_out))

@@ -3,9 +3,10 @@
 ``header`` is JSON. It has the ``format``; the names of the ``unit``, the ``likelihood`` and the
 ``solver``; the fields of ``Settings``, ``Prior`` and ``Hyperparameters``; the likelihood's
 ``shape`` and stored fields; and the ``graph``'s fingerprint. ``roles`` is the schema and the split,
-as JSON in UTF-8. ``train`` and ``y`` are the training examples and their labels. ``amended`` is
-those labels as they were fitted, if that differs. The other arrays are the likelihood's
-``conformity`` with its strata, the solver's own fields, and those of ``Examples.arrays``.
+as JSON in UTF-8. ``train`` and ``y`` are the training examples and their labels. ``amended``
+is those labels as they were fitted, if that differs, and ``groups`` are those of a split. The other
+arrays are the likelihood's ``conformity`` with its strata, the solver's own fields, and those of
+``Examples.arrays``.
 """
 
 import json
@@ -69,6 +70,7 @@ def save(model: FittedModel, path: Path) -> None:
         "train": solver.train,
         "y": model.training_labels,
         **({} if dataset.amended is None else {"amended": dataset.amended[solver.train]}),
+        **({} if dataset.groups is None else {"groups": dataset.groups}),
         **{name: own for name in _SIZING if (own := getattr(likelihood, name)) is not None},
         **{name: getattr(solver, name) for name in solver.own_fields()},
         **dataset.examples.arrays(),
@@ -139,7 +141,7 @@ def _dataset(header: dict[str, Any], arrays: Arrays, like: torch.Tensor) -> Data
     likelihood = replace(blank, **fitted).named(schema.classes).standardised_on(trusted)
     y, trusted = (likelihood.placed(each, roles.train, count) for each in (y, trusted))
     amended = trusted if "amended" in arrays else None
-    dataset = Dataset(schema, examples, likelihood, y, roles, amended=amended)
+    dataset = Dataset(schema, examples, likelihood, y, roles, arrays.get("groups"), amended)
     if not dataset.targets.isfinite().all() or 0 < len(dataset.class_names) < likelihood.outputs:
         raise ValueError("its labels are not finite, or its classes lack names")
     return dataset
@@ -155,4 +157,4 @@ def _model(
     values, kind = Hyperparameters(**stored | {"layers": layers}), SOLVERS[header["solver"]]
     own = (arrays[name][()] for name in kind.own_fields())
     solver = kind(kernel, values, dataset.roles.train, dataset.targets, *own)
-    return FittedModel(settings, prior, dataset, solver, header.get("allows_for_distance", False))
+    return FittedModel(settings, prior, dataset, solver, header["allows_for_distance"])

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Folds, Nearest, Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.likelihoods.base import Moments
 
 _TRIALS, _FEWEST_LABELS = 300, 20  # labels that are predicted from afar
-_USUAL = 0.25  # the quantile of the labels' own supports, above which nothing is widened
-_LEVELS = 1 / 4, 1 / 32, 0.0  # times that support
+_USUAL = 0.5  # the quantile of the labels' own supports, above which nothing is widened
+_LEVELS = 1 / 2, 1 / 6, 1 / 40, 0.0  # times that support
 _DOUBTS = torch.linspace(0, 1, 41, dtype=torch.float64)
 _LEAST_GAIN = 1.0  # nats over all trials
 _POWER = 0.25  # of the support, in which doubts are interpolated
@@ -26,12 +25,12 @@ class Remoteness:
     """The doubt that suits each support, as measured on labels whose nearest ones are hidden.
 
     Attributes:
-        dataset: The model's, with its calibrated likelihood.
+        scheme: The model's, whose data set has the calibrated likelihood.
         predict: Gives the model's moments under some folds.
         most_hidden: The most labels that are hidden for one prediction.
     """
 
-    dataset: Dataset
+    scheme: Scheme
     predict: Callable[[Folds], Moments]
     most_hidden: int
     _knots: list[tuple[float, float]] = field(default_factory=list, init=False)
@@ -41,21 +40,23 @@ class Remoteness:
         known = np.nan_to_num(support, nan=np.inf)
         if not (len(known) and self._usual and known.min() < self._usual):
             return torch.zeros(len(support), dtype=torch.float64)
-        while not self._knots or self._knots[-1][0] > known.min():  # only as far as is needed
-            self._knots.append(self._knot(_LEVELS[min(len(self._knots), len(_LEVELS) - 1)]))
+        for level in _LEVELS[len(self._knots) :]:
+            if self._knots and self._knots[-1][0] <= known.min():  # no further one is needed
+                break
+            self._knots.append(self._knot(level))
         supports, doubts = np.array([(self._usual, 0.0), *self._knots]).T
         supports, doubts = np.minimum.accumulate(supports), np.maximum.accumulate(doubts)
         return torch.from_numpy(np.interp(-(known**_POWER), -(supports**_POWER), doubts))
 
     @cached_property
     def _nearest(self) -> Nearest:
-        trials = sample(np.unique(self.dataset.roles.train), _TRIALS)
-        return Scheme(self.dataset).without_groups().nearest(trials, self.most_hidden)
+        trials = sample(np.unique(self.scheme.dataset.roles.train), _TRIALS)
+        return self.scheme.nearest(trials, self.most_hidden)
 
     @cached_property
     def _usual(self) -> float:
-        """The support that most labels have, or 0 if they are too few or none has any."""
-        if len(self.dataset.roles.train) < _FEWEST_LABELS:
+        """The support that labels usually have, or 0 if they are too few or none has any."""
+        if len(self.scheme.dataset.roles.train) < _FEWEST_LABELS:
             return 0.0
         own = self._nearest.left[np.arange(len(self._nearest.ids)), self._nearest.always]
         return float(np.quantile(own[own > 0], _USUAL)) if own.any() else 0.0
@@ -63,8 +64,11 @@ class Remoteness:
     def _knot(self, level: float) -> tuple[float, float]:
         """The support that hiding reaches at this level, and the doubt of least log loss there."""
         folds = self._nearest.folds(np.full(len(self._nearest.ids), level * self._usual))
-        likelihood, moments = self.dataset.likelihood, self.predict(folds)
-        y, each = self.dataset.y[folds.ids], (doubt.expand(len(folds.ids)) for doubt in _DOUBTS)
+        likelihood, moments = self.scheme.dataset.likelihood, self.predict(folds)
+        y, each = (
+            self.scheme.dataset.y[folds.ids],
+            (doubt.expand(len(folds.ids)) for doubt in _DOUBTS),
+        )
         nats = torch.stack(
             [likelihood.log_losses(likelihood.widened(moments, d), y).sum() for d in each]
         )

@@ -259,6 +259,17 @@ class Topology:
             raise ValueError(NO_TYPES)
         return Topology.read(*self.typed.of_type(edge_type), len(self))
 
+    def within(self, sides: np.ndarray) -> Topology:
+        """The topology without the edges between nodes of different ``sides``."""
+        if typed := self.typed:
+            pairs, weights, types = typed.pairs, typed.weights, typed.types
+        else:
+            pairs = torch.from_numpy(np.array(self.weights.tocoo().coords[::-1]))
+            weights, types = self.values, None
+        kept = torch.from_numpy(np.equal(*sides[pairs.numpy()]))
+        types = None if types is None else types[kept]
+        return Topology.read(pairs[:, kept], weights[kept], len(self), types, self.listing.form)
+
     def reversed(self) -> Topology:
         """The topology with each edge reversed, and without types, gradients or readouts' edges."""
         return Topology(widened(self.weights[: len(self) - self.readouts].T.tocsr(), len(self)))
@@ -280,6 +291,10 @@ class Topology:
         wider = Topology(self.weights, self.learnt, self.typed, self.readouts, self.listing)
         wider.undirected, wider.senders = self.undirected, self.undirected.weights
         return wider
+
+    def has_senders_for(self, name: str) -> bool:
+        """Whether ``senders`` has every entry of the operator of this name."""
+        return adjacency_and_type(name)[0] not in UNDIRECTED or self.both_ways() is self
 
     @cached_property
     def is_directed(self) -> bool:

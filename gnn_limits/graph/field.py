@@ -63,6 +63,7 @@ class ReceptiveField:
         if isinstance(operator, str):
             matrix = self.graph.topology.operator(operator)
             if not self._is_whole:
+                assert self.graph.topology.has_senders_for(operator)
                 rows, columns = self.nodes(hops), self.nodes(hops + 1)
                 matrix = matrix.rearranged(lambda whole: renumbered(whole[rows], columns))
         else:

@@ -93,6 +93,10 @@ class GraphSet:
         union = self.union.to(device)
         return self if union is self.union else GraphSet(union, self.starts)
 
+    def both_ways(self) -> GraphSet:
+        union = self.union.both_ways()
+        return self if union is self.union else GraphSet(union, self.starts)
+
     def as_float32(self) -> GraphSet:
         return GraphSet(self.union.as_float32(), self.starts)
 

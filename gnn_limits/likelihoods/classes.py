@@ -16,7 +16,8 @@ from gnn_limits.likelihoods.conformal import thresholds
 
 _MOST_DILUTION = 0.99  # so that classes of equal rates keep their order
 _FAR_ABOVE = 0.05  # dilution
-_SUSPECT_BELOW = 0.5  # times the odds that a label has from its class alone
+_RARE_BELOW = 1 / 3  # times the rate of the commonest class
+_SUSPECT_BELOW = 0.5  # times the odds that a rare label has from its class alone
 _SHARPNESSES = [0.25 * 1.25**step for step in range(14)]  # for logits of variance 1
 
 
@@ -114,19 +115,20 @@ class Classes(Likelihood):
         return 1 - _at_labels(self.probabilities(moments), y)
 
     def _evidence(self, moments: Moments, y: Tensor) -> Tensor:
-        """Each label's odds, over the odds of its class among all labels."""
+        """A label's odds over those of its class among all labels, or 0 unless that is rare."""
         own = _at_labels(self.probabilities(moments), y)
         rates = _at_labels(self.centre.expand(len(y), self.outputs), y)
-        return (own.logit(1e-15) - rates.logit(1e-15)).exp()
+        is_rare = (rates > 0) & (rates < _RARE_BELOW * self.centre.max())
+        return (own.logit(1e-15) - rates.logit(1e-15)).exp() * is_rare
 
     def suspicions(self, moments: Moments, y: Tensor) -> Tensor:
-        """``doubts``, or less for a rare class: as they would be if all classes were as common."""
+        """``doubts``, or for a rare class what they would be if it were as common as any other."""
         if_even = 1 / (1 + self._evidence(moments, y) / max(self.outputs - 1, 1))
         return self.doubts(moments, y).minimum(if_even)
 
     def disagrees(self, moments: Moments, y: Tensor) -> Tensor:
         is_other = self.probabilities(moments).argmax(1) != y
-        return is_other & ((self._evidence(moments, y) < _SUSPECT_BELOW) | (y >= self.outputs))
+        return is_other & (self._evidence(moments, y) < _SUSPECT_BELOW)
 
     def nonconformity(self, moments: Moments, y: Tensor) -> Tensor:
         is_other = self.probabilities(moments).argmax(1) != y

@@ -100,6 +100,7 @@ class Network(Stack):
         with outside_transforms():
             owners = np.zeros(len(graph), int) if batch is None else batch.numpy(force=True)
             extended = graph.with_readouts(owners)
+            extended = extended.both_ways() if self._reads_both_ways else extended
         return self.forward_on(extended, np.arange(len(graph), len(extended)))
 
     def forward_on(self, graph: Graph, nodes: np.ndarray) -> Tensor:

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from gnn_limits.layers.inputs import OneHot
-from gnn_limits.layers.sequence import LayerSequence, walk
 from gnn_limits.models.architecture import Architecture, Part, Sum
 
 
@@ -43,11 +41,6 @@ def learnt_parts(architecture: Architecture | None) -> list[Part]:
     given = architecture.summands if isinstance(architecture, Sum) else []
     parts = [summand for summand in given if isinstance(summand, Part)]
     return parts if len(parts) == len(given) else []
-
-
-def needs_paths(layers: LayerSequence) -> bool:
-    """Whether a kernel ties two nodes together only if a path joins them."""
-    return any(isinstance(part, OneHot) for _, part in walk(layers))
 
 
 def shares_by_source(parts: list[Part]) -> dict[str, float]:

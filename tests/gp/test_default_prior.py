@@ -10,6 +10,7 @@ from torch_geometric.utils import coalesce, remove_self_loops
 
 import gnn_limits as gl
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.holding_out import Scheme
 from gnn_limits.gp.tuning.held_out import HeldOutLoss
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Aggregate, Dense
@@ -85,7 +86,7 @@ def test_each_input_is_the_matrix_that_it_names():
 def test_wide_networks_of_all_parts_have_their_kernels():
     data = mixed_graph(6)
     offered = list(parts.NodeOffer(Graph.read(data), 6))
-    assert len(offered) == 21  # three are for the outgoing edges
+    assert len(offered) == 32  # three are for the outgoing edges, and eleven go either way
     for part in offered:
         draws = sampled_kernels(part, data, draws=12)
         for sampled, limit in zip(draws, part.kernels(data), strict=True):
@@ -121,7 +122,7 @@ def test_the_held_out_loss_equals_refitting_without_each_node(classes):
         expected = -logits.log_softmax(1)[range(9), y].sum()
     else:
         expected = 4.5 * ((means - y) / dataset.likelihood.spread).square().mean().log()
-    loss = HeldOutLoss(dataset, torch.float64)(kernel[:, :6], 0.3, 2.0)
+    loss = HeldOutLoss(dataset, Scheme(dataset), torch.float64)(kernel[:, :6], 0.3, 2.0)
     torch.testing.assert_close(loss, expected)
     gradients = (torch.autograd.grad(each, factor, retain_graph=True) for each in (loss, expected))
     torch.testing.assert_close(*gradients)

@@ -112,7 +112,8 @@ def test_scores_of_honest_and_of_overconfident_predictions():
         Prediction.of(Reals(()), Moments(zeros, zeros + v)).scores(y) for v in (1, 0.25)
     )
     assert honest == pytest.approx(
-        {"r2": 0, "nll": 1.419, "calibration_error": 0, "coverage": 0.95}, abs=0.02
+        {"r2": 0, "rmse": 1, "mae": 0.798, "nll": 1.419, "calibration_error": 0, "coverage": 0.95},
+        abs=0.02,
     )
     assert narrow["coverage"] == pytest.approx(0.673, abs=0.02)
     claimed = torch.tensor([[0.96, 0.04]]).double().expand(100, 2)

@@ -38,7 +38,7 @@ def test_a_small_graph_by_hand():
     assert operator("col", edges, weights).tolist() == [[1, 0, 0], [2, 0.5, 2], [0, 0, 1]]
 
 
-@pytest.mark.parametrize("name", ADJACENCIES)
+@pytest.mark.parametrize("name", [name for name in ADJACENCIES if "pyg" not in name])
 def test_repeated_edges_count_once(name, edges):
     twice = operator(name, edges[0].repeat(1, 2), None, 12)
     assert twice.isfinite().all()

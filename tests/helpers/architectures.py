@@ -90,6 +90,7 @@ ARCHITECTURES = {
     "gin": gl.GIN(depth=3, **VARIANCES),
     "sage": gl.GraphSAGE(**VARIANCES),
     "appnp": gl.APPNP(hops=3, alpha=0.2, **VARIANCES),
+    "either-way": gl.GCN(adjacency="undirected_sym", **VARIANCES),
     "normalised": gl.Architecture(
         [
             Polynomial([0.3, -1, 0.5], "row"),

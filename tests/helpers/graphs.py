@@ -4,7 +4,9 @@ import copy
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter
 from torch_geometric.data import Data
+from torch_geometric.utils import grid
 
 
 def random_graph(nodes, edges, features=4, seed=0, density=1.0):
@@ -33,6 +35,17 @@ def regression(nodes=80, train=50):
     ids = torch.arange(nodes)
     data.train_mask, data.val_mask = ids < train, (train <= ids) & (ids < train + 15)
     return data
+
+
+def landscape(side=24, seed=0):
+    """A grid, whose target is a smooth field plus two of four features. 70% of it trains."""
+    rng, count = np.random.default_rng(seed), side**2
+    field = gaussian_filter(rng.normal(size=(side, side)), 2).ravel()
+    x = rng.normal(size=(count, 4))
+    y = 20 + field / field.std() + x[:, 0] + 0.5 * x[:, 1] + 0.3 * rng.normal(size=count)
+    is_trained = torch.from_numpy(rng.random(count) < 0.7)
+    data = Data(torch.from_numpy(x), grid(side, side)[0], y=torch.from_numpy(y))
+    return data.update({"train_mask": is_trained, "test_mask": ~is_trained})
 
 
 def edgeless(y, **masks):

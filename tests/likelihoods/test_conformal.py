@@ -6,9 +6,10 @@ import torch
 import gnn_limits as gl
 from gnn_limits.likelihoods.base import Moments
 from gnn_limits.likelihoods.classes import Classes
-from gnn_limits.likelihoods.prediction import CannotCover, Prediction
+from gnn_limits.likelihoods.conformal import CannotCover
+from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.likelihoods.reals import Reals
-from tests.helpers.graphs import regression
+from tests.helpers.graphs import random_graph, regression
 
 
 def inside(sets, y):
@@ -34,6 +35,8 @@ def careless(kind, count):
 )
 def test_each_label_against_all_others_is_covered_at_the_exact_rate(kind, count, level, covered):
     prediction, y = careless(kind, count)
+    if kind == "classes":  # each class is covered on its own, so it takes so many of one
+        y = prediction.probabilities.argmin(1)[0].expand(count)
     hits = 0
     for node in range(count):
         others = torch.arange(count) != node
@@ -48,7 +51,21 @@ def test_a_set_holds_the_likeliest_classes_and_grows_with_the_level():
     assert torch.equal(small.nonzero()[:, 1], prediction.probabilities.argmax(1))
     assert (large >= small).all()
     p = prediction.probabilities
-    assert (p.where(large, 1).amin(1) > p.where(~large, 0).amax(1)).all()
+    is_top = p == p.amax(1, keepdim=True)
+    assert (p.where(large & ~is_top, 1).amin(0) > p.where(~large, 0).amax(0)).all()
+
+
+def test_a_rare_class_is_covered_and_is_not_suspect_for_being_rare():
+    data = random_graph(3000, 6000, seed=3)
+    data.y = (data.x[:, 0] + 1.5 * torch.randn(3000) > 3).long()
+    data.train_mask, rare = torch.arange(3000) < 800, data.y[800:] == 1
+    gp = gl.NodeGP().fit(data)
+    hits = inside(gp.predict()[800:].conformal(0.9), data.y[800:]).double()
+    assert min(hits[rare].mean(), hits[~rare].mean()) > 0.8
+
+    own, y = gp.leave_one_out(), data.y[:800]
+    assert (own.probabilities.argmax(1) != y)[y == 1].double().mean() > 0.8
+    assert own.likelihood.disagrees(own.moments, y)[y == 1].double().mean() < 0.3
 
 
 def test_a_gp_sets_the_size_on_its_validation_labels_or_with_few_on_all():

@@ -11,7 +11,7 @@ import gnn_limits as gl
 from gnn_limits.likelihoods.base import Moments
 from gnn_limits.likelihoods.classes import Classes
 from gnn_limits.likelihoods.prediction import Prediction
-from gnn_limits.likelihoods.reals import Logarithm, LogReals, Reals
+from gnn_limits.likelihoods.warped import LogReals, Offset
 from gnn_limits.workflows.gp.evaluation import with_standard_errors
 
 MODELS = {"default": gl.NodeGP, "gcn": lambda **o: gl.NodeGP(gl.GCN(bias_var=0.1), learn=(), **o)}
@@ -62,8 +62,6 @@ def test_a_target_in_logarithms_comes_back_in_its_own_units(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 2))
     data = table(x, np.exp(6 + x[:, 0] + 0.5 * rng.normal(size=2000)), 400)
-    assert Reals(()).suits_logarithms(data.y)
-    assert not Reals(()).suits_logarithms(data.y.log())
     prediction, y = held_out(gp := gl.NodeGP(log_target=True), data)
     truth = stats.lognorm(0.5, scale=np.exp(6 + x[400:, 0]))
     pairs = zip(
@@ -82,7 +80,7 @@ def test_a_target_in_logarithms_comes_back_in_its_own_units(tmp_path):
 def test_one_very_uncertain_node_does_not_wreck_the_scores_of_a_log_target():
     y, variance = torch.tensor([1.0, 10, 100]).double(), torch.tensor([0.1, 0.1, 2000]).double()
     moments = Moments((y + 0.5).log(), variance, variance)
-    prediction = Prediction.of(LogReals((), logarithm=Logarithm(0.5)), moments)
+    prediction = Prediction.of(LogReals((), offset=Offset(0.5)), moments)
     assert prediction.scores(y)["r2"] == pytest.approx(1)
 
 

@@ -10,7 +10,7 @@ import gnn_limits as gl
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.inputs import Along, Columns, Neighbours
 from tests.helpers.commands import run_cli
-from tests.helpers.oracles import assert_same, relative_error
+from tests.helpers.oracles import assert_same
 
 
 @pytest.fixture
@@ -66,11 +66,13 @@ def test_one_relation_is_the_mean_over_its_own_edges(data):
 
 def test_another_graphs_types_are_matched_by_name(fitted):
     nodes, edges = followers(seed=1)
-    expected = fitted.predict(data=read_followers(nodes, edges, like=fitted)).mean
-    renamed = edges.replace("blocks", "mutes")  # it now sorts after the type that matters
-    with pytest.warns(UserWarning, match="fitted without edges of the type mutes"):
-        actual = fitted.predict(data=read_followers(nodes, renamed)).mean
-    assert relative_error(actual, expected) < 0.1
+    expected, means = fitted.predict(data=read_followers(nodes, edges, like=fitted)).mean, []
+    for name in ("avoids", "mutes"):  # which sort before and after the type that matters
+        renamed = read_followers(nodes, edges.replace("blocks", name))
+        with pytest.warns(UserWarning, match=f"fitted without edges of the type {name}"):
+            means.append(fitted.predict(data=renamed).mean)
+    assert_same(*means)
+    assert torch.stack([means[0], expected]).corrcoef()[0, 1] > 0.99
     with pytest.raises(ValueError, match="tells edges apart by their type"):
         fitted.predict(data=gl.read_graph(nodes, edges, "score", directed=True))
 

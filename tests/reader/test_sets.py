@@ -74,7 +74,8 @@ def test_a_wrong_smiles_is_reported_with_its_line_and_the_rest_go_on(
 def test_predictions_follow_the_tables_rows_past_a_wrong_smiles(task, tmp_path):
     table = pd.DataFrame({"smiles": ["C" * n + "O" for n in range(1, 13)], "y": [1, 2] * 6})
     broken = table.assign(smiles=table.smiles.mask(table.index.isin([0, 5]), "C1CC"))
-    gl.GraphGP().fit(gl.read_graphs(broken, "y", task=task)).save(tmp_path / "model.npz")
+    data = gl.read_graphs(broken, "y", task=task)
+    gl.GraphGP().fit(data, data.y).save(tmp_path / "model.npz")
     gp, known = gl.GraphGP.load(tmp_path / "model.npz"), [1, 2, 3, 4, *range(6, 12)]
     whole, later = gp.predict(gl.read_graphs(table, like=gp)), gl.read_graphs(broken, like=gp)
     prediction = gp.predict(later)

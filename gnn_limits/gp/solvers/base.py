@@ -11,14 +11,11 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.holding_out import MOST_HIDDEN, Folds, without_labels
+from gnn_limits.data.holding_out import Folds, without_labels
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Hyperparameters
-from gnn_limits.layers import Parallel, Scale
-from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.sums import summands, weighted
-from gnn_limits.priors.offer import needs_paths
 
 Inducing = int | str  # a number of inducing examples, "auto" or "exact"
 
@@ -76,7 +73,7 @@ class Solver(ABC):
     """
 
     title: ClassVar[str]
-    most_hidden: ClassVar[int] = MOST_HIDDEN
+    most_hidden: ClassVar[int] = 200
 
     kernel: LimitKernel
     values: Hyperparameters
@@ -200,17 +197,18 @@ class Solver(ABC):
         """
 
     def held_out(self, folds: Folds) -> tuple[Tensor, Tensor]:
-        """``latent`` for the examples of ``folds``, each without its hidden labels."""
+        """``latent`` for the examples of ``folds``, each without its hidden labels.
+
+        None of them may be cut off.
+        """
         places = folds.places(self.train)
-        is_label = np.isin(folds.ids, self.train) & ~folds.is_cut_off
+        is_label = np.isin(folds.ids, self.train)
         mean = self.targets[places[:, 0]]  # a label reads itself, and is its first hidden one
         variance = torch.full_like(mean[:, 0], -self.noise)
         weights = torch.eye(1, places.shape[1], dtype=mean.dtype).repeat(len(places), 1)
-        for rows in (~is_label & ~folds.is_cut_off, folds.is_cut_off):
-            if rows.any():
-                part = self._without_paths() if rows is folds.is_cut_off else None
-                found = self.reading(folds.ids[rows], places[rows].clamp_min(0), part)
-                mean[rows], variance[rows], weights[rows] = found
+        if (rows := torch.from_numpy(~is_label)).any():
+            found = self.reading(folds.ids[~is_label], places[rows].clamp_min(0))
+            mean[rows], variance[rows], weights[rows] = found
         pulls = self.precision.times(self.targets)
         lost, gained = without_labels(self.precision.blocks, places, weights, pulls)
         return mean - lost, (variance + self.values.scale * gained).clamp_min(0)
@@ -218,11 +216,3 @@ class Solver(ABC):
     def part_kernels(self) -> list[LimitKernel]:
         """A kernel for each summand of the prior."""
         return [replace(self.kernel, layers=part) for part in summands(self.kernel.layers).values()]
-
-    def _without_paths(self) -> LimitKernel | None:
-        """The part of the kernel that is left between two components, unless that is all of it."""
-        parts = list(summands(self.kernel.layers).values())
-        if len(kept := [part for part in parts if not needs_paths(part)]) == len(parts):
-            return None
-        layers = [Parallel(kept)] if kept else [*parts[0], Scale(0.0)]
-        return replace(self.kernel, layers=LayerSequence(layers))

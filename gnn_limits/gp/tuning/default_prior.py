@@ -18,7 +18,6 @@ from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
 from gnn_limits.gp.tuning.target_scale import best_likelihood
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
-from gnn_limits.graph.field import positions
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Scale
 from gnn_limits.layers.inputs import Standardised
@@ -26,7 +25,7 @@ from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.likelihoods import Likelihood
 from gnn_limits.models.architecture import Architecture, Part, Sum
 from gnn_limits.priors.node_parts import WEIGHTED_COLUMNS
-from gnn_limits.priors.offer import Offer, needs_paths
+from gnn_limits.priors.offer import Offer
 from gnn_limits.runtime import progress
 
 _SAMPLE, _STEPS = 1200, 20  # training nodes and held-out nodes each, and evaluations of the loss
@@ -70,6 +69,8 @@ def learn_prior(
     if offer.too_large:
         names = ", ".join(f'"{name}"' for name in offer.too_large)
         progress.say(f"On a {examples.whole} this large, the default prior leaves out {names}.")
+    if scheme.are_many_cut_off:
+        kernel = replace(kernel, graph=scheme.cut.examples.graph)
     parts, blocks = [], []
 
     def add(some: list[Part]) -> None:
@@ -77,7 +78,6 @@ def learn_prior(
             some, _blocks(kernel, offer, some, loss.rows, loss.train), strict=True
         ):
             if variance := float(_variance_between_nodes(block)):
-                block[torch.from_numpy(loss.is_cut_off) & needs_paths(part.layers)] = 0
                 parts.append(_scaled(part, 1 / variance))
                 blocks.append(block.div_(variance))
 
@@ -183,18 +183,18 @@ def _with_weighted_columns(
     if table.width == 1 or len(some.targets) < max(_LEAST_LABELS, _LABELS_PER_COLUMN * table.width):
         return part
     loss = HeldOutLoss(some, scheme, torch.float64)
-    rows = table.features(kernel.node_graph).dense()[loss.train].double().cpu()
+    rows = table.features(kernel.node_graph).dense()[loss.rows].double().cpu()
     ids, no_edges = np.arange(len(rows)), Topology.read(None, None, len(rows))
-    further = positions(loss.rows[len(ids) :], loss.train)
 
     def block(shares: Tensor) -> Tensor:
         graph = Graph(Features(rows * (table.width * shares).sqrt(), rows), no_edges)
-        gram = LimitKernel(LayerSequence(network), graph, kernel.kind).block(ids, ids)
-        gram = gram / gram.diagonal().mean()
-        return torch.cat([gram, gram[further]]) if len(further) else gram
+        gram = LimitKernel(LayerSequence(network), graph, kernel.kind).block(
+            ids, ids[: len(loss.train)]
+        )
+        return gram / gram.diagonal().mean()
 
     loss.adopt(likelihood, block(torch.full((table.width,), 1 / table.width).double()))
-    labels = len(ids) if scheme.copies is None else len(np.unique(scheme.copies[loss.train]))
+    labels = len(loss.train) if scheme.copies is None else len(np.unique(scheme.copies[loss.train]))
     caution = max(_AMPLE_PER_COLUMN * table.width / labels, 1) ** 2
     shares = loss.minimise(block, table.width, _COLUMN_STEPS, caution).shares
     gains = rows.new_tensor(table.gains) * (table.width * shares).sqrt()

@@ -42,12 +42,12 @@ class HeldOutLoss:
     """The likelihood's loss on training and validation labels, each held out under a scheme.
 
     Args:
-        dataset: A sample of the scheme's.
+        dataset: A sample of the scheme's. If many of its examples are cut off, the kernel has to be
+            that of the cut graph.
 
     Attributes:
         train: The ids of the training examples.
         rows: Those, and then the examples that are scored from their own row of the kernel.
-        is_cut_off: A mask of the ``rows`` to which no path counts.
     """
 
     def __init__(self, dataset: Dataset, scheme: Scheme, dtype: torch.dtype) -> None:
@@ -57,20 +57,27 @@ class HeldOutLoss:
             _LEAST_RIDGE[dtype],
         )
         self.rows = self._scored = np.concatenate([self.train, dataset.validation])
-        self.is_cut_off, self._places = np.zeros(len(self.rows), bool), None
+        self._places = None
         if scheme.is_plain:
             return
         offered = np.concatenate([self.train, sample(dataset.validation, _MOST_VALIDATION)])
         folds = scheme.folds(scheme.scorable(offered, _MOST_HIDDEN), _MOST_HIDDEN)
+        if scheme.are_many_cut_off:  # one side trains, and the other is cut off
+            sides = scheme.cut.sides
+            others = np.append(dataset.validation, self.train[sides[self.train]])
+            self.train = self.train[~sides[self.train]]
+            self.dataset = dataset.with_roles(train=self.train, val=others).for_fitting()
+            folds = folds[folds.is_cut_off == sides[folds.ids]]
+        else:
+            folds = folds[~folds.is_cut_off]
         entries = int((folds.places(self.train) >= 0).sum(1).square().sum())
         folds = folds[
             sample(np.arange(len(folds.ids)), len(folds.ids) * _ENTRIES // max(entries, 1))
         ]
-        is_outside = folds.is_cut_off | ~np.isin(folds.ids, self.train)
+        is_outside = ~np.isin(folds.ids, self.train)
         folds, outside = folds[np.argsort(is_outside, kind="stable")], folds[is_outside]
         self._scored, self._places = folds.ids, folds.places(self.train)
         self.rows = np.concatenate([self.train, outside.ids])
-        self.is_cut_off = np.append(np.zeros(len(self.train), bool), outside.is_cut_off)
 
     @property
     def _y(self) -> Tensor:
@@ -111,8 +118,7 @@ class HeldOutLoss:
         reach = (pulls / inverse.diagonal()[:, None]).abs().amax(0)
         predicted = block[count:] @ pulls + own.mean(0)
         table = torch.cat([own, table[count:].clamp(predicted - reach, predicted + reach)])
-        ids, first = np.unique(self.rows, return_index=True)
-        self.dataset = dataset.with_table(ids, table[first])
+        self.dataset = dataset.with_table(self.rows, table)
 
     def minimise(
         self, block: Callable[[Tensor], Tensor], count: int, steps: int, caution: float = 1.0

@@ -16,6 +16,7 @@ from gnn_limits.likelihoods.minimize import minimize
 _LEAST_REACH = 5.0  # times the median error, which for a Gaussian is 3.4 deviations
 _STEP = 3.0  # the factor by which the reach shrinks
 _LEAST_GAIN = 0.01  # in the R² of the other labels, for each such step
+_FEW = 200  # labels. Fewer have to gain as much in sum, since chance alone gives them that.
 _MOST_AMENDED, _FEWEST_LABELS = 1000, 20
 
 
@@ -45,7 +46,7 @@ def _amended(precision: Precision, diagonal: Tensor, y: Tensor) -> Tensor:
     What the far labels lose counts against it, so large values that bear each other out are kept.
     """
     quartiles = np.quantile(y.unique().numpy(), [0.25, 0.75])  # a common value counts once
-    least_gain = _LEAST_GAIN * len(y) * (np.ptp(quartiles) / 1.35) ** 2
+    least_gain = _LEAST_GAIN * max(len(y), _FEW) * (np.ptp(quartiles) / 1.35) ** 2
     roots = diagonal.sqrt()
 
     def errors(labels: Tensor) -> Tensor:

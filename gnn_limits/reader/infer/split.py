@@ -15,6 +15,7 @@ from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
 from gnn_limits.reader.table import Table, look_up
 from gnn_limits.runtime.text import key
 
+SCAFFOLD = "scaffold"  # the column that molecules get if it is asked for
 _FEWEST_TO_SPLIT = 10  # with fewer labels, all of them train
 _NO_PART, _UNKNOWN = len(PARTS), len(PARTS) + 1
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1}
@@ -46,7 +47,7 @@ class Split:
         if name is None and column is not None:
             is_split = column not in taken and (_coded(table, column, _CELLS) < _NO_PART).any()
             column = column if is_split else None
-        elif column is not None and not (_coded(table, column, _CELLS) < _NO_PART).any():
+        elif column is not None and _holds_groups(table, column):
             return cls(table, None, _mask_columns(table, taken), column)
         return cls(table, column, _mask_columns(table, taken))
 
@@ -92,7 +93,8 @@ class Split:
         table = self.table
         if self.column is not None:
             parts = _coded(table, self.column, _CELLS)
-            problem = "is no part of a split. Write train, val, test or nothing."
+            problem = "is no part of a split. Write train, val, test or nothing. "
+            problem += "Or name a column of more than three groups."
             table.refuse_any(parts == _UNKNOWN, self.column, problem)
             return parts
         parts = np.full(len(table), _NO_PART)
@@ -104,6 +106,13 @@ class Split:
             table.refuse_any((flags == 1) & (parts != _NO_PART), column, problem)
             parts[flags == 1] = part
         return parts
+
+
+def _holds_groups(table: Table, column: int) -> bool:
+    """Whether it names no part, and has values that repeat, but more than a split has parts."""
+    is_grouped = len(PARTS) < table.count_distinct(column) < len(table)
+    is_grouped |= table.names[column] == SCAFFOLD
+    return is_grouped and not (_coded(table, column, _CELLS) < _NO_PART).any()
 
 
 def _mask_columns(table: Table, taken: Collection[int | None]) -> dict[int, int]:

@@ -12,6 +12,7 @@ from gnn_limits.reader.encode.edges import Edges
 from gnn_limits.reader.formats.frames import from_frame
 from gnn_limits.reader.formats.opening import Opened
 from gnn_limits.reader.infer.ids import checked_ids, with_id_column
+from gnn_limits.reader.infer.split import SCAFFOLD
 from gnn_limits.reader.infer.targets import target_column
 from gnn_limits.reader.inputs import node_table
 from gnn_limits.reader.options import Options
@@ -24,7 +25,6 @@ _ATOM_COLUMNS = [
     *("element", "atom's degree", "atom's charge", "atom's hydrogens"),
     *("atom's hybridisation", "atom's ring"),
 ]
-_SCAFFOLD = "scaffold"
 _SALTS = "Salts and solvates, read as their neutral parent"
 _MIXTURES = "SMILES of several components without one parent, read whole"
 _MOST_CHARACTERS = 10_000  # of a SMILES. A kernel between two such molecules takes gigabytes.
@@ -42,7 +42,7 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
     column = _smiles_column(table, smiles)
     atoms: list[list[str]] = []
     fates, scaffolds = Counter[str](), [""] * len(table)
-    by_scaffold = options.split == _SCAFFOLD and table.search(_SCAFFOLD) is None
+    by_scaffold = options.split == SCAFFOLD and table.search(SCAFFOLD) is None
     owners, pairs, bonds, problems = [], [], [], {}
     for row, text in enumerate(table.text(column).to_pylist()):
         if isinstance(molecule := _parsed(text), str):
@@ -64,7 +64,7 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
     types, every = texts(pa.array(bonds, pa.large_string())), range(len(_ATOM_COLUMNS))
     table, id_column = _with_ids(table, column, options)
     if by_scaffold:
-        table = table.beside(_SCAFFOLD, pa.array(scaffolds, pa.large_string()))
+        table = table.beside(SCAFFOLD, pa.array(scaffolds, pa.large_string()))
     return Members(
         graphs=table,
         id_column=id_column,

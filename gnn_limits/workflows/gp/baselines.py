@@ -51,7 +51,7 @@ def baseline_outputs(
         without_edges = replace(dataset, examples=apart, likelihood=likelihood)
         baselines["features_alone"] = _default_prior(model.settings, without_edges, ids, folds)
     if (links := dataset.examples.links) and folds and model.scheme.is_remote:
-        baselines["label_propagation"] = _propagated_under(
+        baselines["label_propagation"] = propagated_under(
             folds, links, train, likelihood.table(known)
         )
     elif links:
@@ -72,7 +72,7 @@ def propagated_labels(links: Topology, train: np.ndarray, targets: Tensor) -> Te
     return (values + centre).clamp(*targets.aminmax(dim=0))  # which only rounding could leave
 
 
-def _propagated_under(folds: Folds, links: Topology, train: np.ndarray, targets: Tensor) -> Tensor:
+def propagated_under(folds: Folds, links: Topology, train: np.ndarray, targets: Tensor) -> Tensor:
     """``propagated_labels`` at the examples of ``folds``, by walks that end at a visible label."""
     centre, step, outputs = targets.mean(0), links.operator("unitless_row").T, []
     for rows in even_slices(len(folds.ids), max(_ENTRIES // len(links), 1)):

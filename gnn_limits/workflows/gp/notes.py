@@ -32,7 +32,7 @@ def on_the_fit(outcome: Outcome) -> list[str]:
         )
     elif dataset.groups is None:
         remarks.append(
-            f"Some labelled {unit}s are copies. Each is scored without its copies' labels."
+            f"Some labelled {unit}s look like copies. Each is scored without its copies' labels."
         )
     return remarks
 

@@ -65,9 +65,9 @@ def test_first_molecules_are_suggested_without_any_labels(tmp_path):
     assert len(suggested & set(pd.read_csv(EXAMPLE)["name"])) == 3
 
 
-def test_the_command_says_that_repeated_molecules_flatter_its_scores(tmp_path, capsys):
+def test_the_command_scores_a_repeated_molecule_without_its_copy(tmp_path, capsys):
     table = pd.read_csv(EXAMPLE)
     pd.concat([table, table.dropna()[:3]]).to_csv(tmp_path / "m.csv", index=False)
     options = "--target", TARGET, "--model", "gin-gp", "--out", tmp_path / "out"
     assert run_cli("gp", "--graphs", tmp_path / "m.csv", *options) == 0
-    assert "Labelled graphs that repeat an earlier one: 3." in capsys.readouterr().out
+    assert "Each is scored without its copies' labels." in capsys.readouterr().out
