@@ -96,7 +96,8 @@ def test_a_new_kind_of_example(monkeypatch, tmp_path):
 
 def test_a_new_solver(monkeypatch, tmp_path):
     data = regression()
-    centre, exact = data.y[:50].mean(), gl.NodeGP().fit(data).predict().mean
+    gp = gl.NodeGP().fit(data)
+    centre, exact = gp.explain(0).base, gp.predict().mean
     monkeypatch.setitem(SOLVERS, "Shrunk", Shrunk)
     table, model = reported(data, tmp_path)
     assert model.solver.factor == 0.5

@@ -147,6 +147,9 @@ class Scheme:
             return None
         return np.where(is_copied, codes, -1 - np.arange(len(codes)))
 
+    def copies_among(self, ids: np.ndarray) -> np.ndarray | None:
+        return None if self.copies is None else self.copies[ids]
+
     @property
     def groups(self) -> np.ndarray | None:
         """A code for each example, if those that share one are always hidden together."""

@@ -50,6 +50,10 @@ class Roles:
         """The sorted ids of the examples that are in any part."""
         return np.unique(np.concatenate([self.train, self.val, self.test]))
 
+    @property
+    def labelled_in_split(self) -> np.ndarray:
+        return self.in_split[self.labelled[self.in_split]]
+
     def carried(self, sources: np.ndarray) -> Self:
         """The roles of later examples. ``sources`` has each one's id here, or -1 if it is new."""
         return self.of_masks({k: np.append(m, False)[sources] for k, m in self.masks().items()})

@@ -137,6 +137,9 @@ class NodeGP:
             solver_for(self._settings.approximation, len(dataset.roles.in_split))
         model = fitting.fit(self._settings, dataset)
         self._model = fitting.with_every_label(model, dataset) if is_drawn else model
+        if dataset.groups is not None:
+            held_out = len(dataset.roles.in_split) - len(dataset.roles.train)
+            progress.say(f"The {held_out:,} labels outside train_mask are held out. See update.")
         if self._settings.log_target is None and (scale := model.dataset.likelihood.scale_words):
             progress.say(f"The target is modelled {scale}.")
         return self
@@ -150,7 +153,7 @@ class NodeGP:
         """
         later = self._fitted.read(matched_to(self.names, data))
         if later.schema.drawn_split:
-            later = later.with_roles(train=later.roles.in_split)
+            later = later.with_roles(train=later.roles.labelled_in_split)
         take_in = fitting.updated if later.roles.labelled.any() else fitting.followed
         self._model, news = take_in(self._fitted, later)
         if news:

@@ -81,10 +81,11 @@ def _robustly(solver: Solver, dataset: Dataset, settle: Callable[[Dataset], None
     solver.retarget(dataset.targets)
     settle(dataset)
     given, likelihood, train = dataset, dataset.likelihood, dataset.roles.train
+    copies = Scheme(dataset).copies_among(train) if likelihood.has_outliers else None
     for _ in range(_AMENDMENTS * likelihood.has_outliers):
         ridge = solver.noise / solver.values.scale
         dataset = given.with_table(
-            train, amended(solver.precision, likelihood.table(given.y[train]))
+            train, amended(solver.precision, likelihood.table(given.y[train]), copies)
         )
         if torch.equal(dataset.targets, solver.targets):
             break
@@ -106,7 +107,8 @@ def _rescale_for_groups(solver: Solver, scheme: Scheme) -> None:
 
 def with_every_label(model: FittedModel, dataset: Dataset) -> FittedModel:
     """The model, at its fitted values, with the validation and the test labels of its data set."""
-    return updated(model, dataset.with_roles(train=dataset.roles.in_split))[0]
+    every = dataset.with_roles(train=dataset.roles.labelled_in_split)
+    return model if len(every.roles.train) == len(model.solver.train) else _relabelled(model, every)
 
 
 @torch.inference_mode(False)
@@ -124,21 +126,37 @@ def updated(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
     changes = Changes.between(earlier, later)
     label_counts = changes.label_counts(earlier, later)
     news = _news(changes.counts() | label_counts)
+    later = _with_groups(later, earlier, changes.places)
     if not any(label_counts.values()):
         return model.moved(later, changes.places), news
-
     if not likelihood.can_model(later.y[later.roles.train]):
-        return fit(model.settings, later), "A label is negative, so the model was fitted anew."
-    dataset = replace(later, likelihood=likelihood).for_fitting()
-    kernel = model.settings.kernel(model.prior, dataset.examples.graph)
-    inducing = model.settings.approximation
+        return fit(model.settings, later), "Several labels are negative, so it was fitted anew."
+    return _relabelled(model, later), news
+
+
+def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
+    """The model at its fitted values, with the training labels of ``later``."""
+    settings = model.settings
+    if settings.log_target:
+        _in_logarithms(later)  # which refuses a negative label
+    dataset = replace(later, likelihood=model.dataset.likelihood).for_fitting()
+    kernel, inducing = settings.kernel(model.prior, dataset.examples.graph), settings.approximation
     solver = solver_for(inducing, len(dataset.targets)).start(kernel, dataset, inducing)
     condition = partial(solver.condition, values=model.solver.values)
-    if model.settings.learns_prior:
+    if settings.learns_prior:
         dataset = _robustly(solver, dataset, condition)
     else:
         condition(dataset)
-    return _calibrated(replace(model, dataset=dataset, solver=solver)), news
+    return _calibrated(replace(model, dataset=dataset, solver=solver))
+
+
+def _with_groups(later: Dataset, earlier: Dataset, places: np.ndarray) -> Dataset:
+    """``later``, with the earlier groups unless it has its own. A new example stands alone."""
+    if later.groups is not None or earlier.groups is None:
+        return later
+    groups = earlier.groups.max() + 1 + np.arange(len(later))
+    groups[places[places >= 0]] = earlier.groups[places >= 0]
+    return replace(later, groups=groups)
 
 
 def followed(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
@@ -153,7 +171,8 @@ def followed(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
         )
     schema = replace(model.schema, nodes=later.schema.nodes)
     roles = model.dataset.roles.carried(schema.places_in(model.schema))
-    return model.moved(replace(later, schema=schema, roles=roles), changes.places), news
+    later = _with_groups(replace(later, schema=schema, roles=roles), model.dataset, changes.places)
+    return model.moved(later, changes.places), news
 
 
 def _news(counts: dict[str, int]) -> str:

@@ -54,9 +54,11 @@ class _Adjacency:
         return replace(self, loops=self.loops.where(self.loops != 0, 1))
 
     def with_typical_loops(self) -> _Adjacency:
-        """A self-loop on each node that has none, as heavy as its edges are on average."""
-        degrees, counts = self.degrees(), torch.from_numpy(np.diff(self.pattern.indptr))
-        typical = (degrees / counts.clamp_min(1)).where(degrees != 0, 1)
+        """A self-loop on each node that has none, as heavy as its edges in and out on average."""
+        ends = torch.cat([self.target, torch.from_numpy(self.pattern.indices)])
+        totals = torch.zeros_like(self.loops).index_add(0, ends, self.edges.repeat(2))
+        counts = ends[self.edges.repeat(2) != 0].bincount(minlength=len(totals))
+        typical = (totals / counts.clamp_min(1)).where(totals != 0, 1)
         return replace(self, loops=self.loops.where(self.loops != 0, typical))
 
     def without_loops(self) -> _Adjacency:

@@ -90,6 +90,16 @@ class Ordered(Classes):
         order = torch.tensor(self.values[: probabilities.shape[1]]).argsort()
         return order[(probabilities[:, order].cumsum(1) < 0.5).sum(1).clamp_max(len(order) - 1)]
 
+    def suspicions(self, moments: Moments, y: Tensor) -> Tensor:
+        """The level of the central interval that just reaches each label."""
+        values, probabilities = torch.tensor(self.values), self.probabilities(moments)
+        known, own = values[: self.outputs], values[y.clamp_max(len(values) - 1), None]
+        tails = [(probabilities * side).sum(1) for side in (known <= own, known >= own)]
+        return (1 - 2 * torch.minimum(*tails)).clamp_min(0)
+
+    def disagrees(self, moments: Moments, y: Tensor) -> Tensor:
+        return self.suspicions(moments, y) > 0.95
+
     def _error_scores(self, probabilities: Tensor, y: Tensor) -> Scores:
         if max(int(y.max()) + 1, probabilities.shape[1]) > len(self.values) or (y == y[0]).all():
             return {}

@@ -13,6 +13,7 @@ from gnn_limits.likelihoods.conformal import threshold
 from gnn_limits.likelihoods.tails import Tails
 
 LEVELS = torch.linspace(0.05, 0.95, 19, dtype=torch.float64)  # of the intervals that are scored
+_MISTAKES = 0.02  # a share of the labels
 _MOST_DOUBT = 0.95  # at which a deviation is 20 times as large
 Intervals = tuple[Tensor, Tensor]
 
@@ -87,14 +88,14 @@ class Reals(Likelihood):
         return rows(standard - moments.std.log()) + self.log_slopes(y)
 
     def log_losses(self, moments: Moments, y: Tensor) -> Tensor:
-        """Where no target is negative, a 0 stands for all below half the least other one.
+        """Where targets are not negative, a 0 stands for all below half the least other one.
 
         Its density would favour whichever scale is steepest there.
         """
         logs = self._log_densities(moments, y)
-        if y.min() == 0 < y.max():
+        if (y == 0).any() and y.max() > 0 and has_few_negatives(y):
             edge = torch.full_like(y, float(y[y > 0].min()) / 2)
-            logs = logs.where(rows(y) > 0, rows(self.tails.log_below(self.errors(moments, edge))))
+            logs = logs.where(rows(y) != 0, rows(self.tails.log_below(self.errors(moments, edge))))
         return -logs.mean(1)
 
     def scores(self, moments: Moments, y: Tensor) -> Scores:
@@ -147,6 +148,11 @@ class Reals(Likelihood):
 
     def network_columns(self, outputs: Tensor, names: Sequence[str], loss: str) -> Columns:
         return _by_target(prediction=outputs)
+
+
+def has_few_negatives(y: Tensor) -> bool:
+    """Whether so few targets are negative that they may be mistakes."""
+    return int((y < 0).sum()) <= max(_MISTAKES * y.numel(), 1)
 
 
 def error_scores(predicted: Tensor, y: Tensor) -> Scores:

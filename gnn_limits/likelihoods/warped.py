@@ -1,4 +1,4 @@
-"""Real targets that are never negative, modelled by their logarithms or their roots."""
+"""Targets that are negative only by mistake, modelled by their logarithms or their roots."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.likelihoods.base import Moments, Scores
-from gnn_limits.likelihoods.reals import Reals, rows
+from gnn_limits.likelihoods.reals import Reals, has_few_negatives, rows
 
 
 class Offset(NamedTuple):
@@ -38,7 +38,7 @@ class Warped(Reals):
         """The function's values, and its slopes."""
 
     def can_model(self, y: Tensor) -> bool:
-        return not (y < 0).any()
+        return has_few_negatives(y)
 
     def table(self, y: Tensor) -> Tensor:
         values, slopes = self.warp((y := super().table(y)).clamp_min(0) + self.offset.shift)

@@ -44,13 +44,20 @@ class Table(NamedTuple):
 
 
 def _fences(column: np.ndarray) -> tuple[float, float]:
-    """The values at which a column is cut off. A rare flag keeps its two."""
+    """The values at which a column is cut off. A rare flag keeps its two.
+
+    On a side that has a value beyond the fence already, that is the last value within it.
+    """
     ranked, beyond = np.sort(column), min(int(np.ceil(_TAIL * len(column))), (len(column) - 1) // 4)
     low, high = ranked[beyond], ranked[-1 - beyond]
     if low == high:
         low, high = ranked[0], ranked[-1]
     reach = _FENCE * (high - low) or _NO_FENCE
-    return low - reach, high + reach
+    usual = ranked[(low - reach <= ranked) & (ranked <= high + reach)]
+    return (
+        usual[0] if ranked[0] < usual[0] else low - reach,
+        usual[-1] if ranked[-1] > usual[-1] else high + reach,
+    )
 
 
 def _normal_scores(column: np.ndarray) -> tuple[list[float], list[float]] | None:

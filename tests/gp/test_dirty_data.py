@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
+from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits.gp.tuning.outliers import Precision, amended
@@ -65,6 +66,30 @@ def test_heavy_tailed_noise_and_scattered_sentinels(data, clean):
     assert r2(data) > clean - 0.15
 
 
+def test_a_typo_in_a_row_that_is_there_twice():
+    x = torch.randn(300, 2).double()
+    y, rows = x[:, 0] + 0.3 * torch.randn(300), torch.cat([torch.arange(300), torch.arange(100)])
+    y[7] = 100
+    data = Data(x[rows], torch.zeros(2, 0).long(), y=y[rows])
+    assert r2(data.update({"train_mask": rows < 100, "test_mask": rows >= 100})) > 0.8
+
+
+def test_a_typo_among_few_labels():
+    x = torch.randn(200, 2).double()
+    data = Data(x, torch.zeros(2, 0).long(), y=10 + x[:, 0] + 0.2 * torch.randn(200))
+    data.y[3] *= 100
+    ids = torch.arange(200)
+    assert r2(data.update({"train_mask": ids < 16, "test_mask": ids >= 16})) > 0.6
+
+
+def test_one_negative_label_or_wild_feature_does_not_spoil_logarithms(data):
+    data.y = (data.y - 20).exp()
+    data.y[data.train_mask.nonzero()[5]], data.x[data.test_mask.nonzero()[0], 0] = -1, 999
+    prediction = gl.NodeGP().fit(data).predict(data.test_mask)
+    assert prediction.scores(data.y[data.test_mask])["log_r2"] > 0.7
+    assert prediction.median.max() < 10 * data.y.max()
+
+
 def test_large_values_that_bear_each_other_out_are_kept(data):
     data.y += 50 * (data.x[:, 2] > 1.5)
     assert r2(data) > 0.7
@@ -114,7 +139,10 @@ def test_skewed_features_serve_like_their_logarithms_and_keep_a_linear_target(da
     assert r2(data) > 0.9
 
 
-def test_the_unit_of_the_weights_changes_no_prediction(data):
+@pytest.mark.parametrize("is_directed", [False, True])
+def test_the_unit_of_the_weights_changes_no_prediction(is_directed, data):
+    source, target = data.edge_index
+    data.edge_index = data.edge_index[:, source < target] if is_directed else data.edge_index
     weights = 0.5 + torch.rand(data.num_edges).double()
     first, *others = (
         gl.NodeGP().fit(data.update({"edge_weight": unit * weights})).predict()
@@ -157,7 +185,7 @@ def test_it_finds_the_scale_on_which_the_target_is_gaussian(warp, kind, data, tm
     assert prediction.scores(data.y[data.test_mask])["coverage"] > 0.85
 
 
-def test_the_scale_can_be_set_and_a_negative_label_undoes_it(data, capsys):
+def test_the_scale_can_be_set_and_negative_labels_undo_it(data, capsys):
     data.y = (data.y - 20).exp()
     assert gl.NodeGP(log_target=False).fit(data).predict().interval()[0].min() < 0
     gp = gl.NodeGP().fit(data)
@@ -199,6 +227,9 @@ def test_counts_are_taken_in_order_and_codes_are_not(tmp_path):
     errors = [np.mean((each - counts[300:]) ** 2) for each in (predicted, rates[300:])]
     assert errors[0] < 1.2 * errors[1]
     assert_same(prediction.probabilities.sum(1), torch.ones(600).double())
+
+    own = gl.NodeGP.load(tmp_path / "model.npz").leave_one_out()
+    assert own.likelihood.disagrees(own.moments, data.y[:300]).double().mean() < 0.05
 
     codes = np.array([2, 0, 3, 1])[np.digitize(x[:, 0], [-0.7, 0, 0.7])]
     for unordered in (whole_numbers(codes, x), whole_numbers(counts, x, task="classification")):

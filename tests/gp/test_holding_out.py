@@ -190,6 +190,15 @@ def test_a_column_of_groups_splits_and_is_held_out_whole():
     gp = gl.NodeGP().fit(data)
     assert gp.expected_scores()["r2"] < 0.3  # a site's own rows would give over 0.9
     assert gp.predict(data.test_mask).scores(data.y[data.test_mask])["coverage"] > 0.8
+    expected = gp.expected_scores()
+    del data.split_group  # as in a later table, which is read without the option
+    assert gp.update(data).expected_scores() == pytest.approx(expected)
+
+
+def test_test_labels_may_be_hidden_from_a_drawn_split():
+    data = gl.read_graph(FILES["nodes"], FILES["edges"], "salary")
+    data.y[data.test_mask] = torch.nan
+    assert gl.NodeGP().fit(data).training_nodes.equal((~data.test_mask).nonzero()[:, 0])
 
 
 def test_molecules_of_one_scaffold_stay_together():

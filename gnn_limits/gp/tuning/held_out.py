@@ -57,7 +57,7 @@ class HeldOutLoss:
             _LEAST_RIDGE[dtype],
         )
         self.rows = self._scored = np.concatenate([self.train, dataset.validation])
-        self._places = None
+        self._scheme, self._places = scheme, None
         if scheme.is_plain:
             return
         offered = np.concatenate([self.train, sample(dataset.validation, _MOST_VALIDATION)])
@@ -113,7 +113,7 @@ class HeldOutLoss:
             return
         count, table = len(self.train), likelihood.table(dataset.y[self.rows])
         inverse = (block[:count] + _FIRST_RIDGE * torch.eye(count)).inverse()
-        own = amended(Precision.of(inverse), table[:count])
+        own = amended(Precision.of(inverse), table[:count], self._scheme.copies_among(self.train))
         pulls = inverse @ (own - own.mean(0))
         reach = (pulls / inverse.diagonal()[:, None]).abs().amax(0)
         predicted = block[count:] @ pulls + own.mean(0)

@@ -16,8 +16,8 @@ from gnn_limits.likelihoods.minimize import minimize
 _LEAST_REACH = 5.0  # times the median error, which for a Gaussian is 3.4 deviations
 _STEP = 3.0  # the factor by which the reach shrinks
 _LEAST_GAIN = 0.01  # in the R² of the other labels, for each such step
-_FEW = 200  # labels. Fewer have to gain as much in sum, since chance alone gives them that.
-_MOST_AMENDED, _FEWEST_LABELS = 1000, 20
+_FEW = 60  # labels. Fewer have to gain as much in sum, since chance alone gives them that.
+_MOST_AMENDED, _FEWEST_LABELS = 1000, 8
 
 
 class Precision(NamedTuple):
@@ -31,13 +31,46 @@ class Precision(NamedTuple):
     def of(cls, matrix: Tensor) -> "Precision":
         return cls(matrix.diagonal, matrix.matmul, lambda at: matrix[at[..., None], at[:, None]])
 
+    def merged(self, codes: Tensor) -> "Precision":
+        """The precision of labels that move together if they share a code. Codes count from 0."""
+        sizes, order = codes.bincount(), codes.argsort(stable=True)
+        starts = sizes.cumsum(0) - sizes
 
-def amended(precision: Precision, table: Tensor) -> Tensor:
-    """The training labels, of shape ``(examples, targets)``, with any outliers amended."""
+        def summed(values: Tensor, by: Tensor, count: int) -> Tensor:
+            return values.new_zeros(count, *values.shape[1:]).index_add(0, by, values)
+
+        def diagonal() -> Tensor:
+            found = summed(self.diagonal(), codes, len(sizes))
+            for size in sizes[sizes > 1].unique():
+                members = order[starts[sizes == size, None] + torch.arange(int(size))]
+                found[sizes == size] = self.blocks(members).sum((1, 2))
+            return found
+
+        def blocks(places: Tensor) -> Tensor:
+            owners, members = (places[0, :, None] == codes).nonzero().T
+            half = summed(self.blocks(members[None])[0], owners, places.shape[1])
+            return summed(half.T, owners, places.shape[1])[None]
+
+        return Precision(
+            diagonal, lambda y: summed(self.times(y[codes]), codes, len(sizes)), blocks
+        )
+
+
+def amended(precision: Precision, table: Tensor, copies: np.ndarray | None = None) -> Tensor:
+    """The training labels, of shape ``(examples, targets)``, with any outliers amended.
+
+    ``copies`` has a code for each. Those that share one cannot vouch for each other.
+    """
     if len(table) < _FEWEST_LABELS:
         return table
     diagonal = precision.diagonal()
-    return torch.stack([_amended(precision, diagonal, y) for y in table.T], 1)
+    table = torch.stack([_amended(precision, diagonal, y) for y in table.T], 1)
+    if copies is None:
+        return table
+    _, first, codes = map(
+        torch.from_numpy, np.unique(copies, return_index=True, return_inverse=True)
+    )
+    return table + (amended(precision.merged(codes), table[first]) - table[first])[codes]
 
 
 def _amended(precision: Precision, diagonal: Tensor, y: Tensor) -> Tensor:
