@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits.data.closeness import patches, random_walk, resemblance, substructures, walked
+from gnn_limits.data.closeness import Walk, resemblance, substructures
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.arrays import Arrays, graph_arrays, graph_from_arrays
 from gnn_limits.graph.colours import rounded_colours, segment_sums
@@ -20,7 +20,6 @@ from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.pyg import labels_graphs
 from gnn_limits.primitives.row_tiles import even_slices
-from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.priors.node_parts import NodeOffer, table_and_words
 from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.set_parts import SetOffer
@@ -87,6 +86,10 @@ class Examples(ABC):
     def hashes(self) -> np.ndarray:
         """A uint64 for each example, by which it is known again under another id."""
 
+    def hashes_of(self, ids: np.ndarray) -> np.ndarray:
+        """``hashes[ids]``."""
+        return self.hashes[ids]
+
     @abstractmethod
     def closeness(self, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """How close each of ``ids`` lies to each of ``labels``, as in ``data/closeness.py``."""
@@ -98,7 +101,7 @@ class Examples(ABC):
         """``closeness(ids, labels) @ counts``, where ``ids`` may be those of ``other`` examples."""
 
     def halves(self) -> np.ndarray | None:
-        """A mask of half of the examples, if they have ``links`` that ``cut`` could remove."""
+        """A mask of half of the examples, if they have ``links`` few enough to ``cut``."""
         return None
 
     def cut(self, sides: np.ndarray) -> Self:
@@ -165,25 +168,28 @@ class Nodes(Examples):
     def hashes(self) -> np.ndarray:
         return rounded_colours(self.graph.features.as_matrix())
 
-    @cached_property
-    def _step(self) -> Sparse:
-        return random_walk(self.graph.topology)
+    def hashes_of(self, ids: np.ndarray) -> np.ndarray:
+        return rounded_colours(self.graph.features.as_matrix()[ids])
 
-    def halves(self) -> np.ndarray:
-        return patches(self._step)
+    @cached_property
+    def _walk(self) -> Walk:
+        return Walk(self.graph.topology)
+
+    def halves(self) -> np.ndarray | None:
+        return None if self._walk.is_large else self._walk.patches()
 
     def cut(self, sides: np.ndarray) -> Self:
         return type(self)(Graph(self.graph.features, self.graph.topology.within(sides)))
 
     def closeness(self, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return walked(self._step.T, ids, np.eye(len(ids)))[labels].T
+        return self._walk.closeness(ids, labels)
 
     def support(
         self, ids: np.ndarray, labels: np.ndarray, counts: np.ndarray, other: Self | None = None
     ) -> np.ndarray:
         if other is not None:
             return np.zeros((len(ids), counts.shape[1]))
-        return walked(self._step, labels, counts)[ids]
+        return self._walk.support(ids, labels, counts)
 
     def changed(self, ids: np.ndarray, later: Self, later_ids: np.ndarray) -> np.ndarray:
         """A mask of the nodes whose features differ. Unlike a hash, it sees the fourth digit."""

@@ -22,12 +22,14 @@ from gnn_limits.schema.columns import places_of
 
 MOST_HIDDEN = 400  # labels for one prediction, and at most half of all
 _MOST_COPIES = 32  # more equal rows are a common value, and no repeated record
+_AGREE_WITHIN = 0.1  # of the labels' variance
+_MOST_VALIDATION = 20_000  # examples whose copies are looked for
 _FEWEST_WANTED = 20  # unlabelled examples, with fewer of which a user's test part stands in
 _COMPARED, _PARTS = 2000, 10  # examples of each side whose supports are compared, and their folds
 _LEAST_SHIFT, _SIGNIFICANCE = 0.15, 0.005  # Kolmogorov's distance between the two sides
 _FEWEST_A_SIDE, _MANY = 5, 0.25  # labels on each side of a cut, and a share of the wanted
 _SCORED_EDGES, _LEAST_SCORED = 10**9, 200  # examples times edges, and examples
-_ENTRIES = 2**23  # of an array that is worked on at once
+_ENTRIES, _BATCH = 2**23, 300  # of an array that is worked on at once, and at most its rows
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """How the training labels of a data set are held out. It reads no label's value."""
+    """How the training labels of a data set are held out. It reads no other label."""
 
     dataset: Dataset
 
@@ -136,8 +138,13 @@ class Scheme:
     @cached_property
     def copies(self) -> np.ndarray | None:
         """A code that copies share, unless the wanted examples have labelled copies too."""
-        (wanted, labels), hashes = self._wanted_and_labels, self.dataset.examples.hashes
-        _, codes = np.unique(hashes, return_inverse=True)
+        (wanted, labels), codes = self._wanted_and_labels, np.arange(len(self.dataset))
+        val = sample(self.dataset.roles.val, _MOST_VALIDATION)
+        ids = np.unique(np.concatenate([wanted := sample(wanted, _COMPARED), labels, val]))
+        _, first, alike = np.unique(
+            self.dataset.examples.hashes_of(ids), return_index=True, return_inverse=True
+        )
+        codes[ids] = ids[first[alike]]
         sizes = np.bincount(codes[labels], minlength=len(codes))[codes]
         is_copied = (sizes > 1) & (sizes <= _MOST_COPIES)
         if not (share := is_copied[labels].mean()) or 4 * len(set(codes[labels])) < len(labels):
@@ -145,7 +152,17 @@ class Scheme:
         have_copies = (sizes[wanted] > 0) & (sizes[wanted] <= _MOST_COPIES)
         if have_copies.sum() > share * len(wanted) / 2:
             return None
+        if not len(wanted) and not self._agree(codes):  # they recur by nature, as new ones will
+            return None
         return np.where(is_copied, codes, -1 - np.arange(len(codes)))
+
+    def _agree(self, codes: np.ndarray) -> bool:
+        """Whether training labels that share a code give each other away."""
+        train = self.dataset.roles.train
+        train = train[np.argsort(codes[train], kind="stable")]
+        table = self.dataset.likelihood.table(self.dataset.y[train])
+        differences = table.diff(dim=0)[np.diff(codes[train]) == 0]
+        return not differences.square().sum(1).mean() / 2 > _AGREE_WITHIN * table.var(0).sum()
 
     def copies_among(self, ids: np.ndarray) -> np.ndarray | None:
         return None if self.copies is None else self.copies[ids]
@@ -166,8 +183,10 @@ class Scheme:
         Both do without a tenth of the labels, which for a label is the tenth that it is in.
         """
         wanted, labels = self._wanted_and_labels
-        _, codes = np.unique(self._codes, return_inverse=True)
-        parts = np.random.default_rng(0).integers(_PARTS, size=len(codes))[codes]
+        parts = np.random.default_rng(0).integers(_PARTS, size=len(self.dataset))
+        parts = (
+            parts if self.groups is None else parts[np.unique(self.groups, return_inverse=True)[1]]
+        )
         ids = np.concatenate([own := sample(labels, _COMPARED), sample(wanted, _COMPARED)])
         is_kept = parts[labels, None] != np.arange(_PARTS)
         found = self.dataset.examples.support(ids, labels, is_kept)[np.arange(len(ids)), parts[ids]]
@@ -243,7 +262,7 @@ class Scheme:
         train, examples = np.unique(self.dataset.roles.train), self.dataset.examples
         codes = self._codes
         most, batches = max(min(most, len(train) // 2), 1), []
-        for rows in even_slices(len(ids), max(_ENTRIES // len(examples.nodes), 8)):
+        for rows in even_slices(len(ids), int(np.clip(_ENTRIES // len(train), 1, _BATCH))):
             closeness = torch.from_numpy(examples.closeness(ids[rows], train))
             is_grouped = torch.from_numpy(codes[ids[rows], None] == codes[train])
             closeness[is_grouped] = 0

@@ -139,7 +139,7 @@ class NodeGP:
         self._model = fitting.with_every_label(model, dataset) if is_drawn else model
         if dataset.groups is not None:
             held_out = len(dataset.roles.in_split) - len(dataset.roles.train)
-            progress.say(f"The {held_out:,} labels outside train_mask are held out. See update.")
+            progress.say(f"The split by groups keeps {held_out:,} labels out of the fit.")
         if self._settings.log_target is None and (scale := model.dataset.likelihood.scale_words):
             progress.say(f"The target is modelled {scale}.")
         return self

@@ -42,6 +42,7 @@ class FittedModel:
         prior: The kernel that they name, or that was learnt or chosen.
         dataset: What it was fitted on, with the calibrated likelihood and without test labels.
         solver: The regression on the training examples.
+        scheme: How the labels of that data set are held out.
         allows_for_distance: Whether it is less sure far from labels, as ``Remoteness`` finds.
     """
 
@@ -49,6 +50,7 @@ class FittedModel:
     prior: Prior
     dataset: Dataset
     solver: Solver
+    scheme: Scheme
     allows_for_distance: bool = False
 
     @property
@@ -65,11 +67,6 @@ class FittedModel:
         typed = self.dataset.examples.nodes.topology.typed is not None
         machine = self.settings.dtype, self.settings.device
         return Dataset.of(data, *machine, typed=typed, unit=self.schema.unit, labels=labels)
-
-    @cached_property
-    def scheme(self) -> Scheme:
-        """How its labels are held out."""
-        return Scheme(self.dataset)
 
     def is_scored(self, ids: np.ndarray) -> np.ndarray:
         """A mask of the validation and test examples whose labels it took in from a drawn split."""
@@ -125,12 +122,12 @@ class FittedModel:
         likelihood = self.dataset.likelihood
         has_uncertainty = moments.variance is not None or not likelihood.needs_variance
         if self.allows_for_distance and has_uncertainty:
-            moments = likelihood.widened(moments, self._remoteness.doubts(support()))
+            moments = self._remoteness.widened(moments, support())
         return Prediction.of(likelihood, moments)
 
     @cached_property
     def _remoteness(self) -> Remoteness:
-        return Remoteness(self.scheme, self._under, self.solver.most_hidden)
+        return Remoteness(self.dataset, self.scheme, self._under, self.solver.most_hidden)
 
     def _support(self, ids: np.ndarray, other: Dataset | None = None) -> np.ndarray:
         """Each example's support from the training labels, or NaN if it is one of them."""
@@ -211,7 +208,7 @@ class FittedModel:
         likelihood = likelihood.named(later.schema.classes)
         dataset = replace(later, likelihood=likelihood, y=y, amended=amended)
         dataset = dataset.with_roles(train=solver.train)
-        return replace(self, dataset=dataset, solver=solver)
+        return replace(self, dataset=dataset, solver=solver, scheme=Scheme(dataset))
 
     @property
     def summary(self) -> str:

@@ -59,12 +59,12 @@ def fit(settings: Settings, dataset: Dataset) -> FittedModel:
             Hyperparameters(learnt.layers, noise=ridge),
         )
         dataset = replace(dataset, likelihood=likelihood).for_fitting()
-        dataset = _robustly(solver, dataset, partial(solver.rescale, values=values))
+        dataset = _robustly(solver, dataset, scheme, partial(solver.rescale, values=values))
         if scheme.groups is not None:
             _rescale_for_groups(solver, scheme)
     else:
         solver.tune(dataset, criterion, unit, settings.learnt_variances)
-    return _calibrated(FittedModel(settings, prior, dataset, solver, settings.learns_prior))
+    return _calibrated(FittedModel(settings, prior, dataset, solver, scheme, settings.learns_prior))
 
 
 def _in_logarithms(dataset: Dataset) -> Likelihood:
@@ -76,12 +76,14 @@ def _in_logarithms(dataset: Dataset) -> Likelihood:
     return LogReals.suited_to(y)
 
 
-def _robustly(solver: Solver, dataset: Dataset, settle: Callable[[Dataset], None]) -> Dataset:
+def _robustly(
+    solver: Solver, dataset: Dataset, scheme: Scheme, settle: Callable[[Dataset], None]
+) -> Dataset:
     """The data set with its outliers amended, on which ``settle`` has set the solver's values."""
     solver.retarget(dataset.targets)
     settle(dataset)
     given, likelihood, train = dataset, dataset.likelihood, dataset.roles.train
-    copies = Scheme(dataset).copies_among(train) if likelihood.has_outliers else None
+    copies = scheme.copies_among(train)
     for _ in range(_AMENDMENTS * likelihood.has_outliers):
         ridge = solver.noise / solver.values.scale
         dataset = given.with_table(
@@ -142,12 +144,12 @@ def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
     dataset = replace(later, likelihood=model.dataset.likelihood).for_fitting()
     kernel, inducing = settings.kernel(model.prior, dataset.examples.graph), settings.approximation
     solver = solver_for(inducing, len(dataset.targets)).start(kernel, dataset, inducing)
-    condition = partial(solver.condition, values=model.solver.values)
+    condition, scheme = partial(solver.condition, values=model.solver.values), Scheme(dataset)
     if settings.learns_prior:
-        dataset = _robustly(solver, dataset, condition)
+        dataset = _robustly(solver, dataset, scheme, condition)
     else:
         condition(dataset)
-    return _calibrated(replace(model, dataset=dataset, solver=solver))
+    return _calibrated(replace(model, dataset=dataset, solver=solver, scheme=scheme))
 
 
 def _with_groups(later: Dataset, earlier: Dataset, places: np.ndarray) -> Dataset:

@@ -22,6 +22,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.examples import EXAMPLES
+from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.roles import Roles
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.settings import Prior, Settings
@@ -157,4 +158,6 @@ def _model(
     values, kind = Hyperparameters(**stored | {"layers": layers}), SOLVERS[header["solver"]]
     own = (arrays[name][()] for name in kind.own_fields())
     solver = kind(kernel, values, dataset.roles.train, dataset.targets, *own)
-    return FittedModel(settings, prior, dataset, solver, header["allows_for_distance"])
+    return FittedModel(
+        settings, prior, dataset, solver, Scheme(dataset), header["allows_for_distance"]
+    )

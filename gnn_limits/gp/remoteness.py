@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Folds, Nearest, Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.likelihoods.base import Moments
@@ -25,18 +26,23 @@ class Remoteness:
     """The doubt that suits each support, as measured on labels whose nearest ones are hidden.
 
     Attributes:
-        scheme: The model's, whose data set has the calibrated likelihood.
+        dataset: The model's, with its calibrated likelihood.
         predict: Gives the model's moments under some folds.
         most_hidden: The most labels that are hidden for one prediction.
     """
 
+    dataset: Dataset
     scheme: Scheme
     predict: Callable[[Folds], Moments]
     most_hidden: int
     _knots: list[tuple[float, float]] = field(default_factory=list, init=False)
 
-    def doubts(self, support: np.ndarray) -> Tensor:
-        """For each support, the amount for ``Likelihood.widened``. It is 0 for NaN."""
+    def widened(self, moments: Moments, support: np.ndarray) -> Moments:
+        """The moments of examples that have this support. A NaN leaves them as they are."""
+        likelihood, is_reached = self.dataset.likelihood, torch.from_numpy(support != 0)
+        return likelihood.widened(moments, self._doubts(support), is_reached)
+
+    def _doubts(self, support: np.ndarray) -> Tensor:
         known = np.nan_to_num(support, nan=np.inf)
         if not (len(known) and self._usual and known.min() < self._usual):
             return torch.zeros(len(support), dtype=torch.float64)
@@ -50,13 +56,13 @@ class Remoteness:
 
     @cached_property
     def _nearest(self) -> Nearest:
-        trials = sample(np.unique(self.scheme.dataset.roles.train), _TRIALS)
+        trials = sample(np.unique(self.dataset.roles.train), _TRIALS)
         return self.scheme.nearest(trials, self.most_hidden)
 
     @cached_property
     def _usual(self) -> float:
         """The support that labels usually have, or 0 if they are too few or none has any."""
-        if len(self.scheme.dataset.roles.train) < _FEWEST_LABELS:
+        if len(self.dataset.roles.train) < _FEWEST_LABELS:
             return 0.0
         own = self._nearest.left[np.arange(len(self._nearest.ids)), self._nearest.always]
         return float(np.quantile(own[own > 0], _USUAL)) if own.any() else 0.0
@@ -64,13 +70,17 @@ class Remoteness:
     def _knot(self, level: float) -> tuple[float, float]:
         """The support that hiding reaches at this level, and the doubt of least log loss there."""
         folds = self._nearest.folds(np.full(len(self._nearest.ids), level * self._usual))
-        likelihood, moments = self.scheme.dataset.likelihood, self.predict(folds)
+        likelihood, moments = self.dataset.likelihood, self.predict(folds)
         y, each = (
-            self.scheme.dataset.y[folds.ids],
+            self.dataset.y[folds.ids],
             (doubt.expand(len(folds.ids)) for doubt in _DOUBTS),
         )
+        is_reached = torch.from_numpy(folds.support != 0)
         nats = torch.stack(
-            [likelihood.log_losses(likelihood.widened(moments, d), y).sum() for d in each]
+            [
+                likelihood.log_losses(likelihood.widened(moments, d, is_reached), y).sum()
+                for d in each
+            ]
         )
         best = _DOUBTS[nats.argmin()] * (nats[0] - nats.min() > _LEAST_GAIN)
         return float(np.median(folds.support)), float(best)

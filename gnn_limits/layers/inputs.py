@@ -271,7 +271,10 @@ class Standardised(Input):
         return len(self.gains)
 
     def features(self, graph: Graph) -> Features:
-        table = torch.cat([source.features(graph).dense() for source in self.sources], 1)
+        tables = [source.features(graph).dense() for source in self.sources]
+        is_a_copy = len(tables) == 1 and isinstance(self.sources[0], Bounded | Warped)
+        table = tables.pop() if is_a_copy else torch.cat(tables, 1)
+        del tables
         table.sub_(table.new_tensor(self.centres)).mul_(table.new_tensor(self.gains))
         return Features(table, graph.features.like)
 

@@ -225,8 +225,11 @@ class Likelihood(ABC):
         """What ``calibrated`` found, by name."""
 
     @abstractmethod
-    def widened(self, moments: Moments, doubts: Tensor) -> Moments:
-        """The moments of a less sure prediction. Each example's doubt is from 0 to 1."""
+    def widened(self, moments: Moments, doubts: Tensor, is_reached: Tensor) -> Moments:
+        """The moments of a less sure prediction. Each example's doubt is from 0 to 1.
+
+        An example that ``is_reached`` by any label keeps its best guess.
+        """
 
     @abstractmethod
     def log_losses(self, moments: Moments, y: Tensor) -> Tensor:

@@ -102,8 +102,13 @@ class Classes(Likelihood):
     def expected(self, moments: Moments) -> Tensor:
         return self.probabilities(moments)
 
-    def widened(self, moments: Moments, doubts: Tensor) -> Moments:
-        return replace(moments, dilution=doubts) if doubts.any() else moments
+    def widened(self, moments: Moments, doubts: Tensor, is_reached: Tensor) -> Moments:
+        if not doubts.any():
+            return moments
+        top, best = (own := self.undiluted(moments.mean)).max(1, keepdim=True)
+        leads, arrears = top - own, self.centre - self.centre[best]
+        until_a_tie = (leads / (leads + arrears)).where(arrears > 0, 1).amin(1)
+        return replace(moments, dilution=doubts.minimum(until_a_tie).where(is_reached, doubts))
 
     def log_losses(self, moments: Moments, y: Tensor) -> Tensor:
         return -_at_labels(self.probabilities(moments), y).clamp_min(1e-300).log()

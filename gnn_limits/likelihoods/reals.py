@@ -76,7 +76,7 @@ class Reals(Likelihood):
         levels = self.tails.levels(self.errors(moments, y))
         return (levels.flatten() <= LEVELS[:, None]).double().mean(1)
 
-    def widened(self, moments: Moments, doubts: Tensor) -> Moments:
+    def widened(self, moments: Moments, doubts: Tensor, is_reached: Tensor) -> Moments:
         if moments.variance is None or moments.latent_variance is None:
             return moments
         gains = (1 - _MOST_DOUBT * doubts).reshape(-1, *[1] * len(self.shape)) ** -2

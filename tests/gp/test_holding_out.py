@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 from torch_geometric.data import Data
 
 import gnn_limits as gl
+from gnn_limits.data import closeness
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import masks_by_group
 from gnn_limits.gp.tuning.held_out import HeldOutLoss
-from tests.helpers.graphs import landscape, regression
+from gnn_limits.graph.graph import Graph
+from tests.helpers.graphs import landscape, random_graph, regression
 from tests.helpers.oracles import dense_posterior
 from tests.helpers.tables import FILES
 
@@ -213,3 +215,19 @@ def test_molecules_of_one_scaffold_stay_together():
     ]
     assert sorted(map(len, parts)) == [1, 1, 4]
     assert "drawn by scaffold" in graphs.summary
+
+
+@pytest.mark.parametrize("large", [0, 10**9])
+def test_closeness_is_the_halved_walks_chances_on_small_and_on_large_graphs(large, monkeypatch):
+    monkeypatch.setattr(closeness, "_LARGE", large)
+    topology = Graph.read(random_graph(30, 200)).topology
+    walk, weights = closeness.Walk(topology), topology.weights.toarray()
+    weights = np.maximum(weights, weights.T)
+    step = weights / weights.sum(1, keepdims=True) / 2
+    whole = sum(np.linalg.matrix_power(step, hop + 1) for hop in range(walk.hops))
+    ids, labels = np.arange(0, 30, 4), np.arange(10)
+    assert (walk.hops < 8) == walk.is_large == (not large)
+    np.testing.assert_allclose(walk.closeness(ids, labels), whole[ids, :10])
+    np.testing.assert_allclose(
+        walk.support(ids, labels, np.ones((10, 1)))[:, 0], whole[ids, :10].sum(1)
+    )
