@@ -13,7 +13,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.holding_out import Folds, Scheme
+from gnn_limits.data.folds import Folds
+from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.remoteness import Remoteness
@@ -107,10 +108,8 @@ class FittedModel:
         """The moments at the fitted values, from a sample of the labels on the cut's other side."""
         (sides, examples), solver = self.scheme.cut, self.solver
         kernel = self.settings.kernel(self.prior, examples.graph)
-        mean, variance = (
-            solver.targets.new_empty(len(ids), solver.targets.shape[1]),
-            solver.targets.new_empty(len(ids)),
-        )
+        mean = solver.targets.new_empty(len(ids), solver.targets.shape[1])
+        variance = mean.new_empty(len(ids))
         for side in np.unique(sides[ids]):
             places = sample(np.flatnonzero(sides[solver.train] != side), _ACROSS_THE_CUT)
             half = Cholesky(kernel, solver.values, solver.train[places], solver.targets[places])

@@ -11,8 +11,8 @@ import torch
 from gnn_limits.data.changes import Changes
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Scheme
-from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import KINDS
+from gnn_limits.gp.calibrating import calibrated, rescale_for_groups
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.gp.solvers import Solver, solver_for
@@ -20,19 +20,12 @@ from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.default_prior import learn_prior
 from gnn_limits.gp.tuning.outliers import amended
 from gnn_limits.gp.tuning.selection import LIKELIHOOD, LOSS, SCORE, Hyperparameters
-from gnn_limits.graph.field import positions
-from gnn_limits.layers.sums import summands
 from gnn_limits.likelihoods import Likelihood, LogReals
-from gnn_limits.likelihoods.base import Moments
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime import progress
 
 _SEARCHED = 1500  # training examples, and as many validation ones, on which a prior is chosen
 _AMENDMENTS = 3  # rounds, for a solver that sets its own noise
-_LEFT_OUT = 10_000  # training labels, which are plenty for a calibration
-_HELD_OUT, _REMOTE = 2000, 500  # the same, held out with their groups, or with their nearest labels
-# Validation labels, with which conformal sets do without the training labels.
-_ENOUGH_VALIDATION, _ENOUGH_OF_A_CLASS = 100, 50
 
 
 @torch.inference_mode(False)
@@ -54,17 +47,15 @@ def fit(settings: Settings, dataset: Dataset) -> FittedModel:
     if settings.learns_prior:
         may_warp = settings.log_target is None
         learnt, ridge, likelihood = learn_prior(kernel, scheme, criterion, solver.rank, may_warp)
-        prior, values = (
-            prior._replace(architecture=learnt),
-            Hyperparameters(learnt.layers, noise=ridge),
-        )
+        prior = prior._replace(architecture=learnt)
+        values = Hyperparameters(learnt.layers, noise=ridge)
         dataset = replace(dataset, likelihood=likelihood).for_fitting()
         dataset = _robustly(solver, dataset, scheme, partial(solver.rescale, values=values))
         if scheme.groups is not None:
-            _rescale_for_groups(solver, scheme)
+            rescale_for_groups(solver, scheme)
     else:
         solver.tune(dataset, criterion, unit, settings.learnt_variances)
-    return _calibrated(FittedModel(settings, prior, dataset, solver, scheme, settings.learns_prior))
+    return calibrated(FittedModel(settings, prior, dataset, solver, scheme, settings.learns_prior))
 
 
 def _in_logarithms(dataset: Dataset) -> Likelihood:
@@ -86,9 +77,8 @@ def _robustly(
     copies = scheme.copies_among(train)
     for _ in range(_AMENDMENTS * likelihood.has_outliers):
         ridge = solver.noise / solver.values.scale
-        dataset = given.with_table(
-            train, amended(solver.precision, likelihood.table(given.y[train]), copies)
-        )
+        table = amended(solver.precision, likelihood.table(given.y[train]), copies)
+        dataset = given.with_table(train, table)
         if torch.equal(dataset.targets, solver.targets):
             break
         solver.retarget(dataset.targets)
@@ -96,15 +86,6 @@ def _robustly(
         if solver.noise / solver.values.scale > ridge / 2:  # it was not the outliers that set it
             break
     return dataset
-
-
-def _rescale_for_groups(solver: Solver, scheme: Scheme) -> None:
-    """Set the scale at which labels without their groups are as far off as their variances say."""
-    ids = sample(scheme.scorable(solver.train, solver.most_hidden), _HELD_OUT)
-    mean, variance = solver.held_out(scheme.group_folds(ids, solver.most_hidden))
-    errors = solver.targets[positions(ids, solver.train)] - mean
-    squares = errors.square() / (variance + solver.noise)[:, None]
-    solver.scale_by(max(float(squares.mean()), selection.LEAST_SCALE))
 
 
 def with_every_label(model: FittedModel, dataset: Dataset) -> FittedModel:
@@ -149,7 +130,7 @@ def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
         dataset = _robustly(solver, dataset, scheme, condition)
     else:
         condition(dataset)
-    return _calibrated(replace(model, dataset=dataset, solver=solver, scheme=scheme))
+    return calibrated(replace(model, dataset=dataset, solver=solver, scheme=scheme))
 
 
 def _with_groups(later: Dataset, earlier: Dataset, places: np.ndarray) -> Dataset:
@@ -206,46 +187,3 @@ def _best_prior(settings: Settings, dataset: Dataset, criterion: str) -> tuple[P
     every = (c for job in progress.track(jobs, len(jobs), "Choosing") for c in candidates(*job))
     best = selection.choose(every, dataset, criterion).candidate
     return best.label, best.unit_diagonal
-
-
-def _calibrated(model: FittedModel) -> FittedModel:
-    """The model whose likelihood fits its errors on left-out training and on validation labels."""
-    dataset, likelihood = model.dataset, model.dataset.likelihood
-    train, val = model.solver.train, sample(dataset.validation, likelihood.calibration_labels)
-    near = replace(model, allows_for_distance=False)
-    if model.scheme.groups is None:
-        left_out = train[which := sample(np.arange(len(train)), _LEFT_OUT)]
-        validated = near.predict(val, likelihood.needs_variance).moments
-        held_out = model.leave_one_out(which).moments.followed_by(validated)
-    else:
-        most = model.solver.most_hidden
-        left_out, val = (
-            sample(model.scheme.scorable(train, most), _HELD_OUT),
-            sample(val, _HELD_OUT),
-        )
-        held_out = near.held_out(model.scheme.group_folds(np.append(left_out, val), most)).moments
-    y = dataset.y[np.append(left_out, val)]
-
-    layers = model.solver.values.layers
-    learnt = {path[-1] for path in layers.variances()} & set(model.settings.learnt_variances)
-    tuned = 2 + len(summands(layers))  # with the mean and the noise
-    tuned += len(learnt) if model.settings.criterion == LIKELIHOOD else 0
-    likelihood = likelihood.calibrated(held_out, y, len(left_out), tuned)
-    model = replace(model, dataset=replace(dataset, likelihood=likelihood))
-    if model.scheme.is_remote and model.allows_for_distance:
-        left_out, val = (sample(model.scheme.to_score(ids), _REMOTE) for ids in (train, val))
-        held_out = model.held_out(model.scheme.folds(np.append(left_out, val))).moments
-    return _with_conformity(model, held_out, left_out, val)
-
-
-def _with_conformity(
-    model: FittedModel, held_out: Moments, left_out: np.ndarray, val: np.ndarray
-) -> FittedModel:
-    """The model whose conformal sets are sized on ``val`` and, if those are few, ``left_out``."""
-    dataset, likelihood = model.dataset, model.dataset.likelihood
-    strata = likelihood.strata(y := dataset.y[np.append(left_out, val)])
-    counts = np.bincount(strata[len(left_out) :], minlength=strata.max() + 1)
-    is_short = (counts < _ENOUGH_OF_A_CLASS) | (len(val) < _ENOUGH_VALIDATION)
-    sizing = is_short[strata] | (np.arange(len(y)) >= len(left_out))
-    likelihood = likelihood.sized_on(held_out[sizing], y[sizing])
-    return replace(model, dataset=replace(dataset, likelihood=likelihood))

@@ -135,10 +135,8 @@ def _dataset(header: dict[str, Any], arrays: Arrays, like: torch.Tensor) -> Data
     for name in set(blank.stored) & set(header):
         fitted[name] = type(getattr(blank, name))(*map(float, header[name]))
     fitted |= {name: torch.from_numpy(arrays[name]) for name in _SIZING if name in arrays}
-    schema, trusted = (
-        Schema.rebuilt(described["names"]),
-        torch.from_numpy(arrays.get("amended", arrays["y"])),
-    )
+    schema = Schema.rebuilt(described["names"])
+    trusted = torch.from_numpy(arrays.get("amended", arrays["y"]))
     likelihood = replace(blank, **fitted).named(schema.classes).standardised_on(trusted)
     y, trusted = (likelihood.placed(each, roles.train, count) for each in (y, trusted))
     amended = trusted if "amended" in arrays else None

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.holding_out import Folds, Nearest, Scheme
+from gnn_limits.data.folds import Folds, Nearest
+from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.likelihoods.base import Moments
 
@@ -71,16 +72,8 @@ class Remoteness:
         """The support that hiding reaches at this level, and the doubt of least log loss there."""
         folds = self._nearest.folds(np.full(len(self._nearest.ids), level * self._usual))
         likelihood, moments = self.dataset.likelihood, self.predict(folds)
-        y, each = (
-            self.dataset.y[folds.ids],
-            (doubt.expand(len(folds.ids)) for doubt in _DOUBTS),
-        )
-        is_reached = torch.from_numpy(folds.support != 0)
-        nats = torch.stack(
-            [
-                likelihood.log_losses(likelihood.widened(moments, d, is_reached), y).sum()
-                for d in each
-            ]
-        )
+        y, is_reached = self.dataset.y[folds.ids], torch.from_numpy(folds.support != 0)
+        tried = (likelihood.widened(moments, doubt.expand(len(y)), is_reached) for doubt in _DOUBTS)
+        nats = torch.stack([likelihood.log_losses(each, y).sum() for each in tried])
         best = _DOUBTS[nats.argmin()] * (nats[0] - nats.min() > _LEAST_GAIN)
         return float(np.median(folds.support)), float(best)

@@ -101,11 +101,8 @@ class SetOffer(Offer):
         """The nodes' measurements, their graph's, and their flags, each with its mean square."""
         union = self.graph.union
         flags = Words(union.features.width, tuple(np.flatnonzero(self._is_measured).tolist()))
-        sources = (
-            *self._tables(per_graph=False).values(),
-            self._tables(per_graph=True).get(""),
-            flags,
-        )
+        of_graphs = self._tables(per_graph=True).get("")
+        sources = *self._tables(per_graph=False).values(), of_graphs, flags
         powers = {source: mean_square(source, union) for source in sources if source}
         return {source: power for source, power in powers.items() if power}
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.holding_out import Folds, without_labels
+from gnn_limits.data.folds import Folds, without_labels
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Hyperparameters

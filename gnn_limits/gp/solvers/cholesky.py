@@ -121,9 +121,8 @@ class Cholesky(Solver):
 
     def reading(self, ids: np.ndarray, places: Tensor, part: LimitKernel | None = None) -> Reading:
         gains = self._gains(diagonal := self.kernel.diag(ids))
-        cross = (
-            gains[:, None] * (part or self.kernel).block(ids, self.train).cpu() * self._training[2]
-        )
+        block = (part or self.kernel).block(ids, self.train).cpu()
+        cross = gains[:, None] * block * self._training[2]
         weights = torch.cholesky_solve(cross.T, self.solution.factor).T
         variance = gains.square() * diagonal.cpu() - (weights * cross).sum(1)
         mean = cross @ self.solution.weights

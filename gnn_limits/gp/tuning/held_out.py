@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.holding_out import Scheme, without_labels
+from gnn_limits.data.folds import without_labels
+from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.gp.tuning.outliers import Precision, amended
 from gnn_limits.likelihoods import Likelihood
@@ -51,11 +52,8 @@ class HeldOutLoss:
     """
 
     def __init__(self, dataset: Dataset, scheme: Scheme, dtype: torch.dtype) -> None:
-        self.dataset, self.train, self._least_ridge = (
-            dataset,
-            dataset.roles.train,
-            _LEAST_RIDGE[dtype],
-        )
+        self.dataset, self.train = dataset, dataset.roles.train
+        self._least_ridge = _LEAST_RIDGE[dtype]
         self.rows = self._scored = np.concatenate([self.train, dataset.validation])
         self._scheme, self._places = scheme, None
         if scheme.is_plain:
@@ -71,9 +69,8 @@ class HeldOutLoss:
         else:
             folds = folds[~folds.is_cut_off]
         entries = int((folds.places(self.train) >= 0).sum(1).square().sum())
-        folds = folds[
-            sample(np.arange(len(folds.ids)), len(folds.ids) * _ENTRIES // max(entries, 1))
-        ]
+        affordable = len(folds.ids) * _ENTRIES // max(entries, 1)
+        folds = folds[sample(np.arange(len(folds.ids)), affordable)]
         is_outside = ~np.isin(folds.ids, self.train)
         folds, outside = folds[np.argsort(is_outside, kind="stable")], folds[is_outside]
         self._scored, self._places = folds.ids, folds.places(self.train)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.holding_out import Folds
+from gnn_limits.data.folds import Folds
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.fitting import fit
 from gnn_limits.gp.settings import Settings

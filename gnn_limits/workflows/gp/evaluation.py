@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.holding_out import Folds
+from gnn_limits.data.folds import Folds
 from gnn_limits.data.splits import PARTS
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.graph.field import positions
