@@ -54,10 +54,16 @@ def _shown(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
+def _with_error(score: float, error: float) -> str:
+    """Three decimals, unless the target's units make a score very large or very small."""
+    form = ",.0f" if abs(score) >= 1000 else ".3g" if 0 < abs(score) < 0.001 else ".3f"
+    return f"{score:{form}} ± {error:{form}}"
+
+
 def _print_rows(title: str, corner: str, rows: dict[str, Scores]) -> None:
     names = dict.fromkeys(name for row in rows.values() for name in row if not name.endswith("_se"))
     cells = (
-        [label, *(f"{row[n]:.3f} ± {row[f'{n}_se']:.3f}" if n in row else "" for n in names)]
+        [label, *(_with_error(row[n], row[f"{n}_se"]) if n in row else "" for n in names)]
         for label, row in rows.items()
     )
     print_table(title, [corner, *names], cells)
