@@ -16,7 +16,7 @@ from gnn_limits.likelihoods.conformal import thresholds
 
 _MOST_DILUTION = 0.99  # so that classes of equal rates keep their order
 _FAR_ABOVE = 0.05  # dilution
-_RARE_BELOW = 1 / 3  # times the rate of the commonest class
+_RARE_BELOW = 1 / 3  # times an even share of the labels
 _SUSPECT_BELOW = 0.5  # times the odds that a rare label has from its class alone
 _SHARPNESSES = [0.25 * 1.25**step for step in range(14)]  # for logits of variance 1
 
@@ -123,7 +123,7 @@ class Classes(Likelihood):
         """A label's odds over those of its class among all labels, or 0 unless that is rare."""
         own = _at_labels(self.probabilities(moments), y)
         rates = _at_labels(self.centre.expand(len(y), self.outputs), y)
-        is_rare = (rates > 0) & (rates < _RARE_BELOW * self.centre.max())
+        is_rare = (rates > 0) & (rates < _RARE_BELOW / self.outputs)
         return (own.logit(1e-15) - rates.logit(1e-15)).exp() * is_rare
 
     def suspicions(self, moments: Moments, y: Tensor) -> Tensor:
