@@ -38,7 +38,7 @@ def scores(data: Data) -> tuple[str, dict[str, float]]:
     for name, outputs in zip(
         _BASELINES, baseline_outputs(default, dataset, test).values(), strict=True
     ):
-        row[name] = likelihood.point_scores(outputs, y)[metric]
+        row[name] = default.dataset.likelihood.point_scores(outputs, y)[metric]
     method = "validation" if len(dataset.roles.val) else "marginal_likelihood"
     for name, model in _SINGLE.items():
         single = Settings(**gp_arguments(model, likelihood.task, {}), method=method, learn=())

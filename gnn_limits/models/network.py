@@ -100,11 +100,12 @@ class Network(Stack):
         with outside_transforms():
             owners = np.zeros(len(graph), int) if batch is None else batch.numpy(force=True)
             extended = graph.with_readouts(owners)
-            extended = extended.both_ways() if self._reads_both_ways else extended
         return self.forward_on(extended, np.arange(len(graph), len(extended)))
 
     def forward_on(self, graph: Graph, nodes: np.ndarray) -> Tensor:
         """The outputs at distinct ``nodes``, from their receptive field alone."""
+        with outside_transforms():
+            graph = graph.both_ways() if self._reads_both_ways else graph
         field = ReceptiveField(graph, nodes)
         # Dense inputs let empirical_ntk keep the first layer's gradients in factored form.
         features = replace(field.features(graph.features, (), self.hops), lazy=False)
