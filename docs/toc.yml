@@ -11,6 +11,7 @@ subtrees:
       - file: docs/own-graphs
       - file: docs/gp
       - file: docs/default-prior
+      - file: docs/real-data
       - file: docs/decisions
       - file: docs/graph-gp
       - file: docs/scale
