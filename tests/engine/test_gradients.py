@@ -42,6 +42,8 @@ def test_blocks_and_diagonals(name):
 @pytest.mark.parametrize("adjacency", [name for name in ADJACENCIES if "unweighted" not in name])
 def test_each_adjacency_under_sparse_features(adjacency):
     data = learnt(random_graph(7, 16, features=30, density=0.15))
+    if adjacency == "pyg_sym":  # which refuses a node with two unequal self-loops
+        data.edge_index[1] = (data.edge_index[0] + 1 + data.edge_index[1] % 6) % 7
     architecture = gl.GCN(activation="erf", adjacency=adjacency, **VARIANCES)
     assert agrees(lambda: architecture.kernels(data).ntk + data.edge_weight[0], data.edge_weight)
 

@@ -1,5 +1,7 @@
 """``NodeGP()``: its input layers, its parts, and what it learns."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -164,7 +166,9 @@ def test_its_posterior_is_that_of_its_architecture(fitted):
     close = {"rtol": 1e-5, "atol": 1e-5}
     torch.testing.assert_close(prediction.mean, centre + gain @ (data.y[:80] - centre), **close)
     latent = (prior[80:, 80:] - gain @ prior[:80, 80:]).diag()
-    torch.testing.assert_close(prediction.latent_variance, latent, **close)
+    plain = replace(gp._model, allows_for_distance=False).predict(np.arange(80, 120))
+    torch.testing.assert_close(plain.latent_variance, latent, **close)
+    assert (prediction.latent_variance >= plain.latent_variance).all()  # more, far from labels
     network = gp.architecture.network(data.num_features, 1, width=8).double()
     assert network(data.x, data.edge_index, data.edge_weight).shape == (120, 1)
 
