@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
+from scipy.special import huber
 from torch_geometric.data import Data
 
 import gnn_limits as gl
@@ -97,7 +98,7 @@ def test_large_values_that_bear_each_other_out_are_kept(data):
 
 @given(st.integers(0, 10_000))
 def test_amended_labels_give_the_regression_under_hubers_loss(seed):
-    """With one outlier, that is the one value at which the penalised misfit is least."""
+    """Huber's threshold is read off the amended label, and the regression is solved by descent."""
     rng = np.random.default_rng(seed)
     x = np.linspace(0, 6, 40)
     noisy = np.exp(-((x[:, None] - x) ** 2)) + 0.1 * np.eye(40)
@@ -108,12 +109,19 @@ def test_amended_labels_give_the_regression_under_hubers_loss(seed):
     ].numpy()
     assert np.flatnonzero(found != y).tolist() == [wrong]
 
-    def misfit(value):
-        labels = np.where(np.arange(40) == wrong, value, y)
-        return (labels - labels.mean()) @ np.linalg.solve(noisy, labels - labels.mean())
+    centred, precision = found - found.mean(), np.linalg.inv(noisy)
+    smooth = noisy - 0.1 * np.eye(40)
+    pulls = precision @ centred
+    assert abs(pulls).argmax() == wrong
+    assert abs(found[wrong] - np.sin(x[wrong])) < 3
 
-    from_the_others = minimize(misfit, [0.0]).x[0]
-    assert from_the_others < found[wrong] < from_the_others + 3
+    def penalised_loss(weights):
+        errors = (y - found.mean() - smooth @ weights) / 0.1
+        loss = 0.1 * huber(pulls[wrong], errors).sum() + weights @ smooth @ weights / 2
+        return loss, smooth @ (weights - errors.clip(-pulls[wrong], pulls[wrong]))
+
+    weights = minimize(penalised_loss, np.zeros(40), jac=True, tol=1e-12).x
+    np.testing.assert_allclose(smooth @ weights, smooth @ pulls, atol=1e-3)
 
 
 @pytest.mark.parametrize("part", ["train_mask", "test_mask"])
