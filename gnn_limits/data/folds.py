@@ -84,6 +84,11 @@ class Nearest(NamedTuple):
     always: np.ndarray
     can_cut: bool
 
+    @property
+    def support(self) -> np.ndarray:
+        """Each example's support from the labels outside its group."""
+        return self.left[np.arange(len(self.ids)), self.always]
+
     def folds(self, wanted: np.ndarray) -> Folds:
         """Hide labels until each example's support is at most the ``wanted`` one, if possible."""
         is_cut_off = (wanted == 0) & self.can_cut

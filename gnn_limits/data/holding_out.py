@@ -107,7 +107,7 @@ class Scheme:
         labels = np.bincount((sides := sides[first][codes])[self.dataset.roles.train], minlength=2)
         return sides if labels.min() >= _FEWEST_A_SIDE else None
 
-    @property
+    @cached_property
     def cut(self) -> Cut:
         """The graph cut in two, so that each half stands for an unconnected graph."""
         assert self._sides_of_cut is not None
@@ -130,8 +130,7 @@ class Scheme:
         nearest, (own, theirs) = self.nearest(ids, most), self.supports
         _, labels = self._wanted_and_labels
         share = len(self.dataset.roles.train) / len(labels)  # each support is so much less here
-        support = nearest.left[np.arange(len(ids)), nearest.always]
-        ranks = np.searchsorted(share * own, support) / (len(own) + 1)
+        ranks = np.searchsorted(share * own, nearest.support) / (len(own) + 1)
         return nearest.folds(share * theirs[(ranks * len(theirs)).astype(int)])
 
     def group_folds(self, ids: np.ndarray, most: int = MOST_HIDDEN) -> Folds:

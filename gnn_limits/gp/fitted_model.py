@@ -19,13 +19,14 @@ from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.remoteness import Remoteness
 from gnn_limits.gp.settings import Prior, Settings
-from gnn_limits.gp.solvers import Cholesky, Solver
+from gnn_limits.gp.solvers import Solver
 from gnn_limits.graph.field import positions
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.layers.sums import summands
 from gnn_limits.likelihoods.base import Moments
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.models.architecture import summand_names
+from gnn_limits.primitives.covariance import cholesky, unit_diagonal
 from gnn_limits.priors.offer import learnt_parts, percent, shares_by_source
 from gnn_limits.runtime import memory
 from gnn_limits.schema.matching import check_another_graph
@@ -107,15 +108,25 @@ class FittedModel:
     def _across_the_cut(self, ids: np.ndarray) -> Moments:
         """The moments at the fitted values, from a sample of the labels on the cut's other side."""
         (sides, examples), solver = self.scheme.cut, self.solver
-        kernel = self.settings.kernel(self.prior, examples.graph)
+        places = {
+            side: sample(np.flatnonzero(sides[solver.train] != side), _ACROSS_THE_CUT)
+            for side in np.unique(sides[ids])
+        }
+        # One block serves both sides, so the cut graph is walked once.
+        every = np.union1d(ids, solver.train[np.concatenate(list(places.values()))])
+        graph = self.settings.kernel(self.prior, examples.graph).graph
+        gram = replace(solver.kernel, graph=graph).block(every, every).double().cpu()
+        gram = unit_diagonal(gram) if solver.values.unit_diagonal else gram
         mean = solver.targets.new_empty(len(ids), solver.targets.shape[1])
         variance = mean.new_empty(len(ids))
-        for side in np.unique(sides[ids]):
-            places = sample(np.flatnonzero(sides[solver.train] != side), _ACROSS_THE_CUT)
-            half = Cholesky(kernel, solver.values, solver.train[places], solver.targets[places])
-            rows = sides[ids] == side
-            mean[rows], variance[rows] = half.latent(half.kernel, ids[rows])
-        return self._unstandardised(mean, variance)
+        for side, labels in places.items():
+            is_here = sides[ids] == side
+            rows, train = positions(ids[is_here], every), positions(solver.train[labels], every)
+            factor, _ = cholesky(gram[train][:, train], solver.values.noise / solver.values.scale)
+            weights = torch.cholesky_solve(cross := gram[train][:, rows], factor)
+            mean[is_here] = weights.T @ solver.targets[labels]
+            variance[is_here] = gram.diagonal()[rows] - (weights * cross).sum(0)
+        return self._unstandardised(mean, solver.values.scale * variance.clamp_min(0))
 
     def _prediction(self, moments: Moments, support: Callable[[], np.ndarray]) -> Prediction:
         likelihood = self.dataset.likelihood

@@ -15,8 +15,7 @@ from gnn_limits.data.splits import sample
 from gnn_limits.likelihoods.base import Moments
 
 _TRIALS, _FEWEST_LABELS = 300, 20  # labels that are predicted from afar
-_USUAL = 0.5  # the quantile of the labels' own supports, above which nothing is widened
-_LEVELS = 1 / 2, 1 / 6, 1 / 40, 0.0  # times that support
+_LEVELS = 1 / 2, 1 / 6, 1 / 40, 0.0  # times the labels' median support
 _DOUBTS = torch.linspace(0, 1, 41, dtype=torch.float64)
 _LEAST_GAIN = 1.0  # nats over all trials
 _POWER = 0.25  # of the support, in which doubts are interpolated
@@ -62,18 +61,20 @@ class Remoteness:
 
     @cached_property
     def _usual(self) -> float:
-        """The support that labels usually have, or 0 if they are too few or none has any."""
+        """The median support of the labels, or 0 if they are too few or none has any."""
         if len(self.dataset.roles.train) < _FEWEST_LABELS:
             return 0.0
-        own = self._nearest.left[np.arange(len(self._nearest.ids)), self._nearest.always]
-        return float(np.quantile(own[own > 0], _USUAL)) if own.any() else 0.0
+        own = self._nearest.support
+        return float(np.median(own[own > 0])) if own.any() else 0.0
 
     def _knot(self, level: float) -> tuple[float, float]:
         """The support that hiding reaches at this level, and the doubt of least log loss there."""
         folds = self._nearest.folds(np.full(len(self._nearest.ids), level * self._usual))
         likelihood, moments = self.dataset.likelihood, self.predict(folds)
         y, is_reached = self.dataset.y[folds.ids], torch.from_numpy(folds.support != 0)
-        tried = (likelihood.widened(moments, doubt.expand(len(y)), is_reached) for doubt in _DOUBTS)
-        nats = torch.stack([likelihood.log_losses(each, y).sum() for each in tried])
+        each = np.tile(np.arange(len(y)), len(_DOUBTS))  # every trial at every doubt
+        doubts = _DOUBTS.repeat_interleave(len(y))
+        tried = likelihood.widened(moments[each], doubts, is_reached[each])
+        nats = likelihood.log_losses(tried, y[each]).reshape(len(_DOUBTS), -1).sum(1)
         best = _DOUBTS[nats.argmin()] * (nats[0] - nats.min() > _LEAST_GAIN)
         return float(np.median(folds.support)), float(best)
