@@ -8,7 +8,6 @@ from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.solvers import Solver
-from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.selection import LIKELIHOOD
 from gnn_limits.graph.field import positions
 from gnn_limits.layers.sums import summands
@@ -23,10 +22,8 @@ _ENOUGH_VALIDATION, _ENOUGH_OF_A_CLASS = 100, 50
 def rescale_for_groups(solver: Solver, scheme: Scheme) -> None:
     """Set the scale at which labels without their groups are as far off as their variances say."""
     ids = sample(scheme.scorable(solver.train, solver.most_hidden), _HELD_OUT)
-    mean, variance = solver.held_out(scheme.group_folds(ids, solver.most_hidden))
-    errors = solver.targets[positions(ids, solver.train)] - mean
-    squares = errors.square() / (variance + solver.noise)[:, None]
-    solver.scale_by(max(float(squares.mean()), selection.LEAST_SCALE))
+    held_out = solver.held_out(scheme.group_folds(ids, solver.most_hidden))
+    solver.scale_to_errors(solver.targets[positions(ids, solver.train)], *held_out)
 
 
 def calibrated(model: FittedModel) -> FittedModel:

@@ -14,7 +14,7 @@ from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.folds import Folds, without_labels
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.tuning.outliers import Precision
-from gnn_limits.gp.tuning.selection import Hyperparameters
+from gnn_limits.gp.tuning.selection import LEAST_SCALE, Hyperparameters
 from gnn_limits.layers.sums import summands, weighted
 
 Inducing = int | str  # a number of inducing examples, "auto" or "exact"
@@ -130,8 +130,10 @@ class Solver(ABC):
         self.targets = targets
         vars(self).pop("solution", None)
 
-    def scale_by(self, factor: float) -> None:
-        """Multiply all variances by ``factor``, which leaves the means as they are."""
+    def scale_to_errors(self, targets: Tensor, mean: Tensor, variance: Tensor) -> None:
+        """Scale all variances so that these held-out labels are as far off as theirs say."""
+        squares = (targets - mean).square() / (variance + self.noise)[:, None]
+        factor = max(float(squares.mean()), LEAST_SCALE)
         values = self.values
         self.values = replace(values, scale=factor * values.scale, noise=factor * values.noise)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,14 @@ from gnn_limits.runtime import memory, progress
 EXACT_UP_TO = 8000  # training examples, under inducing="auto"
 _TILE_BYTES = 2**29  # larger tiles of predicted × training nodes share more of their fields
 _SOLVED_ENTRIES = 2**22  # of a tile, that are copied to float64 and solved at once
+
+
+class _Training(NamedTuple):
+    """The factor and the jitter of the training nodes' normalised ``K``, and their gains."""
+
+    factor: Tensor
+    jitter: float
+    gains: Tensor
 
 
 class Cholesky(Solver):
@@ -51,9 +60,7 @@ class Cholesky(Solver):
     def rescale(self, dataset: Dataset, values: Hyperparameters) -> None:
         """Choose the scale at which left-out labels are as far off as their variances say."""
         self.condition(dataset, values)
-        mean, variance = self.leave_one_out(slice(None))
-        squares = (self.targets - mean).square() / (variance + self.noise)[:, None]
-        self.scale_by(max(float(squares.mean()), selection.LEAST_SCALE))
+        self.scale_to_errors(self.targets, *self.leave_one_out(slice(None)))
 
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
         self._set(values)
@@ -69,11 +76,10 @@ class Cholesky(Solver):
         return inverse_root(diagonal) if self.values.unit_diagonal else torch.ones_like(diagonal)
 
     @cached_property
-    def _training(self) -> tuple[Tensor, float, Tensor]:
-        """The factor and the jitter of the training nodes' normalised ``K``, and their gains."""
+    def _training(self) -> _Training:
         gains = self._gains((gram := self.kernel.block(self.train, self.train)).diag())
         gram = gains[:, None] * gram.cpu() * gains
-        return *cholesky(gram, self.values.noise / self.values.scale), gains
+        return _Training(*cholesky(gram, self.values.noise / self.values.scale), gains)
 
     @cached_property
     def solution(self) -> Solution:
@@ -91,14 +97,14 @@ class Cholesky(Solver):
         return mean[which], (self.values.scale * variance[which] - self.noise).clamp_min(0)
 
     def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
-        solution, train_gains = self.solution, self._training[2]
+        solution, train_gains = self.solution, self._training.gains
         mean = (
             kernel.matmul(ids, self.train, solution.weights * train_gains[:, None]).double().cpu()
         )
         return self._gains(kernel.diag(ids))[:, None] * mean if self.values.unit_diagonal else mean
 
     def latent(self, kernel: LimitKernel, ids: np.ndarray) -> tuple[Tensor, Tensor]:
-        solution, train_gains, count = self.solution, self._training[2], len(self.train)
+        solution, train_gains, count = self.solution, self._training.gains, len(self.train)
         gains = self._gains(diagonal := kernel.diag(ids))
         size = min(_TILE_BYTES, memory.parse_size(kernel.max_memory or _TILE_BYTES))
         tiles = even_slices(len(ids), size // (count * kernel.like.element_size()))
@@ -122,14 +128,14 @@ class Cholesky(Solver):
     def reading(self, ids: np.ndarray, places: Tensor, part: LimitKernel | None = None) -> Reading:
         gains = self._gains(diagonal := self.kernel.diag(ids))
         block = (part or self.kernel).block(ids, self.train).cpu()
-        cross = gains[:, None] * block * self._training[2]
+        cross = gains[:, None] * block * self._training.gains
         weights = torch.cholesky_solve(cross.T, self.solution.factor).T
         variance = gains.square() * diagonal.cpu() - (weights * cross).sum(1)
         mean = cross @ self.solution.weights
         return Reading(mean, self.values.scale * variance.clamp_min(0), weights.gather(1, places))
 
     def joint(self, ids: np.ndarray) -> Joint:
-        solution, train_gains, count = self.solution, self._training[2], len(ids)
+        solution, train_gains, count = self.solution, self._training.gains, len(ids)
         # In one block, the graph is walked from these nodes only.
         block = self.kernel.block(ids, np.concatenate([ids, self.train])).cpu()
         gains = self._gains(block[:, :count].diagonal())
