@@ -53,7 +53,10 @@ def drawn_masks(y: Tensor, given: Masks | None, train_size: int | None, seed: in
 
 
 def masks_by_group(groups: np.ndarray, seed: int) -> Masks:
-    """A seeded 60/20/20 split in which no group is cut. One over a tenth of all trains."""
+    """A seeded 60/20/20 split in which no group is cut.
+
+    Groups with over a tenth of all are drawn last, so they train unless the others are too few.
+    """
     check_count("seed", seed, minimum=0)
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if len(sizes) < len(PARTS):
