@@ -67,6 +67,7 @@ def _drawn(name: str, table: str, published: str = "", log: bool = False, **more
     def graphs() -> Iterator[Data]:
         data = gl.read_graph(**table_arguments(table) | more)
         data.y = data.y.log1p() if log else data.y
+        data.split_is_ours = False  # or fit would take in the test labels after it
         yield data.update(split_in_order(np.random.default_rng(0).permutation(data.num_nodes)))
 
     return NodeTask(name, "drawn", graphs, published)

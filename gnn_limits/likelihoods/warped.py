@@ -21,7 +21,7 @@ class Offset(NamedTuple):
 class Warped(Reals):
     """The regression is on a rising function of ``y + shift``, which goes on in a line below 0."""
 
-    mean_needs_variance, least_gain = True, 0.1
+    mean_needs_variance, least_gain = True, 0.15
     stored = "tails", "offset"
 
     offset: Offset = Offset()  # noqa: RUF009
