@@ -9,6 +9,7 @@ from .gp.estimators import GraphGP as GraphGP
 from .gp.estimators import NodeGP as NodeGP
 from .graph.sparsify import EffectiveResistance as EffectiveResistance
 from .models.architecture import Architecture as Architecture
+from .models.from_pyg import from_pyg as from_pyg
 from .models.recipes import APPNP as APPNP
 from .models.recipes import FCN as FCN
 from .models.recipes import GAT as GAT
@@ -18,7 +19,6 @@ from .models.recipes import GATStar as GATStar
 from .models.recipes import GraphSAGE as GraphSAGE
 from .models.recipes import ResGCN as ResGCN
 from .models.recipes import SkipGNN as SkipGNN
-from .models.tracing.from_pyg import from_pyg as from_pyg
 from .reader.read import read_graph as read_graph
 from .reader.read_set import read_graphs as read_graphs
 from .runtime.cluster import scheduler as scheduler

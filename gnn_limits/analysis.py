@@ -121,7 +121,7 @@ def depth_profile(
     """
     if not is_dataclass(recipe) or not hasattr(recipe, "depth"):
         raise ValueError("A depth profile needs a recipe that has a depth, such as GCN().")
-    graph = Graph.read(data, typed=recipe.layers.reads_edge_types)
+    graph = Graph.read(data, used=recipe.layers.reads)
     if len(ids := node_ids(nodes, len(graph))) < 2:
         raise ValueError("A depth profile needs two nodes or more. Pass more of them.")
     stacks = [replace(recipe, depth=depth).layers for depth in depths]

@@ -25,6 +25,7 @@ import gnn_limits as gl
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.splits import drawn_masks
 from gnn_limits.gp.settings import Settings
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.workflows.gp import runs
@@ -118,7 +119,7 @@ def _real(prediction: Prediction, y: torch.Tensor) -> Row:
 
 
 def _measured(data: Data, wanted: np.ndarray, y: torch.Tensor) -> Row:
-    outcome = runs.fitted(Settings(), Dataset.of(data, typed=True), split_is_ours=True)
+    outcome = runs.fitted(Settings(), Dataset.of(data, used=TYPES), split_is_ours=True)
     printed = _error(outcome.evaluation.scores["test"])
     return {"printed": printed} | _real(outcome.prediction[wanted], y[wanted])
 

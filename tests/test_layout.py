@@ -42,6 +42,7 @@ def private(name):
 
 def test_a_private_member_is_read_by_its_own_class_alone():
     of_libraries = {"_version", "_C", "_DisableFuncTorch", "_are_functorch_transforms_active"}
+    of_libraries |= {"_overloadname"}
     of_libraries |= {"_asdict", "_replace", "_fields"}  # which named tuples have in public
     strangers = []
     for name, tree in MODULES.items():

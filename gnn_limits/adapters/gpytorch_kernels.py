@@ -230,7 +230,7 @@ class NodeKernel(_IdKernel):
         **kwargs: Any,
     ) -> None:
         refuse_a_bare_model(architecture, "NodeKernel")
-        source = _Source(partial(Graph.read, data, typed=architecture.layers.reads_edge_types))
+        source = _Source(partial(Graph.read, data, used=architecture.layers.reads))
         graph = source.start
         self.has_lengthscale = ard_num_dims is not None
         if self.has_lengthscale:
@@ -271,8 +271,9 @@ class GraphKernel(_IdKernel):
         **kwargs: Any,
     ) -> None:
         refuse_a_bare_model(architecture, "GraphKernel")
-        typed = architecture.layers.reads_edge_types
         members = aligned(listed(graphs, "graphs"))
-        source = _Source(partial(GraphSet.read, members, featureless, typed=typed))
+        source = _Source(
+            partial(GraphSet.read, members, featureless, used=architecture.layers.reads)
+        )
         limit = LimitKernel(architecture.layers, source.start, kind, max_memory, pooling)
         super().__init__(limit, source, **kwargs)

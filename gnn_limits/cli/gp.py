@@ -11,6 +11,7 @@ from jsonargparse import Namespace
 
 from gnn_limits.cli import data, gp_tables
 from gnn_limits.cli import options as shared
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.runtime.checks import check_choice, check_level
 from gnn_limits.runtime.cluster import scheduler
 from gnn_limits.runtime.files import write_columns
@@ -172,7 +173,7 @@ def _problem(graph: Data, options: Namespace) -> tuple[Settings, Dataset]:
     from gnn_limits.workflows.models import AUTO, gp_arguments
 
     dtype = getattr(torch, options.dtype)
-    dataset = Dataset.of(graph, dtype, options.device, typed=options.model == AUTO)
+    dataset = Dataset.of(graph, dtype, options.device, used=TYPES if options.model == AUTO else ())
     if options.pooling and dataset.examples.links:
         raise ValueError("--pooling is for a set of graphs. Leave it out.")
     given = gp_arguments(options.model, dataset.likelihood.task, shared.recipe_options(options))

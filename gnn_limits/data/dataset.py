@@ -1,6 +1,7 @@
 """A labelled data set: what a PyG ``Data`` means, worked out once."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -47,14 +48,14 @@ class Dataset:
         dtype: torch.dtype = torch.float64,
         device: torch.device | str | None = None,
         *,
-        typed: bool = False,
+        used: Collection[str] = (),
         unit: str | None = None,
         labels: bool = True,
     ) -> Self:
         """Check ``data``, and read all of it. Later changes to it do not reach the result.
 
         Args:
-            dtype, device, typed: As for ``Graph.read``.
+            dtype, device, used: As for ``Graph.read``.
             unit: The kind of example that the caller works on, if it takes only one.
             labels: Whether to read ``y`` and the masks. Otherwise no example has a label.
         """
@@ -65,7 +66,7 @@ class Dataset:
                 f"compare or fit, or {kind.unit.title()}GP in Python."
             )
         with torch.no_grad():
-            examples = kind.read(data, dtype, device, typed)
+            examples = kind.read(data, dtype, device, used)
         schema = schema.of_examples(len(examples.graph), kind.unit)
         likelihood, y, roles = _labels_of(given := data if labels else Data(), schema)
         if schema.drawn_split and not (

@@ -1,7 +1,7 @@
 """The kinds of example: what has a label, and what a row of the kernel stands for."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -53,7 +53,7 @@ class Examples(ABC):
 
     @classmethod
     @abstractmethod
-    def read(cls, data: Data, dtype: torch.dtype, device: Any, typed: bool) -> Self:
+    def read(cls, data: Data, dtype: torch.dtype, device: Any, used: Collection[str]) -> Self:
         """The checked examples of ``data``. The arguments are those of ``Graph.read``."""
 
     @property
@@ -142,8 +142,8 @@ class Nodes(Examples):
         return True
 
     @classmethod
-    def read(cls, data: Data, dtype: torch.dtype, device: Any, typed: bool) -> Self:
-        return cls(Graph.read(data, dtype, device, typed))
+    def read(cls, data: Data, dtype: torch.dtype, device: Any, used: Collection[str]) -> Self:
+        return cls(Graph.read(data, dtype, device, used))
 
     @property
     def nodes(self) -> Graph:
@@ -208,8 +208,8 @@ class Graphs(Examples):
     accepts = staticmethod(labels_graphs)
 
     @classmethod
-    def read(cls, data: Data, dtype: torch.dtype, device: Any, typed: bool) -> Self:
-        return cls(GraphSet.of(data, dtype, device, typed))
+    def read(cls, data: Data, dtype: torch.dtype, device: Any, used: Collection[str]) -> Self:
+        return cls(GraphSet.of(data, dtype, device, used))
 
     @property
     def nodes(self) -> Graph:

@@ -1,6 +1,7 @@
 """Any collection of graphs as one ``Batch``, with all that a GP reads of it."""
 
 import copy
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch_geometric.data import Batch, Data
 from gnn_limits.data.splits import PARTS
 from gnn_limits.graph.features import feature_tensor
 from gnn_limits.graph.joining import Graphs, in_degrees, joined, listed
-from gnn_limits.graph.pyg import labels_graphs, with_edge_index
+from gnn_limits.graph.pyg import EDGE_FEATURES, TYPES, labels_graphs, with_edge_index
 from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.schema.columns import OpenCategorical, Texts
 from gnn_limits.schema.matching import aligned
@@ -26,15 +27,16 @@ _ONE_LABEL_EACH = (
 )
 
 
-def labelled_set(graphs: Graphs, y: Any = None) -> Batch:
+def labelled_set(graphs: Graphs, y: Any = None, used: Collection[str] = ()) -> Batch:
     """The graphs' disjoint union, with features, ``names``, and a label or a gap for each.
 
     Without masks, every graph with a label trains. ``y`` takes the place of the graphs' own labels
-    and masks. Graphs without features get their degrees as categories.
+    and masks. Graphs without features get their degrees as categories. ``used`` is as for
+    ``Graph.read``, and types are always kept.
     """
     is_joined = isinstance(graphs, Batch) and not isinstance(graphs.get("names"), list)
     batch: Batch = (
-        copy.copy(graphs) if is_joined else _from_list(listed(graphs, "graphs"), y is None)
+        copy.copy(graphs) if is_joined else _from_list(listed(graphs, "graphs"), y is None, used)
     )
     if not (sizes := batch.ptr.diff()).all():
         raise ValueError(f"Graph {int(sizes.argmin())}: it has no nodes. Remove it.")
@@ -46,17 +48,17 @@ def labelled_set(graphs: Graphs, y: Any = None) -> Batch:
     if not any(mask in batch for mask in _MASKS):
         batch.train_mask = _labelled(batch.y)
     if not batch.num_node_features:
-        degrees = degree_categories(with_edge_index(batch, ["edge_type"]))
+        degrees = degree_categories(with_edge_index(batch, TYPES | EDGE_FEATURES))
         column = OpenCategorical(DEGREE, tuple(degrees.words))
         batch.x = feature_tensor(column.encode(degrees))
         batch.names = replace(batch.names, columns=(column,), features=column.feature_names)
     return batch
 
 
-def unlabelled_set(graphs: Graphs) -> Batch:
+def unlabelled_set(graphs: Graphs, used: Collection[str] = ()) -> Batch:
     """``labelled_set`` with a gap for each graph, whatever labels it or its nodes have."""
     graphs = graphs if isinstance(graphs, Batch) else listed(graphs, "graphs")
-    return labelled_set(graphs, np.full(len(graphs), np.nan))
+    return labelled_set(graphs, np.full(len(graphs), np.nan), used)
 
 
 def degree_categories(data: Data) -> Texts:
@@ -65,8 +67,8 @@ def degree_categories(data: Data) -> Texts:
     return Texts(list(map(str, degrees)), codes)
 
 
-def _from_list(graphs: list[Data], with_labels: bool) -> Batch:
-    batch = joined(aligned(graphs), torch.float64, typed=True)
+def _from_list(graphs: list[Data], with_labels: bool, used: Collection[str]) -> Batch:
+    batch = joined(aligned(graphs), torch.float64, TYPES.union(used))
     batch.names = _common_names(graphs)
     if with_labels or batch.names.target:
         batch.y = _own_labels(graphs)

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,9 +14,11 @@ from torch import Tensor
 from gnn_limits.engine.budget import Budget, MaxMemory
 from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.evaluator import Evaluator
+from gnn_limits.engine.kernels import Kernels, SampledKernels
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.pooled import PooledTiles
 from gnn_limits.engine.program import ONES, Program
+from gnn_limits.engine.samples import Samples
 from gnn_limits.engine.steps import Factor
 from gnn_limits.engine.variances import check_finite
 from gnn_limits.graph.field import ReceptiveField
@@ -29,13 +31,6 @@ from gnn_limits.runtime.checks import check_choice
 KINDS = ("nngp", "ntk")
 
 
-class Kernels(NamedTuple):
-    """The NNGP and the NTK. One that ``kind`` left out is ``None``."""
-
-    nngp: Tensor | None
-    ntk: Tensor | None
-
-
 @dataclass(frozen=True)
 class LimitKernel:
     """The infinite-width kernel of ``layers`` between the nodes of a graph, or the graphs of a set.
@@ -45,7 +40,8 @@ class LimitKernel:
 
     Attributes:
         layers: An architecture's. The engine uses only their ``write_steps``, ``with_values``,
-            ``poolings`` and ``reads_both_ways``.
+            ``for_features``, ``poolings``, ``reads_both_ways``, ``is_sampled`` and
+            ``sampled_terms``.
         kind: ``"nngp"`` or ``"ntk"``. With ``None``, ``compute`` gives both.
         max_memory: Working memory beside the result. By default, what is free.
         pooling: For a set of graphs, ``"sum"`` or ``"mean"``.
@@ -63,6 +59,9 @@ class LimitKernel:
         check_choice("pooling", self.pooling, POOLINGS)
         if self.kind is not None:
             check_choice("kind", self.kind, KINDS)
+        object.__setattr__(self, "layers", self.layers.for_features(self.node_graph.features.width))
+        if self.layers.is_sampled:  # each exact summand prepares the graph for itself
+            return
         if isinstance(self.graph, GraphSet) and (own := self.layers.poolings):
             if self.pooling == "mean" and own != {"mean"}:
                 raise ValueError(
@@ -101,7 +100,11 @@ class LimitKernel:
 
     def matmul(self, rows: np.ndarray, cols: np.ndarray, weights: Tensor) -> Tensor:
         """``block(rows, cols) @ weights``. A large block of nodes is never held."""
-        if isinstance(self.graph, GraphSet) or not (len(rows) and len(cols)):
+        if (
+            isinstance(self.graph, GraphSet)
+            or self.layers.is_sampled
+            or not (len(rows) and len(cols))
+        ):
             return self.block(rows, cols) @ weights.to(self.like)
         self._require([len(rows), weights.shape[1]], 1)
         (row_ids, row_pool), (col_ids, col_pool) = _picking(rows), _picking(cols)
@@ -131,6 +134,13 @@ class LimitKernel:
         There is one result, or one for each of ``architectures``, which then take the place of
         ``layers``. Steps that these have in common are computed once.
         """
+        architectures = [
+            each.for_features(self.node_graph.features.width) for each in architectures
+        ]
+        if any(layers.is_sampled for layers in architectures or [self.layers]):
+            if architectures:
+                return [replace(self, layers=each).compute(rows, cols)[0] for each in architectures]
+            return [self._sampled(rows, cols)]
         widest = next((layers for layers in architectures if layers.reads_both_ways), None)
         if widest is not None and not self.layers.reads_both_ways:
             return replace(self, layers=widest).compute(rows, cols, architectures)
@@ -156,8 +166,38 @@ class LimitKernel:
             for ks in results
         ]
 
+    def _terms(self) -> list[tuple[float, "Samples | LimitKernel"]]:
+        """The summands of a sampled kernel, each with its weight."""
+        return [
+            (weight, replace(self, layers=term))
+            if isinstance(term, tuple)
+            else (weight, term.samples(self.graph, self.pooling, self.max_memory))
+            for weight, term in self.layers.sampled_terms()
+        ]
+
+    def _sampled(self, rows: np.ndarray, cols: np.ndarray | None) -> Kernels:
+        self._require([len(ids) for ids in (rows, cols) if ids is not None], count=3)
+        totals: dict[str, Any] = dict.fromkeys([self.kind] if self.kind else KINDS, 0)
+        for weight, term in self._terms():
+            if isinstance(term, LimitKernel):
+                own = term.compute(rows, cols)[0]._asdict()
+            else:
+                own = {kind: term.mean(kind, rows, cols, self.like) for kind in totals}
+            totals = {kind: total + weight * own[kind] for kind, total in totals.items()}
+        return self._named(list(totals.values()))
+
+    def with_errors(self, rows: np.ndarray, cols: np.ndarray | None) -> Kernels:
+        """``compute``, as ``SampledKernels`` if they are estimates."""
+        (kernels,) = self.compute(rows, cols)
+        if not self.layers.is_sampled:
+            return kernels
+        sampled = [(weight, term) for weight, term in self._terms() if isinstance(term, Samples)]
+        return SampledKernels(kernels, sampled, rows, cols)
+
     def cost(self, rows: np.ndarray, cols: np.ndarray) -> float:
         """The time of a block, in the operations that ``progress.job`` takes."""
+        if self.layers.is_sampled:
+            return sum(term.cost(rows, cols) for _, term in self._terms())
         computation, rows, cols = self.computation(), np.unique(rows), np.unique(cols)
         if isinstance(self.graph, GraphSet):
             return PooledTiles(computation, self.graph, rows, cols, self.pooling, True).cost()[0]
@@ -167,6 +207,8 @@ class LimitKernel:
 
     def reach(self, nodes: np.ndarray) -> int:
         """The side of the largest block that the kernel on these distinct nodes needs."""
+        if self.layers.is_sampled:
+            return len(nodes)
         if isinstance(self.graph, GraphSet):
             return int(np.diff(self.graph.starts)[nodes].sum())
         evaluator = self.computation().evaluator

@@ -46,8 +46,9 @@ class Factors(NamedTuple):
 
 def is_layerwise(kernel: LimitKernel) -> bool:
     """Whether it is that of one large graph, and blocks are aggregated more than once."""
-    rounds = kernel.computation().evaluator.schedule().rounds
-    return kernel.unit == "node" and len(kernel.graph) > LAYERWISE_ABOVE and rounds > 1
+    if kernel.unit != "node" or len(kernel.graph) <= LAYERWISE_ABOVE or kernel.layers.is_sampled:
+        return False
+    return kernel.computation().evaluator.schedule().rounds > 1
 
 
 def default_inducing(kernel: LimitKernel) -> int:

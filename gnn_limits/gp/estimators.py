@@ -122,8 +122,9 @@ class NodeGP:
 
     def _read(self, data: Data) -> Dataset:
         settings = self._settings
-        typed = settings.reads_edge_types
-        return Dataset.of(data, settings.dtype, settings.device, typed=typed, unit=self._unit)
+        return Dataset.of(
+            data, settings.dtype, settings.device, used=settings.used, unit=self._unit
+        )
 
     def fit(self, data: Data) -> Self:
         """Fit to ``data.y`` on ``data.train_mask``, and return this GP.
@@ -398,7 +399,7 @@ class GraphGP(NodeGP):
             y: A label for each graph, in the place of its own ``y`` and masks. Integers and text
                 are classes. NaN and -1 stand for no label.
         """
-        super().fit(labelled_set(graphs, y))
+        super().fit(labelled_set(graphs, y, self._settings.used))
         roles = self._fitted.dataset.roles
         held_out = int(roles.labelled.sum()) - len(roles.train)
         if held_out > 0 and not isinstance(graphs, Data):  # a list easily hides that it has masks
@@ -410,7 +411,7 @@ class GraphGP(NodeGP):
 
     def update(self, graphs: Graphs, y: Any = None) -> Self:
         """Take these graphs and labels in the place of the fitted ones, at the fitted values."""
-        return super().update(labelled_set(graphs, y))
+        return super().update(labelled_set(graphs, y, self._settings.used))
 
     def predict(
         self, graphs: Any = None, data: Graphs | None = None, *, variance: bool = True
@@ -429,7 +430,7 @@ class GraphGP(NodeGP):
         is_list = isinstance(graphs, list | tuple) and len(graphs)
         if data is None and isinstance(graphs[0] if is_list else graphs, Data | PyGDataset):
             graphs, data = None, graphs
-        other = None if data is None else unlabelled_set(data)
+        other = None if data is None else unlabelled_set(data, self._settings.used)
         prediction = super().predict(graphs, other, variance=variance)
         left_out = getattr(data, "left_out", None) if graphs is None else None
         return prediction.with_gaps(left_out.rows) if left_out and left_out.rows else prediction

@@ -21,6 +21,7 @@ from gnn_limits.gp.remoteness import Remoteness
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.gp.solvers import Solver
 from gnn_limits.graph.field import positions
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.layers.sums import summands
 from gnn_limits.likelihoods.base import Moments
@@ -66,9 +67,10 @@ class FittedModel:
 
     def read(self, data: Data, labels: bool = True) -> Dataset:
         """``data`` as its own graph was read: in that precision, on that device, with any types."""
-        typed = self.dataset.examples.nodes.topology.typed is not None
+        used = self.settings.used - TYPES
+        used |= TYPES if self.dataset.examples.nodes.topology.typed else frozenset()
         machine = self.settings.dtype, self.settings.device
-        return Dataset.of(data, *machine, typed=typed, unit=self.schema.unit, labels=labels)
+        return Dataset.of(data, *machine, used=used, unit=self.schema.unit, labels=labels)
 
     def is_scored(self, ids: np.ndarray) -> np.ndarray:
         """A mask of the validation and test examples whose labels it took in from a drawn split."""
@@ -89,7 +91,13 @@ class FittedModel:
             check_another_graph(self.schema, other.schema)
             both = self.dataset.examples.graph.beside(other.examples.graph)
             kernel = replace(kernel, graph=self.settings.kernel(self.prior, both).graph)
-            moments = self._moments(kernel, len(self.dataset) + ids, variance)
+            model = self
+            if kernel.layers.is_sampled:  # its entries between the labels change with the graph
+                model = replace(
+                    self, solver=self.solver.moved(kernel, np.arange(len(self.dataset)))
+                )
+                kernel = model.solver.kernel
+            moments = model._moments(kernel, len(self.dataset) + ids, variance)
         else:
             moments = self._own_moments(ids, variance, self.is_scored(ids), with_copies=True)
         return self._prediction(moments, partial(self._support, ids, other))

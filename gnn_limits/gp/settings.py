@@ -10,6 +10,7 @@ from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp.tuning.selection import LIKELIHOOD, SCORE
 from gnn_limits.graph.graph import Graph, checked_device
 from gnn_limits.graph.graph_set import POOLINGS, GraphSet
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.calling import refuse_a_bare_model
@@ -111,8 +112,10 @@ class Settings:
         return self.inducing or ("auto" if self.learns_prior else "exact")
 
     @property
-    def reads_edge_types(self) -> bool:
-        return self.learns_prior or any(each.layers.reads_edge_types for each in self.offered)
+    def used(self) -> frozenset[str]:
+        """What its kernels read of a graph, as ``Graph.read`` takes it."""
+        reads = (each.layers.reads for each in self.offered)
+        return TYPES if self.learns_prior else frozenset().union(*reads)
 
     def kernel(self, prior: Prior, graph: Graph | GraphSet) -> LimitKernel:
         """The prior's kernel. An FCN, which costs about as much, stands in for unknown parts."""

@@ -3,7 +3,10 @@
 The edges are ``edges_*`` and the features ``x`` or ``x_*``, where ``*`` stands for the parts of a
 CSR matrix. If the edges have types, ``typed_*`` has the fields of ``TypedEdges``. ``listed_*``
 has those of ``Listing``, unless the edges were an ``edge_index`` without weights or repeats.
+If a model reads ``edge_attr``, ``featured_*`` has those of ``FeaturedEdges``.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +16,7 @@ from torch import Tensor
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.graph import Graph
-from gnn_limits.graph.listing import Form, Listing
+from gnn_limits.graph.listing import FeaturedEdges, Form, Listing
 from gnn_limits.graph.typed_edges import TypedEdges
 from gnn_limits.primitives.sparse import Sparse
 
@@ -32,8 +35,10 @@ def graph_arrays(graph: Graph) -> Arrays:
     if typed := graph.topology.typed:
         arrays |= {f"typed_{name}": part.numpy() for name, part in vars(typed).items()}
     if (listing := graph.topology.listing).form != Form.EDGE_INDEX or len(listing.weights):
-        parts = vars(listing) | {"form": listing.form.value}
+        parts = {"form": listing.form.value, "repeats": listing.repeats, "weights": listing.weights}
         arrays |= {f"listed_{name}": np.asarray(part) for name, part in parts.items()}
+    if featured := listing.featured:
+        arrays |= {f"featured_{name}": part.numpy() for name, part in vars(featured).items()}
     return {name: _downcast(array) for name, array in arrays.items()}
 
 
@@ -44,10 +49,15 @@ def graph_from_arrays(arrays: Arrays, like: Tensor) -> Graph:
     if "typed_types" in arrays:
         parts = (torch.from_numpy(arrays[f"typed_{p}"]) for p in ("pairs", "weights", "types"))
         typed = TypedEdges.read(next(parts), next(parts), next(parts), x.shape[0])
-    listing = None
+    listing = Listing()
     if "listed_form" in arrays:
         repeats, weights = (torch.from_numpy(arrays[f"listed_{p}"]) for p in ("repeats", "weights"))
         listing = Listing(Form(int(arrays["listed_form"])), repeats.long(), weights.double())
+    if "featured_features" in arrays:
+        names = "pairs", "weights", "features"
+        pairs, weights, features = (torch.from_numpy(arrays[f"featured_{p}"]) for p in names)
+        featured = FeaturedEdges.read(pairs, weights, features, x.shape[0])
+        listing = replace(listing, featured=featured)
     return Graph(Features(x, like), Topology(_csr(arrays, "edges"), typed=typed, listing=listing))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features
-from gnn_limits.graph.pyg import form_of, read_typed_edges, warn_of_category_codes
+from gnn_limits.graph.pyg import edge_features, form_of, read_typed_edges, warn_of_category_codes
 from gnn_limits.primitives.dispatch import needs_grad, refuse_mps
 from gnn_limits.primitives.sparse import Sparse
 
@@ -44,16 +44,16 @@ class Graph:
         data: Data,
         dtype: torch.dtype = torch.float64,
         device: torch.device | str | None = None,
-        typed: bool = False,
+        used: Collection[str] = (),
     ) -> Graph:
         """The checked features and edges, which later changes to ``data`` do not reach.
 
-        Any types of the edges are kept if ``typed``, and else get a warning.
+        The edges' types and features are kept if they are ``used``, and else get a warning.
         """
-        edge_index, edge_weight, edge_type = read_typed_edges(data, typed)
+        edge_index, edge_weight, edge_type = read_typed_edges(data, used)
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}.")
-        warn_of_category_codes(data.x)
+        warn_of_category_codes(data.x, used)
         device = checked_device(device or getattr(data.x, "device", "cpu"))
         features = Features.read(data.x, torch.empty(0, dtype=dtype, device=device))
         if isinstance(features.x, Tensor) and features.x is data.x:
@@ -64,9 +64,11 @@ class Graph:
                 f"The graph has {data.num_nodes} nodes, but x has {nodes} rows. Give every node a "
                 "row of features."
             )
-        return cls(
-            features, Topology.read(edge_index, edge_weight, nodes, edge_type, form_of(data))
+        edge_attr = edge_features(data) if "edge_attr" in used else None
+        topology = Topology.read(
+            edge_index, edge_weight, nodes, edge_type, form_of(data), edge_attr
         )
+        return cls(features, topology)
 
     def __len__(self) -> int:
         return self.features.x.shape[0]
@@ -105,8 +107,9 @@ class Graph:
 
     def fingerprint(self) -> str:
         """A hash of features and edges that does not depend on how they are stored or ordered."""
-        types = [self.topology.typed.codes(len(self))] if self.topology.typed else []
-        return fingerprint(self.features.as_matrix(), self.topology.weights, *types)
+        listed = self.topology.typed, self.topology.listing.featured
+        codes = (edges.codes(len(self)) for edges in listed if edges)
+        return fingerprint(self.features.as_matrix(), self.topology.weights, *codes)
 
     def check_same_features(self, other: Graph) -> None:
         """Refuse a graph whose features cannot stand for these."""

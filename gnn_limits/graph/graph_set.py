@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -48,21 +49,25 @@ class GraphSet:
         featureless: str = "degree",
         dtype: torch.dtype = torch.float64,
         device: torch.device | str | None = None,
-        typed: bool = False,
+        used: Collection[str] = (),
     ) -> GraphSet:
-        """The checked graphs. ``typed`` is as for ``Graph.read``."""
+        """The checked graphs. ``used`` is as for ``Graph.read``."""
         check_choice("featureless", featureless, ("degree", "constant"))
-        if (union := joined(graphs, dtype, typed)).x is None:
+        if (union := joined(graphs, dtype, used)).x is None:
             is_constant = featureless == "constant"
             union.x = degree_features(union.edge_index, union.num_nodes, is_constant, dtype)
-        return cls.of(union, dtype, device, typed)
+        return cls.of(union, dtype, device, used)
 
     @classmethod
     def of(
-        cls, batch: Batch, dtype: torch.dtype, device: torch.device | str | None, typed: bool
+        cls,
+        batch: Batch,
+        dtype: torch.dtype,
+        device: torch.device | str | None,
+        used: Collection[str],
     ) -> GraphSet:
         """The graphs of a ``Batch`` that has features."""
-        read = Graph.read(batch, dtype, device, typed)
+        read = Graph.read(batch, dtype, device, used)
         if read.features.width <= _DENSE_UP_TO:
             read = Graph(Features(read.features.dense(), read.features.like), read.topology)
         return cls(read, batch.ptr.cpu().numpy().copy())

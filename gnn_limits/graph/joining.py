@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,13 @@ from torch import Tensor
 from gnn_limits.graph.edge_lists import checked_edges, edge_matrix
 from gnn_limits.graph.features import checked_features, feature_tensor
 from gnn_limits.graph.listing import Form
-from gnn_limits.graph.pyg import form_of, read_typed_edges, warn_of_category_codes
+from gnn_limits.graph.pyg import (
+    EDGE_FEATURES,
+    edge_features,
+    form_of,
+    read_typed_edges,
+    warn_of_category_codes,
+)
 from gnn_limits.graph.typed_edges import checked_types
 
 if TYPE_CHECKING:
@@ -45,24 +51,25 @@ def listed(graphs: Graphs, what: str) -> list[Data]:
     return found
 
 
-def joined(graphs: list[Data], dtype: torch.dtype, typed: bool) -> Batch:
+def joined(graphs: list[Data], dtype: torch.dtype, used: Collection[str]) -> Batch:
     """The graphs' disjoint union, with any ``x``, the edges and ``ptr``. PyG cannot unbatch it.
 
-    ``typed`` is as for ``Graph.read``.
+    ``used`` is as for ``Graph.read``. If all edges have features of one shape, it keeps them.
     """
     from torch_geometric.data import Batch
 
-    members = []
+    members, edge_attr = [], _edge_features(graphs)
+    used = {*used, *EDGE_FEATURES} if edge_attr is not None else set(used) - EDGE_FEATURES
     for i, graph in enumerate(graphs):
         try:
-            members.append(_Member.read(graph, graphs[0], typed))
+            members.append(_Member.read(graph, graphs[0], used))
         except ValueError as error:
             raise ValueError(f"Graph {i}: {error}") from None
     starts = np.cumsum([0, *(member.nodes for member in members)])
     union = Batch(num_nodes=int(starts[-1]), ptr=torch.from_numpy(starts))
     union.edge_index = torch.cat([m.pairs + s for m, s in zip(members, starts, strict=False)], 1)
     union.edge_weight = torch.cat([member.weights for member in members])
-    union.edge_type = _types(members)
+    union.edge_type, union.edge_attr = _types(members), edge_attr
     forms = (form_of(g) for g, member in zip(graphs, members, strict=True) if len(member.weights))
     union.edge_form = functools.reduce(operator.or_, forms, Form(0))
     if (xs := [member.x for member in members])[0] is not None:
@@ -81,7 +88,7 @@ class _Member(NamedTuple):
     types: Tensor | None
 
     @classmethod
-    def read(cls, graph: Data, first: Data, typed: bool) -> _Member:
+    def read(cls, graph: Data, first: Data, used: Collection[str]) -> _Member:
         if not (count := graph.num_nodes or 0):
             raise ValueError("it has no nodes. Remove it, or set its num_nodes.")
         x = graph.x if graph.x is not None and graph.x.shape[1:] != (0,) else None
@@ -92,13 +99,21 @@ class _Member(NamedTuple):
                 f"it has {graph.num_node_features} features, but the first graph has "
                 f"{first.num_node_features}. Give all graphs the same features, in the same order."
             )
-        warn_of_category_codes(x)
-        edge_index, edge_weight, edge_type = read_typed_edges(graph, typed)
+        warn_of_category_codes(x, used)
+        edge_index, edge_weight, edge_type = read_typed_edges(graph, used)
         edge_index = torch.empty(2, 0) if edge_index is None else edge_index
         pairs, _ = checked_edges(edge_index, edge_weight, count)
         weights = torch.ones(pairs.shape[1]) if edge_weight is None else edge_weight.cpu()
         types = None if edge_type is None else checked_types(edge_type, pairs.shape[1])
         return cls(count, x, torch.from_numpy(pairs), weights.double(), types)
+
+
+def _edge_features(graphs: list[Data]) -> Tensor | None:
+    """The ``edge_attr`` of all edges, if they have one alike. A graph with no edges needs none."""
+    rows = [edge_features(graph) for graph in graphs if graph.num_edges]
+    found = [each.cpu() for each in rows if each is not None]
+    is_alike = len(found) == len(rows) and len({each.shape[1:] for each in found}) == 1
+    return torch.cat(found) if is_alike else None
 
 
 def _types(members: list[_Member]) -> Tensor | None:

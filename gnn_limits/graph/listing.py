@@ -10,6 +10,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from gnn_limits.graph.edge_lists import checked_edges
+
 
 class Form(Flag):
     """How edges were given. A graph may have them in several forms, and a union has its parts'."""
@@ -25,17 +27,63 @@ class Form(Flag):
 
 
 @dataclass(frozen=True, eq=False)
+class FeaturedEdges:
+    """An edge list on the CPU and without gradients, with a row of ``edge_attr`` for each edge."""
+
+    pairs: Tensor
+    weights: Tensor
+    features: Tensor
+
+    @classmethod
+    def read(
+        cls, edge_index: Tensor | None, edge_weight: Tensor | None, edge_attr: Tensor, nodes: int
+    ) -> FeaturedEdges:
+        """A checked copy of a user's tensors."""
+        edge_index = torch.empty(2, 0) if edge_index is None else edge_index
+        pairs = torch.tensor(checked_edges(edge_index, edge_weight, nodes)[0])
+        if edge_attr.shape[:1] != pairs.shape[1:] or not edge_attr.isfinite().all():
+            raise ValueError(
+                f"edge_attr has shape {tuple(edge_attr.shape)}. Give it one row of finite numbers "
+                f"for each of the {pairs.shape[1]:,} columns of edge_index."
+            )
+        weights = torch.ones(len(edge_attr)) if edge_weight is None else edge_weight.detach()
+        dtype = torch.float32 if edge_attr.is_floating_point() else torch.int64
+        features = edge_attr.detach().to("cpu", dtype, copy=True)
+        return cls(pairs, weights.to("cpu", torch.float64, copy=True), features)
+
+    def followed_by(self, other: FeaturedEdges | None, offset: int) -> FeaturedEdges:
+        """These edges and those of ``other``, whose nodes are numbered from ``offset``."""
+        if other is None or other.features.shape[1:] != self.features.shape[1:]:
+            raise ValueError("One graph lacks the edge_attr of the other. Give both the same kind.")
+        return FeaturedEdges(
+            torch.cat([self.pairs, other.pairs + offset], dim=1),
+            torch.cat([self.weights, other.weights]),
+            torch.cat([self.features, other.features]),
+        )
+
+    def codes(self, nodes: int) -> sp.csr_array:
+        """An adjacency whose entries tell, but for coincidence, the features of each edge."""
+        columns = self.features.shape[1:].numel()
+        rows = self.features.reshape(-1, columns).double().numpy()
+        source, target = self.pairs.numpy()
+        codes = rows @ np.log(np.arange(columns) + np.pi)
+        return sp.csr_array((codes, (target, source)), shape=(nodes, nodes))
+
+
+@dataclass(frozen=True, eq=False)
 class Listing:
     """The form of a graph's edges, and every copy of an edge beyond the one that counts.
 
     Attributes:
         repeats: Their sources and targets, of shape ``(2, copies)``.
         weights: A float64 for each, with any gradient.
+        featured: All edges with their ``edge_attr``, if that was read.
     """
 
     form: Form = Form.EDGE_INDEX
     repeats: Tensor = field(default_factory=lambda: torch.empty(2, 0, dtype=torch.long))
     weights: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.float64))
+    featured: FeaturedEdges | None = None
 
     @property
     def has_edge_weight(self) -> bool | None:
@@ -48,7 +96,8 @@ class Listing:
         """This listing and that of ``other``, whose nodes are numbered from ``offset``."""
         repeats = torch.cat([self.repeats, other.repeats + offset], dim=1)
         weights = torch.cat([self.weights, other.weights])
-        return Listing(self.form | other.form, repeats, weights)
+        featured = self.featured and self.featured.followed_by(other.featured, offset)
+        return Listing(self.form | other.form, repeats, weights, featured)
 
     def detached(self) -> Listing:
         return replace(self, weights=self.weights.detach())

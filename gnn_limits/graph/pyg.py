@@ -15,6 +15,8 @@ from gnn_limits.graph.listing import Form
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
+# What a model may read beside amounts in ``x`` and weighted edges. Others get a warning of each.
+TYPES, EDGE_FEATURES, CODES = (frozenset([name]) for name in ("edge_type", "edge_attr", "codes"))
 _AS_WEIGHTS = "To weight the edges, set data.edge_weight to one number for each."
 TYPES_UNUSED = "Edges of all types count alike here. See Aggregate(edge_type=...)."
 _IF_UNUSED = {
@@ -50,13 +52,21 @@ def read_edges(data: Data, used: Collection[str] = ()) -> tuple[Tensor | None, T
     return edge_index, weight
 
 
-def read_typed_edges(data: Data, typed: bool) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """``read_edges``, followed by any ``edge_type`` if that is wanted."""
-    edge_index, weight = read_edges(data, used=["edge_type"] * typed)
-    edge_type = data.get("edge_type") if typed else None
+def read_typed_edges(
+    data: Data, used: Collection[str] = TYPES
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """``read_edges``, followed by any ``edge_type`` if that is ``used``."""
+    edge_index, weight = read_edges(data, used)
+    edge_type = data.get("edge_type") if "edge_type" in used else None
     if edge_type is not None and edge_index is not None and data.edge_index is None:
         raise ValueError("data.edge_type follows the order of edge_index. Give the edges as that.")
     return edge_index, weight, edge_type
+
+
+def edge_features(data: Data) -> Tensor | None:
+    """The graph's ``edge_attr``, unless that is read as its weights."""
+    is_weights = data.edge_weight is None and _is_weights(data.edge_attr)
+    return data.edge_attr if isinstance(data.edge_attr, Tensor) and not is_weights else None
 
 
 def form_of(data: Data) -> Form:
@@ -89,10 +99,10 @@ def labels_graphs(data: Data) -> bool:
     return isinstance(data.y, Tensor) and len(data.y) == getattr(data, "num_graphs", None)
 
 
-def warn_of_category_codes(x: Any) -> None:
+def warn_of_category_codes(x: Any, used: Collection[str] = ()) -> None:
     """OGB and MoleculeNet number their categories, which a kernel takes for amounts."""
     is_long = isinstance(x, Tensor) and x.dtype == torch.int64 and x.layout == torch.strided
-    if is_long and (x > 1).any():
+    if is_long and "codes" not in used and (x > 1).any():
         warnings.warn(
             "data.x holds integers, which are read as amounts. If they number categories, "
             "make them one-hot. If not, pass x.float().",

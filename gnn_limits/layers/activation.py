@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,32 @@ ACTIVATIONS: dict[str, Nonlinearity | Callable[[Tensor], Tensor]] = {
     "sin": Sine(),
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
+    "elu": nn.functional.elu,
+    "silu": nn.functional.silu,
 }
+
+
+@dataclass(frozen=True)
+class TorchFunction:
+    """One of torch's elementwise functions with fixed further arguments, which a file can name."""
+
+    name: str
+    arguments: Sequence[Any] = ()
+    options: Sequence[Sequence[Any]] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arguments", tuple(self.arguments))
+        object.__setattr__(self, "options", tuple(map(tuple, self.options)))
+        packet: Any = getattr(torch.ops.aten, self.name, None)
+        overloads = (getattr(packet, name) for name in getattr(packet, "overloads", list)())
+        is_tagged = any(torch.Tag.pointwise in overload.tags for overload in overloads)
+        if not (is_tagged or self.name in ("softsign", "tanhshrink", "log_sigmoid")):
+            raise ValueError(f"{self.name!r} is no elementwise function of torch's.")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        name = self.name.replace("log_sigmoid", "logsigmoid")
+        function = getattr(nn.functional, name, None) or getattr(torch, name)
+        return function(x, *self.arguments, **dict(self.options))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -85,9 +86,14 @@ class Layer(ABC):
         return None
 
     @property
-    def reads_edge_types(self) -> bool:
-        """Whether it tells edges apart by their type."""
-        return False
+    def reads(self) -> frozenset[str]:
+        """What it reads of a graph that most layers do not, as ``Graph.read`` takes it."""
+        return frozenset()
+
+    @property
+    def added_branches(self) -> Sequence[Sequence[Layer]]:
+        """The branches whose results it adds up, if that is all that it does."""
+        return ()
 
     @abstractmethod
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:

@@ -53,6 +53,10 @@ class Parallel(Layer):
     def has_weights(self) -> bool:
         return any(LayerSequence(branch).has_weights for branch in self.branches)
 
+    @property
+    def added_branches(self) -> Sequence[Sequence[Layer]]:
+        return self.branches if self.merge == "sum" else ()
+
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         stacks = [Stack(branch, in_channels, width, build) for branch in self.branches]
         channels = [stack.channels for stack in stacks]
@@ -114,8 +118,8 @@ class Composite(Layer):
         return LayerSequence(self.expand()).has_weights
 
     @property
-    def reads_edge_types(self) -> bool:
-        return LayerSequence(self.expand()).reads_edge_types
+    def reads(self) -> frozenset[str]:
+        return LayerSequence(self.expand()).reads
 
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         stack = Stack(LayerSequence(self.expand()), in_channels, width, build)

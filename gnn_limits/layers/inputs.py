@@ -18,6 +18,7 @@ from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.operators import AdjacencyPolynomial
+from gnn_limits.graph.pyg import CODES, TYPES
 from gnn_limits.layers.base import Build, Hidden, Layer
 from gnn_limits.layers.signal import Signal
 from gnn_limits.layers.stack import FieldModule
@@ -124,6 +125,36 @@ class OneHot(Input):
 
 
 @dataclass(frozen=True)
+class Categories(Input):
+    """One ``column`` of ``x`` as one of ``count`` codes, one-hot. ``K`` is 1 between equal ones."""
+
+    column: int
+    count: int
+
+    @property
+    def width(self) -> int:
+        return self.count
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return CODES
+
+    def features(self, graph: Graph) -> Features:
+        codes = np.full(1, -1)
+        if self.column < graph.features.width:
+            codes = Columns([self.column]).features(graph).dense()[:, 0].long().numpy(force=True)
+        if not 0 <= codes.min() <= codes.max() < self.count:
+            raise ValueError(
+                f"The model embeds column {self.column} of x. Give that column, with codes from 0 "
+                f"to {self.count - 1}."
+            )
+        one_hot = np.full(len(codes), self.count**0.5), codes, np.arange(len(codes) + 1)
+        return Features(
+            Sparse(sp.csr_array(one_hot, (len(codes), self.count))), graph.features.like
+        )
+
+
+@dataclass(frozen=True)
 class LogDegree(Input):
     """``log(1 + d)``, for the number ``d`` of nodes that send to each one."""
 
@@ -193,8 +224,8 @@ class Along(Input):
         return self.source.width
 
     @property
-    def reads_edge_types(self) -> bool:
-        return self.edge_type is not None
+    def reads(self) -> frozenset[str]:
+        return frozenset() if self.edge_type is None else TYPES
 
     def features(self, graph: Graph) -> Features:
         edges = graph.topology.of_type(self.edge_type)
@@ -283,6 +314,7 @@ INPUTS = (
     Columns,
     Words,
     OneHot,
+    Categories,
     LogDegree,
     Propagated,
     Neighbours,

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from gnn_limits.graph.adjacency import ADJACENCIES
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.operators import AdjacencyPolynomial
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.graph.typed_edges import typed_name
 from gnn_limits.layers.base import Build, Hidden, Layer, as_tensor
 from gnn_limits.layers.signal import Signal
@@ -84,8 +85,8 @@ class Aggregate(Layer):
         return typed_name(self.adjacency, self.edge_type)
 
     @property
-    def reads_edge_types(self) -> bool:
-        return self.edge_type is not None
+    def reads(self) -> frozenset[str]:
+        return frozenset() if self.edge_type is None else TYPES
 
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
         return Propagate(), in_channels

@@ -14,8 +14,9 @@ from gnn_limits.runtime.checks import check_number
 class LayerNorm(Layer):
     """Each node's channels get mean 0 and variance 1, with no learnt scale or shift.
 
-    In the limit both kernels are divided by ``√((K_ii + eps) (K_jj + eps))``. After the last
-    layer with weights it normalises the outputs, and its limit then needs many of those.
+    In the limit ``K`` loses the product of the nodes' means, and both kernels are then divided by
+    ``√((K_ii + eps) (K_jj + eps))``. After the last layer with weights it
+    normalises the outputs, and its limit then needs many of those.
 
     Args:
         eps: What is added to each variance.
@@ -34,12 +35,12 @@ class LayerNorm(Layer):
         return _Normalize(in_channels, self.eps, elementwise_affine=False), in_channels
 
     def lower(self, signal: Signal) -> Signal:
-        if not signal.is_gaussian or len(signal.groups) > 1:
+        if not signal.is_hidden or len(signal.groups) > 1:
             raise NoLimit(
-                "It has a rule only where the channels have mean 0 and are distributed alike. Put "
-                "it after a layer with weights, and before any activation or concatenation."
+                "It has a rule only where the channels are distributed alike. Put it after a "
+                "layer with weights, and before any concatenation."
             )
-        return signal.pointwise(_UnitVariance(self.eps), mean=None)
+        return signal.centred().pointwise(_UnitVariance(self.eps), mean=None)
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from gnn_limits.engine.program import Program
-from gnn_limits.graph.adjacency import UNDIRECTED
+from gnn_limits.engine.samples import Sampler
+from gnn_limits.graph.adjacency import BOTH_WAYS
 from gnn_limits.layers.base import Layer
+from gnn_limits.layers.deferred import Lazy, Sampled
+from gnn_limits.layers.linear import Scale
 from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.layers.signal import NoLimit, Signal
 
@@ -38,13 +43,46 @@ class LayerSequence(tuple[Layer, ...]):
         return {part.pooling for _, part in walk(self) if isinstance(part, GlobalPool)}
 
     @property
-    def reads_edge_types(self) -> bool:
-        return any(isinstance(part, Layer) and part.reads_edge_types for _, part in walk(self))
+    def reads(self) -> frozenset[str]:
+        return frozenset().union(*(part.reads for _, part in walk(self) if isinstance(part, Layer)))
 
-    @property
+    @cached_property
     def reads_both_ways(self) -> bool:
         """Whether it follows edges against their direction too."""
-        return any(path[-1] == "adjacency" and name in UNDIRECTED for path, name in walk(self))
+        return any(path[-1] == "adjacency" and name in BOTH_WAYS for path, name in walk(self))
+
+    @cached_property
+    def is_sampled(self) -> bool:
+        """Whether its kernels, or those of a summand, are estimates."""
+        return any(isinstance(part, Sampled) for _, part in walk(self))
+
+    def sampled_terms(self) -> list[tuple[float, Sampler | LayerSequence]]:
+        """Its kernels as a weighted sum of those of samplers and of exact layers."""
+        if not self.is_sampled:
+            return [(1.0, self)]
+        first, *others = self
+        gains = [layer.gain for layer in others if isinstance(layer, Scale)]
+        if len(gains) < len(others) or not (isinstance(first, Sampled) or first.added_branches):
+            raise ValueError(
+                "A sampled architecture can be scaled and added to others, but takes no further "
+                "layers. Put those into the model, and call from_pyg again."
+            )
+        weight = math.prod(gains) ** 2
+        if isinstance(first, Sampled):
+            return [(weight, first.sampler)]
+        terms = (LayerSequence(branch).sampled_terms() for branch in first.added_branches)
+        return [(weight * inner, term) for some in terms for inner, term in some]
+
+    @cached_property
+    def _lazy(self) -> dict[Path, Lazy]:
+        return {path: part for path, part in walk(self) if isinstance(part, Lazy)}
+
+    def for_features(self, features: int) -> LayerSequence:
+        """The same layers, with each lazy model traced for so many input features."""
+        if not self._lazy:
+            return self
+        branches = {path[:-1]: lazy.traced(features) for path, lazy in self._lazy.items()}
+        return self.with_values({path: LayerSequence(own) for path, own in branches.items()})
 
     def lower(self, signal: Signal) -> Signal:
         """The output in the limit. Raises a ``NoLimit`` that names the layer, if one has none."""

@@ -90,6 +90,11 @@ class Signal:
         return all(group.is_gaussian for group in self.groups)
 
     @property
+    def is_hidden(self) -> bool:
+        """Whether it has as many channels as the network is wide."""
+        return self.groups[0].origins != _INPUT
+
+    @property
     def has_mean(self) -> bool:
         return any(group.means for group in self.groups)
 
@@ -110,14 +115,22 @@ class Signal:
             terms.append(Term(ONES, (), bias_var, bias_rate))
         return self._independent(terms)
 
-    def shifted(self) -> Signal:
-        """The signal plus a bias that starts at 0 and is learnt: ``K' = K`` and ``Θ' = Θ + 1``."""
-        steps = (
-            self.program.add_mix([Term(g.step), Term(ONES, (), 0.0, 1.0)]) for g in self.groups
-        )
+    def shifted(self, variance: Scalar, rate: float) -> Signal:
+        """The signal plus a bias: ``K' = K + variance`` and ``Θ' = Θ + rate``."""
+        bias = Term(ONES, (), variance, rate)
+        steps = (self.program.add_mix([Term(g.step), bias]) for g in self.groups)
         pairs = zip(steps, self.groups, strict=True)
         groups = (_Channels(step, g.origins, g.is_gaussian, g.means) for step, g in pairs)
         return replace(self, groups=tuple(groups))
+
+    def centred(self) -> Signal:
+        """The signal less each node's mean ``m`` over the channels: ``K' = K - m mᵀ``."""
+        (group,) = self.groups
+        if not group.means:
+            return self
+        terms = Term(group.step), Term(self.program.add(Vector(group.means)), scale=-1.0)
+        centred = _Channels(self.program.add_mix(terms), group.origins, is_gaussian=False)
+        return replace(self, groups=(centred,))
 
     def edge_pairs(self, rule: EdgeRule, adjacency: str) -> Signal:
         """A layer with new weights, whose kernels ``rule`` sums over pairs of edges."""
@@ -130,16 +143,16 @@ class Signal:
         return replace(self, groups=(channels,))
 
     def pointwise(self, rule: PointwiseRule, mean: Callable[[Tensor], Tensor] | None) -> Signal:
-        """``rule`` on each group of a Gaussian signal.
+        """``rule`` on each group of a centred signal.
 
-        ``mean`` gives the mean over channels from a node's variance. ``None`` says that the result
-        is again a centred Gaussian.
+        ``mean`` gives the mean over channels from a node's variance. ``None`` says that the rule
+        only scales each node, so that a Gaussian stays one.
         """
         groups = []
         for group in self.groups:
             step = self.program.add_mix([Term(self.program.add(Pointwise(group.step, rule)))])
             means = () if mean is None else (Mean(group.step, mean),)
-            groups.append(_Channels(step, group.origins, mean is None, means))
+            groups.append(_Channels(step, group.origins, group.is_gaussian and not mean, means))
         return replace(self, groups=tuple(groups))
 
     def aggregated(self, operator: AdjacencyPolynomial) -> Signal:
@@ -242,7 +255,7 @@ def _independent_summands(
 def _check_joinable(signals: Sequence[Signal]) -> None:
     if len({signal.is_pooled for signal in signals}) > 1:
         raise NoLimit("It joins pooled features with those of single nodes. Pool each branch.")
-    if len({signal.groups[0].origins == _INPUT for signal in signals}) > 1:
+    if len({signal.is_hidden for signal in signals}) > 1:
         raise NoLimit(
             "It joins the input features, whose number is fixed, with channels that grow with the "
             "width. Put a Dense layer before it, or in each branch."

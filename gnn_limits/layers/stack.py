@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torch import Tensor, nn
@@ -62,6 +62,7 @@ class Stack(FieldModule):
         super().__init__()
         self.steps, self.channels, self.hops = nn.ModuleList(), in_channels, 0
         self._roles: list[tuple[Operator | None, bool]] = []  # its adjacency; is it a side output
+        self._kinds: dict[int, str] = {}  # of the steps that stand for a layer, by their places
         if build.input_dropout:
             self._add(Dropout(build.input_dropout))
         side_channels = set()
@@ -72,6 +73,7 @@ class Stack(FieldModule):
             is_hidden_activation = layer.activates and follows and precedes
             if is_hidden_activation and build.batch_norm:
                 # Running statistics would lag behind full-batch steps, and ruin scores.
+                self._kinds[len(self.steps)] = "batch_norm"
                 self._add(nn.BatchNorm1d(self.channels, track_running_stats=False))
             here = replace(
                 build,
@@ -86,6 +88,7 @@ class Stack(FieldModule):
             makes_outputs = (is_last_map or layer.is_side_output) and not build.precedes_weights
             if makes_outputs and build.richness != 1:
                 module = _Divided(module, build.richness)
+            self._kinds[len(self.steps)] = type(layer).__name__.removeprefix("Standard").lower()
             self._add(module, layer.operator, layer.is_side_output)
             if layer.is_side_output:
                 side_channels.add(channels)
@@ -106,6 +109,16 @@ class Stack(FieldModule):
         self._roles.append((operator, is_side_output))
         self.hops += module.hops if isinstance(module, FieldModule) else 0
         self.hops += count_hops(operator) if operator else 0
+
+    def weighted_layers(self) -> Iterator[tuple[str, nn.Module]]:
+        """The kind and the module of each innermost layer that has parameters, in order."""
+        for place, kind in self._kinds.items():
+            inner = [each for each in self.steps[place].modules() if isinstance(each, Stack)]
+            nested = {deeper for each in inner for step in each.steps for deeper in step.modules()}
+            for stack in (each for each in inner if each not in nested):
+                yield from stack.weighted_layers()
+            if not inner and list(self.steps[place].parameters()):
+                yield kind, self.steps[place]
 
     def run(self, hidden: Hidden, field: ReceptiveField, hops: int) -> Hidden:
         side_outputs: list[Tensor] = []

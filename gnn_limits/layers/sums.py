@@ -23,10 +23,10 @@ def summands(layers: LayerSequence) -> dict[Path, LayerSequence]:
     Branches that end in activations are not told apart, since their means add terms of their own.
     """
     first, *others = layers
-    if others or not isinstance(first, Parallel) or first.merge != "sum":
+    if others or not first.added_branches:
         return {(): layers}
     parts: dict[Path, LayerSequence] = {
-        (0, "branches", k): LayerSequence(branch) for k, branch in enumerate(first.branches)
+        (0, "branches", k): LayerSequence(branch) for k, branch in enumerate(first.added_branches)
     }
     with_means = sum(part.check_limit().has_mean for part in parts.values())
     return parts if with_means < 2 else {(): layers}

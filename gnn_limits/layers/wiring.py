@@ -69,19 +69,33 @@ class _RatedLinear(Linear):
 
 @dataclass(frozen=True)
 class Shift(Layer):
-    """A normalisation's learnt shift, which starts at 0: ``K' = K`` and ``Θ' = Θ + 1``."""
+    """A bias that is added on its own: ``K' = K + b`` and ``Θ' = Θ + c``.
+
+    Attributes:
+        bias_var: ``b``, or ``None`` for a normalisation's shift, which always starts at 0.
+        bias_rate: ``c``, which is 0 if it is frozen.
+    """
+
+    bias_var: float | None = None
+    bias_rate: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number("bias_var", 0 if self.bias_var is None else self.bias_var)
+        check_number("bias_rate", self.bias_rate)
 
     def module(self, in_channels: int, width: int, build: Build) -> tuple[nn.Module, int]:
-        return _AddBias(in_channels, build.richness), in_channels
+        return _AddBias(self, in_channels, build.richness), in_channels
 
     def lower(self, signal: Signal) -> Signal:
-        return signal.shifted()
+        return signal.shifted(0.0 if self.bias_var is None else self.bias_var, self.bias_rate)
 
 
 class _AddBias(nn.Module):
-    def __init__(self, channels: int, scale: float) -> None:
+    def __init__(self, layer: Shift, channels: int, scale: float) -> None:
         super().__init__()
-        self.bias, self.scale = nn.Parameter(torch.zeros(channels)), scale
+        std = math.sqrt(layer.bias_var or 0) / scale
+        start = std * torch.randn(channels) if std else torch.zeros(channels)
+        self.bias, self.scale = nn.Parameter(start, requires_grad=bool(layer.bias_rate)), scale
 
     def forward(self, hidden: Hidden) -> Tensor:
         return as_tensor(hidden) + self.scale * self.bias

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from gnn_limits.engine.limit import Kernels, LimitKernel
+from gnn_limits.engine.kernels import Kernels
+from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.joining import Graphs, listed
@@ -96,12 +97,14 @@ class Architecture:
 
         Returns:
             ``nngp`` and ``ntk``, each of shape ``(rows, cols)``, or ``(rows,)`` with ``diag``.
+            If ``from_pyg`` samples them, they also have ``nngp_stderr``, ``ntk_stderr`` and
+            ``spread``.
 
         Example:
             >>> gl.GCN().kernels(data, rows=[0, 1, 2], cols=[0, 33], kind="ntk").ntk.shape
             torch.Size([3, 2])
         """
-        graph = Graph.read(data, dtype, device, typed := self.layers.reads_edge_types)
+        graph = Graph.read(data, dtype, device, used := self.layers.reads)
         row_ids = node_ids(rows, len(graph))
         if diag:
             same = cols is None or np.array_equal(row_ids, node_ids(cols, len(graph)))
@@ -111,10 +114,10 @@ class Architecture:
         elif other is None:
             col_ids = node_ids(cols, len(graph))
         else:
-            second = Graph.read(beside(data, other), dtype, graph.features.like.device, typed)
+            second = Graph.read(beside(data, other), dtype, graph.features.like.device, used)
             col_ids = len(graph) + node_ids(cols, len(second))
             graph = graph.beside(second)
-        return LimitKernel(self.layers, graph, kind, max_memory).compute(row_ids, col_ids)[0]
+        return LimitKernel(self.layers, graph, kind, max_memory).with_errors(row_ids, col_ids)
 
     def graph_kernels(
         self,
@@ -152,12 +155,10 @@ class Architecture:
             raise ValueError("diag=True pairs each graph with itself. Omit others.")
         ours = listed(graphs, "graphs")
         theirs = [] if others is None else listed(others, "others")
-        both = GraphSet.read(
-            aligned(ours + theirs), featureless, dtype, device, self.layers.reads_edge_types
-        )
+        both = GraphSet.read(aligned(ours + theirs), featureless, dtype, device, self.layers.reads)
         rows, cols = np.split(np.arange(len(both)), [len(ours)])
         across = None if diag else cols if theirs else rows
-        return LimitKernel(self.layers, both, kind, max_memory, pooling).compute(rows, across)[0]
+        return LimitKernel(self.layers, both, kind, max_memory, pooling).with_errors(rows, across)
 
     def network(
         self,

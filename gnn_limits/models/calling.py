@@ -5,10 +5,13 @@ from __future__ import annotations
 import copy
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
 
 from gnn_limits.graph.pyg import read_edges
 
@@ -17,8 +20,12 @@ if TYPE_CHECKING:
 
 SOFTMAXES = "softmax", "log_softmax"
 OF_THE_LOGITS = "The kernels are those of the logits, before the model's final softmax."
+READ_THE_SHAPE = [  # torch's functions that take nothing else from a tensor
+    name for fill in ("zeros", "ones", "full", "empty") for name in (f"new_{fill}", f"{fill}_like")
+]
 _WHOLE_GRAPH = "data", "batch", "graph", "g"
 _BY_NAME = "edge_attr", "edge_type", "batch"
+_MODES = "training", "track_running_stats"
 
 
 def call_on(
@@ -74,6 +81,72 @@ def _convolutions(net: nn.Module) -> list[nn.Module]:
 
 def _takes_edge_features(convolution: nn.Module) -> bool:
     return "edge_attr" in inspect.signature(convolution.forward).parameters
+
+
+def stand_in_for(model: nn.Module, batch_statistics: bool = False) -> nn.Module:
+    """A copy on the CPU, in the mode of ``as_measured``, that holds on to no graph."""
+    kept = (value for module in model.modules() for value in vars(module).values())
+    activations = {id(t): t.detach() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
+    stand_in = copy.deepcopy(model, activations).cpu()  # deepcopy refuses those
+    for module in _convolutions(stand_in):
+        vars(module).update({name: None for name in vars(module) if name.startswith("_cached_")})
+        vars(module).update({"cached": False} if hasattr(module, "cached") else {})
+    _set_mode(stand_in, batch_statistics)
+    return stand_in
+
+
+@contextmanager
+def as_measured(model: nn.Module, batch_statistics: bool) -> Iterator[None]:
+    """Evaluation mode, in which batch normalisation may yet use the batch's own statistics.
+
+    No running statistics change, and the model's modes are put back afterwards.
+    """
+    modes = [(m, {k: v for k, v in vars(m).items() if k in _MODES}) for m in model.modules()]
+    try:
+        _set_mode(model, batch_statistics)
+        yield
+    finally:
+        for module, mode in modes:
+            vars(module).update(mode)
+
+
+def _set_mode(model: nn.Module, batch_statistics: bool) -> None:
+    for module in model.eval().modules():
+        if batch_statistics and isinstance(module, _BatchNorm):
+            module.training, module.track_running_stats = True, False
+
+
+def without_final_softmax(net: nn.Module, warns: bool = True) -> nn.Module:
+    """``net``, changed so that it returns the logits if its last step is a softmax."""
+    watch = _Softmaxes()
+
+    def logits(_: nn.Module, inputs: Any, out: Any) -> Any:
+        watch.__exit__(None, None, None)
+        if watch.last is None or not isinstance(out, Tensor):
+            return out
+        if (watch.last[0].data_ptr(), watch.last[0].numel()) != (out.data_ptr(), out.numel()):
+            return out
+        if warns:
+            warnings.warn(OF_THE_LOGITS, stacklevel=1)
+        return watch.last[1].reshape(out.shape)
+
+    net.register_forward_pre_hook(lambda *_: watch.__enter__() and None)
+    net.register_forward_hook(logits, always_call=True)
+    return net
+
+
+class _Softmaxes(TorchFunctionMode):
+    """Keeps the result and the input of the ``last`` softmax."""
+
+    last: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.__name__.endswith(SOFTMAXES):
+            self.last = result, args[0] if args else kwargs["input"]
+        return result
 
 
 def converted_like(parameter: Tensor, value: Any) -> Any:

@@ -6,6 +6,8 @@ from numbers import Integral
 from typing import Any
 
 from gnn_limits import layers
+from gnn_limits.layers.activation import TorchFunction
+from gnn_limits.layers.deferred import OwnCode
 from gnn_limits.layers.inputs import INPUTS
 from gnn_limits.layers.pooling import GlobalPool
 from gnn_limits.layers.wiring import IfWeighted, Shift, StandardDense, Wiring
@@ -18,6 +20,7 @@ _REGISTERED: dict[str, Iterable[Any]] = {
     "gnn_limits": (Architecture, *recipes.RECIPES),
     "gnn_limits.architecture": (Sum, Part),
     "gnn_limits.layers": [getattr(layers, name) for name in layers.__all__],
+    "gnn_limits.layers.activation": (TorchFunction,),
     "gnn_limits.layers.inputs": INPUTS,
     "gnn_limits.layers.pooling": (GlobalPool,),
     "gnn_limits.layers.wiring": (IfWeighted, Shift, StandardDense, Wiring),
@@ -36,6 +39,8 @@ def describe(value: Any) -> Any:
         return {"class_path": _PATHS[type(value)], "init_args": arguments}
     if isinstance(value, layers.Composite):  # its layers tell one instance from another
         return {"external": type(value).__name__, "layers": describe(tuple(value.expand()))}
+    if isinstance(value, OwnCode):
+        return {"external": value.name, "fingerprint": value.fingerprint}
     if callable(value) or isinstance(value, layers.Layer):
         return {"external": getattr(value, "__name__", type(value).__name__)}
     if isinstance(value, Mapping):

@@ -17,7 +17,7 @@ from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import POOLINGS
-from gnn_limits.graph.pyg import TYPES_UNUSED
+from gnn_limits.graph.pyg import TYPES, TYPES_UNUSED
 from gnn_limits.layers.base import Build, Layer, as_tensor
 from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.stack import Stack
@@ -45,6 +45,7 @@ class Network(Stack):
         build: Build,
         pooling: str | None = None,
     ) -> None:
+        layers = LayerSequence(layers).for_features(in_channels)
         if pooling is not None:
             check_choice("pooling", pooling, POOLINGS)
         own_pooling = LayerSequence(layers).poolings
@@ -65,7 +66,7 @@ class Network(Stack):
         self.in_channels, self.out_channels, self.width = in_channels, out_channels, build.width
         self.pooling, self.parameterization = pooling, build.parameterization
         self._has_readouts = bool(own_pooling)
-        self._reads_edge_types = LayerSequence(layers).reads_edge_types
+        self._reads_edge_types = LayerSequence(layers).reads >= TYPES
         self._reads_both_ways = LayerSequence(layers).reads_both_ways
         # Whether there is an output for each node, which reads that node's field alone.
         self.local = not (build.batch_norm or pooling or own_pooling)

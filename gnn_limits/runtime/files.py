@@ -93,6 +93,11 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
+def write_table(path: Path, table: Any) -> None:
+    """A pandas table without its index, and with an empty cell for each gap."""
+    write_csv(path, list(table), table.astype(object).where(table.notna(), None).to_numpy())
+
+
 def write_json(path: Path, value: object) -> None:
     with atomic(path) as temporary:
         temporary.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n", encoding="utf-8")

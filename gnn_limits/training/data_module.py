@@ -15,7 +15,7 @@ from gnn_limits.data.changes import Identity
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.roles import Roles
 from gnn_limits.data.splits import PARTS
-from gnn_limits.graph.pyg import with_edge_index
+from gnn_limits.graph.pyg import TYPES, with_edge_index
 from gnn_limits.loading import load_graph
 from gnn_limits.models.description import describe
 from gnn_limits.runtime.checks import check_count, check_number
@@ -187,7 +187,7 @@ class GraphDataModule(LightningDataModule):
 
 def _read(graph: Data) -> Dataset:
     """The graph with any types of edge. It is for the network to warn if it ignores them."""
-    return Dataset.of(graph, torch.float32, typed=True)
+    return Dataset.of(graph, torch.float32, used=TYPES)
 
 
 def _masked(graph: Data, roles: Roles) -> Data:

@@ -102,8 +102,8 @@ class TrainingDynamics:
         lr: float | None = None,
         initial: Tensor | None = None,
     ) -> None:
-        typed = architecture.layers.reads_edge_types
-        (dataset := Dataset.of(data, device="cpu", typed=typed, unit="node")).require("train")
+        used = architecture.layers.reads
+        (dataset := Dataset.of(data, device="cpu", used=used, unit="node")).require("train")
         self._graph, self._train = dataset.examples.graph, dataset.roles.train
         self._nngp, self._ntk, self._both = (
             LimitKernel(architecture.layers, self._graph, kind) for kind in ("nngp", "ntk", None)

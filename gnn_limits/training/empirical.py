@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from gnn_limits.graph.graph import Nodes, node_ids
 from gnn_limits.graph.pyg import read_typed_edges
 from gnn_limits.models.architecture import Architecture
-from gnn_limits.models.calling import OF_THE_LOGITS, SOFTMAXES, call_on, converted_like
+from gnn_limits.models.calling import as_measured, call_on, converted_like, without_final_softmax
 from gnn_limits.models.network import Network, seeded
 from gnn_limits.runtime import memory
 from gnn_limits.runtime.checks import check_count
@@ -38,12 +36,17 @@ class Estimate(NamedTuple):
 
 
 def empirical_ntk(
-    net: nn.Module, data: Data, nodes: Nodes = None, *, max_memory: float | str | None = None
+    net: nn.Module,
+    data: Data,
+    nodes: Nodes = None,
+    *,
+    max_memory: float | str | None = None,
+    batch_statistics: bool = True,
 ) -> Tensor:
     """The exact tangent kernel ``⟨∂f_i/∂θ, ∂f_j/∂θ⟩`` of a network, averaged over its outputs.
 
-    The network is measured in evaluation mode. Its mode, its ``.grad`` and the random state stay
-    as they were. Frozen parameters do not count.
+    The network is measured without dropout. Its mode, its running statistics, its ``.grad`` and
+    the random state stay as they were. Frozen parameters do not count.
 
     Args:
         net: Any module whose ``forward`` takes ``(x, edge_index)``, ``x`` or a ``Data``. It also
@@ -52,6 +55,8 @@ def empirical_ntk(
         nodes: Ids or a mask of the output rows to use. All by default.
         max_memory: Room for gradients, in bytes or as text such as ``"2GB"``, beside what one
             backward pass takes. Those that do not fit are computed again when needed.
+        batch_statistics: Whether batch normalisation uses this graph's statistics, as in training,
+            or else its running ones.
 
     Returns:
         Shape ``(nodes, nodes)``, in the dtype of the parameters.
@@ -60,7 +65,7 @@ def empirical_ntk(
         >>> gl.empirical_ntk(gl.GCN().network(34, 4, width=16), data, nodes=[0, 33]).shape
         torch.Size([2, 2])
     """
-    return _ntk(net, data, nodes, max_memory, slice(None))
+    return _ntk(net, data, nodes, max_memory, slice(None), batch_statistics)
 
 
 def monte_carlo_kernels(
@@ -72,6 +77,7 @@ def monte_carlo_kernels(
     heads: int = 32,
     samples: int = 32,
     seed: int = 0,
+    batch_statistics: bool = True,
 ) -> Estimate:
     """Both kernels of any architecture, softmax GAT included, as means over finite networks.
 
@@ -88,6 +94,7 @@ def monte_carlo_kernels(
         heads: Heads of the attention layers.
         samples: Number of networks.
         seed: Seeds the draws. The global random state is left alone.
+        batch_statistics: As for ``empirical_ntk``.
 
     Returns:
         ``nngp``, ``ntk``, ``nngp_stderr`` and ``ntk_stderr``, each of shape ``(nodes, nodes)``.
@@ -108,18 +115,17 @@ def monte_carlo_kernels(
                 data.num_features, min(width, 32), width, heads=heads
             )
         else:
-            net = _without_final_softmax(architecture(width))
-        net = net.to(device, torch.float64).eval()
-        with torch.no_grad():
+            net = without_final_softmax(architecture(width))
+        net = net.to(device, torch.float64)
+        with torch.no_grad(), as_measured(net, batch_statistics):
             out = call_on(net, data, partial(converted_like, next(net.parameters())))
         rows = node_ids(nodes, len(out))
         what = f"An estimate on {len(rows):,} nodes"
         memory.require(64 * len(rows) ** 2, what, "Pass fewer nodes.", device)
         out = out.reshape(len(out), -1)[rows]
         # Our outputs are distributed alike, so that the NTK of one is enough.
-        return out @ out.T / out.shape[1], _ntk(
-            net, data, rows, None, slice(1 if is_ours else None)
-        )
+        outputs = slice(1 if is_ours else None)
+        return out @ out.T / out.shape[1], _ntk(net, data, rows, None, outputs, batch_statistics)
 
     mean = squares = torch.zeros((), dtype=torch.float64, device=device)
     with seeded(seed):
@@ -131,54 +137,25 @@ def monte_carlo_kernels(
     return Estimate(mean[0], mean[1], errors[0], errors[1])
 
 
-def _without_final_softmax(net: nn.Module) -> nn.Module:
-    """``net``, changed so that it returns the logits if its last step is a softmax."""
-    watch = _Softmaxes()
-
-    def logits(_: nn.Module, inputs: Any, out: Any) -> Any:
-        watch.__exit__(None, None, None)
-        if watch.last is None or not isinstance(out, Tensor):
-            return out
-        if (watch.last[0].data_ptr(), watch.last[0].numel()) != (out.data_ptr(), out.numel()):
-            return out
-        warnings.warn(OF_THE_LOGITS, stacklevel=1)
-        return watch.last[1].reshape(out.shape)
-
-    net.register_forward_pre_hook(lambda *_: watch.__enter__() and None)
-    net.register_forward_hook(logits, always_call=True)
-    return net
-
-
-class _Softmaxes(TorchFunctionMode):
-    """Keeps the result and the input of the ``last`` softmax."""
-
-    last: tuple[Tensor, Tensor] | None = None
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func.__name__.endswith(SOFTMAXES):
-            self.last = result, args[0] if args else kwargs["input"]
-        return result
-
-
 @contextmanager
-def _undisturbed(net: nn.Module, device: torch.device) -> Iterator[None]:
-    """Evaluation mode with gradients, even inside Lightning's validation hooks."""
-    modes = [(module, module.training) for module in net.modules()]
-    devices = [device] if device.type == "cuda" else []
-    try:
-        with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
-            net.eval()
-            yield
-    finally:
-        for module, training in modes:
-            module.training = training
+def _undisturbed(net: nn.Module, device: torch.device, batch_statistics: bool) -> Iterator[None]:
+    """``as_measured`` with gradients, even inside Lightning's validation hooks."""
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        as_measured(net, batch_statistics),
+    ):
+        yield
 
 
 def _ntk(
-    net: nn.Module, data: Data, nodes: Nodes, max_memory: float | str | None, outputs: slice
+    net: nn.Module,
+    data: Data,
+    nodes: Nodes,
+    max_memory: float | str | None,
+    outputs: slice,
+    batch_statistics: bool,
 ) -> Tensor:
     parameters: list[Tensor] = [p for p in net.parameters() if p.requires_grad]
     if not parameters:
@@ -186,7 +163,7 @@ def _ntk(
     like = parameters[0].detach()
     budget = memory.available(like.device) // 2
     budget = budget if max_memory is None else min(memory.parse_size(max_memory), budget)
-    with _undisturbed(net, like.device):
+    with _undisturbed(net, like.device, batch_statistics):
         count, forward = _recorded_forward(net, data, parameters)
         ids = node_ids(nodes, count)
         size = len(ids) ** 2 * like.element_size()
@@ -238,7 +215,7 @@ def _recorded_forward(
     """The number of output rows, and a function from a row to its outputs and their tape."""
 
     if isinstance(net, Network) and net.local:
-        graph = net.read(data.x, *read_typed_edges(data, typed=True))
+        graph = net.read(data.x, *read_typed_edges(data))
 
         def on_field(node: int) -> tuple[Tape, Tensor]:
             with Tape(parameters) as tape:

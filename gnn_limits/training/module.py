@@ -150,7 +150,7 @@ class GNNModule(SupervisedModule):
         self._evaluate(batch, "test")
 
     def predict_step(self, batch: Data, batch_index: int) -> Tensor:
-        edge_index, edge_weight, edge_type = read_typed_edges(batch, typed=True)
+        edge_index, edge_weight, edge_type = read_typed_edges(batch)
         return self(batch.x, edge_index, edge_weight, batch.batch, edge_type)
 
     @classmethod

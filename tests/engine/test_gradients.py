@@ -1,5 +1,7 @@
 """Kernels and networks are differentiable in the graph's features and edge weights."""
 
+import re
+
 import pytest
 import torch
 from torch.autograd import gradcheck
@@ -39,10 +41,15 @@ def test_blocks_and_diagonals(name):
     assert agrees(entries, data.edge_weight)
 
 
-@pytest.mark.parametrize("adjacency", [name for name in ADJACENCIES if "unweighted" not in name])
+@pytest.mark.parametrize(
+    "adjacency", [name for name in ADJACENCIES if not re.search("unweighted|reversed_l", name)]
+)
 def test_each_adjacency_under_sparse_features(adjacency):
     data = learnt(random_graph(7, 16, features=30, density=0.15))
-    if adjacency == "pyg_sym":  # which refuses a node with two unequal self-loops
+    if adjacency in (
+        "pyg_sym",
+        "pyg_reversed_sym",
+    ):  # which refuses a node with two unequal self-loops
         data.edge_index[1] = (data.edge_index[0] + 1 + data.edge_index[1] % 6) % 7
     architecture = gl.GCN(activation="erf", adjacency=adjacency, **VARIANCES)
     assert agrees(lambda: architecture.kernels(data).ntk + data.edge_weight[0], data.edge_weight)

@@ -15,6 +15,7 @@ from torch_geometric.utils import coalesce
 import gnn_limits as gl
 from gnn_limits.data.examples import Graphs
 from gnn_limits.graph.graph_set import GraphSet
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.priors import set_parts
 from tests.helpers.oracles import relative_error
 from tests.helpers.pyg_models import Classifier
@@ -73,7 +74,7 @@ def test_wide_networks_of_the_parts_have_their_kernels():
         graph.x = torch.cat(
             [graph.x, 5 * torch.randn(graph.num_nodes, 1), (3.0 + i) * graph.x.sum(1, True)], 1
         )
-    offered = list(set_parts.SetOffer(GraphSet.read(graphs, typed=True), 3))
+    offered = list(set_parts.SetOffer(GraphSet.read(graphs, used=TYPES), 3))
     assert len(offered) == 6 * 4 + 2
     batch = Batch.from_data_list(graphs)
     for part in [*offered[:24:5], offered[19], *offered[24:]]:  # each trunk and each head
@@ -243,7 +244,7 @@ def test_a_graphs_hash_ignores_the_order_of_its_nodes_and_nothing_else(seed):
     retyped, recoloured = graph.clone(), graph.clone()
     retyped.edge_type[0] ^= 1
     recoloured.x[0] = recoloured.x[0].roll(1)
-    hashes = Graphs(GraphSet.read([graph, same, retyped, recoloured], typed=True)).hashes
+    hashes = Graphs(GraphSet.read([graph, same, retyped, recoloured], used=TYPES)).hashes
     assert hashes[0] == hashes[1]
     assert len(set(hashes)) == 3
 
@@ -253,4 +254,4 @@ def test_no_two_sets_of_flags_have_one_hash():
         torch.eye(24)[list(ones)].sum(0, True) for ones in itertools.combinations(range(24), 3)
     ]
     union = Batch(x=torch.cat(flags), ptr=torch.arange(len(flags) + 1))
-    assert len(set(Graphs.read(union, torch.float32, None, False).hashes)) == len(flags)
+    assert len(set(Graphs.read(union, torch.float32, None, ()).hashes)) == len(flags)

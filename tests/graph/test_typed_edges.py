@@ -10,6 +10,7 @@ from torch_geometric.nn import RGCNConv
 
 import gnn_limits as gl
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.layers import Activation, Aggregate, Dense
 from tests.helpers.architectures import ARCHITECTURES
 from tests.helpers.graphs import random_graph, suited
@@ -47,6 +48,7 @@ def test_the_finite_form_computes_what_rgcnconv_does(data):
 @pytest.mark.parametrize("options", [{}, {"aggr": "add", "root_weight": False}])
 def test_wide_rgcnconvs_have_the_kernels(options, data):
     limit = gl.from_pyg(RGCN(512, **options)).kernels(data)
+    assert not hasattr(limit, "ntk_stderr")
     estimate = gl.monte_carlo_kernels(lambda w: RGCN(w, **options), data, width=512, samples=40)
     assert relative_error(estimate.ntk, limit.ntk) < 0.03
     assert ((estimate.nngp - limit.nngp).abs() <= 4 * estimate.nngp_stderr + 1e-12).all()
@@ -57,9 +59,11 @@ def test_one_rgcnconv_has_its_ntk_exactly(data):
     torch.testing.assert_close(gl.from_pyg(conv).kernels(data).ntk, gl.empirical_ntk(conv, data))
 
 
-def test_shared_bases_are_refused():
-    with pytest.raises(ValueError, match="num_bases=2"):
-        gl.from_pyg(RGCN(16, num_bases=2))
+@pytest.mark.filterwarnings("ignore:The kernels of")
+def test_shared_bases_are_sampled(data):
+    limit = gl.from_pyg(RGCN(128, num_bases=2), tolerance=0.4).kernels(data)
+    estimate = gl.monte_carlo_kernels(lambda w: RGCN(w, num_bases=2), data, width=128, samples=40)
+    assert limit.ntk.dist(estimate.ntk) < 3 * (limit.ntk_stderr + estimate.ntk_stderr).norm()
 
 
 @pytest.mark.parametrize("adjacency", ["sym", "mean", "raw", "laplacian"])
@@ -76,13 +80,13 @@ def test_a_type_is_the_graph_of_its_edges_alone(adjacency, edge_type):
 
 
 def test_types_are_part_of_a_graph_wherever_it_goes(data):
-    graph = Graph.read(data, typed=True)
+    graph = Graph.read(data, used=TYPES)
     assert pickle.loads(pickle.dumps(graph)).fingerprint() == graph.fingerprint()
     order = torch.randperm(data.num_edges)
-    assert Graph.read(data.edge_subgraph(order), typed=True).fingerprint() == graph.fingerprint()
+    assert Graph.read(data.edge_subgraph(order), used=TYPES).fingerprint() == graph.fingerprint()
     before = graph.fingerprint()
     data.edge_type += 1
-    assert Graph.read(data, typed=True).fingerprint() != graph.fingerprint() == before
+    assert Graph.read(data, used=TYPES).fingerprint() != graph.fingerprint() == before
 
 
 @pytest.mark.parametrize(

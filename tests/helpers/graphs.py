@@ -22,7 +22,7 @@ def random_graph(nodes, edges, features=4, seed=0, density=1.0):
 
 def suited(data, architecture):
     """The graph, with seeded types on its edges if the architecture reads any."""
-    if not architecture.layers.reads_edge_types:
+    if "edge_type" not in architecture.layers.reads:
         return data
     generator = torch.Generator().manual_seed(0)
     types = torch.randint(3, (data.num_edges,), generator=generator)

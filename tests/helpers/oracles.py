@@ -5,6 +5,7 @@ import torch
 import gnn_limits as gl
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.pyg import TYPES
 
 
 def outputs_on(net, data):
@@ -12,7 +13,7 @@ def outputs_on(net, data):
 
 
 def limit_kernel(architecture, data, kind=None, **options):
-    return LimitKernel(architecture.layers, Graph.read(data, typed=True), kind, **options)
+    return LimitKernel(architecture.layers, Graph.read(data, used=TYPES), kind, **options)
 
 
 def relative_error(actual, expected):

@@ -77,6 +77,28 @@ class GCNII(nn.Module):
         return self.leave(h)
 
 
+class Stream(nn.Module):
+    """A residual stream whose channels have a mean, which LayerNorm takes out."""
+
+    def __init__(self, features, width, outputs):
+        super().__init__()
+        self.enter, self.leave = nn.Linear(features, width), nn.Linear(width, outputs)
+        self.spread, self.inner = pyg.SimpleConv("mean"), nn.Linear(width, width)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+
+    def forward(self, x, edge_index):
+        h = F.silu(self.enter(x))
+        h = h + F.elu(self.inner(self.spread(self.norms[0](h), edge_index)))
+        return self.leave(self.norms[1](h))
+
+
+class Ranked(GCNII):
+    """It has no limit."""
+
+    def forward(self, x, edge_index):
+        return self.leave(self.enter(x).softmax(1))
+
+
 class Classifier(nn.Module):
     """A model of whole graphs, which ends in a linear map."""
 
@@ -124,6 +146,10 @@ MODELS = {
     "jumping knowledge": lambda d, width, c: pyg.GCN(d, width, 3, c, jk="cat"),
     "GraphSAGE": lambda d, width, c: pyg.GraphSAGE(d, width, 2, c, act="gelu"),
     "GIN": lambda d, width, c: pyg.GIN(d, width, 2, jk="last", out_channels=c, eps=0.3),
-    "MLP": lambda d, width, c: pyg.MLP([d, width, width, c]),
+    "MLP": lambda d, width, c: pyg.MLP([d, width, width, c], act="softplus", norm=None),
+    "stream": Stream,
+    "Chebyshev": lambda d, width, c: pyg.Sequential(
+        "x, e", [(pyg.ChebConv(d, width, 3), "x, e -> x"), nn.ELU(), nn.Linear(width, c)]
+    ),
 }
 GRAPH_MODELS = {"classifier": Classifier, "readouts": Readouts}

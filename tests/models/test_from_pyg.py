@@ -1,13 +1,14 @@
 """The kernels of a traced model are the limits of that model's own class."""
 
 import copy
+import re
 from operator import attrgetter
 
 import pytest
 import torch
 from torch import nn
 from torch_geometric import nn as pyg
-from torch_geometric.utils import coalesce, remove_self_loops
+from torch_geometric.utils import coalesce
 
 import gnn_limits as gl
 from gnn_limits.models.description import describe, rebuild_architecture
@@ -55,11 +56,13 @@ def test_a_graph_with_other_features_is_refused(data):
     "register",
     ["register_forward_hook", "register_message_forward_hook", "lin.register_forward_hook"],
 )
-def test_a_hook_on_a_convolution_is_refused(register):
-    model = pyg.GCN(4, 16, 2, 3)
-    attrgetter(register)(model.convs[0])(lambda conv, given, out: 3 * out)
-    with pytest.raises(ValueError, match=r"convs\.0 .* has a hook"):
-        gl.from_pyg(model)
+def test_a_hook_on_a_convolution_counts(register, data):
+    model = pyg.GCNConv(4, 3).double()
+    plain = gl.from_pyg(model).kernels(data).ntk
+    attrgetter(register)(model)(lambda conv, given, out: 3 * out)
+    hooked = gl.from_pyg(model).kernels(data).ntk
+    torch.testing.assert_close(hooked, gl.empirical_ntk(model, data))
+    assert not torch.allclose(hooked, plain)
 
 
 class Normalised(nn.Module):
@@ -79,7 +82,8 @@ def test_a_shift_and_weights_in_edge_attr_count(data):
     model, ntks = Normalised().double(), []
     for is_learnt in (False, True):
         model.norm.bias.requires_grad_(is_learnt)
-        ntks.append((gl.from_pyg(model).kernels(data).ntk, gl.empirical_ntk(model, data)))
+        limit = gl.from_pyg(model, batch_statistics=False).kernels(data).ntk
+        ntks.append((limit, gl.empirical_ntk(model, data, batch_statistics=False)))
     (frozen, measured), (learnt, measured_with_shift) = ntks
     torch.testing.assert_close(frozen, measured)
     # The shift's share is the mean square of 400 weights, which varies by 5%.
@@ -110,33 +114,41 @@ class Model(nn.Module):
         return self.steps(self, self.conv(x, edge_index), edge_index)
 
 
+@pytest.mark.filterwarnings("ignore:The kernels of")
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (GCNII(4, 8, 2), r"convs.0 \(GCN2Conv\) has no rule.*not Gaussian"),
-        (pyg.GAT(4, 8, 2, 2), "GATConv.*Softmax attention"),
-        (pyg.GCN(4, 8, 2, 2, improved=True), "improved=True"),
-        (pyg.GCN(4, 8, 2, 2, flow="target_to_source"), "flow="),
-        (pyg.GraphSAGE(4, 8, 2, 2, aggr="max"), "aggr='max'"),
+        (GCNII(4, 8, 2), r"convs.0 \(GCN2Conv\)"),
+        (pyg.GAT(4, 8, 2, 2), r"convs.0 \(GATConv\)"),
+        (pyg.GraphSAGE(4, 8, 2, 2, aggr="max"), "no fixed multiples"),
         (pyg.GCN(4, 8, 2, 2, jk="max"), "stack in jk"),
-        (pyg.GCN(4, 8, 2, 2, act="elu"), r"elu in act \(ELU\)"),
-        (pyg.GCN(4, 8, 2, 2, norm="layer_norm"), r"in norms.0 \(LayerNorm\)"),
+        (pyg.GCN(4, 8, 2, 2, norm="batch_norm"), r"in norms.0.module"),
         (Model(lambda m, h, e: m.linear(m.linear(h).relu())), "linear.weight a second time"),
         (Model(lambda m, h, e: m.linear(h.relu().tanh())), "tanh has no rule.*Gaussian input"),
         (Model(lambda m, h, e: m.linear(h * h)), "more than a fixed number"),
-        (Model(lambda m, h, e: m.linear(h + 1)), "adds a constant"),
-        (Model(lambda m, h, e: m.linear(h.softmax(1))), "follows a softmax"),
         (Model(lambda m, h, e: m.linear(h) / len(h)), "depends on the size of the graph"),
-        (Model(lambda m, h, e: pyg.APPNP(1, 0.1)(h, e)), "no rule"),
-        (Model(lambda m, h, e: pyg.global_mean_pool(h, e[0] % 2)), "other groups than"),
-        (Model(lambda m, h, e: pyg.global_max_pool(h, e[0] * 0)), "Only sums and means"),
         (Model(lambda m, h, e: m.linear(h) - h.mean(0)), "joins pooled features"),
-        (Model(lambda m, h, e: h.sum(0, keepdim=True).mean(0)), "have been pooled"),
-        (Model(lambda m, h, e: h.mean(1)), "more than the nodes"),
-        (Model(lambda m, h, e: m.spread(h, remove_self_loops(e)[0])), "other edges"),
+        (Model(lambda m, h, e: m.spread(h, e[:, ::2])), "no fixed multiples"),
+    ],
+)
+def test_what_has_no_exact_rule_is_sampled_and_says_why(model, message):
+    (layer,) = gl.from_pyg(model).layers
+    assert re.search(message, layer.because)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (Model(lambda m, h, e: m.linear(h.softmax(1))), "softmax has no rule.*ranks the channels"),
+        (Model(lambda m, h, e: m.linear(h.cumsum(1))), "cumsum has no rule"),
+        (Model(lambda m, h, e: m.linear(h * h[:, :1])), "picks single channels"),
+        (Model(lambda m, h, e: m.linear(h[h[:, 0].argsort()])), "as top-k does"),
+        (Model(lambda m, h, e: m.linear(h / h.max().item())), "reads a value"),
+        (Model(lambda m, h, e: m.linear(torch.fft.fft(h).real)), "fft"),
+        (Model(lambda m, h, e: m.linear(m.linear(h) @ m.linear.weight)), "again, but transposed"),
+        (Model(lambda m, h, e: h.sum(0, keepdim=True).mean(0)), "no row for each node"),
         (Model(lambda m, h, e: torch.no_grad()(m.linear)(h)), "under no_grad"),
         (Model(lambda m, h, e: nn.functional.dropout(h)), "training=self.training"),
-        (Model(lambda m, h, e: m.spread(h, e.clamp_(max=9))), "other edges"),
         (Model(lambda m, h, e: m.copy(m.linear(h))), "copy.weight is a copy of linear.weight"),
         (Model(lambda m, h, e: (h, h)), "not one tensor"),
     ],
@@ -158,8 +170,8 @@ def test_what_is_read_in_a_particular_way_gets_a_warning():
     nn.init.normal_(model.linear.weight, std=5)
     with pytest.warns(UserWarning, match="linear.weight follows no usual"):
         assert gl.from_pyg(model).layers[-1].weight_var == pytest.approx(8 * 25, rel=0.5)
-    nn.init.constant_(model.linear.bias, 0.1)
-    with pytest.raises(ValueError, match=r"linear\.bias does not have mean 0"):
+    nn.init.uniform_(model.linear.weight)
+    with pytest.raises(ValueError, match=r"linear\.weight does not have mean 0"):
         gl.from_pyg(model)
 
 

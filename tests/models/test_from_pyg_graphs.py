@@ -20,6 +20,9 @@ CONVOLUTIONS = {
     "GraphConv": lambda: pyg.GraphConv(4, 1),
     "GraphConv, mean": lambda: pyg.GraphConv(4, 1, aggr="mean"),
     "GIN": lambda: pyg.GINConv(nn.Linear(4, 1)),
+    "TAG": lambda: pyg.TAGConv(4, 1),
+    "SSGC": lambda: pyg.SSGConv(4, 1, alpha=0.2, K=3),
+    "MixHop": lambda: pyg.MixHopConv(4, 1, powers=[2]),
 }
 FORMS = "repeats", "weighted repeats", "adj_t", "weighted adj_t"
 
@@ -59,6 +62,70 @@ def test_the_ntk_is_that_of_the_model_on_the_graph_as_given(name, form):
     expected = by_autograd(model, model(data.x, *edges, *weights))
     torch.testing.assert_close(gl.from_pyg(model).kernels(data).ntk, expected)
     torch.testing.assert_close(gl.empirical_ntk(model, data), expected)
+
+
+class Mine(pyg.MessagePassing):
+    """No list of class names has it."""
+
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_i, x_j):
+        return x_j / 2
+
+
+class Filtered(nn.Module):
+    def __init__(self, spread):
+        super().__init__()
+        self.spread, self.linear = spread, nn.Linear(4, 1)
+
+    def forward(self, x, edge_index):
+        return self.linear(self.spread(x, edge_index))
+
+
+FILTERS = {
+    "Chebyshev": lambda: pyg.ChebConv(4, 1, 3),
+    "reversed": lambda: pyg.GCNConv(4, 1, flow="target_to_source"),
+    "both ways": lambda: pyg.DirGNNConv(pyg.SAGEConv(4, 1)),
+    "LightGCN": lambda: Filtered(pyg.LGConv()),
+    "simple": lambda: Filtered(pyg.SimpleConv("mean", "sum")),
+    "my own": lambda: Filtered(Mine("mean")),
+}
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_a_fixed_filter_is_found_by_what_it_does(name):
+    model, data = FILTERS[name]().double(), graph("repeats")
+    expected = by_autograd(model, model(data.x, data.edge_index))
+    torch.testing.assert_close(gl.from_pyg(model).kernels(data).ntk, expected)
+
+
+class Embedded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tables = nn.ModuleList(nn.Embedding(count, 1) for count in (3, 5))
+        self.spread = pyg.LGConv()
+
+    def forward(self, x, edge_index):
+        return self.spread(sum(table(x[:, k]) for k, table in enumerate(self.tables)), edge_index)
+
+
+def test_embeddings_are_dense_maps_of_one_hot_codes():
+    model, data = Embedded().double(), graph("repeats")
+    data.x = torch.randint(3, (9, 2))
+    architecture, expected = gl.from_pyg(model), by_autograd(model, model(data.x, data.edge_index))
+    torch.testing.assert_close(architecture.kernels(data).ntk, expected)
+    with pytest.raises(ValueError, match=r"column 0 of x.*from 0 to 2"):
+        architecture.kernels(data.update({"x": data.x + 2}))
+
+
+def test_a_lazy_model_takes_its_size_from_each_graph():
+    lazy, data = gl.from_pyg(model := pyg.GraphSAGE(-1, 16, 2, 3)), graph("repeats")
+    for features in (4, 3):
+        data.x = data.x[:, :features]
+        sized = gl.from_pyg(pyg.GraphSAGE(features, 16, 2, 3))
+        torch.testing.assert_close(lazy.kernels(data), sized.kernels(data))
+    assert any(map(nn.parameter.is_lazy, model.parameters()))
 
 
 class Branching(nn.Module):

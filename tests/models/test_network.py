@@ -8,6 +8,7 @@ from torch_geometric.utils import coalesce
 
 import gnn_limits as gl
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.primitives.dispatch import plain_path
 from gnn_limits.primitives.edges import edge_sum
 from tests.helpers.architectures import ARCHITECTURES
@@ -45,7 +46,7 @@ def test_standard_gat_equals_pygs():
 def test_a_receptive_field_gives_the_same_outputs(name):
     data = suited(random_graph(30, 40, 20, density=0.15), WITH_GAT[name])
     net = WITH_GAT[name].network(20, 3, 8, heads=2, dropout=0.5).double().eval()
-    part = net.forward_on(Graph.read(data, typed=True), np.array([7, 2]))
+    part = net.forward_on(Graph.read(data, used=TYPES), np.array([7, 2]))
     torch.testing.assert_close(part, outputs_on(net, data)[[7, 2]])
 
 

@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.layers.inputs import Along, Columns, Neighbours
 from tests.helpers.commands import run_cli
 from tests.helpers.oracles import assert_same
@@ -55,7 +56,7 @@ def test_the_default_prior_finds_the_relation_and_the_direction_that_matter(fitt
 
 
 def test_one_relation_is_the_mean_over_its_own_edges(data):
-    graph, x = Graph.read(data, typed=True), Columns(range(4))
+    graph, x = Graph.read(data, used=TYPES), Columns(range(4))
     for outgoing in (False, True):
         expected = torch.zeros_like(data.x)
         senders, hearers = data.edge_index[:, data.edge_type == 2].flip([0] * outgoing)

@@ -33,13 +33,14 @@ class Tangled(nn.Module):
         return global_mean_pool(self.gain * hidden, batch)[:, 0]
 
 
-@pytest.mark.parametrize("max_memory", [None, "150kB"])
+@pytest.mark.parametrize(("max_memory", "batch_statistics"), [(None, True), ("150kB", False)])
 @pytest.mark.parametrize("model", [GCN, GAT, GraphSAGE])
-def test_pygs_models_equal_autograd(model, max_memory):
+def test_pygs_models_equal_autograd(model, max_memory, batch_statistics):
     data = random_graph(30, 35, 30)
     net = model(30, 40, 2, 3, dropout=0.5, norm="batch_norm").double()
-    ours = gl.empirical_ntk(net, data, max_memory=max_memory)
-    expected = autograd_ntk(net, net.eval()(data.x, data.edge_index, data.edge_weight))
+    ours = gl.empirical_ntk(net, data, max_memory=max_memory, batch_statistics=batch_statistics)
+    net.eval().norms.train(batch_statistics)
+    expected = autograd_ntk(net, net(data.x, data.edge_index, data.edge_weight))
     assert relative_error(ours, expected) < 1e-12
 
 

@@ -1,102 +1,70 @@
-"""The rule of each of PyG's convolutions."""
+"""Which fixed filter a convolution applies, as found by running it."""
 
+import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
-from torch_geometric import nn as pyg
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
 
-from gnn_limits.graph.adjacency import pyg_name
-from gnn_limits.layers import Aggregate, Polynomial
-from gnn_limits.models.tracing.trace import Trace, Unsupported, Value
+from gnn_limits.graph.adjacency import Topology
+from gnn_limits.graph.pyg_operators import PYG_OPERATORS, PygOperator
+from gnn_limits.layers import Aggregate, Layer, Polynomial, Scale
+from gnn_limits.models.probes import Probe
+from gnn_limits.models.refusals import Unsupported
+from gnn_limits.models.tracing.trace import Trace, Value
 
-_CAUSES = {
-    pyg.GCN2Conv: (
-        "It adds its input, which has been through an activation, to a dense map of that input. "
-        "The next activation then gets a sum that is not Gaussian."
-    ),
-    **dict.fromkeys(
-        (pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv), "Softmax attention has no closed form."
-    ),
-}
-
-
-def check_convolution(conv: Any) -> None:
-    """Refuse one that has no rule, or that sends its messages the other way."""
-    if type(conv) not in RULES:
-        known = ", ".join(kind.__name__ for kind in RULES)
-        raise Unsupported(_CAUSES.get(type(conv), f"Only {known} have one, and no subclass."))
-    _require(conv, flow=["source_to_target"], node_dim=[-2, 0])
+_SIZES = 1e-3, 1.0, 1e3  # of the signals, on all of which a filter has to act alike
+_ROUNDING, _DIGITS = 1e-5, 5
+_INNER_HOOKS = "._forward(_pre)?_hooks$"  # those that PyG adds
 
 
-def _require(conv: Any, **allowed: list[Any]) -> None:
+class Filters:
+    """The known adjacencies on a small graph, on which no two of them agree."""
+
+    def __init__(self, data: Data) -> None:
+        topology = Topology.read(data.edge_index, data.edge_weight, data.num_nodes)
+        self._nodes = data.num_nodes
+        self._matrices = {name: topology.operator(name) for name in PYG_OPERATORS}
+
+    def like(self, propagate: Callable[[Tensor], Tensor], example: Tensor) -> list[Layer]:
+        """The layers for ``a I + b A``, if ``propagate`` is that on signals like ``example``."""
+        signals = [torch.randn(example.shape, dtype=example.dtype) for _ in _SIZES]
+        results = [propagate(size * s) / size for size, s in zip(_SIZES, signals, strict=True)]
+        is_on_nodes = example.ndim == 2 and len(example) == self._nodes
+        if is_on_nodes and results[0].shape == example.shape and not results[0].requires_grad:
+            signal, result = torch.cat(signals, 1).double(), torch.cat(results, 1).double()
+            for name, matrix in self._matrices.items():
+                terms = torch.stack([signal.flatten(), (matrix @ signal).flatten()], 1)
+                gains = torch.linalg.pinv(terms) @ result.flatten()
+                if (terms @ gains).dist(result.flatten()) < _ROUNDING * result.norm():
+                    return _layers(name, *(round(gain, _DIGITS) for gain in gains.tolist()))
+        raise Unsupported("Its messages are no fixed multiples of their senders' channels.")
+
+
+@functools.lru_cache(maxsize=16)
+def filters_on(probe: Probe, dtype: torch.dtype) -> Filters:
+    return Filters(probe.data(dtype))
+
+
+def _layers(adjacency: str, own: float, of_others: float) -> list[Layer]:
+    if own:
+        return [Polynomial([own, of_others], adjacency)]
+    return [Aggregate(adjacency), *[Scale(of_others)] * (of_others != 1)]
+
+
+def relational(trace: Trace, conv: Any, x: Value) -> Value:
+    """The rule of ``RGCNConv``."""
+    allowed: dict[str, list[Any]] = {"num_bases": [None], "num_blocks": [None]}
+    allowed |= {"aggr": ["add", "sum", "mean"], "flow": ["source_to_target"]}
     for name, values in allowed.items():
         if getattr(conv, name) not in values:
             raise Unsupported(f"It has {name}={getattr(conv, name)!r}.")
-
-
-def _neighbours(conv: Any, is_weighted: bool) -> str:
-    """The adjacency of a plain sum or mean."""
-    _require(conv, aggr=["add", "sum", "mean"])
-    return pyg_name("mean" if conv.aggr == "mean" else "raw", is_weighted)
-
-
-def _normalised(conv: Any, is_weighted: bool) -> str:
-    """The adjacency of ``gcn_norm``."""
-    if not getattr(conv, "normalize", True):
-        return _neighbours(conv, is_weighted)
-    _require(conv, aggr=["add", "sum"])
-    return pyg_name("sym" if conv.add_self_loops else "sym_raw", is_weighted)
-
-
-def _gcn(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
-    _require(conv, improved=[False])
-    spread = trace.apply(x, Aggregate(_normalised(conv, is_weighted)))
-    return trace.dense(spread, conv.lin.weight, conv.bias)
-
-
-def _sgc(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
-    spread = trace.apply(x, *[Aggregate(_normalised(conv, is_weighted))] * conv.K)
-    return trace.dense(spread, conv.lin.weight, conv.lin.bias)
-
-
-def _appnp(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
-    stays = 1 - conv.alpha
-    coefficients = [*(conv.alpha * stays**hop for hop in range(conv.K)), stays**conv.K]
-    return trace.apply(x, Polynomial(coefficients, _normalised(conv, is_weighted))) if conv.K else x
-
-
-def _sage(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
-    _require(conv, normalize=[False], project=[False])
-    spread = trace.apply(x, Aggregate(_neighbours(conv, is_weighted)))
-    out = trace.dense(spread, conv.lin_l.weight, conv.lin_l.bias)
-    return trace.add(out, trace.dense(x, conv.lin_r.weight, None)) if conv.root_weight else out
-
-
-def _graph_conv(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
-    spread = trace.apply(x, Aggregate(_neighbours(conv, is_weighted)))
-    out = trace.dense(spread, conv.lin_rel.weight, conv.lin_rel.bias)
-    return trace.add(out, trace.dense(x, conv.lin_root.weight, None))
-
-
-def _gin(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
-    """The aggregated value that a ``GINConv`` hands to its ``nn``."""
-    return trace.apply(x, Polynomial([1 + conv.eps.item(), 1], _neighbours(conv, is_weighted)))
-
-
-def _rgcn(trace: Trace, conv: Any, x: Value, is_weighted: bool) -> Value:
-    _require(conv, num_bases=[None], num_blocks=[None])
-    adjacency = _neighbours(conv, is_weighted)
+    if any(hooks for name, hooks in vars(conv).items() if re.search(_INNER_HOOKS, name)):
+        raise Unsupported("It has a hook on its messages.")
+    adjacency = PygOperator("mean" if conv.aggr == "mean" else "raw", is_weighted=False).name
     spread = [trace.apply(x, Aggregate(adjacency, k)) for k in range(conv.num_relations)]
     out = trace.relational(spread, conv.weight, conv.bias)
     return out if conv.root is None else trace.add(out, trace.relational([x], conv.root, None))
-
-
-RULES: dict[type, Callable[[Trace, Any, Value, bool], Value]] = {
-    pyg.GCNConv: _gcn,
-    pyg.SAGEConv: _sage,
-    pyg.GraphConv: _graph_conv,
-    pyg.GINConv: _gin,
-    pyg.SGConv: _sgc,
-    pyg.APPNP: _appnp,
-    pyg.RGCNConv: _rgcn,
-}

@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 
 from gnn_limits.layers import Activation, LayerNorm, Scale
+from gnn_limits.layers.activation import TorchFunction
 from gnn_limits.layers.wiring import Shift
-from gnn_limits.models.tracing.trace import Channels, Trace, Unsupported, Value
+from gnn_limits.models.refusals import HAS_MOVED, STAYS_RANDOM, Unsupported
+from gnn_limits.models.tracing.trace import Channels, Column, Trace, Value
 
 _FEW_CHANNELS = 16
+_TRIED_VARIANCES = 0.1, 30.0  # at which the quadrature of an activation has to settle
 
 
 def _is_value(argument: Any) -> bool:
@@ -35,7 +38,7 @@ def _dropout(
     trace: Trace, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Value:
     if training and p:
-        raise Unsupported("It stays on in evaluation mode. Pass training=self.training.")
+        raise Unsupported(STAYS_RANDOM)
     return input
 
 
@@ -54,8 +57,33 @@ def _leaky_relu(
 
 def _gelu(trace: Trace, input: Value, approximate: str = "none") -> Value:
     if approximate != "none":
-        raise Unsupported(f"It has approximate={approximate!r}.")
+        return elementwise("gelu", trace, input, approximate=approximate)
     return trace.apply(input, Activation("gelu"))
+
+
+def elementwise(name: str, trace: Trace, input: Any, *arguments: Any, **options: Any) -> Value:
+    """Any other function of each entry, if quadrature gives its expectations."""
+    options.pop("inplace", None)
+    are_plain = (isinstance(each, Real | str | None) for each in (*arguments, *options.values()))
+    if not (_is_value(input) and all(are_plain)):
+        raise Unsupported("")
+    try:
+        activation = Activation(TorchFunction(name, arguments, sorted(options.items())))
+        variances = torch.tensor(_TRIED_VARIANCES, dtype=torch.float64)
+        covariances = 0.999 * torch.outer(variances, variances).sqrt()
+        activation.nonlinearity.duals(covariances, variances, variances)
+    except ValueError:
+        raise Unsupported("") from None
+    return trace.apply(input, activation)
+
+
+def _embedding(trace: Trace, input: Any, weight: Tensor, **options: Any) -> Value:
+    is_plain = options["padding_idx"] is None and not options["max_norm"]
+    if not (isinstance(input, Column) and input.number is not None and is_plain):
+        raise Unsupported("It embeds more than the codes in one column of x.")
+    if options["scale_grad_by_freq"]:
+        raise Unsupported("It scales its gradients.")
+    return trace.embedded(input.number, weight)
 
 
 def _linear(trace: Trace, input: Value, weight: Tensor, bias: Tensor | None = None) -> Value:
@@ -65,6 +93,8 @@ def _linear(trace: Trace, input: Value, weight: Tensor, bias: Tensor | None = No
 def _add(trace: Trace, input: Any, other: Any, alpha: float = 1) -> Value:
     if not (_is_value(input) and _is_value(other)):
         value, constant = (input, other) if _is_value(input) else (other, input)
+        if isinstance(constant, torch.nn.Parameter) and alpha == 1:
+            return trace.shifted(value, constant)
         if not isinstance(constant, Real) or constant:  # Python's sum starts from 0
             raise Unsupported("It adds a constant or a parameter.")
         return value if value is input else _multiply(trace, value, alpha)
@@ -121,13 +151,8 @@ def _batch_norm(
     eps: float = 1e-5,
 ) -> Value:
     if training:
-        raise Unsupported("It normalises over the nodes.")
+        raise Unsupported("It divides each channel by a deviation of its own, over the nodes.")
     _check_untrained(ones=[weight, running_var], zeros=[bias, running_mean])
-    warnings.warn(
-        "Batch normalisation is taken in evaluation mode, in which a new one passes all on. The "
-        "kernels do not describe how the model trains. Build it with norm=None for that.",
-        stacklevel=1,
-    )
     return trace.apply(input, Scale((1 + eps) ** -0.5), *_shift(bias))
 
 
@@ -138,7 +163,7 @@ def _shift(bias: Tensor | None) -> list[Shift]:
 def _check_untrained(ones: Sequence[Tensor | None], zeros: Sequence[Tensor | None]) -> None:
     for tensors, start in ((ones, 1), (zeros, 0)):
         if any(tensor is not None and (tensor != start).any() for tensor in tensors):
-            raise Unsupported("Its scale or shift has moved from its start. Pass a new model.")
+            raise Unsupported(HAS_MOVED)
 
 
 def _cast(trace: Trace, input: Value, *arguments: Any, **named: Any) -> Value:
@@ -148,7 +173,7 @@ def _cast(trace: Trace, input: Value, *arguments: Any, **named: Any) -> Value:
     return input
 
 
-_WITHOUT_ARGUMENTS = "relu", "erf", "sin", "tanh", "sigmoid"  # activations
+_WITHOUT_ARGUMENTS = "relu", "erf", "sin", "tanh", "sigmoid", "silu"  # activations
 # By the function's name, without the underscores of an operator or of an in-place form.
 RULES: dict[str, Callable[..., Value]] = {
     **{name: _activation(name) for name in _WITHOUT_ARGUMENTS},
@@ -163,6 +188,7 @@ RULES: dict[str, Callable[..., Value]] = {
     "leaky_relu": _leaky_relu,
     "gelu": _gelu,
     "linear": _linear,
+    "embedding": _embedding,
     "layer_norm": _layer_norm,
     "batch_norm": _batch_norm,
     "to": _cast,

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from gnn_limits.layers.pooling import GlobalPool
-from gnn_limits.models.tracing.trace import Trace, Unsupported, Value
+from gnn_limits.models.refusals import Unsupported
+from gnn_limits.models.tracing.trace import Trace, Value
 
 _OVER_NODES = 0, -2
 

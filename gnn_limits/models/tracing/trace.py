@@ -3,22 +3,18 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from gnn_limits.engine.program import Program
 from gnn_limits.layers.base import Layer
+from gnn_limits.layers.inputs import Categories
 from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.signal import NoLimit, Signal
-from gnn_limits.layers.wiring import StandardDense, Wiring
-from gnn_limits.models.tracing.initialisation import drawn_variance, weight_schemes
-
-_NARROW = 8
-
-
-class Unsupported(Exception):
-    """A step of a traced model has no rule here. The message says what that step does."""
+from gnn_limits.layers.wiring import Shift, StandardDense, Wiring
+from gnn_limits.models.initialisation import NARROW, Law, Laws
+from gnn_limits.models.refusals import Unsupported
 
 
 class Channels(NamedTuple):
@@ -31,6 +27,12 @@ class Channels(NamedTuple):
 Value = tuple[Channels, ...]  # a tensor with a row for each node: several, if it is a concatenation
 
 
+class Column(NamedTuple):
+    """One column of ``x`` or, with ``None``, all as integers. Only an embedding reads it."""
+
+    number: int | None
+
+
 @dataclass
 class Trace:
     """The blocks of a ``Wiring``. Each is lowered at once, so that a refusal names its own step.
@@ -39,10 +41,11 @@ class Trace:
     """
 
     model: nn.Module
+    laws: Laws
     blocks: list[Sequence[Layer]] = field(default_factory=list)
     inputs: list[Sequence[int]] = field(default_factory=list)
     _signals: list[Signal] = field(default_factory=lambda: [Signal.input(Program(), 1)])
-    _used: dict[str, Tensor] = field(default_factory=dict)
+    _used: set[str] = field(default_factory=set)
     _hidden: set[int] = field(default_factory=set)  # the blocks that follow weights
 
     def apply(self, value: Value, *layers: Layer) -> Value:
@@ -57,28 +60,34 @@ class Trace:
 
     def dense(self, value: Value, weight: Tensor, bias: Tensor | None) -> Value:
         """``value @ weight.T + bias``."""
-        fan_out, fan_in = weight.shape
-        owner = self._owner(weight)
-        is_glorot = getattr(owner, "weight_initializer", None) == "glorot"
-        variance = self._variance(weight, weight_schemes(fan_in, fan_out, is_glorot))
-        return self._mapped(value, weight, variance, bias, fan_out)
+        return self._mapped(value, weight, bias, len(weight))
 
     def relational(self, values: Sequence[Value], weight: Tensor, bias: Tensor | None) -> Value:
         """``Σ values[k] @ weight[k] + bias``. For one value, ``weight`` may be a plain matrix."""
-        fan_in, fan_out = weight.shape[-2:]
-        variance = self._variance(weight, weight_schemes(fan_in, fan_out, is_glorot=True))
-        return self._mapped(sum(values, ()), weight, variance, bias, fan_out)
+        return self._mapped(sum(values, ()), weight, bias, weight.shape[-1])
 
-    def _mapped(
-        self, value: Value, weight: Tensor, variance: float, bias: Tensor | None, fan_out: int
-    ) -> Value:
-        """A dense map of all the parts of ``value``, whose weights have this variance."""
-        fan_in = sum(part.width for part in value)
-        bias_var = 0.0 if bias is None else self._variance(bias, [1 / (3 * fan_in)])
+    def embedded(self, column: int, weight: Tensor) -> Value:
+        """The rows of ``weight`` whose numbers are in a column of ``x``."""
+        law, (count, width) = self._law(weight), weight.shape
+        layers = Categories(column, count), StandardDense(law.variance, 0, float(law.is_learnt), 0)
+        return (Channels(self._block([0], layers), width),)
+
+    def shifted(self, value: Value, bias: Tensor) -> Value:
+        """``value + bias``."""
+        is_hidden = self._hidden.issuperset(part.block for part in value)
+        if not is_hidden or bias.shape != (sum(part.width for part in value),):
+            raise Unsupported("It adds a parameter that is no bias of hidden channels.")
+        law = self._law(bias)
+        return self.apply(value, Shift(law.variance, float(law.is_learnt)))
+
+    def _mapped(self, value: Value, weight: Tensor, bias: Tensor | None, fan_out: int) -> Value:
+        """A dense map of all the parts of ``value``."""
+        variance = self._law(weight).variance
+        bias_var = 0.0 if bias is None else self._law(bias).variance
         bias_rate = float(bias is not None and bias.requires_grad)
         parts = []
         for part in value:
-            if part.width < _NARROW and part.block in self._hidden:
+            if part.width < NARROW and part.block in self._hidden:
                 warnings.warn(
                     f"{self._name(weight)} reads a hidden layer of width {part.width}, which is "
                     "far from the limit.",
@@ -109,21 +118,16 @@ class Trace:
             self._hidden.add(len(self.blocks))
         return len(self.blocks)
 
-    def _owner(self, parameter: Tensor) -> Any:
-        return self.model.get_submodule(self._name(parameter).rpartition(".")[0])
-
     def _name(self, parameter: Tensor) -> str:
         for name, own in self.model.named_parameters():
             if own is parameter:
                 return name
         raise Unsupported("Its weights are computed, or are no parameter of the model.")
 
-    def _variance(self, parameter: Tensor, schemes: Sequence[float]) -> float:
-        name = self._name(parameter)
-        for earlier, values in self._used.items():
-            if values is parameter:
-                raise Unsupported(f"It uses {name} a second time, and shared weights have no rule.")
-            if values.numel() > 1 and values.any() and values.equal(parameter):
-                raise Unsupported(f"{name} is a copy of {earlier}. Build each layer anew.")
-        self._used[name] = parameter
-        return drawn_variance(name, parameter, schemes)
+    def _law(self, parameter: Tensor) -> Law:
+        if (name := self._name(parameter)) in self._used:
+            raise Unsupported(f"It uses {name} a second time.")
+        self._used.add(name)
+        if (law := self.laws[name]).mean:
+            raise Unsupported(f"{name} does not have mean 0.")
+        return law

@@ -1,65 +1,66 @@
 """Following a model's ``forward`` on a small graph, and applying a rule at each of its steps."""
 
 import inspect
-import re
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial, update_wrapper
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch_geometric.data import Data
-from torch_geometric.nn import GINConv, MessagePassing
+from torch.utils._pytree import tree_map_only
+from torch_geometric.nn import MessagePassing, RGCNConv
 
 from gnn_limits.graph.graph_set import POOLINGS
 from gnn_limits.layers.base import Layer
-from gnn_limits.models.calling import OF_THE_LOGITS, SOFTMAXES, call_on
+from gnn_limits.models.calling import OF_THE_LOGITS, READ_THE_SHAPE, SOFTMAXES, call_on
+from gnn_limits.models.initialisation import Laws
+from gnn_limits.models.probes import Probe
+from gnn_limits.models.refusals import UNDER_NO_GRAD, ModuleStack, Unsupported, refusing_at
 from gnn_limits.models.tracing import convolutions, functions
 from gnn_limits.models.tracing.pools import Pools
-from gnn_limits.models.tracing.trace import Channels, Trace, Unsupported, Value
+from gnn_limits.models.tracing.trace import Channels, Column, Trace, Value
 
 _RESHAPES = "squeeze", "view", "reshape", "flatten"
 _READ_VALUES = "item", "bool", "tolist", "numpy", "int"
-_ONES = "ones", "ones_like", "new_ones"
 _DIVISIONS = "div", "truediv", "itruediv"
-_EXTREMES = "max", "min", "amax", "amin", "scatter_reduce"
+_THRESHOLDS = "clamp", "clip", "clamp_max", "clamp_min", "lt", "le", "gt", "ge", "topk"
 
 
 class Tracer(TorchFunctionMode):
     """Knows the ``Value`` of each tensor that was computed from ``x``.
 
-    A convolution is one step. All else is followed down to torch's functions.
+    The passing of messages is one step. All else is followed down to torch's functions.
     """
 
-    def __init__(self, model: nn.Module, data: Data) -> None:
+    def __init__(self, model: nn.Module, laws: Laws, probe: Probe) -> None:
         super().__init__()
-        self.model, self.data, self.trace = model, data, Trace(model)
+        data = probe.data(next(model.parameters()).dtype)
+        self.model, self.data, self.trace = model, data, Trace(model, laws)
+        self._input: Value = (Channels(0, data.num_features),)
+        self._filters = convolutions.filters_on(probe, data.x.dtype)
         self._pools = Pools(self.trace, data.batch.clone())
-        self._values: dict[int, tuple[Tensor, Value]] = {}  # a tensor that is kept keeps its id
+        self._values: dict[int, tuple[Tensor, Any]] = {}  # a tensor that is kept keeps its id
         self._softmaxed: set[int] = set()
-        self._modules: list[str] = []
-        self._is_paused = False
-        edges = data.edge_index, data.edge_weight, data.edge_attr, data.edge_type
-        self._edge_versions = [(tensor, tensor._version) for tensor in edges if tensor is not None]
-        self._ones: list[Tensor] = []  # which a model may make in the place of missing weights
+        self._modules, self._is_paused = ModuleStack(model), False
+        self._is_in_known_code = False  # whose thresholds do not change its results
 
     def layers(self) -> list[Layer]:
         """Trace the model, and return its layers. It gets hooks, so it should be a copy."""
-        modules = self.model.named_modules()
-        named = {f"{name} ({type(m).__name__})" if name else "": m for name, m in modules}
-        for name, module in named.items():
-            if isinstance(module, MessagePassing) and _has_hooks(module):
-                with self._step(name):
-                    raise Unsupported("It has a hook, which could change its result. Remove that.")
-        for name, module in named.items():
-            self._watch(module, name)
-        self._mark(self.data.x, (Channels(0, self.data.num_features),))
+        for module in self.model.modules():
+            if type(module) is RGCNConv:
+                as_one_step = partial(self._relational, module, module.forward)
+                module.forward = update_wrapper(as_one_step, module.forward)
+            elif isinstance(module, MessagePassing):
+                module.propagate = partial(self._propagate, module.propagate)
+        self._mark(self.data.x, self._input)
         with self:
             out = call_on(self.model, self.data)
         with self._step("Its output"):
-            if not isinstance(out, Tensor) or id(out) not in self._values:
+            if isinstance(self._values.get(id(out), (None, Column(None)))[1], Column):
                 raise Unsupported("It is not one tensor that is computed from x.")
             if id(out) in self._softmaxed:
                 warnings.warn(OF_THE_LOGITS, stacklevel=1)
@@ -70,16 +71,17 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         given = [t for t in _tensors([args, list(kwargs.values())]) if id(t) in self._values]
-        if func.__name__ in _ONES and not self._is_paused:
-            self._ones.append(ones := func(*args, **kwargs))
-            return ones
+        name, live = func.__name__.strip("_"), args
+        is_threshold = name in _THRESHOLDS and not (given or self._is_in_known_code)
+        if is_threshold and _has_a_size([*args, *kwargs.values()]):
+            with self._step(name):
+                raise Unsupported("It may act otherwise on a larger graph.")
         if self._is_paused or not given:
             return func(*args, **kwargs)
-        name, live = func.__name__.strip("_"), args
         if name == "scatter_add" and args and id(args[0]) not in self._values:
             args = args[0].clone(), *args[1:]  # its rule reads what the call overwrites
         result = func(*live, **kwargs)
-        if name == "new_zeros" or (name == "expand_as" and id(args[0]) not in self._values):
+        if name in READ_THE_SHAPE or (name == "expand_as" and id(args[0]) not in self._values):
             return result
         has_tensors = any(True for _ in _tensors(result))
         if has_tensors or name in _READ_VALUES or name == "setitem":
@@ -93,7 +95,7 @@ class Tracer(TorchFunctionMode):
 
     def _function(
         self, name: str, given: list[Tensor], result: Any, args: Any, kwargs: Any
-    ) -> Value:
+    ) -> Value | Column:
         if any(id(tensor) in self._softmaxed for tensor in given):
             raise Unsupported("It follows a softmax.")
         value, first = self._values[id(given[0])][1], given[0]
@@ -103,11 +105,28 @@ class Tracer(TorchFunctionMode):
         keeps_rows = name in _RESHAPES and result.shape[:1] == first.shape[:1]
         if keeps_rows and result.ndim <= 2:  # it changes nothing, or flattens a single output
             return value
+        if column := self._column(name, value, result, args):
+            return column
+        if name == "embedding" and first.ndim == 1 and value in (self._input, Column(None)):
+            self._mark(first, Column(0))  # x has no other
+        if name != "embedding" and any(isinstance(self._values[id(t)][1], Column) for t in given):
+            raise Unsupported("It reads single columns of x, other than to embed them.")
         named = {key: self._symbolic(argument) for key, argument in kwargs.items()}
         try:
             return self._by_rule(name, *map(self._symbolic, args), **named)
         except TypeError as error:
             raise Unsupported(f"It has an argument that is not handled ({error}).") from error
+
+    def _column(self, name: str, value: Any, result: Any, args: Any) -> Column | None:
+        """What is left of ``x`` once a column is picked or it is rounded, if this step does so."""
+        if value != self._input and not isinstance(value, Column):
+            return None
+        if name in ("long", "int", "to") and not result.is_floating_point():
+            return Column(None) if value == self._input else value
+        match name, args[1:], value in (self._input, Column(None)):
+            case "getitem", [(slice(start=None, stop=None, step=None), int(number))], True:
+                return Column(number) if number >= 0 else None
+        return None
 
     def _by_rule(self, name: str, /, *args: Any, **kwargs: Any) -> Value:
         if name in POOLINGS:
@@ -121,86 +140,80 @@ class Tracer(TorchFunctionMode):
             and (mean := self._pools.mean(*args))
         ):
             return mean
-        if name not in functions.RULES:
-            raise Unsupported("Only sums and means of nodes have one." if name in _EXTREMES else "")
-        return functions.RULES[name](self.trace, *args, **kwargs)
+        rule = functions.RULES.get(name, partial(functions.elementwise, name))
+        return rule(self.trace, *args, **kwargs)
 
     def _symbolic(self, argument: Any) -> Any:
         if isinstance(argument, list | tuple):
             return list(map(self._symbolic, argument))
         return self._values[id(argument)][1] if id(argument) in self._values else argument
 
-    def _mark(self, tensor: Tensor, value: Value) -> None:
+    def _mark(self, tensor: Tensor, value: Value | Column) -> None:
         self._values[id(tensor)] = tensor, value
 
-    def _watch(self, module: nn.Module, name: str) -> None:
-        def enter(*_: Any) -> None:
-            self._modules.append(name)
+    def _propagate(self, propagate: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        """Pass the messages, and find which fixed filter that is."""
+        given = [t for t in _tensors(list(kwargs.values())) if id(t) in self._values]
+        with self._paused():
+            out = propagate(*args, **kwargs)
+        if not given:
+            return out
 
-        def leave(*_: Any) -> None:
-            self._modules.pop()
+        def applied_to(signal: Tensor) -> Tensor:
+            """The same call on ``signal``. Any other hidden features must not count."""
 
-        module.register_forward_pre_hook(enter)
-        if isinstance(module, MessagePassing):
-            module.register_forward_pre_hook(self._enter_convolution)
-            module.register_forward_hook(self._leave_convolution, with_kwargs=True)
-        module.register_forward_hook(leave)
+            def replaced(tensor: Tensor) -> Tensor:
+                is_other = id(tensor) in self._values and tensor is not given[0]
+                return (
+                    signal if tensor is given[0] else tensor.detach().exp() if is_other else tensor
+                )
 
-    def _enter_convolution(self, conv: nn.Module, _: Any) -> None:
-        with self._step(""):
-            convolutions.check_convolution(conv)
-        self._is_paused = True
+            return propagate(*args, **tree_map_only(Tensor, replaced, kwargs))
 
-    def _leave_convolution(self, conv: Any, args: Any, kwargs: Any, out: Tensor) -> None:
-        given = inspect.signature(conv.forward).bind(*args, **kwargs).arguments
-        x, weights = given["x"], given.get("edge_weight")
-        with self._step(""):
-            if id(x) not in self._values:
-                raise Unsupported("It is given a pair of tensors, or one that is not made from x.")
-            if any(
-                weights is ones and not (ones._version or ones.requires_grad) for ones in self._ones
-            ):
-                weights = None
-            if not self._are_the_graphs(given["edge_index"], weights):
-                raise Unsupported("It is given other edges or weights than the graph's.")
-            if given.get("edge_type", self.data.edge_type) is not self.data.edge_type:
-                raise Unsupported("It is given other types than the graph's edge_type.")
-            rule = convolutions.RULES[type(conv)]
-            value = rule(self.trace, conv, self._values[id(x)][1], weights is not None)
-        self._is_paused = False
-        if isinstance(conv, GINConv):  # its network runs again, and is followed this time
-            self._mark(stand_in := torch.zeros(x.shape, dtype=x.dtype), value)
-            value = self._values[id(conv.nn(stand_in))][1]
-        self._mark(out, value)
+        with self._step("propagate"), self._paused():
+            layers = self._filters.like(applied_to, given[0])
+            self._mark(out, self.trace.apply(self._channels(given[0]), *layers))
+        return out
 
-    def _are_the_graphs(self, edge_index: Any, weights: Tensor | None) -> bool:
-        """The very tensors, unedited: a function of them might change nothing on this graph."""
-        data = self.data
-        are_own = weights is None or weights is data.edge_weight or weights is data.edge_attr
-        is_edited = any(t._version != version for t, version in self._edge_versions)
-        return edge_index is data.edge_index and are_own and not is_edited
+    def _relational(self, conv: Any, forward: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """An ``RGCNConv`` is one step, since it picks edges by their types."""
+        given, data = inspect.signature(forward).bind(*args, **kwargs).arguments, self.data
+        with self._paused(is_known_code=True):
+            out = forward(*args, **kwargs)
+        with self._step(""), self._paused():
+            has_own_edges = given["edge_index"] is data.edge_index and not data.edge_index._version
+            if not (has_own_edges and given["edge_type"] is data.edge_type):
+                raise Unsupported("It is given other edges or types than the graph's.")
+            self._mark(out, convolutions.relational(self.trace, conv, self._channels(given["x"])))
+        return out
+
+    def _channels(self, tensor: Any) -> Value:
+        _, value = self._values.get(id(tensor), (None, Column(None)))
+        if isinstance(value, Column) or id(tensor) in self._softmaxed:
+            raise Unsupported("It is given something other than hidden features.")
+        return value
+
+    @contextmanager
+    def _paused(self, is_known_code: bool = False) -> Iterator[None]:
+        before = self._is_paused, self._is_in_known_code
+        self._is_paused, self._is_in_known_code = True, is_known_code
+        try:
+            yield
+        finally:
+            self._is_paused, self._is_in_known_code = before
 
     @contextmanager
     def _step(self, function: str) -> Iterator[None]:
         """Name the function and the module in a refusal."""
-        try:
+        with refusing_at(self._modules.place(function)):
             if not torch.is_grad_enabled():
-                raise Unsupported("It runs under no_grad. Freeze parameters with requires_grad_.")
+                raise Unsupported(UNDER_NO_GRAD)
             yield
-        except Unsupported as cause:
-            place = " in ".join(filter(None, [function, *self._modules[-1:]])) or "It"
-            raise ValueError(
-                f"{type(self.model).__name__}: {place} has no rule for its limit. "
-                + f"{cause} ".lstrip()
-                + "Estimate the kernels from finite networks, with monte_carlo_kernels(lambda "
-                "width: YourModel(...), data)."
-            ) from None
 
 
-def _has_hooks(conv: nn.Module) -> bool:
-    """Whether any hook, of torch's or of PyG's, runs in the forward pass of a part of it."""
-    kept = (item for part in conv.modules() for item in vars(part).items())
-    return any(hooks for name, hooks in kept if re.search("forward(_pre)?_hooks$", name))
+def _has_a_size(arguments: list[Any]) -> bool:
+    """Whether any is a number that a degree or a weight might pass only on some graphs."""
+    return any(isinstance(each, int | float) and 1 < abs(each) < math.inf for each in arguments)
 
 
 def _tensors(nested: Any) -> Iterator[Tensor]:

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.splits import PARTS
 from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime import cluster
 from gnn_limits.workflows.compare.protocol import Protocol, Result
@@ -23,7 +24,9 @@ class Comparison(ABC):
 
     def __init__(self, name: str, data: Data, models: list[str], protocol: Protocol) -> None:
         self.name, self.data, self.models, self.protocol = name, data, models, protocol
-        self.dataset = Dataset.of(data, protocol.dtype, protocol.device, typed=models == [AUTO])
+        self.dataset = Dataset.of(
+            data, protocol.dtype, protocol.device, used=TYPES if models == [AUTO] else ()
+        )
         self.dataset.require(*PARTS)
         self.task, self.metric = self.dataset.likelihood.task, self.dataset.likelihood.metric
         self.architectures = {

@@ -17,9 +17,9 @@ from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
 from gnn_limits.models.architecture import Architecture
-from gnn_limits.models.calling import call_on, converted_like
+from gnn_limits.models.calling import as_measured, call_on, converted_like
+from gnn_limits.models.from_pyg import from_pyg
 from gnn_limits.models.network import seeded
-from gnn_limits.models.tracing.from_pyg import from_pyg
 
 Factory = Callable[..., nn.Module]
 """It takes ``width``, or ``(features, width, outputs)``."""
@@ -110,10 +110,11 @@ class OwnModel:
                 )
 
     def is_deterministic(self, width: int) -> bool:
-        """Whether it computes the same in training as in evaluation."""
+        """Whether it computes the same in training as when its NTK is measured."""
         with seeded(0):
-            model = self.build(width)
-            return torch.allclose(self._call(model.eval()), self._call(model.train()))
+            with as_measured(model := self.build(width), batch_statistics=True):
+                measured = self._call(model)
+            return torch.allclose(measured, self._call(model))
 
     def least_bytes(self, widths: tuple[int, ...]) -> int:
         """The parameters at the last of ``widths``, if they grew in a line from the first two."""

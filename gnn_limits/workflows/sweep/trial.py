@@ -1,5 +1,6 @@
 """One run of a sweep: a network's training, beside that of its limit from the same start."""
 
+import warnings
 from collections import defaultdict
 from functools import partial
 
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
+from gnn_limits.graph.pyg import TYPES
 from gnn_limits.models.architecture import Architecture
+from gnn_limits.models.calling import as_measured
 from gnn_limits.models.network import seeded
 from gnn_limits.training.callbacks import NTKDrift, WeightDrift, WidthLogger
 from gnn_limits.training.data_module import GraphDataModule
@@ -25,6 +28,7 @@ from gnn_limits.workflows.sweep.folder import Run
 _DIVERGED_ABOVE = 10  # times the initial loss, at the end
 
 Rows = dict[int, dict[str, float]]  # what was measured, by step
+_Limit = tuple[Architecture | None, Tensor | None]
 
 
 class Trials:
@@ -35,11 +39,11 @@ class Trials:
 
     def __init__(self, config: SweepConfig, served: GraphDataModule, device: str) -> None:
         self.config, self.served, self.device = config, served, device
-        self.dataset = dataset = Dataset.of(served.data, typed=True, unit="node")
+        self.dataset = dataset = Dataset.of(served.data, used=TYPES, unit="node")
         self._train, self._scored = dataset.roles.train, _scorable_parts(dataset)
         self._nodes = np.concatenate([self._train, *self._scored.values()])
         self._loss = partial(loss_of, y=dataset.y[self._train], name=config.loss)
-        self._limits: dict[Architecture, Tensor] = {}
+        self._limits: dict[Architecture, _Limit] = {}
 
     def own_model(self, series: Series) -> OwnModel:
         assert not isinstance(series.model, Architecture)
@@ -67,8 +71,7 @@ class Trials:
         config, every = self.config, self.config.every_n_steps
         with seeded(seed):
             module = self.module(series, width)
-            architecture = _limit_architecture(series, module)
-            limit = self._limit(architecture, series.widths[-1]) if architecture else None
+            architecture, limit = self._limit(series, module)
             largest = self._largest_eigenvalue(module, limit)
             lr = module.hparams["lr"] = self._rate(series.lr, largest)
 
@@ -100,17 +103,32 @@ class Trials:
         ]
         return Run(series.name, width, seed, lr, lr * largest, diverged, curve)
 
-    def _limit(self, architecture: Architecture, widest: int) -> Tensor:
-        """The NTK with the training nodes. Without a closed form, a sample on those alone."""
+    def _limit(self, series: Series, module: SupervisedModule) -> _Limit:
+        """The architecture that the network nears, and its NTK. Equal ones share their work."""
+        if (architecture := _limit_architecture(series, module)) is None:
+            return None, None
         if architecture not in self._limits:
-            data, nodes = self.served.data, self._train
-            if architecture.layers.has_limit:
-                ntk = architecture.kernels(data, self._nodes, nodes, kind="ntk").ntk
-            else:
-                ntk = monte_carlo_kernels(architecture, data, nodes, width=widest, heads=widest).ntk
-            assert ntk is not None
-            self._limits[architecture] = ntk.cpu()
+            try:
+                self._limits[architecture] = (
+                    architecture,
+                    self._ntk(architecture, series.widths[-1]),
+                )
+            except MemoryError as error:
+                if not architecture.layers.is_sampled:
+                    raise
+                warnings.warn(f"{series.name} is swept without a limit. {error}", stacklevel=1)
+                self._limits[architecture] = None, None
         return self._limits[architecture]
+
+    def _ntk(self, architecture: Architecture, widest: int) -> Tensor:
+        """The NTK with the training nodes. Without a limit, a sample on those alone."""
+        data, nodes = self.served.data, self._train
+        if architecture.layers.has_limit:
+            ntk = architecture.kernels(data, self._nodes, nodes, kind="ntk").ntk
+        else:
+            ntk = monte_carlo_kernels(architecture, data, nodes, width=widest, heads=widest).ntk
+        assert ntk is not None
+        return ntk.cpu()
 
     def _largest_eigenvalue(self, module: SupervisedModule, limit: Tensor | None) -> float:
         """The NTK's largest eigenvalue on the training nodes: the limit's, or the network's."""
@@ -144,9 +162,8 @@ class Trials:
 
     @torch.no_grad()
     def _outputs(self, module: SupervisedModule) -> Tensor:
-        outputs = module.eval().predict_step(self.served.data, 0)
-        module.train()
-        return outputs[self._nodes].double()
+        with as_measured(module, batch_statistics=True):
+            return module.predict_step(self.served.data, 0)[self._nodes].double()
 
     def _on_train(self, rows: Tensor) -> Tensor:
         return rows[: len(self._train)]

@@ -99,8 +99,8 @@ def test_a_model_that_takes_the_graph_and_drops_out(karate):
 
 
 def test_the_command_sweeps_a_model_that_has_no_limit(tmp_path):
-    place = f"{ROOT / 'tests/helpers/pyg_models.py'}:GCNII"
-    with pytest.warns(UserWarning, match="GCNII is swept without a limit.*GCN2Conv"):
+    place = f"{ROOT / 'tests/helpers/pyg_models.py'}:Ranked"
+    with pytest.warns(UserWarning, match="Ranked is swept without a limit.*softmax"):
         assert run_cli(*SHORT_COMMAND, f"--models=[gcn,'{place}']", "--out", tmp_path) == 0
     runs = pd.read_csv(tmp_path / "runs.csv").set_index("model")
     assert (runs["ntk_drift"] > 0).all()

@@ -1,0 +1,66 @@
+"""Kernels that are means over sampled channels."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.engine.budget import MaxMemory
+from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The outputs of independent wide networks, with a row for each example.
+
+    Attributes:
+        spread: Gives ``SampledKernels.spread`` on some of these rows.
+        runs: For each kind of kernel and each network, the channels whose mean product is that
+            kernel: the outputs for the NNGP, and their tangents for the NTK.
+    """
+
+    spread: Callable[[np.ndarray], float]
+    runs: dict[str, list[Tensor]] = field(default_factory=lambda: {"nngp": [], "ntk": []})
+
+    def __len__(self) -> int:
+        return len(self.runs["ntk"])
+
+    def mean(self, kind: str, rows: np.ndarray, cols: np.ndarray | None, like: Tensor) -> Tensor:
+        """The entries ``rows × cols`` or, without ``cols``, the diagonal."""
+        blocks = self._blocks(kind, rows, cols, like)
+        total = next(blocks)
+        for block in blocks:
+            total += block
+        return total.div_(len(self))
+
+    def stderr(self, kind: str, rows: np.ndarray, cols: np.ndarray | None, like: Tensor) -> Tensor:
+        """The standard error of each entry, as a tensor ``like`` their mean."""
+        mean, squares = torch.zeros_like(like), torch.zeros_like(like)
+        for count, block in enumerate(self._blocks(kind, rows, cols, like), 1):
+            block -= mean
+            squares.addcmul_(block, block, value=(count - 1) / count)
+            mean.add_(block, alpha=1 / count)
+        return squares.div_(len(self) * (len(self) - 1)).sqrt_()
+
+    def cost(self, rows: np.ndarray, cols: np.ndarray) -> float:
+        """The time of a block, in the operations that ``progress.job`` takes."""
+        return 4.0 * len(rows) * len(cols) * len(self) * self.runs["ntk"][0].shape[1]
+
+    def _blocks(
+        self, kind: str, rows: np.ndarray, cols: np.ndarray | None, like: Tensor
+    ) -> Iterator[Tensor]:
+        for channels in self.runs[kind]:
+            left = channels[rows].to(like)
+            if cols is None:
+                yield left.square().mean(1)
+            else:
+                yield left @ (channels[cols].to(like) / channels.shape[1]).T
+
+
+class Sampler(Protocol):
+    def samples(self, graph: Graph | GraphSet, pooling: str, max_memory: MaxMemory) -> Samples:
+        """Enough networks for its tolerance. The same graph gets the same ones."""
