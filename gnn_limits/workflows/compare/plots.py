@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from gnn_limits import analysis
+from gnn_limits.analysis import figures
 from gnn_limits.primitives.covariance import unit_diagonal
 from gnn_limits.workflows.compare.diagnostics import Diagnostics
 from gnn_limits.workflows.compare.protocol import Result, in_words
@@ -81,16 +82,4 @@ def heat_maps(diagnostics: Diagnostics) -> Figure:
 
 
 def depth_profiles(diagnostics: Diagnostics) -> Figure:
-    figure, colours = (
-        Figure(figsize=(10, 3.2), layout="constrained"),
-        _colours(list(diagnostics.kernels)),
-    )
-    quantities = next(iter(diagnostics.profiles.values())).columns
-    for axes, quantity in zip(figure.subplots(1, len(quantities)), quantities, strict=True):
-        for name, profile in diagnostics.profiles.items():
-            axes.plot(profile[quantity], "o-", label=name, color=colours[name])
-        axes.set(xlabel="depth", title=quantity.replace("_", " "))
-        axes.xaxis.get_major_locator().set_params(integer=True)
-        axes.grid(alpha=0.25)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    return figure
+    return figures.depth_profiles(diagnostics.profiles, _colours(list(diagnostics.kernels)))

@@ -1,26 +1,11 @@
-"""Comparing kernels beyond their scores."""
-
-from __future__ import annotations
+"""A kernel's eigenvalues, and how well it agrees with another or with a target."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import is_dataclass, replace
-from typing import TYPE_CHECKING
 
-import pandas as pd
 import torch
 from torch import Tensor
 
-from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.graph.graph import Graph, Nodes, node_ids
 from gnn_limits.likelihoods import likelihood_of
-from gnn_limits.models.architecture import Architecture
-from gnn_limits.primitives.covariance import unit_diagonal
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
-
-__all__ = ["alignment", "condition_number", "depth_profile", "spectrum", "target_alignment"]
 
 
 def alignment(first: Tensor, second: Tensor) -> float:
@@ -89,54 +74,6 @@ def condition_number(kernel: Tensor) -> float:
     """
     values = spectrum(kernel)
     return float(values[0] / values[-1]) if values[-1] > 0 else math.inf
-
-
-def depth_profile(
-    recipe: Architecture,
-    data: Data,
-    nodes: Nodes = None,
-    depths: Sequence[int] = range(1, 9),
-    *,
-    kind: str = "ntk",
-    y: Tensor | None = None,
-) -> pd.DataFrame:
-    """How depth smooths a recipe's kernel on ``nodes``. The depths share their layers' work.
-
-    Args:
-        recipe: One that has a ``depth``, such as ``GCN()``.
-        data: The graph.
-        nodes: Ids or a mask. All nodes by default.
-        depths: The depths to compare.
-        kind: ``"nngp"`` or ``"ntk"``.
-        y: The labels of ``nodes``.
-
-    Returns:
-        A row per depth. ``mean_correlation`` between different nodes tends to 1 as the kernel
-        forgets them, and its ``effective_rank``, the exponential of the spectrum's entropy, to 1.
-        Given ``y``, there is also ``target_alignment``.
-
-    Example:
-        >>> list(depth_profile(gl.GCN(), data, depths=[1, 2, 4]))
-        ['mean_correlation', 'effective_rank']
-    """
-    if not is_dataclass(recipe) or not hasattr(recipe, "depth"):
-        raise ValueError("A depth profile needs a recipe that has a depth, such as GCN().")
-    graph = Graph.read(data, used=recipe.layers.reads)
-    if len(ids := node_ids(nodes, len(graph))) < 2:
-        raise ValueError("A depth profile needs two nodes or more. Pass more of them.")
-    stacks = [replace(recipe, depth=depth).layers for depth in depths]
-    rows = []
-    for kernels in LimitKernel(recipe.layers, graph, kind).compute(ids, ids, stacks):
-        unit = unit_diagonal(getattr(kernels, kind))
-        values = spectrum(unit).clamp_min(0)
-        entropy = torch.special.entr(values / (values.sum() or 1)).sum()
-        correlation = (unit.sum() - unit.trace()) / (len(ids) * (len(ids) - 1))
-        rows.append(
-            {"mean_correlation": float(correlation), "effective_rank": float(entropy.exp())}
-        )
-        if y is not None:
-            rows[-1]["target_alignment"] = target_alignment(unit, y)
-    return pd.DataFrame(rows, pd.Index(list(depths), name="depth"))
 
 
 def _checked(kernel: Tensor) -> Tensor:
