@@ -20,6 +20,7 @@ from gnn_limits.cli.options import refuse
 from gnn_limits.cli.trained_model import TrainedModel
 from gnn_limits.runtime.files import prepare_folder
 from gnn_limits.training.data_module import GraphDataModule
+from gnn_limits.training.drift_report import DriftReport
 from gnn_limits.training.files import (
     LastCheckpoint,
     LatestFit,
@@ -120,12 +121,13 @@ class _Command(LightningCLI):
         given = config.trainer.callbacks or []
         callbacks = list(given) if isinstance(given, list) else [given]
         self.predictions = PredictionFile(data.input_files(written.data))
+        self.drifts = DriftReport()
         resumed = self.trained.path if self.trained else None
         self.latest = LatestFit(self.out, resumed)
         if self.subcommand == "predict":
             callbacks.append(self.predictions)
         if self.subcommand == "fit":
-            callbacks.append(self.latest)
+            callbacks += [self.latest, self.drifts]
         if config.trainer.enable_checkpointing is not False:
             has_own = any(isinstance(callback, Checkpoint) for callback in callbacks)
             callbacks.append(LastCheckpoint(regular=not has_own))
@@ -144,6 +146,10 @@ class _Command(LightningCLI):
         finally:
             self.latest.update(self.trainer)
             print(f"Wrote {self.latest.path}" if self.latest.is_own else "No checkpoint was saved.")
+
+    def after_fit(self) -> None:
+        for path in self.drifts.paths:
+            print(f"Wrote {path}")
 
     def after_predict(self) -> None:
         print(f"Wrote {self.predictions.path}")

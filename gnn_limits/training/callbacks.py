@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +11,10 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
+from gnn_limits.analysis.spectra import target_alignment
+from gnn_limits.graph.graph import Nodes, node_ids
+from gnn_limits.layers.stack import Stack
+from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime.checks import check_count
 from gnn_limits.training.empirical import empirical_ntk
@@ -79,7 +83,8 @@ class _Drift(_Recorder):
 class WeightDrift(_Drift):
     """Logs ``weight_drift``, which is ``‖θ - θ₀‖ / ‖θ₀‖``, and ``weight_drift/<layer>``.
 
-    A layer that starts at 0 gets its distance ``‖θ - θ₀‖``.
+    Our own networks' layers are named by their kind and number, such as ``dense_2``, and any other
+    model's by their paths in it. A layer that starts at 0 gets its distance ``‖θ - θ₀‖``.
 
     Args:
         every_n_steps: Optimiser steps between measurements.
@@ -97,6 +102,7 @@ class WeightDrift(_Drift):
 
     def _measure(self, module: LightningModule) -> dict[str, float]:
         squares: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
+        layers = _layer_names(_network(module))
         for name, parameter in _network(module).named_parameters():
             if not parameter.requires_grad:
                 continue
@@ -106,7 +112,7 @@ class WeightDrift(_Drift):
             start = self._start[name].to(now)
             pair = torch.stack([torch.dist(now, start), start.norm()]).cpu().double().square()
             squares["weight_drift"] += pair
-            squares[f"weight_drift/{name.rpartition('.')[0] or name}"] += pair
+            squares[f"weight_drift/{layers[name]}"] += pair
         return {key: float(moved / (size or 1)) ** 0.5 for key, (moved, size) in squares.items()}
 
 
@@ -114,8 +120,9 @@ class NTKDrift(_Drift):
     """Logs how the empirical NTK ``Θ`` on the first training batch changes.
 
     ``ntk_drift`` is ``‖Θ - Θ₀‖ / ‖Θ₀‖`` and ``ntk_error`` is ``‖Θ - Θ∞‖ / ‖Θ∞‖``, in the Frobenius
-    norm. ``ntk_min_eigenvalue`` and ``ntk_max_eigenvalue`` are those of ``Θ``. The batch must be a
-    PyG ``Data``, and the module must be one that ``empirical_ntk`` takes.
+    norm. ``ntk_min_eigenvalue`` and ``ntk_max_eigenvalue`` are those of ``Θ``, and
+    ``ntk_alignment`` is its ``target_alignment``, if each of its nodes has a label. The batch must
+    be a PyG ``Data``, and the module must be one that ``empirical_ntk`` takes.
 
     Args:
         every_n_steps: Optimiser steps between measurements.
@@ -167,6 +174,8 @@ class NTKDrift(_Drift):
                 self._start["ntk_error"] = limit
         spectrum = torch.linalg.eigvalsh(ntk).tolist()
         metrics = {key: float(ntk.dist(m.cpu()) / m.norm()) for key, m in self._start.items()}
+        if (y := _labels(data, nodes, len(ntk))) is not None:
+            metrics["ntk_alignment"] = target_alignment(ntk, y)
         return metrics | {"ntk_min_eigenvalue": spectrum[0], "ntk_max_eigenvalue": spectrum[-1]}
 
 
@@ -213,6 +222,31 @@ class WidthLogger(_Recorder):
 
 def _network(module: LightningModule) -> nn.Module:
     return module.network if isinstance(module, SupervisedModule) else module
+
+
+def _layer_names(network: nn.Module) -> dict[str, str]:
+    """The name of each parameter's layer."""
+    if not isinstance(network, Stack):
+        return {name: name.rpartition(".")[0] or name for name, _ in network.named_parameters()}
+    counts, layers = Counter[str](), dict[nn.Parameter, str]()
+    for kind, module in network.weighted_layers():
+        counts[kind] += 1
+        layers |= dict.fromkeys(module.parameters(), f"{kind}_{counts[kind]}")
+    return {name: layers[parameter] for name, parameter in network.named_parameters()}
+
+
+def _labels(data: Any, nodes: Nodes, rows: int) -> Tensor | None:
+    """The labels of the rows of the NTK, if each has one."""
+    examples = data.num_nodes, getattr(data, "num_graphs", None)
+    if (
+        not isinstance(y := getattr(data, "y", None), Tensor)
+        or y.ndim < 1
+        or len(y) not in examples
+    ):
+        return None
+    likelihood, y = likelihood_of(y).read(y.cpu())
+    y = y[node_ids(nodes, len(y))]
+    return y if len(y) == rows and likelihood.has_label(y).all() else None
 
 
 def _own_limit(module: LightningModule) -> Architecture | None:

@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.cli import SaveConfigCallback
@@ -19,15 +20,27 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnn_limits.runtime.checks import check_format
-from gnn_limits.runtime.files import parsing, write_columns, write_json
+from gnn_limits.runtime.files import parsing, write_columns, write_json, write_table
 from gnn_limits.runtime.results import ResultFolder
 
 _LATEST = "latest-fit.json"
 _EPOCHS_BETWEEN_CHECKPOINTS = 50  # saving one costs about ten small epochs
 
 
-def _log_folder(trainer: Trainer) -> Path:
+def log_folder(trainer: Trainer) -> Path:
     return Path(trainer.log_dir or trainer.default_root_dir)
+
+
+class _StepLogger(CSVLogger):
+    """Leaves one row for each step, where Lightning's has one for each call."""
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        super().finalize(status)
+        if (path := Path(self.log_dir, "metrics.csv")).is_file():
+            rows = pd.read_csv(path, dtype=str)
+            steps = rows.groupby(rows["step"].astype(int).rename(None)).last()
+            write_table(path, steps)
 
 
 def new_logger(out: Path) -> Logger:
@@ -42,14 +55,14 @@ def new_logger(out: Path) -> Logger:
             rank_zero_only(Path.mkdir)(logs / f"version_{version}")  # the others write nothing
             break
     has_tensorboard = any(map(importlib.util.find_spec, ("tensorboard", "tensorboardX")))
-    return (TensorBoardLogger if has_tensorboard else CSVLogger)(out, version=version)
+    return (TensorBoardLogger if has_tensorboard else _StepLogger)(out, version=version)
 
 
 class SavedConfig(SaveConfigCallback):
     """Writes ``config.yaml``, which without a logger lies among the user's own files."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        results = ResultFolder(_log_folder(trainer), [self.config_filename])
+        results = ResultFolder(log_folder(trainer), [self.config_filename])
         if trainer.is_global_zero:
             with results.replacing() as folder:
                 path = folder / self.config_filename
@@ -65,7 +78,7 @@ class LastCheckpoint(Checkpoint):
         self.path: Path | None = None
 
     def _results(self, trainer: Trainer) -> ResultFolder:
-        return ResultFolder(_log_folder(trainer) / "checkpoints", [self.name])
+        return ResultFolder(log_folder(trainer) / "checkpoints", [self.name])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._results(trainer).check()
@@ -149,7 +162,7 @@ class PredictionFile(Callback):
     ) -> None:
         served, likelihood = trainer.datamodule, pl_module.likelihood(outputs.shape[1:])  # type: ignore[attr-defined, operator]
         schema, restored = served.dataset.schema, served.restored(outputs.cpu())
-        results = ResultFolder(_log_folder(trainer), ["predictions.csv"], self.inputs)
+        results = ResultFolder(log_folder(trainer), ["predictions.csv"], self.inputs)
         self.path = results.path / "predictions.csv"
         columns = likelihood.network_columns(restored, schema.classes, pl_module.loss)
         with results.replacing() as folder:

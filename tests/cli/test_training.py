@@ -115,3 +115,16 @@ def test_mistakes_are_named_before_training(name, argument, message, tmp_path, c
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not (tmp_path / "out").exists()
+
+
+def test_drift_callbacks_give_a_figure_and_a_row_for_each_step(tmp_path, capsys):
+    callbacks = [f"--trainer.callbacks+=gnn_limits.callbacks.{n}Drift" for n in ("Weight", "NTK")]
+    assert command("fit", tmp_path, *callbacks, "--model.width=8") == 0
+    folder = tmp_path / "lightning_logs/version_0"
+    metrics, drifts = (pd.read_csv(folder / name) for name in ("metrics.csv", "drift.csv"))
+    assert metrics["step"].tolist() == list(range(11))
+    assert metrics.loc[9, ["train_loss", "val_accuracy", "weight_drift"]].notna().all()
+    assert {"weight_drift/dense_1", "weight_drift/dense_2", "ntk_alignment"} <= set(drifts)
+    assert drifts["weight_drift"].iloc[-1] == pytest.approx(metrics["weight_drift"].iloc[-1])
+    assert (folder / "drift.png").stat().st_size > 10_000
+    assert "drift.png" in capsys.readouterr().out

@@ -66,7 +66,7 @@ def test_callbacks_report_what_they_say(karate, tmp_path):
     before, after = (torch.nn.utils.parameters_to_vector(m.parameters()) for m in (start, model))
     assert [row["step"] for row in weights.history] == [0, 2, 4, 6, 7]
     assert weights.history[-1]["weight_drift"] == pytest.approx(relative_error(after, before))
-    assert sum(key.startswith("weight_drift/") for key in weights.history[-1]) == 2
+    assert list(weights.history[-1])[2:] == ["weight_drift/dense_1", "weight_drift/dense_2"]
 
     first, last = (gl.empirical_ntk(m.network, data, data.train_mask) for m in (start, model))
     limit = gl.GCN().kernels(data, data.train_mask, data.train_mask).ntk
@@ -74,6 +74,7 @@ def test_callbacks_report_what_they_say(karate, tmp_path):
         "step": 7,
         "ntk_drift": relative_error(last, first),
         "ntk_error": relative_error(last, limit),
+        "ntk_alignment": gl.analysis.target_alignment(last, data.y[data.train_mask]),
         "ntk_min_eigenvalue": torch.linalg.eigvalsh(last.double())[0].item(),
         "ntk_max_eigenvalue": torch.linalg.matrix_norm(last, 2).item(),
     }
