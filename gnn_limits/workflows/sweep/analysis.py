@@ -9,9 +9,12 @@ from scipy import stats
 from gnn_limits.workflows.sweep.folder import Run
 
 QUANTITIES = ("weight_drift", "ntk_drift", "ntk_error", "loss")
-MEASURES = (*QUANTITIES, "predicted_loss", "ntk_min_eigenvalue", "ntk_max_eigenvalue")
+_OF_THE_NTK = "ntk_min_eigenvalue", "ntk_max_eigenvalue", "ntk_alignment"
+MEASURES = (*QUANTITIES, "predicted_loss", *_OF_THE_NTK)
 SCORES = ("val_score", "test_score", "predicted_val_score", "predicted_test_score")
 LEAST_WIDTHS = 3
+EDGE = 2.0  # of stability: the lr · λ_max above which a step overshoots
+_RISE = 1e-3  # of the loss, which is more than rounding
 
 
 def curves_table(runs: Sequence[Run]) -> pd.DataFrame:
@@ -20,12 +23,16 @@ def curves_table(runs: Sequence[Run]) -> pd.DataFrame:
     return pd.DataFrame(rows).reindex(columns=["model", "width", "seed", "step", *MEASURES])
 
 
-def runs_table(runs: Sequence[Run]) -> pd.DataFrame:
+def runs_table(runs: Sequence[Run], can_diverge: bool = True) -> pd.DataFrame:
     """A row per run, with ``ntk_error`` before training and the other quantities after it.
 
     ``loss_gap`` is the largest relative distance of the loss from the predicted one, while that is
     above a millionth of its start and so within float32's reach. ``loss_distance`` is the largest
     distance between the two as a share of that start.
+
+    If training ``can_diverge``, as descent on a squared error can, ``sharpest`` is the largest
+    ``lr · λ_max`` that was measured, and ``edge_step`` the first step at which that is above 2.
+    ``loss_rises`` counts the steps at which the loss went up.
     """
     rows = []
     for run in runs:
@@ -39,11 +46,27 @@ def runs_table(runs: Sequence[Run]) -> pd.DataFrame:
             row["loss_gap"] = (resolved["loss"] / resolved["predicted_loss"] - 1).abs().max()
             distances = (curve["loss"] - curve["predicted_loss"]).abs()
             row["loss_distance"] = distances.max() / curve["loss"].iloc[0]
-        rows.append(row | {"ntk_error": run.curve[0].get("ntk_error")})
+        rows.append(
+            row
+            | (_stability(run) if can_diverge else {})
+            | {"ntk_error": run.curve[0].get("ntk_error")}
+        )
     first = ["model", "width", "seed", "lr", "lr_times_lambda_max", "status"]
     measured = [*QUANTITIES, "loss_gap", "loss_distance", "predicted_loss", *SCORES]
+    measured += ["sharpest", "edge_step", "loss_rises"]
     table = pd.DataFrame(rows).reindex(columns=first + measured)
     return table.astype(dict.fromkeys(measured, float))
+
+
+def _stability(run: Run) -> dict[str, float]:
+    curve = pd.DataFrame(run.curve).reindex(columns=["step", *MEASURES]).set_index("step")
+    sharpness, losses = run.lr * curve["ntk_max_eigenvalue"], curve["loss"].dropna()
+    rises = (losses.pct_change() > _RISE) & (losses > 1e-6 * losses.max())
+    return {
+        "sharpest": sharpness.max(),
+        "edge_step": sharpness.index[sharpness > EDGE].min(),
+        "loss_rises": rises.sum(),
+    }
 
 
 def slopes_table(runs: pd.DataFrame) -> pd.DataFrame:

@@ -9,30 +9,37 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import LineStyleType
 from scipy import stats
 
+from gnn_limits.workflows.sweep.analysis import EDGE
+
 _TITLES = {
     "loss": "training loss",
     "weight_drift": "weight drift  ‖θ − θ₀‖ / ‖θ₀‖",
     "ntk_drift": "NTK drift  ‖Θ − Θ₀‖ / ‖Θ₀‖",
     "ntk_error": "initial NTK from its limit  ‖Θ₀ − Θ∞‖ / ‖Θ∞‖",
+    "sharpness": "sharpness  lr · λ_max",
+    "ntk_alignment": "the NTK's alignment with the target",
 }
+_BY_STEP = {"loss": "log", "weight_drift": "log", "ntk_drift": "log"}  # with their scales
+_BY_STEP |= {"sharpness": "linear", "ntk_alignment": "linear"}
 
 
 def training_figure(curves: pd.DataFrame, runs: pd.DataFrame, verdicts: dict[str, str]) -> Figure:
-    """A row per model: loss and both drifts against the step, as means over the finished seeds."""
-    figure = Figure(figsize=(12, 0.3 + 2.9 * len(verdicts)), layout="constrained")
-    curves = curves.merge(runs[["model", "width", "seed", "status"]])
+    """A row per model: each measure against the step, as means over the finished seeds."""
+    figure = Figure(figsize=(17, 0.3 + 2.9 * len(verdicts)), layout="constrained")
+    curves = curves.merge(runs[["model", "width", "seed", "status", "lr", "sharpest", "edge_step"]])
+    curves["sharpness"] = curves["lr"] * curves["ntk_max_eigenvalue"]
     panels = figure.subfigures(len(verdicts), 1, squeeze=False)[:, 0]
     for panel, (model, verdict) in zip(panels, verdicts.items(), strict=True):
         panel.suptitle(
             f"{model}: {verdict}", x=0.01, ha="left", fontweight="bold", parse_math=False
         )
-        _training_row(panel.subplots(1, 3), curves[curves["model"] == model])
+        _training_row(panel.subplots(1, len(_BY_STEP)), curves[curves["model"] == model])
     return figure
 
 
 def _training_row(axes: np.ndarray, curves: pd.DataFrame) -> None:
     colors = colormaps["viridis"](np.linspace(0.9, 0.15, curves["width"].nunique()))
-    quantities = ["loss", "weight_drift", "ntk_drift"]
+    quantities = list(_BY_STEP)
     for color, (width, seeds) in zip(colors, curves.groupby("width"), strict=True):
         finished = seeds[seeds["status"] == "finished"]
         shown, label = (finished, f"{width}") if len(finished) else (seeds, f"{width}, diverged")
@@ -42,11 +49,13 @@ def _training_row(axes: np.ndarray, curves: pd.DataFrame) -> None:
             dots = {"marker": "o", "clip_on": False, "in_layout": False}  # too few for a line
             ax.plot(measured, color=color, label=label, **(dots if len(measured) < 3 else {}))
     for ax, quantity in zip(axes, quantities, strict=True):
-        ax.set(xlabel="step", yscale="log", xlim=(0, curves["step"].max()))
+        ax.set(xlabel="step", yscale=_BY_STEP[quantity], xlim=(0, curves["step"].max()))
         ax.set_title(_TITLES[quantity], fontsize="medium")
         ax.grid(alpha=0.25)
         if (curves[quantity] == 0).any() and not (curves[quantity] > 0).any():
             ax.text(0.5, 0.5, "exactly 0", ha="center", transform=ax.transAxes)
+    if curves["sharpest"].notna().any():
+        _mark_the_edge(axes[quantities.index("sharpness")], curves)
     low, high = axes[0].get_ylim()
     high = min(high, 1e4 * curves["loss"][curves["step"] == 0].max())
     if means["predicted_loss"].notna().any():  # started from the widest networks' own outputs
@@ -57,9 +66,21 @@ def _training_row(axes: np.ndarray, curves: pd.DataFrame) -> None:
             label="∞, predicted",
         )
     axes[0].set_ylim(max(low, curves["loss"].min() / 2), high)
-    axes[2].legend(
+    axes[-1].legend(
         *axes[0].get_legend_handles_labels(), title="width", loc="upper left", bbox_to_anchor=(1, 1)
     )
+
+
+def _mark_the_edge(ax: Axes, curves: pd.DataFrame) -> None:
+    ax.axhline(EDGE, color="gray", linestyle=":")
+    passed = curves[curves["edge_step"] > 0]
+    words = "edge of stability"
+    if len(passed := passed[passed["width"] == passed["width"].max()]):
+        words += (
+            f"\nwidth {passed['width'].max():,} passes it by step {passed['edge_step'].min():,.0f}"
+        )
+    ax.set_ylim(0, np.clip(1.1 * curves["sharpness"].max(), 1.4 * EDGE, 10 * EDGE))
+    ax.text(0.98, 0.97, words, ha="right", va="top", color="dimgray", transform=ax.transAxes)
 
 
 def width_figure(runs: pd.DataFrame, metric: str) -> Figure:

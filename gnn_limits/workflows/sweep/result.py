@@ -8,8 +8,9 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gnn_limits.runtime.files import write_csv
+from gnn_limits.runtime.files import write_table
 from gnn_limits.runtime.progress import track
+from gnn_limits.training.optimizers import is_descent
 from gnn_limits.workflows.sweep import analysis, plots
 from gnn_limits.workflows.sweep.runner import Sweep
 from gnn_limits.workflows.sweep.verdicts import verdict
@@ -39,7 +40,8 @@ class SweepResult:
     def of(cls, sweep: Sweep) -> SweepResult:
         """Train what is still missing, and judge each series."""
         finished, config = list(track(sweep, len(sweep.keys), "runs")), sweep.config
-        runs = analysis.runs_table(finished)
+        can_diverge = is_descent(config.optimizer) and config.loss == "half_sse"
+        runs = analysis.runs_table(finished, can_diverge)
         slopes = analysis.slopes_table(runs)
         verdicts = [
             verdict(series.name, runs, slopes, config.optimizer, config.loss)
@@ -51,7 +53,7 @@ class SweepResult:
         )
 
     def training_figure(self) -> Figure:
-        """For each model, the loss and both drifts against the step."""
+        """For each model, its loss, drifts, sharpness and alignment against the step."""
         words = dict(zip(self.verdicts["model"], self.verdicts["verdict"], strict=True))
         return plots.training_figure(self.curves, self.runs, words)
 
@@ -62,9 +64,7 @@ class SweepResult:
     def write(self, folder: Path) -> None:
         """Put the tables and figures into a folder."""
         for name in _TABLES:
-            table = getattr(self, name)
-            cells = table.astype(object).where(table.notna(), None)
-            write_csv(folder / f"{name}.csv", list(table), cells.to_numpy())
+            write_table(folder / f"{name}.csv", getattr(self, name))
         self.training_figure().savefig(folder / "training.png")
         self.width_figure().savefig(folder / "widths.png")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from gnn_limits.training.optimizers import is_descent
-from gnn_limits.workflows.sweep.analysis import LEAST_WIDTHS
+from gnn_limits.workflows.sweep.analysis import EDGE, LEAST_WIDTHS
 
 FALLING = -0.25  # halfway between the theory's slope of -1/2 or steeper, and no fall at all
 SMALL = 0.1
@@ -27,6 +27,7 @@ def verdict(
     runs, slopes = runs[runs["model"] == model], slopes[slopes["model"] == model]
     can_diverge = is_descent(optimizer) and loss == "half_sse"  # cross-entropy flattens out
     conclusion, reason = _concluded(runs, slopes.set_index("quantity"), can_diverge)
+    reason += _at_the_edge(runs)
     if diverged := int((runs["status"] == "diverged").sum()):
         reason += f" {diverged} of {len(runs)} runs diverged."
     if not is_descent(optimizer):
@@ -34,10 +35,25 @@ def verdict(
     return Verdict(model, conclusion, reason)
 
 
+def _at_the_edge(runs: pd.DataFrame) -> str:
+    """A sentence on the widest networks that started below the edge of stability and passed it."""
+    passed = runs[(runs["edge_step"] > 0) & (runs["status"] == "finished")]
+    if passed.empty:
+        return ""
+    widths = sorted(passed["width"].unique())
+    widest = passed[passed["width"] == widths[-1]]
+    oscillates = ", and the loss oscillates" if (widest["loss_rises"] > 1).any() else ""
+    narrower = ", ".join(f"{width:,}" for width in widths[:-1])
+    return (
+        f" At width {widths[-1]:,}, lr · λ_max passes {EDGE:g} by step "
+        f"{widest['edge_step'].min():,.0f}{oscillates}: training is at the edge of stability."
+    ) + f" It is at width {narrower} too." * bool(narrower)
+
+
 def _concluded(runs: pd.DataFrame, slopes: pd.DataFrame, can_diverge: bool) -> tuple[str, str]:
     width = int(runs["width"].max())
     widest = runs[runs["width"] == width]
-    if can_diverge and (sharpness := widest["lr_times_lambda_max"].mean()) > 2:
+    if can_diverge and (sharpness := widest["lr_times_lambda_max"].mean()) > EDGE:
         limit = 2 * widest["lr"].mean() / sharpness
         return "step above the stability limit", (
             f"lr · λ_max is {sharpness:.3g}, above 2, so descent under a fixed NTK diverges. "

@@ -41,6 +41,19 @@ def test_a_stable_and_an_unstable_step(tmp_path):
     )
 
 
+def test_a_narrow_network_passes_the_edge_of_stability(tmp_path):
+    quick = "--config", ROOT / "configs/sweep/quick.yaml", "--widths=[256,4096]", "--seeds=1"
+    assert run_cli("sweep", *quick, "--out", tmp_path) == 0
+    narrow, wide = pd.read_csv(tmp_path / "runs.csv").itertuples()
+    curve = pd.read_csv(tmp_path / "curves.csv").query("width == 256").dropna(subset="ntk_drift")
+    passed = curve["step"][narrow.lr * curve["ntk_max_eigenvalue"] > 2].min()
+    assert narrow.edge_step == passed
+    assert wide.sharpest < 2
+    assert curve["ntk_alignment"].iloc[-1] > curve["ntk_alignment"].iloc[0]
+    (reason,) = pd.read_csv(tmp_path / "verdicts.csv")["reason"]
+    assert f"At width 256, lr · λ_max passes 2 by step {passed}, and the loss oscillates" in reason
+
+
 def test_a_stopped_sweep_goes_on_and_ends_the_same(tmp_path, monkeypatch):
     assert sweep(tmp_path / "whole") == 0
     trained, train = [], Sweep._train
