@@ -26,6 +26,8 @@ def print_report(report: Report) -> None:
         print(remark)
     if report.coverage:
         print(report.coverage.words)
+    if report.outlook:
+        print(report.outlook.words)
 
 
 def _print_model(model: FittedModel) -> None:

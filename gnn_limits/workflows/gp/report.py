@@ -15,6 +15,7 @@ from gnn_limits.runtime.progress import status
 from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.workflows.gp import decisions, figures
 from gnn_limits.workflows.gp.notes import notes_and_remarks, on_the_fit, with_rows_left_out
+from gnn_limits.workflows.gp.outlook import outlook
 from gnn_limits.workflows.gp.page import page_content
 from gnn_limits.workflows.gp.runs import Outcome
 from gnn_limits.workflows.pages import write_page
@@ -55,7 +56,7 @@ class Report:
             self.baselines = outcome.evaluation.baselines(outcome.model)
         self.suggestions = decisions.suggestions(outcome, count)
         self.coverage = None if level is None else decisions.coverage(outcome, level)
-        self.suspects = decisions.suspects(outcome)
+        self.suspects, self.outlook = decisions.suspects(outcome), outlook(outcome)
 
     def write(self, results: ResultFolder, command: str) -> list[str]:
         """Write all files or none into a folder from ``result_folder``, and return their names."""
@@ -79,7 +80,7 @@ class Report:
                 folder / "report.html",
                 "gp.html",
                 command,
-                content | told | {"coverage": self.coverage},
+                content | told | {"coverage": self.coverage, "outlook": self.outlook},
             )
             return [name for name in RESULTS if (folder / name).exists()]
 
@@ -99,4 +100,6 @@ class Report:
         metrics |= {"baselines": self.baselines, "summary": model.summary}
         if self.coverage and self.coverage.measured:
             metrics["conformal"] = self.coverage.measured
+        if self.outlook:
+            metrics["gain_from_twice_the_labels"] = self.outlook.gain
         return metrics

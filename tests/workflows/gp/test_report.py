@@ -157,3 +157,18 @@ def test_the_confusion_matrix_counts_every_node():
     classes, counts = Confusion.of(many, many, names)
     assert (classes[0], classes[-1]) == ("99", "40 rarer classes")
     assert torch.tensor(counts).diag().tolist() == [*range(99, 40, -1), sum(range(41))]
+
+
+def test_more_labels_are_said_to_help_only_where_they_would(tmp_path, capsys):
+    x, gains = torch.randn(200, 3, generator=torch.Generator().manual_seed(0)), {}
+    pd.DataFrame({"from": range(199), "to": range(1, 200)}).to_csv(tmp_path / "e.csv", index=False)
+    for name, y in {"smooth": (2 * x[:, 0]).sin() * x[:, 1], "noise": x[:, 2]}.items():
+        table = pd.DataFrame({"id": range(200), "a": x[:, 0], "b": x[:, 1], "y": y})
+        files = "--nodes", saved(table, tmp_path), "--edges", tmp_path / "e.csv"
+        out = tmp_path / name
+        assert run_cli("gp", *files, "--target=y", "--out", out) == 0
+        gains[name] = json.loads((out / "metrics.json").read_text())["gain_from_twice_the_labels"]
+        assert "Twice the labels, 200 more at random, would" in Page(out).text
+        assert "Twice the labels" in capsys.readouterr().out
+    assert gains["noise"] < 0.02
+    assert gains["smooth"] > 0.15
