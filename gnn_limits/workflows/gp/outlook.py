@@ -24,7 +24,7 @@ class Outlook(NamedTuple):
         more = f"Twice the labels, {self.labels:,} more at random,"
         if self.gain < _NOTICEABLE:
             return f"{more} would hardly lower the squared error."
-        return f"{more} would lower the squared error by roughly {self.gain:.0%}."
+        return f"{more} would lower the squared error by up to about {self.gain:.0%}."
 
 
 def outlook(outcome: Outcome) -> Outlook | None:
