@@ -15,8 +15,8 @@ class LayerNorm(Layer):
     """Each node's channels get mean 0 and variance 1, with no learnt scale or shift.
 
     In the limit ``K`` loses the product of the nodes' means, and both kernels are then divided by
-    ``√((K_ii + eps) (K_jj + eps))``. After the last layer with weights it
-    normalises the outputs, and its limit then needs many of those.
+    ``√((K_ii + eps) (K_jj + eps))``. After the last layer with weights it normalises the outputs,
+    and its limit then needs many of those.
 
     Args:
         eps: What is added to each variance.

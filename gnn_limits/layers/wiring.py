@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -28,11 +28,13 @@ class StandardDense(Dense):
         weight_rate: ``r``. The finite form keeps it at any width, and is torch's at width ``n``.
         bias_rate: ``c``.
         input_features: For a first layer, the number of features that its model was built for.
+        is_uniform: Whether it is a first layer whose model draws its weights uniformly.
     """
 
     weight_rate: float = 1.0
     bias_rate: float = 1.0
     input_features: int | None = None
+    is_uniform: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,6 +17,7 @@ from gnn_limits.graph.joining import Graphs, listed
 from gnn_limits.layers.base import Build, Layer
 from gnn_limits.layers.branches import Parallel
 from gnn_limits.layers.sequence import LayerSequence
+from gnn_limits.models.gaussianity import warn_unless_gaussian
 from gnn_limits.models.network import Network
 from gnn_limits.schema.matching import aligned, beside
 
@@ -117,7 +118,9 @@ class Architecture:
             second = Graph.read(beside(data, other), dtype, graph.features.like.device, used)
             col_ids = len(graph) + node_ids(cols, len(second))
             graph = graph.beside(second)
-        return LimitKernel(self.layers, graph, kind, max_memory).with_errors(row_ids, col_ids)
+        limit = LimitKernel(self.layers, graph, kind, max_memory)
+        warn_unless_gaussian(self.layers, graph.features)
+        return limit.with_errors(row_ids, col_ids)
 
     def graph_kernels(
         self,
@@ -158,7 +161,9 @@ class Architecture:
         both = GraphSet.read(aligned(ours + theirs), featureless, dtype, device, self.layers.reads)
         rows, cols = np.split(np.arange(len(both)), [len(ours)])
         across = None if diag else cols if theirs else rows
-        return LimitKernel(self.layers, both, kind, max_memory, pooling).with_errors(rows, across)
+        limit = LimitKernel(self.layers, both, kind, max_memory, pooling)
+        warn_unless_gaussian(self.layers, both.union.features)
+        return limit.with_errors(rows, across)
 
     def network(
         self,

@@ -1,6 +1,7 @@
 """Sampled kernels, against plain autograd on wide networks and against the exact rules."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -179,6 +180,20 @@ def test_pooled_kernels_are_the_exact_ones(pooling):
     request = [graph(seed, 4 + seed) for seed in range(4)], None, pooling.replace("own", "sum")
     exact, sampled = (gl.from_pyg(model, sample=s).graph_kernels(*request) for s in (False, True))
     assert max(map(relative_error, sampled, exact)) < 0.04
+
+
+def test_one_hot_features_under_uniform_weights_get_a_warning_and_are_sampled_rightly():
+    def model():
+        return pyg.MLP([4, 512, 1], norm=None, bias=False)
+
+    data = Data(torch.eye(4), torch.empty(2, 0, dtype=torch.long))
+    theirs = by_autograd(model, data.x)[1].mean(0)
+    with pytest.warns(UserWarning, match="about one feature.*sample=True"):
+        exact = gl.from_pyg(model()).kernels(data).ntk
+    with warnings.catch_warnings(action="error"):
+        sampled = gl.from_pyg(model(), sample=True, tolerance=0.01).kernels(data).ntk
+        gl.from_pyg(model()).kernels(data.update({"x": 1 + data.x}))
+    assert relative_error(sampled, theirs) < 0.025 < relative_error(exact, theirs) < 0.1
 
 
 def test_a_seed_repeats_them_and_a_tolerance_sets_the_effort():

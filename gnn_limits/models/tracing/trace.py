@@ -82,7 +82,7 @@ class Trace:
 
     def _mapped(self, value: Value, weight: Tensor, bias: Tensor | None, fan_out: int) -> Value:
         """A dense map of all the parts of ``value``."""
-        variance = self._law(weight).variance
+        law = self._law(weight)
         bias_var = 0.0 if bias is None else self._law(bias).variance
         bias_rate = float(bias is not None and bias.requires_grad)
         parts = []
@@ -95,7 +95,10 @@ class Trace:
                 )
             rate = float(part.width * weight.requires_grad)
             features = None if part.block in self._hidden else part.width
-            layer = StandardDense(part.width * variance, bias_var, rate, bias_rate, features)
+            is_uniform = law.is_uniform and features is not None
+            layer = StandardDense(
+                part.width * law.variance, bias_var, rate, bias_rate, features, is_uniform
+            )
             parts.append(self._block([part.block], [layer]))
             bias_var = bias_rate = 0.0  # the first part has the bias
         return (Channels(self._block(parts) if parts[1:] else parts[0], fan_out),)
