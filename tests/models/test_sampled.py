@@ -77,6 +77,14 @@ SAMPLED = {
     "dense attention": lambda w: Between(
         w, dense_attention, query=nn.Linear(w, w), key=nn.Linear(w, w)
     ),
+    "GPS": lambda w: Between(
+        w,
+        lambda h, e, conv: conv(h, e, torch.arange(len(h)) // 5),
+        conv=pyg.GPSConv(w, pyg.GCNConv(w, w), heads=2, norm=None),
+    ),
+    "recurrent": lambda w: convolved(w, pyg.GatedGraphConv(w, 2)),
+    "weights by degree": lambda w: convolved(w, pyg.MFConv(w, w, 9)),
+    "GLU": lambda w: Between(w, lambda h, e, f: F.glu(f(h)), f=nn.Linear(w, 2 * w)),
     "softmax aggregation": lambda w: convolved(w, pyg.GENConv(w, w, learn_t=True, norm="layer")),
     "cosines": lambda w: convolved(w, pyg.AGNNConv()),
     "edge functions": lambda w: convolved(w, pyg.EdgeConv(nn.Linear(2 * w, w))),

@@ -192,7 +192,8 @@ class Plan:
             entries = draws.parameter(name, law, use.replicas)[:, :replicas][weights.entries]
             return entries if weights.gain == 1 else weights.gain * entries
 
-        self._layouts[step] = replace(layout, is_centred=not law.mean, sources=frozenset([name]))
+        sources = frozenset([name] if law.variance else [])
+        self._layouts[step] = replace(layout, is_centred=not law.mean, sources=sources)
         self._instructions.append(_Instruction(step, [], replicas, run))
 
     def _use(self, name: str, kind: str) -> _Use:

@@ -32,6 +32,7 @@ from gnn_limits.runtime import memory, progress
 _CHANNELS_TIMES_TOLERANCE, _LEAST_CHANNELS = 30, 512
 _STANDARD_ERRORS = 3  # that fit into the tolerance
 _LEAST_RUNS, _MOST_RUNS = 8, 100_000
+_MOST_RUNS_FOR_DIFFERENCES = 512  # those of examples that are nearly alike would take no end
 _KEPT_IF_RANDOM = 256  # output channels of a network that differs more than these do by chance
 _CHECKED = 128  # examples on which the error is measured
 _KEPT_GRAPHS = 2  # whose samples are kept: one, and the same with more beside it
@@ -43,7 +44,7 @@ class ChannelSampler:
 
     Attributes:
         model: A copy, in float32 and in the mode in which it is measured.
-        laws: Those of the parameters that it uses, by name.
+        laws: Those of its parameters, by name.
         probe: A graph that it runs on, which tells what it wants of any other.
         pools: Whether it returns a row for each graph.
         stays_random: As for ``Plan``.
@@ -68,11 +69,7 @@ class ChannelSampler:
         if (rows := plan.output_shape[0]) not in (self.probe.nodes, GRAPHS):
             cause = "It has no row for each node, nor for each graph. To pool, do so by batch."
             raise Refusal("Its output", cause)
-        self.laws, self.pools, self.stays_random = (
-            dict(self.laws),
-            rows == GRAPHS,
-            plan.stays_random,
-        )
+        self.pools, self.stays_random = rows == GRAPHS, plan.stays_random
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_kept": {}, "_fingerprints": None}
@@ -149,8 +146,9 @@ class ChannelSampler:
     def _runs_needed(self, samples: Samples, examples: int) -> int:
         """How many networks the tolerance asks for, by those so far. It at most quadruples them."""
         ids = np.random.default_rng(0).permutation(examples)[:_CHECKED]
-        error = max(_relative_error(runs, ids) for runs in samples.runs.values())
-        needed = len(samples) * (_STANDARD_ERRORS * error / self.tolerance) ** 2
+        errors = np.max([_relative_errors(runs, ids) for runs in samples.runs.values()], 0)
+        whole, centred = len(samples) * (_STANDARD_ERRORS * errors / self.tolerance) ** 2
+        needed = max(whole, min(centred, _MOST_RUNS_FOR_DIFFERENCES))
         if needed > _MOST_RUNS:
             raise ValueError(
                 f"A tolerance of {self.tolerance:g} would take {needed:,.0f} networks, and the "
@@ -184,8 +182,8 @@ def _checked(channels: Tensor) -> Tensor:
     return channels
 
 
-def _relative_error(runs: list[Tensor], ids: np.ndarray) -> float:
-    """The standard error of the mean kernel on ``ids``, in whichever of two senses it is larger.
+def _relative_errors(runs: list[Tensor], ids: np.ndarray) -> list[float]:
+    """The standard error of the mean kernel on ``ids``, in two senses.
 
     One is that of the whole kernel, in the Frobenius norm. A bias adds a constant that can hide
     any error from it, so the other is that of a typical entry of the centred kernel, as a share of
@@ -200,7 +198,7 @@ def _relative_error(runs: list[Tensor], ids: np.ndarray) -> float:
     errors = ((squares - sums[0].square()).clamp_min(0).mean((1, 2)) / (len(runs) - 1)).sqrt()
     size = whole.square().mean().sqrt()
     between = centred.diagonal().mean().clamp_min(1e-9 * size)  # below which float32 cannot tell
-    return float((errors / torch.stack([size, between])).nan_to_num().max())
+    return (errors / torch.stack([size, between])).nan_to_num().tolist()
 
 
 def _announced(runs: int, start: float | None, done: int, size: float) -> Iterator[int]:

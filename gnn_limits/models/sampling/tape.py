@@ -12,13 +12,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch_geometric.data import Data
 
 from gnn_limits.models.calling import OF_THE_LOGITS, READ_THE_SHAPE, call_on
-from gnn_limits.models.refusals import HAS_MOVED, STAYS_RANDOM, UNDER_NO_GRAD, ModuleStack, Refusal
+from gnn_limits.models.refusals import (
+    STAYS_RANDOM,
+    UNDER_NO_GRAD,
+    ModuleStack,
+    Refusal,
+    refusing_at,
+)
+from gnn_limits.models.sampling import simpler
 
 _LEAVES_TORCH = "It reads a value that depends on the weights, which cannot be followed."
 _CHOOSES = "It chooses nodes or channels by values that depend on the weights, as top-k does."
@@ -79,7 +87,7 @@ class Step:
 def record(model: nn.Module, data: Data) -> list[Step]:
     """The steps that lead to the model's logits, in order. The model should be a copy."""
     recorder = _Recorder(model)
-    with _Escapes(recorder), recorder:
+    with sdpa_kernel(SDPBackend.MATH), _Functions(recorder), recorder:
         out = call_on(model, data)
     if not (isinstance(out, Tensor) and recorder.follows(out)):
         raise Refusal("Its output", "It is not one tensor that depends on the weights.")
@@ -126,9 +134,10 @@ class _Recorder(TorchDispatchMode):
             raise Refusal(place, UNDER_NO_GRAD)
         if name != "detach" and any(map(_holds_integers, followed)):
             raise Refusal(place, _CHOOSES)
-        if name in _IN_SIMPLER_STEPS:
-            with self:
-                return _IN_SIMPLER_STEPS[name](place, *args, **kwargs)
+        if in_steps := simpler.OPERATIONS.get(name.removesuffix("_")):
+            with refusing_at(place), self:
+                result = in_steps(*args, **kwargs)
+            return self._written_into(args[0], result, place) if name.endswith("_") else result
 
         def symbol(tensor: Tensor) -> Step | Tensor:
             return self.step_of(tensor, place) if self.follows(tensor) else _snapshot(tensor)
@@ -147,15 +156,25 @@ class _Recorder(TorchDispatchMode):
             raise Refusal(place, _LEAVES_TORCH)
         return result
 
+    def _written_into(self, target: Tensor, result: Tensor, place: str) -> Tensor:
+        target.copy_(result)
+        if self.follows(result):
+            self._writes[_memory(target)] += 1
+            self._follow(target, self.step_of(result, place))
+        return target
+
     def _add(self, tensor: Tensor, step: Step) -> None:
         self.steps.append(step)
+        self._follow(tensor, step)
+
+    def _follow(self, tensor: Tensor, step: Step) -> None:
         if memory := _memory(tensor):
             self._writes[memory] += 0
         self._followed[id(tensor)] = tensor, step, self._writes[memory]
 
 
-class _Escapes(TorchFunctionMode):
-    """Refuses the ways out of torch that pass by the recorder."""
+class _Functions(TorchFunctionMode):
+    """Sees what passes by the recorder: ways out of torch, and functions that it takes apart."""
 
     def __init__(self, recorder: _Recorder) -> None:
         super().__init__()
@@ -164,7 +183,7 @@ class _Escapes(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ in ("tolist", "numpy", "__array__") and self._recorder.follows(args[0]):
             raise Refusal(self._recorder.modules.place(func.__name__), _LEAVES_TORCH)
-        return func(*args, **(kwargs or {}))
+        return simpler.FUNCTIONS.get(func.__name__, func)(*args, **(kwargs or {}))
 
 
 def _holds_integers(tensor: Tensor) -> bool:
@@ -183,42 +202,3 @@ def _snapshot(constant: Tensor) -> Tensor:
         return constant.detach()
     once = tuple(slice(None if stride else 1) for stride in constant.stride())
     return constant.detach()[once].clone().expand(constant.shape)
-
-
-def _addmm(place: str, bias: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    product = a.mm(b) if alpha == 1 else alpha * a.mm(b)
-    return product + (bias if beta == 1 else beta * bias) if beta else product
-
-
-def _affine(x: Tensor, mean: Tensor, gain: Tensor, weight: Any, bias: Any) -> Tensor:
-    out = (x - mean) * (gain if weight is None else gain * weight)
-    return out if bias is None else out + bias
-
-
-def _layer_norm(
-    place: str, x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float
-) -> tuple[Tensor, ...]:
-    variance, mean = torch.var_mean(x, list(range(-len(shape), 0)), correction=0, keepdim=True)
-    return _affine(x, mean, gain := (variance + eps).rsqrt(), weight, bias), mean, gain
-
-
-def _batch_norm(place: str, x: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    *vectors, uses_the_batch, _, eps = options
-    weight, bias, mean, variance = (
-        v if v is None else v.view(-1, *[1] * (x.ndim - 2)) for v in vectors
-    )
-    if uses_the_batch:
-        mean = x.mean(others := [0, *range(2, x.ndim)], keepdim=True)
-        variance = (x - mean).square().mean(others, keepdim=True)
-    elif mean.any() or (variance != 1).any():  # type: ignore[union-attr]
-        raise Refusal(place, HAS_MOVED)
-    assert mean is not None and variance is not None  # noqa: PT018
-    return _affine(x, mean, gain := (variance + eps).rsqrt(), weight, bias), mean, gain
-
-
-_IN_SIMPLER_STEPS: dict[str, Callable[..., Any]] = {
-    "addmm": _addmm,
-    "_sparse_addmm": _addmm,
-    "native_layer_norm": _layer_norm,
-    "native_batch_norm": _batch_norm,
-}
