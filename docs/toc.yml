@@ -5,6 +5,7 @@ subtrees:
       - file: docs/tutorials/own-graph
       - file: docs/tutorials/lazy
       - file: docs/tutorials/pyg-model
+      - file: docs/tutorials/more-labels
       - file: docs/tutorials/gpytorch
   - caption: Predicting
     entries:
@@ -19,6 +20,7 @@ subtrees:
     entries:
       - file: docs/kernels
       - file: docs/own-models
+      - file: docs/analysis
       - file: docs/whole-graphs
       - file: docs/formulas
       - file: docs/training

@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=30, help="networks of each width")
     samples = parser.parse_args().samples
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    warnings.filterwarnings("ignore", "Batch normalisation")
+    warnings.filterwarnings("ignore", "Most nodes have about one feature")
     torch.manual_seed(0)
     karate, rows = gl.load_dataset("KarateClub"), []
     graphs = Batch.from_data_list([karate.subgraph(torch.arange(n)) for n in _GRAPH_SIZES])

@@ -16,7 +16,7 @@ from tests.helpers.graphs import random_graph
 from tests.helpers.oracles import relative_error
 from tests.helpers.pyg_models import GCNII, MODELS
 
-pytestmark = pytest.mark.filterwarnings("ignore:The graph's edge weights", "ignore:Batch norm")
+pytestmark = pytest.mark.filterwarnings("ignore:The graph's edge weights", "ignore:Most nodes")
 
 
 @pytest.fixture
