@@ -16,7 +16,7 @@ _TITLES = {
     "weight_drift": "weight drift  ‖θ − θ₀‖ / ‖θ₀‖",
     "ntk_drift": "NTK drift  ‖Θ − Θ₀‖ / ‖Θ₀‖",
     "ntk_error": "initial NTK from its limit  ‖Θ₀ − Θ∞‖ / ‖Θ∞‖",
-    "sharpness": "sharpness  lr · λ_max",
+    "sharpness": "lr · λ_max of the sharpest seed",
     "ntk_alignment": "the NTK's alignment with the target",
 }
 _BY_STEP = {"loss": "log", "weight_drift": "log", "ntk_drift": "log"}  # with their scales
@@ -44,6 +44,7 @@ def _training_row(axes: np.ndarray, curves: pd.DataFrame) -> None:
         finished = seeds[seeds["status"] == "finished"]
         shown, label = (finished, f"{width}") if len(finished) else (seeds, f"{width}, diverged")
         means = shown.groupby("step")[[*quantities, "predicted_loss"]].mean()
+        means["sharpness"] = shown.groupby("step")["sharpness"].max()
         for ax, quantity in zip(axes, quantities, strict=True):
             measured = means[quantity][means[quantity] > 0]
             dots = {"marker": "o", "clip_on": False, "in_layout": False}  # too few for a line
