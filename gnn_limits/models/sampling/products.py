@@ -1,8 +1,10 @@
 """Products of matrices on replicas: dense maps, fixed aggregations, and dense attention."""
 
 import math
+import warnings
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,6 +20,7 @@ from gnn_limits.models.sampling.tape import Step
 _REDUCING = "_sparse_mm_reduce_impl"
 NAMES = "mm", "bmm", _REDUCING
 _SUMMED, _FREE = (-1, -2), (-2, -1)  # the axes of the left and of the right factor
+_SPARSE_BELOW = 0.1  # share of non-zeros in fixed inputs, such as words
 
 
 def matrix_of(step: Step, weights: Container[Step]) -> Step | None:
@@ -100,7 +103,15 @@ def product(site: Site) -> Planned:
         return _inner_products(site)
     free = [axis for side, axis in axes.items() if axis == _FREE[side]]
     layout = site.result(free[0] if len(free) == len(axes) == 1 else None, site.is_centred_product)
-    return layout, lambda *inputs: _multiplied(step, *inputs)
+    left, _, *more = step.arguments[0]
+    if isinstance(left, Step):
+        return layout, partial(_multiplied, step)
+    is_sparse = (
+        left.layout == torch.strided
+        and left.ndim == 2
+        and left.count_nonzero() < _SPARSE_BELOW * left.numel()
+    )
+    return layout, partial(_fixed_times, _as_csr(left) if is_sparse else left, *more or ["sum"])
 
 
 def _inner_products(site: Site) -> Planned:
@@ -119,20 +130,23 @@ def _inner_products(site: Site) -> Planned:
 
 def _multiplied(step: Step, *inputs: Tensor) -> Tensor:
     """The product in each replica."""
-    (left, right, *more), _ = step.bound(inputs)
-    is_left_followed, is_right_followed = (isinstance(f, Step) for f in step.arguments[0][:2])
-    if not is_left_followed:
-        return _fixed_times(left, right.flatten(-2), *more).unflatten(-1, right.shape[-2:])
-    return torch.einsum(
-        "...ikr,...kjr->...ijr", left, right if is_right_followed else right[..., None]
-    )
+    (left, right, *_), _ = step.bound(inputs)
+    is_followed = isinstance(step.arguments[0][1], Step)
+    return torch.einsum("...ikr,...kjr->...ijr", left, right if is_followed else right[..., None])
 
 
-def _fixed_times(matrix: Tensor, dual: Tensor, reduce: str = "sum") -> Tensor:
+def _as_csr(matrix: Tensor) -> Tensor:
+    with warnings.catch_warnings(action="ignore"):  # that CSR is in beta
+        return matrix.to_sparse_csr()
+
+
+def _fixed_times(matrix: Tensor, reduce: str, dual: Tensor) -> Tensor:
     """Autograd's forward mode knows no sparse matrices."""
 
-    def times(dense: Tensor) -> Tensor:
-        return torch.sparse.mm(matrix, dense, reduce) if reduce == "mean" else matrix @ dense
+    def times(channels: Tensor) -> Tensor:
+        flat = channels.flatten(-2)
+        out = torch.sparse.mm(matrix, flat, reduce) if reduce == "mean" else matrix @ flat
+        return out.unflatten(-1, channels.shape[-2:])
 
     value, tangent = forward_ad.unpack_dual(dual)
     return times(value) if tangent is None else forward_ad.make_dual(times(value), times(tangent))
