@@ -1,5 +1,7 @@
 """An estimator's settings stay as they were given, whatever is fitted or loaded."""
 
+import pickle
+
 import pytest
 import torch
 from sklearn.base import clone
@@ -74,3 +76,10 @@ def test_a_fit_that_fails_leaves_the_earlier_one():
     with pytest.raises(ValueError, match=r"Node 0 is in data\.train_mask"):
         gp.fit(data)
     assert torch.equal(gp.predict().mean, before)
+
+
+@pytest.mark.parametrize("options", [{}, {"architecture": gl.GCN()}, {"inducing": 10}])
+def test_a_model_that_has_been_used_can_be_sent_to_another_process(options):
+    gp = gl.NodeGP(**options).fit(regression(40))
+    prediction, _, _ = gp.predict(), gp.suspects(2), gp.expected_scores()
+    torch.testing.assert_close(pickle.loads(pickle.dumps(gp)).predict().mean, prediction.mean)

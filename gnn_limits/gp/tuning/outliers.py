@@ -5,6 +5,7 @@ from the others. That is the regression under Huber's loss.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Precision(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Tensor) -> "Precision":
-        return cls(matrix.diagonal, matrix.matmul, lambda at: matrix[at[..., None], at[:, None]])
+        return cls(matrix.diagonal, matrix.matmul, partial(_blocks, matrix))
 
     def merged(self, codes: Tensor) -> "Precision":
         """The precision of labels that move together if they share a code. Codes count from 0."""
@@ -54,6 +55,10 @@ class Precision(NamedTuple):
         return Precision(
             diagonal, lambda y: summed(self.times(y[codes]), codes, len(sizes)), blocks
         )
+
+
+def _blocks(matrix: Tensor, places: Tensor) -> Tensor:
+    return matrix[places[..., None], places[:, None]]
 
 
 def amended(precision: Precision, table: Tensor, copies: np.ndarray | None = None) -> Tensor:
