@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from gnn_limits.analysis.spectra import condition_number, spectrum, target_alignment
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
+from gnn_limits.graph.pyg import labels_graphs
 from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.layers.wiring import StandardDense
 from gnn_limits.models.architecture import Architecture, Sum
@@ -90,8 +91,8 @@ def depth_profile(
 
     Args:
         recipe: One that has a ``depth``, such as ``GCN()``, or a sum of such. Or a function from
-            the depth to an architecture or to a model for ``from_pyg``. Any other architecture is
-            cut after each of its layers with weights.
+            the depth to an architecture or to a model for ``from_pyg``. A plain sequence of layers
+            is cut after each one with weights.
         data: The graph.
         nodes: Ids or a mask. All nodes by default.
         depths: The depths to compare. By default 1 to 8, or each cut.
@@ -246,6 +247,10 @@ def _graph_and_ids(
 ) -> tuple[Graph, np.ndarray]:
     if not stacks:
         raise ValueError("depths is empty. Give one or more.")
+    if labels_graphs(data) or any(layers.poolings for layers in stacks):
+        raise ValueError(
+            "Depth is judged between nodes. Pass one graph, and a model without pooling."
+        )
     graph = Graph.read(data, used=frozenset().union(*(layers.reads for layers in stacks)))
     if len(ids := node_ids(nodes, len(graph))) < 2:
         raise ValueError("Depth is judged on two nodes or more. Pass more of them.")

@@ -43,7 +43,10 @@ def target_alignment(kernel: Tensor, y: Tensor) -> float:
     """
     likelihood, y = likelihood_of(y).read(y.cpu())
     if len(y) != len(kernel) or not likelihood.has_label(y).all():
-        raise ValueError(f"y must hold a label for each of the kernel's {len(kernel)} nodes.")
+        raise ValueError(
+            f"y must hold a label for each of the kernel's {len(kernel)} nodes. Leave out those "
+            "that have none."
+        )
     table = _centred_columns(likelihood.table(y))
     return alignment(kernel, table @ table.T)
 

@@ -122,7 +122,10 @@ class Topology:
         weights = sp.block_diag([self.weights, other.weights], format="csr")
         theirs = other.typed if other.weights.nnz else TypedEdges.none()
         typed = self.typed and theirs and self.typed.followed_by(theirs, len(self))
-        listing = self.listing.followed_by(other.listing, len(self))
+        listed = other.listing
+        if self.listing.featured and not other.weights.nnz:
+            listed = replace(listed, featured=self.listing.featured.emptied())
+        listing = self.listing.followed_by(listed, len(self))
         return Topology(weights, torch.cat([self.values, other.values]), typed, listing=listing)
 
     def with_readouts(self, members: sp.csr_array) -> Topology:

@@ -59,7 +59,8 @@ def joined(graphs: list[Data], dtype: torch.dtype, used: Collection[str]) -> Bat
     from torch_geometric.data import Batch
 
     members, edge_attr = [], _edge_features(graphs)
-    used = {*used, *EDGE_FEATURES} if edge_attr is not None else set(used) - EDGE_FEATURES
+    is_kept = edge_attr is not None or not any(graph.num_edges for graph in graphs)
+    used = {*used, *EDGE_FEATURES} if is_kept else set(used) - EDGE_FEATURES
     for i, graph in enumerate(graphs):
         try:
             members.append(_Member.read(graph, graphs[0], used))

@@ -61,6 +61,9 @@ class FeaturedEdges:
             torch.cat([self.features, other.features]),
         )
 
+    def emptied(self) -> FeaturedEdges:
+        return FeaturedEdges(self.pairs[:, :0], self.weights[:0], self.features[:0])
+
     def codes(self, nodes: int) -> sp.csr_array:
         """An adjacency whose entries tell, but for coincidence, the features of each edge."""
         columns = self.features.shape[1:].numel()
@@ -78,12 +81,14 @@ class Listing:
         repeats: Their sources and targets, of shape ``(2, copies)``.
         weights: A float64 for each, with any gradient.
         featured: All edges with their ``edge_attr``, if that was read.
+        second_graph: The first node of a graph that was put beside the first one, if any was.
     """
 
     form: Form = Form.EDGE_INDEX
     repeats: Tensor = field(default_factory=lambda: torch.empty(2, 0, dtype=torch.long))
     weights: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.float64))
     featured: FeaturedEdges | None = None
+    second_graph: int | None = None
 
     @property
     def has_edge_weight(self) -> bool | None:
@@ -97,7 +102,7 @@ class Listing:
         repeats = torch.cat([self.repeats, other.repeats + offset], dim=1)
         weights = torch.cat([self.weights, other.weights])
         featured = self.featured and self.featured.followed_by(other.featured, offset)
-        return Listing(self.form | other.form, repeats, weights, featured)
+        return Listing(self.form | other.form, repeats, weights, featured, offset)
 
     def detached(self) -> Listing:
         return replace(self, weights=self.weights.detach())

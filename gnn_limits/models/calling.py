@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
 
 from gnn_limits.graph.pyg import read_edges
@@ -112,7 +112,7 @@ def as_measured(model: nn.Module, batch_statistics: bool) -> Iterator[None]:
 
 def _set_mode(model: nn.Module, batch_statistics: bool) -> None:
     for module in model.eval().modules():
-        if batch_statistics and isinstance(module, _BatchNorm):
+        if batch_statistics and isinstance(module, _NormBase):
             module.training, module.track_running_stats = True, False
 
 

@@ -29,6 +29,6 @@ def warn_unless_gaussian(layers: LayerSequence, features: Features) -> None:
         warnings.warn(
             "Most nodes have about one feature that counts, and the model's first weights are "
             "uniform. These kernels take them as Gaussian, and may be 10% from the model's own. "
-            "For those, pass sample=True to from_pyg.",
+            "from_pyg(model, sample=True) gives those.",
             stacklevel=3,
         )

@@ -15,14 +15,19 @@ from gnn_limits.models.network import seeded
 from gnn_limits.models.refusals import Unsupported
 
 NARROW = 8  # channels, with fewer of which a layer is far from any limit
+_FEW = 32  # entries, from which no law can be told
+_MOST_ALIKE = 0.3  # share of a random parameter's entries that may be equal
 _BY_CHANCE = 1e-6  # a scheme under which the values are less likely than this is ruled out
 
 
 class Law(NamedTuple):
-    """The distribution of each entry of a parameter: Gaussian, uniform or a constant."""
+    """The distribution of each entry of a parameter: Gaussian, uniform or a constant.
+
+    For a vector that is taken as it stands, ``mean`` has each entry.
+    """
 
     shape: tuple[int, ...]
-    mean: float
+    mean: float | tuple[float, ...]
     variance: float
     is_uniform: bool
     is_learnt: bool
@@ -30,7 +35,7 @@ class Law(NamedTuple):
     def sample(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
         values = torch.empty(shape, dtype=torch.float32)
         if not self.variance:
-            return values.fill_(self.mean)
+            return values.copy_(torch.tensor(self.mean).view([-1, *[1] * len(shape)][: len(shape)]))
         if self.is_uniform:
             bound = math.sqrt(3 * self.variance)
             return values.uniform_(-bound, bound, generator=generator)
@@ -48,12 +53,43 @@ class Laws(dict[str, Law]):
         shape, first = tuple(values.shape), float(values.detach().flatten()[:1].sum())
         if (values == first).all() and not (values.numel() == 1 and own and first):
             return self.setdefault(name, Law(shape, first, 0.0, False, values.requires_grad))
+        if _is_given(values, own):
+            entries = tuple(values.tolist())
+            return self.setdefault(name, Law(shape, entries, 0.0, False, values.requires_grad))
+        if values.numel() >= NARROW and _commonest_share(values) > _MOST_ALIKE:
+            raise Unsupported(f"{name} is neither random nor all of one value.")
         for earlier in self:
             if values.numel() > 1 and values.equal(self._parameters[earlier]):
                 raise Unsupported(f"{name} is a copy of {earlier}. Build each layer anew.")
         variance = _drawn_variance(name, values, [*filter(None, [own]), *_usual_variances(shape)])
         is_uniform = bool(values.abs().max() <= 1.01 * math.sqrt(3 * variance))
         return self.setdefault(name, Law(shape, 0.0, variance, is_uniform, values.requires_grad))
+
+
+def _is_given(values: Tensor, own: float | None) -> bool:
+    """Whether it is a vector that its module did not draw, and is sorted or too short to tell."""
+    if values.ndim != 1:
+        return False
+    if len(values) > _FEW:
+        return bool((values.diff() >= 0).all() or (values.diff() <= 0).all())
+    return not (own and _fit(values, own) > _BY_CHANCE and not _has_a_mean(values))
+
+
+def _commonest_share(values: Tensor) -> float:
+    some = values.detach().flatten()[:10_000]
+    return int(some.unique(return_counts=True)[1].max()) / len(some)
+
+
+def _has_a_mean(values: Tensor) -> bool:
+    values, count = values.detach().double(), values.numel()
+    share = float(values.mean() ** 2 / values.square().mean())  # for a mean of 0, it is beta
+    return count > 1 and stats.beta.sf(share, 1 / 2, (count - 1) / 2) < _BY_CHANCE
+
+
+def _fit(values: Tensor, variance: float) -> float:
+    """The chance of a sum of squares that far from what this variance gives."""
+    ratio, count = float(values.detach().double().square().sum()) / variance, values.numel()
+    return min(stats.chi2.cdf(ratio, count), stats.chi2.sf(ratio, count))
 
 
 def _own_variances(model: nn.Module) -> Mapping[str, float]:
@@ -94,22 +130,15 @@ def _drawn_variance(name: str, values: Tensor, schemes: Sequence[float]) -> floa
 
     A scheme's variance is exact, where that of a few values would be far off.
     """
-    values, count = values.detach().double(), values.numel()
-    if not (power := float(values.square().mean())):
+    if not (power := float(values.detach().double().square().mean())):
         return 0.0
-    share_of_mean = float(values.mean()) ** 2 / power  # for a mean of 0, it has a beta distribution
-    if count > 1 and stats.beta.sf(share_of_mean, 1 / 2, (count - 1) / 2) < _BY_CHANCE:
+    if _has_a_mean(values):
         raise Unsupported(
             f"{name} does not have mean 0. Pass a new model, whose parameters each start at one "
             "value, or at random around 0."
         )
-
-    def fit(variance: float) -> float:
-        ratio = count * power / variance
-        return min(stats.chi2.cdf(ratio, count), stats.chi2.sf(ratio, count))
-
     for variance in (schemes[0], min(schemes, key=lambda v: abs(math.log(power / v)))):
-        if fit(variance) > _BY_CHANCE:
+        if _fit(values, variance) > _BY_CHANCE:
             return variance
     warnings.warn(
         f"{name} follows no usual initialisation, so its own variance is taken. If the model has "

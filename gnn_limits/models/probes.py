@@ -28,6 +28,7 @@ class Probe:
         has_codes: Whether ``x`` holds integers.
         edge_attr: The shape of one edge's, if it has any.
         has_edge_codes: Whether that holds integers.
+        is_odd: Whether it has a hub, and weights of any size and sign.
     """
 
     features: int
@@ -37,6 +38,7 @@ class Probe:
     has_edge_codes: bool = False
     has_types: bool = True
     has_weights: bool = True
+    is_odd: bool = False
 
     @classmethod
     def like(cls, data: Data) -> Self:
@@ -54,7 +56,7 @@ class Probe:
         return frozenset().union(*filter(has.get, has), CODES if self.has_codes else ())
 
     def data(self, dtype: torch.dtype = torch.float32) -> Data:
-        """The seeded graph. Its reals lie between 1 and 2, so they serve as codes too."""
+        """The seeded graph. Unless it is odd, its reals lie below 2, so they serve as codes too."""
         generator = torch.Generator().manual_seed(0)
 
         def values(is_code: bool, *shape: int) -> Tensor:
@@ -64,16 +66,23 @@ class Probe:
         first, joined = self.nodes // 3, min(self.nodes - 1, 4 * _NODES)
         pairs = (joined * torch.rand(2, 4 * joined, generator=generator) ** 1.5).long()
         pairs = pairs[:, (pairs[0] != pairs[1]) & ((pairs[0] < first) == (pairs[1] < first))]
+        if self.is_odd:
+            others = torch.arange(first + 1, joined)
+            hub = torch.stack([others, torch.full_like(others, first)])
+            pairs = torch.cat([pairs, hub, hub.flip(0)], 1)
+        repeats = pairs.shape[1] + torch.arange(5)
         pairs = torch.cat([pairs, pairs[:, :5], torch.arange(0, joined, 4).expand(2, -1)], 1)
-        edges, weights = pairs.shape[1], values(False, pairs.shape[1]) ** 6 / 8
+        edges, weights = pairs.shape[1], values(False, pairs.shape[1]) ** 4 / 8.1
+        if self.is_odd:  # the first copies keep all degrees above 0
+            weights *= 10
+            weights[repeats] = weights[:5] * weights.new_tensor([-0.5, 0, 1e-6, 1e-2, 10])
         data = Data(values(self.has_codes, self.nodes, self.features), pairs, num_graphs=GRAPHS)
         data.batch = (torch.arange(self.nodes) >= first).long()
         data.ptr = torch.tensor([0, first, self.nodes])
         data.edge_weight = weights if self.has_weights else None
-        data.edge_type = torch.zeros_like(pairs[0]) if self.has_types else None
+        data.edge_type = torch.arange(edges) % 2 if self.has_types else None
         if self.edge_attr == () and not self.has_edge_codes:  # it is read as the weights
-            data.edge_attr = weights.clamp(max=1.99) if self.has_weights else None
-            data.edge_weight = data.edge_attr
+            data.edge_attr = data.edge_weight
         elif self.edge_attr is not None:
             data.edge_attr = values(self.has_edge_codes, edges, *self.edge_attr)
         return data
@@ -110,7 +119,15 @@ def probe_for(model: nn.Module, example: Data | None) -> Probe:
                 probe if differs(untyped := replace(probe, has_types=False), out, True) else untyped
             )
     remedy = "Check its sizes" if example else "Pass one that it runs on, as from_pyg(model, data)"
+    if "adj_t" in str(failures[0]):
+        remedy = "Let forward take it as an argument: (x, adj_t)"
     raise ValueError(f"{type(model).__name__} fails on a small graph ({failures[0]!r}). {remedy}.")
+
+
+def _listed_embeddings(module: nn.Module) -> int:
+    """The length of a list of embeddings, which as in OGB's encoders has one for each column."""
+    parts = list(module) if isinstance(module, nn.ModuleList) else []
+    return len(parts) if all(isinstance(part, nn.Embedding) for part in parts) else 0
 
 
 def _candidates(model: nn.Module, example: Data | None) -> Iterator[list[Probe]]:
@@ -125,7 +142,8 @@ def _candidates(model: nn.Module, example: Data | None) -> Iterator[list[Probe]]
         return
     # Convolutions may read a multiple of the features, as from both ends of an edge.
     own = (getattr(module, "in_channels", None) for module in model.modules())
-    columns = [*(size for size in own if isinstance(size, int) and size > 0), *sizes]
+    tables = sorted(filter(None, map(_listed_embeddings, model.modules())), reverse=True)
+    columns = [*tables, *(size for size in own if isinstance(size, int) and size > 0), *sizes]
     columns = list(dict.fromkeys([*columns, *(s // 2 for s in sizes if s > 1), *_USUAL_COLUMNS]))
     of_edges = [((), False), *(((size,), False) for size in columns)]
     of_edges += [((), True), *(((size,), True) for size in _USUAL_COLUMNS)]

@@ -173,6 +173,9 @@ def test_what_is_read_in_a_particular_way_gets_a_warning():
     nn.init.uniform_(model.linear.weight)
     with pytest.raises(ValueError, match=r"linear\.weight does not have mean 0"):
         gl.from_pyg(model)
+    nn.init.eye_(model.linear.weight)
+    with pytest.raises(ValueError, match=r"linear\.weight is neither random nor"):
+        gl.from_pyg(model)
 
 
 def test_two_biases_that_are_alike_by_chance_are_accepted():

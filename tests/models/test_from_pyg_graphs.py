@@ -100,22 +100,50 @@ def test_a_fixed_filter_is_found_by_what_it_does(name):
     torch.testing.assert_close(gl.from_pyg(model).kernels(data).ntk, expected)
 
 
+class Reweighted(nn.Module):
+    def __init__(self, change):
+        super().__init__()
+        self.conv, self.change = pyg.GraphConv(4, 1), change
+
+    def forward(self, x, edge_index, edge_weight, edge_type):
+        return self.conv(x, edge_index, self.change(edge_weight, edge_index, edge_type))
+
+
+CHANGES = {
+    "absolute": lambda w, e, t: w.abs(),
+    "a floor": lambda w, e, t: w.clamp(min=0.1),
+    "a threshold": lambda w, e, t: w * (w > 0.1),
+    "by the largest": lambda w, e, t: w / w.max(),
+    "by the largest degree": lambda w, e, t: w / e[1].bincount().max(),
+    "one type": lambda w, e, t: w * (t == 0),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_step_that_does_nothing_on_a_usual_graph_still_counts(name):
+    model, data = Reweighted(CHANGES[name]), graph("repeats")
+    data.x, data.edge_weight = data.x.float(), 3 * torch.randn(data.num_edges)
+    data.edge_type = torch.arange(data.num_edges) % 3
+    ntk, expected = gl.from_pyg(model).kernels(data).ntk, gl.empirical_ntk(model, data)
+    assert ntk.dist(expected) < 0.05 * expected.norm()
+
+
 class Embedded(nn.Module):
     def __init__(self):
         super().__init__()
-        self.tables = nn.ModuleList(nn.Embedding(count, 1) for count in (3, 5))
+        self.tables = nn.ModuleList(nn.Embedding(count, 1) for count in (3, 2, 5, 4))
         self.spread = pyg.LGConv()
 
     def forward(self, x, edge_index):
-        return self.spread(sum(table(x[:, k]) for k, table in enumerate(self.tables)), edge_index)
+        return self.spread(sum(self.tables[k](x[:, k]) for k in range(x.shape[1])), edge_index)
 
 
 def test_embeddings_are_dense_maps_of_one_hot_codes():
     model, data = Embedded().double(), graph("repeats")
-    data.x = torch.randint(3, (9, 2))
+    data.x = torch.randint(2, (9, 4))
     architecture, expected = gl.from_pyg(model), by_autograd(model, model(data.x, data.edge_index))
     torch.testing.assert_close(architecture.kernels(data).ntk, expected)
-    with pytest.raises(ValueError, match=r"column 0 of x.*from 0 to 2"):
+    with pytest.raises(ValueError, match=r"column 1 of x.*from 0 to 1"):
         architecture.kernels(data.update({"x": data.x + 2}))
 
 

@@ -152,7 +152,9 @@ def test_a_model_of_whole_graphs_with_edge_features(tmp_path):
         gl.GraphGP.load(path, architecture=gl.from_pyg(Molecular(64), tolerance=0.06))
     loaded = gl.GraphGP.load(path, architecture=gl.from_pyg(Molecular(128), tolerance=0.06))
     torch.testing.assert_close(loaded.predict().mean, gp.predict().mean)
-    torch.testing.assert_close(gp.predict(graphs[:3]).mean, gp.predict().mean[:3], atol=0.3, rtol=0)
+    torch.testing.assert_close(gp.predict(graphs[:3]).mean, gp.predict().mean[:3])
+    lone = Data(torch.ones(1, 4), torch.empty(2, 0, dtype=torch.long), torch.empty(0, 3))
+    torch.testing.assert_close(gp.predict([lone]).mean, gp.predict([lone, graphs[0]]).mean[:1])
     with pytest.raises(ValueError, match="edge_attr that it is built for"):
         architecture.graph_kernels([graph()])
     with pytest.raises(ValueError, match="Use graph_kernels"):
@@ -162,7 +164,7 @@ def test_a_model_of_whole_graphs_with_edge_features(tmp_path):
 def gaussian(model):
     """The model with the first layers that the exact rules assume."""
     for parameter in model.parameters():
-        if parameter.unique().numel() > 1:
+        if parameter.ndim > 1:
             nn.init.normal_(parameter, std=(3 * parameter.shape[-1]) ** -0.5)
     return model
 
@@ -173,6 +175,7 @@ def test_the_errors_are_as_they_say(seed):
     torch.manual_seed(seed)
     model, data = gaussian(Stream(4, 64, 2)), graph(seed)
     exact = gl.from_pyg(model).kernels(data)
+    assert not hasattr(exact, "ntk_stderr")
     nngp, ntk = sampled = gl.from_pyg(model, sample=True, seed=seed).kernels(data)
     assert max(relative_error(nngp, exact.nngp), relative_error(ntk, exact.ntk)) < 0.03
     for kind in ("nngp", "ntk"):
@@ -245,6 +248,34 @@ def test_a_sparse_adjacency_gives_the_kernels_of_its_edges(model):
     assert max(map(relative_error, as_matrix, architecture.kernels(data))) < 1e-3
 
 
+def test_another_graph_gets_a_call_of_its_own():
+    first, options = graph(), {"tolerance": 0.2}
+    moved = Data(first.x + 2, first.edge_index)
+    centring = pyg.Sequential(
+        "x, e", [(nn.Linear(4, 32), "x -> x"), pyg.PairNorm(), nn.Linear(32, 1)]
+    )
+    architecture = gl.from_pyg(centring, **options)
+    across, own = architecture.kernels(first, other=moved), architecture.kernels(first)
+    assert max(map(relative_error, across, own)) < 1e-4
+
+
+def test_another_graph_is_normalised_by_the_statistics_of_the_first():
+    first, architecture = graph(), gl.from_pyg(pyg.MLP([4, 32, 1]), tolerance=0.2)
+    few = Data(first.x[:2], torch.empty(2, 0, dtype=torch.long))
+    across, own = architecture.kernels(first, other=few), architecture.kernels(first, cols=[0, 1])
+    assert max(map(relative_error, across, own)) < 1e-4
+
+
+def test_a_short_vector_that_nothing_drew_keeps_its_values():
+    def model():
+        own = nn.ParameterDict({"shares": nn.Parameter(torch.tensor([0.9, 0.1]))})
+        return Between(192, lambda h, e, own: own.shares[0] * h + own.shares[1] * h.abs(), own=own)
+
+    data = graph()
+    _, theirs = by_autograd(model, data.x, data.edge_index)
+    assert_near_their_mean(gl.from_pyg(model()).kernels(data, range(4), range(4)).ntk, theirs)
+
+
 def test_a_graph_without_edges_has_no_messages():
     lone, model = (
         Data(graph().x, torch.empty(2, 0, dtype=torch.long)),
@@ -297,3 +328,13 @@ def test_a_graph_that_is_too_large_is_refused_with_a_size_that_fits():
         architecture.kernels(graph(nodes=5000), [0], [0], max_memory="30MB")
     fitting = int(str(refusal.value).split("About ")[1].split()[0])
     assert architecture.kernels(graph(nodes=fitting * 9 // 10), [0], [0], max_memory="30MB").ntk > 0
+
+
+def test_a_large_graph_is_refused_before_the_model_runs_on_it():
+    def steps(h, e):
+        assert len(h) < 100
+        return h * h
+
+    architecture = gl.from_pyg(Between(32, steps))
+    with pytest.raises(MemoryError, match="would fit"):
+        architecture.kernels(graph(nodes=10_000), [0], [0], max_memory="100MB")

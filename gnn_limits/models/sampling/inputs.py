@@ -1,5 +1,8 @@
 """A checked graph, in the form in which a user's model is called with it."""
 
+import itertools
+
+import numpy as np
 import torch
 from torch_geometric.data import Data
 
@@ -9,18 +12,35 @@ from gnn_limits.graph.listing import Form
 from gnn_limits.models.probes import Probe
 
 
-def as_data(graph: Graph | GraphSet, probe: Probe) -> Data:
-    """The graph on the CPU and in float32, with the kinds of tensor that ``probe`` has."""
+def calls_for(graph: Graph | GraphSet, probe: Probe) -> list[Data]:
+    """The graph or, if another was put beside it, each of the two."""
     nodes = graph.union if isinstance(graph, GraphSet) else graph
-    starts = torch.tensor(graph.starts if isinstance(graph, GraphSet) else [0, len(graph)])
-    x, topology = nodes.features.dense().cpu(), nodes.topology
-    data = Data(x.long() if probe.has_codes else x.float(), ptr=starts, num_graphs=len(starts) - 1)
-    data.batch = torch.repeat_interleave(starts.diff())
+    starts = graph.starts if isinstance(graph, GraphSet) else None
+    second = nodes.topology.listing.second_graph
+    end = len(nodes) if starts is None else int(starts[-1])
+    cuts = [0, end] if second is None else [0, second, end]
+    return [
+        _as_data(nodes, np.array(ends) if starts is None else _between(starts, *ends), probe)
+        for ends in itertools.pairwise(cuts)
+    ]
+
+
+def _between(starts: np.ndarray, first: int, last: int) -> np.ndarray:
+    return starts[(first <= starts) & (starts <= last)]
+
+
+def _as_data(graph: Graph, starts: np.ndarray, probe: Probe) -> Data:
+    """The graphs between ``starts``, on the CPU, with the kinds of tensor that ``probe`` has."""
+    first, last, topology = int(starts[0]), int(starts[-1]), graph.topology
+    x, ptr = graph.features.dense()[first:last].cpu(), torch.tensor(starts - first)
+    data = Data(x.long() if probe.has_codes else x.float(), ptr=ptr, num_graphs=len(ptr) - 1)
+    data.batch = torch.repeat_interleave(ptr.diff())
     (pairs, weights), listing = topology.listed(), topology.listing
+    own = (first <= pairs[0]) & (pairs[0] < last)
+    pairs, weights = pairs[:, own] - first, weights[own].float()
 
     if listing.form == Form.ADJ_T:
-        matrix = torch.sparse_coo_tensor(pairs.flip(0), weights.float(), (len(x), len(x)))
-        data.adj_t = matrix.to_sparse_csr()
+        data.adj_t = torch.sparse_coo_tensor(pairs.flip(0), weights, [len(x)] * 2).to_sparse_csr()
         return data
     if listing.form & ~(Form.EDGE_INDEX | Form.EDGE_INDEX_AND_WEIGHTS):
         raise ValueError(
@@ -29,11 +49,11 @@ def as_data(graph: Graph | GraphSet, probe: Probe) -> Data:
         )
     if listing.has_edge_weight is None:
         raise ValueError("Only some of the edges come with edge_weight. Give it to all or none.")
-    data.edge_index = pairs.clone()
-    data.edge_weight = weights.float() if listing.has_edge_weight else None
-    data.edge_type = topology.typed.types.clone() if topology.typed else None
+    data.edge_index = pairs
+    data.edge_weight = weights if listing.has_edge_weight else None
+    data.edge_type = topology.typed.types[own] if topology.typed else None
     if listing.featured:
-        data.edge_attr = listing.featured.features.clone()
+        data.edge_attr = listing.featured.features[own]
     elif probe.edge_attr is not None and not pairs.numel():
         data.edge_attr = probe.data().edge_attr[:0]
     elif probe.edge_attr is not None:

@@ -34,7 +34,7 @@ def spread(
     model: nn.Module,
     laws: Mapping[str, Law],
     data: Data,
-    pool: Callable[[Tensor], Tensor],
+    pool: Callable[[Tensor], Tensor] | None,
     rows: np.ndarray,
 ) -> float:
     """The relative distance of one network's NTK from the mean, for its first output."""
@@ -43,10 +43,11 @@ def spread(
     for _ in range(_NETWORKS):
         network = without_final_softmax(redrawn(model, laws, generator), warns=False)
         out = call_on(network, data.clone())
+        out = pool(out.reshape(len(out), -1)) if pool else out.reshape(len(out), -1)
         learnt = [parameter for parameter in network.parameters() if parameter.requires_grad]
         gradients = [
             torch.autograd.grad(each, learnt, retain_graph=True, materialize_grads=True)
-            for each in pool(out.reshape(len(out), -1))[rows, 0]
+            for each in out[rows, 0]
         ]
         jacobian = torch.stack([torch.cat([g.flatten() for g in row]) for row in gradients])
         jacobian = jacobian.double()

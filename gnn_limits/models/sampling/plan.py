@@ -73,6 +73,7 @@ class Plan:
                 self._add(step)
         self._draw(self._output, [])
         self._last_reader = {s: each for each in self._instructions for s in each.inputs}
+        self._parameters = set(self._weights)
         self._weights.clear()
 
     @property
@@ -86,24 +87,24 @@ class Plan:
         rows, *others = self._output.shape or [1]
         return rows, math.prod(others) * self._layouts[self._output].replicas
 
-    @property
-    def peak_bytes(self) -> int:
-        """The most memory that ``run`` takes."""
+    def peak_bytes(self, entries: Callable[[torch.Size], float] = torch.Size.numel) -> int:
+        """The most memory that ``run`` takes, or would if the tensors had so many ``entries``."""
 
-        def size(step: Step) -> int:
-            return step.shape.numel() * self._layouts[step].replicas
+        def size(step: Step) -> float:
+            count = step.shape.numel() if step in self._parameters else entries(step.shape)
+            return count * self._layouts[step].replicas
 
-        held = sum(
+        held: float = sum(
             math.prod(self._laws[name].shape) * use.replicas
             for name, use in self._uses.items()
             if use.kind != "matrix"
         )
-        peak = 0
+        peak = 0.0
         for each in self._instructions:
             held += size(each.step)
             peak = max(peak, held + _WORKSPACE * max(map(size, [each.step, *each.inputs])))
             held -= sum(map(size, self._finished_by(each)))
-        return 2 * torch.float32.itemsize * peak
+        return int(2 * torch.float32.itemsize * peak)
 
     @torch.inference_mode(False)
     @torch.no_grad()

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -23,9 +23,9 @@ from gnn_limits.models.probes import GRAPHS, WRONG_INPUT, Probe
 from gnn_limits.models.refusals import Refusal
 from gnn_limits.models.sampling import own_width
 from gnn_limits.models.sampling.draws import Draws
-from gnn_limits.models.sampling.inputs import as_data
+from gnn_limits.models.sampling.inputs import calls_for
 from gnn_limits.models.sampling.plan import Plan
-from gnn_limits.models.sampling.tape import Step, record
+from gnn_limits.models.sampling.tape import record
 from gnn_limits.runtime import memory, progress
 
 # A network of S channels is off its limit by a few / S, which no number of them averages away.
@@ -34,6 +34,7 @@ _STANDARD_ERRORS = 3  # that fit into the tolerance
 _LEAST_RUNS, _MOST_RUNS = 8, 100_000
 _MOST_RUNS_FOR_DIFFERENCES = 512  # those of examples that are nearly alike would take no end
 _KEPT_IF_RANDOM = 256  # output channels of a network that differs more than these do by chance
+_SMALL = 20_000  # nodes and edges, on which the model can be run before its memory is known
 _CHECKED = 128  # examples on which the error is measured
 _KEPT_GRAPHS = 2  # whose samples are kept: one, and the same with more beside it
 
@@ -64,7 +65,7 @@ class ChannelSampler:
 
     def __post_init__(self) -> None:
         """Run one network on the probe, so that whatever is refused is refused now."""
-        plan = Plan(self._tape(self.probe.data()), self.laws, self._channels)
+        plan = self._plan([self.probe.data()])
         plan.run(Draws(torch.Generator().manual_seed(0)))
         if (rows := plan.output_shape[0]) not in (self.probe.nodes, GRAPHS):
             cause = "It has no row for each node, nor for each graph. To pool, do so by batch."
@@ -85,8 +86,8 @@ class ChannelSampler:
         wanted = max(_CHANNELS_TIMES_TOLERANCE / self.tolerance, _LEAST_CHANNELS)
         return 2 ** math.ceil(math.log2(wanted))
 
-    def _tape(self, data: Data) -> list[Step]:
-        return record(own_width.copied(self.model), data)
+    def _plan(self, calls: list[Data], rows: Sequence[int] = ()) -> Plan:
+        return Plan(record(own_width.copied(self.model), calls, rows), self.laws, self._channels)
 
     def samples(self, graph: Graph | GraphSet, pooling: str, max_memory: MaxMemory) -> Samples:
         if graph.is_learnt:
@@ -111,37 +112,62 @@ class ChannelSampler:
         return self._kept[key]
 
     def _drawn(self, graph: Graph | GraphSet, pooling: str, max_memory: MaxMemory) -> Samples:
-        data = as_data(graph, self.probe)
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The kernels are those of the logits")
-                plan = Plan(self._tape(data), self.laws, self._channels)
-        except Refusal:
-            raise
-        except WRONG_INPUT as error:
-            raise ValueError(
-                f"{type(self.model).__name__} fails on this graph of {data.num_features:,} "
-                f"features ({error!r}). Give the graph the x and edge_attr that it is built for."
-            ) from error
-        if plan.output_shape[0] != (data.num_graphs if self.pools else data.num_nodes):
-            raise ValueError(f"{type(self.model).__name__} was built for a graph of another size.")
+        size = _size(graph)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The kernels are those of the logits")
+            if sum(size) > _SMALL:
+                _Room(*size, self._expected_bytes(*size), 0, max_memory).require(0)
+            calls = calls_for(graph, self.probe)
+            plan = self._checked_plan(calls)
 
-        is_pooled_here = isinstance(graph, GraphSet) and not self.pools
-        pool = partial(_pooled, data.batch, pooling) if is_pooled_here else Tensor.contiguous
-        samples = Samples(partial(own_width.spread, self.model, self.laws, data, pool))
+        def pooled(rows: Tensor) -> Tensor:
+            if self.pools or not isinstance(graph, GraphSet):
+                return rows.contiguous()
+            return _pooled(torch.from_numpy(graph.owners), pooling, rows)
+
+        first = calls[0]  # which alone sets the effort, so that a second graph changes nothing
+        is_set = isinstance(graph, GraphSet)
+        pool = partial(_pooled, first.batch, pooling) if is_set and not self.pools else None
+        examples = first.num_graphs if is_set else first.num_nodes
+        samples = Samples(partial(own_width.spread, self.model, self.laws, first, pool))
         columns = min(plan.output_shape[1], _KEPT_IF_RANDOM if plan.has_finite_draws else math.inf)
-        room = _Room(data, plan.peak_bytes, 8 * len(graph) * int(columns), max_memory)
-        generator, runs, start = torch.Generator().manual_seed(self.seed), _LEAST_RUNS, None
+        room = _Room(*size, plan.peak_bytes(), 8 * len(graph) * int(columns), max_memory)
+        runs, start = _LEAST_RUNS, None
         while len(samples) < runs:
             room.require(runs)
             for _ in _announced(runs - len(samples), start, len(samples), room.size(runs)):
                 start = start or time.perf_counter()
+                (seed,) = np.random.SeedSequence([self.seed, len(samples)]).generate_state(1)
+                generator = torch.Generator().manual_seed(int(seed))
                 kept = torch.randperm(plan.output_shape[1], generator=generator)[: int(columns)]
                 outputs = plan.run(Draws(generator))
                 for channels, out in zip(samples.runs.values(), outputs, strict=True):
-                    channels.append(pool(_checked(out[:, kept])))
-            runs = self._runs_needed(samples, len(graph))
+                    channels.append(pooled(_checked(out[:, kept])))
+            runs = self._runs_needed(samples, examples)
         return samples
+
+    def _checked_plan(self, calls: list[Data]) -> Plan:
+        try:
+            return self._plan(calls, [d.num_graphs if self.pools else d.num_nodes for d in calls])
+        except Refusal:
+            raise
+        except WRONG_INPUT as error:
+            raise ValueError(
+                f"{type(self.model).__name__} fails on this graph of {calls[0].num_features:,} "
+                f"features ({error!r}). Give the graph the x and edge_attr that it is built for."
+            ) from error
+
+    def _expected_bytes(self, nodes: int, edges: int) -> int:
+        """The memory of one network on so large a graph, from the probe's tensors alone."""
+        small = self.probe.data()
+
+        def entries(shape: torch.Size) -> float:
+            sizes = [nodes if size == small.num_nodes else size for size in shape]
+            if shape and shape[0] != small.num_nodes and shape[0] > small.num_edges / 2:
+                sizes[0] = edges
+            return math.prod(sizes)
+
+        return self._plan([small]).peak_bytes(entries)
 
     def _runs_needed(self, samples: Samples, examples: int) -> int:
         """How many networks the tolerance asks for, by those so far. It at most quadruples them."""
@@ -159,12 +185,18 @@ class ChannelSampler:
         )
 
 
+def _size(graph: Graph | GraphSet) -> tuple[int, int]:
+    """The numbers of its nodes and edges."""
+    nodes = graph.union if isinstance(graph, GraphSet) else graph
+    return len(nodes), nodes.topology.weights.nnz + len(nodes.topology.listing.weights)
+
+
 def _fingerprint(graph: Graph | GraphSet) -> str:
     """A hash of all that a model can tell, with the repeats of edges and their form."""
     nodes = graph.union if isinstance(graph, GraphSet) else graph
     listing = nodes.topology.listing
     repeats = listing.repeats.numpy().tobytes(), listing.weights.numpy().tobytes()
-    return f"{graph.fingerprint()} {listing.form} {hash(repeats)}"
+    return f"{graph.fingerprint()} {listing.form} {listing.second_graph} {hash(repeats)}"
 
 
 def _pooled(batch: Tensor, pooling: str, rows: Tensor) -> Tensor:
@@ -213,7 +245,8 @@ def _announced(runs: int, start: float | None, done: int, size: float) -> Iterat
 class _Room:
     """The memory of one network while it runs, and that of each one's kept outputs."""
 
-    data: Data
+    nodes: int
+    edges: int
     working: int
     per_run: int
     max_memory: MaxMemory
@@ -224,9 +257,7 @@ class _Room:
     def require(self, runs: int) -> None:
         free = min(memory.available(), memory.parse_size(self.max_memory or 2**62))
         if (share := free / self.size(runs)) < 1:
-            nodes, edges = (
-                math.floor(share * n) for n in (self.data.num_nodes, self.data.num_edges)
-            )
+            nodes, edges = (math.floor(share * count) for count in (self.nodes, self.edges))
             raise MemoryError(
                 f"Sampling this model's kernels needs {memory.format_size(self.size(runs))}, but "
                 f"{memory.format_size(free)} is available. About {nodes:,} nodes with {edges:,} "

@@ -28,16 +28,31 @@ def _layer_norm(
     return _affine(x, mean, gain := (variance + eps).rsqrt(), weight, bias), mean, gain
 
 
-def _batch_norm(x: Tensor, *options: Any) -> tuple[Tensor, ...]:
-    *vectors, uses_the_batch, _, eps = options
-    shaped: list[Any] = [v if v is None else v.view(-1, *[1] * (x.ndim - 2)) for v in vectors]
+def batch_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of each channel, which lie along the second axis."""
+    mean = x.mean(others := [0, *range(2, x.ndim)], keepdim=True)
+    return mean, (x - mean).square().mean(others, keepdim=True)
+
+
+def normalised(
+    x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, eps: float
+) -> tuple[Tensor, ...]:
+    """Batch normalisation by these statistics, followed by the mean and the gain."""
+    shaped: list[Any] = [
+        v if v is None or v.ndim > 1 else v.view(-1, *[1] * (x.ndim - 2))
+        for v in (weight, bias, mean, variance)
+    ]
     weight, bias, mean, variance = shaped
+    return _affine(x, mean, gain := (variance + eps).rsqrt(), weight, bias), mean, gain
+
+
+def _batch_norm(x: Tensor, weight: Any, bias: Any, *options: Any) -> tuple[Tensor, ...]:
+    mean, variance, uses_the_batch, _, eps = options
     if uses_the_batch:
-        mean = x.mean(others := [0, *range(2, x.ndim)], keepdim=True)
-        variance = (x - mean).square().mean(others, keepdim=True)
+        mean, variance = batch_statistics(x)
     elif mean.any() or (variance != 1).any():
         raise Unsupported(HAS_MOVED)
-    return _affine(x, mean, gain := (variance + eps).rsqrt(), weight, bias), mean, gain
+    return normalised(x, weight, bias, mean, variance, eps)
 
 
 def _glu(x: Tensor, dim: int = -1) -> Tensor:

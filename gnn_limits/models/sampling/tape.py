@@ -27,7 +27,9 @@ from gnn_limits.models.refusals import (
     refusing_at,
 )
 from gnn_limits.models.sampling import simpler
+from gnn_limits.models.sampling.statistics import keeping_statistics
 
+_OUTPUT = "Its output"
 _LEAVES_TORCH = "It reads a value that depends on the weights, which cannot be followed."
 _CHOOSES = "It chooses nodes or channels by values that depend on the weights, as top-k does."
 _THROUGH_A_VIEW = "It reads a tensor of which a part or a view was changed in place."
@@ -84,21 +86,42 @@ class Step:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def record(model: nn.Module, data: Data) -> list[Step]:
-    """The steps that lead to the model's logits, in order. The model should be a copy."""
+def record(model: nn.Module, calls: Sequence[Data], rows: Sequence[int] = ()) -> list[Step]:
+    """The steps that lead to the model's logits, in order. The model should be a copy.
+
+    With so many ``rows`` expected of each call, the logits of all are put into one table.
+    """
     recorder = _Recorder(model)
     with sdpa_kernel(SDPBackend.MATH), _Functions(recorder), recorder:
-        out = call_on(model, data)
-    if not (isinstance(out, Tensor) and recorder.follows(out)):
-        raise Refusal("Its output", "It is not one tensor that depends on the weights.")
-    last = recorder.step_of(out, "Its output")
-    if last.name in ("_softmax", "_log_softmax"):
-        warnings.warn(OF_THE_LOGITS, stacklevel=1)
-        (last,) = last.inputs
+        with keeping_statistics(model):
+            outputs = [_logits(recorder, call_on(model, calls[0]))]
+        outputs += [_logits(recorder, call_on(model, data)) for data in calls[1:]]
+    last = outputs[0]
+    if rows:
+        tables = list(map(_as_table, outputs, rows))
+        shape = torch.Size([sum(rows), tables[0].shape[1]])
+        last = Step(_OUTPUT, shape, torch.ops.aten.cat.default, ((tables,), {}))
+        recorder.steps += [*tables, last]
     needed = {last}
     for step in reversed(recorder.steps):
         needed.update(step.inputs if step in needed else ())
     return [step for step in recorder.steps if step in needed]
+
+
+def _logits(recorder: "_Recorder", out: object) -> Step:
+    if not (isinstance(out, Tensor) and recorder.follows(out)):
+        raise Refusal(_OUTPUT, "It is not one tensor that depends on the weights.")
+    if (last := recorder.step_of(out, _OUTPUT)).name not in ("_softmax", "_log_softmax"):
+        return last
+    warnings.warn(OF_THE_LOGITS, stacklevel=1)
+    return last.inputs[0]
+
+
+def _as_table(output: Step, rows: int) -> Step:
+    if rows > 1 and output.shape[:1] != (rows,):  # a single row may have been squeezed away
+        raise Refusal(_OUTPUT, "The model was built for a graph of another size.")
+    shape = torch.Size([rows, output.shape.numel() // rows])
+    return Step(_OUTPUT, shape, torch.ops.aten.view.default, ((output, shape), {}))
 
 
 class _Recorder(TorchDispatchMode):

@@ -8,6 +8,8 @@ from torch import nn
 from torch_geometric.nn import GINConv
 
 from gnn_limits.layers.base import Layer
+from gnn_limits.layers.inputs import Categories
+from gnn_limits.layers.sequence import walk
 from gnn_limits.layers.wiring import IfWeighted
 from gnn_limits.models.calling import stand_in_for
 from gnn_limits.models.initialisation import Laws
@@ -33,13 +35,20 @@ def exact_layers(model: nn.Module, laws: Laws, probe: Probe, batch_statistics: b
             return Tracer(stand_in, laws, probe).layers()
 
     layers = traced(probe)
+    tables = sum(isinstance(module, nn.Embedding) for module in model.modules())
+    if 0 < sum(isinstance(part, Categories) for _, part in walk(layers)) < tables:
+        raise Refusal("It", "It may use more of its embeddings if x has more columns.")
     with warnings.catch_warnings(action="ignore"):  # the first trace has given them
         try:
-            is_general = traced(replace(probe, nodes=probe.nodes + _MORE_NODES)) == layers
+            is_general = (
+                traced(replace(probe, nodes=probe.nodes + _MORE_NODES, is_odd=True)) == layers
+            )
         except WRONG_INPUT:
             is_general = False
         if not is_general:
-            raise Refusal("It", "What it computes depends on the size of the graph.")
+            raise Refusal(
+                "It", "What it computes depends on the size of the graph, or of its weights."
+            )
         try:
             unweighted = traced(replace(probe, has_weights=False))
         except Refusal:
