@@ -112,9 +112,9 @@ class _HeadsModule(nn.Module):
         super().__init__()
         self.score = layer.score.nonlinearity
         self.dropout = Dropout(build.dropout)
-        self.heads, self.concat = build.heads, build.concat
-        self.out_channels = width * build.heads if build.concat else width
-        self.divisor = math.sqrt(build.heads)
+        self.heads, self.concat = build.heads_here, build.concat
+        self.out_channels = width * self.heads if build.concat else width
+        self.divisor = math.sqrt(self.heads)
 
     def gather(self, scores: Tensor, values: Tensor, edges: tuple[Tensor, ...], n: int) -> Tensor:
         """Sum ``values`` (nodes, heads, width) along edges with ``scores`` (edges, heads)."""
@@ -128,7 +128,7 @@ class ElementwiseHeads(_HeadsModule):
     def __init__(self, layer: Attention, in_channels: int, width: int, build: Build) -> None:
         super().__init__(layer, width, build)
         vectors = 1 if layer.tied else 2
-        heads = build.heads
+        heads = self.heads
         self.values = Linear(in_channels, heads * width, build, layer.weight_var, layer.bias_var)
         self.ends = Linear(in_channels, vectors * heads, build, layer.attention_var / vectors, None)
 
@@ -145,7 +145,7 @@ class ElementwiseHeads(_HeadsModule):
 class SoftmaxHeads(_HeadsModule):
     def __init__(self, layer: SoftmaxAttention, in_channels: int, width: int, build: Build) -> None:
         super().__init__(layer, width, build)
-        heads, score_var = build.heads, layer.attention_var / 2
+        heads, score_var = self.heads, layer.attention_var / 2
         self.untied = layer.untied_weights
         if build.parameterization == "standard":
             self.divisor = heads  # the mean, as in PyG

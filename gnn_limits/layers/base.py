@@ -36,6 +36,7 @@ class Build:
     bias: bool = True
     batch_norm: bool = False
     input_dropout: float = 0.0
+    output_heads: int | None = None
     follows_weights: bool = False
     precedes_weights: bool = False
 
@@ -43,6 +44,8 @@ class Build:
         check_choice("parameterization", self.parameterization, PARAMETERIZATIONS)
         check_count("width", self.width)
         check_count("heads", self.heads)
+        if self.output_heads is not None:
+            check_count("output_heads", self.output_heads)
         for name in ("dropout", "input_dropout"):
             if not 0 <= (rate := getattr(self, name)) < 1:
                 raise ValueError(f"{name} must be at least 0 and below 1, not {rate!r}.")
@@ -50,6 +53,11 @@ class Build:
             raise ValueError(
                 "concat=True needs parameterization='standard': the limit sums its heads."
             )
+
+    @property
+    def heads_here(self) -> int:
+        """The heads of an attention layer that stands here."""
+        return self.heads if self.precedes_weights else self.output_heads or self.heads
 
     @property
     def richness(self) -> float:

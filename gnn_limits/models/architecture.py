@@ -173,6 +173,7 @@ class Architecture:
         parameterization: str = "ntk",
         *,
         heads: int = 8,
+        output_heads: int | None = None,
         concat: bool = False,
         dropout: float = 0.0,
         input_dropout: float = 0.0,
@@ -192,6 +193,7 @@ class Architecture:
                 leaves the variances unused and starts from PyG's initialisation. Or ``"mup"``,
                 which starts with the same NTK, and under SGD learns features at any width.
             heads: Heads of each attention layer.
+            output_heads: Heads of an attention layer that makes the outputs, if not ``heads``.
             concat: Put hidden heads side by side instead of adding them up (``"standard"`` only).
             dropout: The rate after each hidden activation, and on attention scores.
             input_dropout: The rate on the features.
@@ -208,7 +210,8 @@ class Architecture:
             torch.Size([34, 4])
         """
         options = parameterization, heads, concat, dropout, bias, batch_norm, input_dropout
-        return Network(self.layers, in_channels, out_channels, Build(width, *options), pooling)
+        build = Build(width, *options, output_heads)
+        return Network(self.layers, in_channels, out_channels, build, pooling)
 
 
 @dataclass(frozen=True)

@@ -28,10 +28,11 @@ from gnn_limits.upgrades import CHECKPOINT_FORMAT, upgrade_checkpoint
 
 _NETWORK_OPTIONS = (
     *("parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm", "bias"),
+    "output_heads",
 )
 _FIXED = (
     *("architecture", "in_channels", "out_channels", "task", "width", "parameterization"),
-    *("heads", "concat", "batch_norm", "bias", "pooling"),
+    *("heads", "output_heads", "concat", "batch_norm", "bias", "pooling"),
 )
 
 
@@ -61,6 +62,7 @@ class GNNModule(SupervisedModule):
         optimizer_args: Its further arguments, such as ``momentum``.
         pooling: ``"sum"`` or ``"mean"``, where whole graphs have the labels.
         lr_scheduler: Its ``class_path`` and ``init_args``, as in a config. It steps once an epoch.
+        output_heads: Heads of an attention layer that makes the outputs, if not ``heads``.
 
     Example:
         >>> module = gl.GNNModule(gl.GCN(), in_channels=34, out_channels=4, width=16)
@@ -89,6 +91,7 @@ class GNNModule(SupervisedModule):
         optimizer_args: dict[str, Any] | None = None,
         pooling: str | None = None,
         lr_scheduler: dict[str, Any] | None = None,
+        output_heads: int | None = None,
     ) -> None:
         given = dict(locals())
         refuse_a_bare_model(architecture, "GNNModule")

@@ -24,6 +24,7 @@ AUTO = "auto"
 TRAINING_OPTIONS = (
     *("width", "parameterization", "heads", "concat", "dropout", "input_dropout", "batch_norm"),
     *("bias", "loss", "optimizer", "lr", "weight_decay", "optimizer_args", "normalize_features"),
+    "output_heads",
 )
 _KERNEL_OPTIONS = {"regression": {"bias_var": 0.1}}  # all other variances keep their defaults
 # By task and recipe, where None stands for any other. GAT's authors drop input features too.

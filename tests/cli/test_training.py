@@ -64,6 +64,14 @@ def test_a_resumed_run_takes_a_new_learning_rate_but_no_new_width(tmp_path, caps
     assert "width=32" in capsys.readouterr().err
 
 
+def test_output_heads_stay_with_the_checkpoint(tmp_path, capsys):
+    assert command("fit", tmp_path, "--model.output_heads=1", model="gat") == 0
+    assert run_cli("test", "--out", tmp_path) == 0
+    resume = "--ckpt_path", checkpoint(tmp_path), "--model.output_heads=2"
+    assert command("fit", tmp_path, *resume, model="gat") == 1
+    assert "output_heads=1" in capsys.readouterr().err
+
+
 def test_a_scheduler_steps_once_an_epoch_and_goes_on_from_a_new_rate(tmp_path):
     def rate(version):
         stored = torch.load(checkpoint(tmp_path, version), weights_only=True)

@@ -30,16 +30,26 @@ def test_standard_gcn_equals_pygs():
     torch.testing.assert_close(net(data.x, *edges), expected)
 
 
-def test_standard_gat_equals_pygs():
+@pytest.mark.parametrize(("output_heads", "last"), [(None, 2), (1, 1), (3, 3)])
+def test_standard_gat_equals_pygs(output_heads, last):
     data = random_graph(20, 50)
     edges = coalesce(data.edge_index)
-    net = gl.GAT().network(4, 3, 5, "standard", heads=2, concat=True).double()
-    convs = [GATConv(4, 5, heads=2).double(), GATConv(10, 3, heads=2, concat=False).double()]
+    net = gl.GAT().network(4, 3, 5, "standard", heads=2, output_heads=output_heads, concat=True)
+    net.double()
+    convs = [GATConv(4, 5, heads=2).double(), GATConv(10, 3, heads=last, concat=False).double()]
     for conv, step in zip(convs, net.steps[::2], strict=True):
         conv.lin.weight.data, conv.bias.data = step.values.weight.data, step.bias.data.normal_()
-        conv.att_dst.data, conv.att_src.data = step.ends.weight.data.view(2, 1, 2, -1)
+        conv.att_dst.data, conv.att_src.data = step.ends.weight.data.view(2, 1, conv.heads, -1)
     expected = convs[1](torch.nn.functional.leaky_relu(convs[0](data.x, edges), 0.2), edges)
     torch.testing.assert_close(net(data.x, edges), expected)
+
+
+def test_output_heads_leave_the_hidden_layers_alone():
+    both = gl.GATStar(first_layer="attention") + gl.GAT(depth=3)
+    net = gl.GNNModule(both, 4, 3, width=5, heads=2, output_heads=1)
+    assert [part.heads for part in net.modules() if hasattr(part, "heads")] == [2, 1, 2, 2, 1]
+    with pytest.raises(ValueError, match="output_heads"):
+        both.network(4, 3, output_heads=0)
 
 
 @pytest.mark.parametrize("name", WITH_GAT)
