@@ -30,8 +30,7 @@ class Case:
     Attributes:
         changes: Training options that replace those of the paper's text.
         components: If given, the features are replaced by so many of their singular components.
-        torch_init: Start the weights as ``torch.nn.Linear`` does.
-        one_output_head: Give the last attention layer a single head.
+        torch_init: Start the weights as ``torch.nn.Linear`` does, which ours have no option for.
     """
 
     dataset: str
@@ -41,24 +40,19 @@ class Case:
     changes: dict[str, Any] = field(default_factory=dict)
     components: int | None = None
     torch_init: bool = False
-    one_output_head: bool = False
     epochs: int = EPOCHS
 
-    @property
-    def is_pyg_only(self) -> bool:
-        """Whether it needs something that our networks have no option for."""
-        return self.torch_init or self.one_output_head
 
-
-_WIDE_HEADS = {"width": 64, "dropout": 0.6, "input_dropout": 0.0}
+_ONE_HEAD = {"output_heads": 1}
+_WIDE_HEADS = _ONE_HEAD | {"width": 64, "dropout": 0.6, "input_dropout": 0.0}
 _UNSCALED = {"normalize_features": False}
 _ADAM = _UNSCALED | {"width": 512, "lr": 0.001, "loss": "mse", "dropout": 0.0, "weight_decay": 0.0}
 _SGD = _ADAM | {"optimizer": "SGD"}
 CASES = {
     "GCN": Case("Wiki", "gcn", "relu", 0.66),
     "GAT": Case("Wiki", "gat", "leaky_relu", 0.66),
-    "GAT, one output head": Case("Wiki", "gat", "leaky_relu", 0.66, one_output_head=True),
-    "GAT, the paper's code": Case("Wiki", "gat", "relu", 0.66, _WIDE_HEADS, one_output_head=True),
+    "GAT, one output head": Case("Wiki", "gat", "leaky_relu", 0.66, _ONE_HEAD),
+    "GAT, the paper's code": Case("Wiki", "gat", "relu", 0.66, _WIDE_HEADS),
     "GCN-512, SGD": Case("Wiki", "gcn", "relu", 0.49, _SGD, torch_init=True, epochs=200),
     "GCN-512, Adam": Case("Wiki", "gcn", "relu", 0.73, _ADAM, torch_init=True, epochs=200),
     "FCN": Case("Squirrel", "fcn", "sigmoid", 0.39),
@@ -75,7 +69,7 @@ class PyGModel(nn.Module):
         width, dropout, heads = options["width"], options["dropout"], options.get("heads", 1)
         if case.model == "gat":
             self.first = GATConv(features, width, heads, dropout=dropout)
-            last_heads = 1 if case.one_output_head else heads
+            last_heads = options.get("output_heads", heads)
             self.last = GATConv(width * heads, outputs, last_heads, concat=False, dropout=dropout)
         elif case.model == "gcn":
             self.first = GCNConv(features, width, cached=True)
@@ -140,7 +134,7 @@ def both_scores(case: Case, seeds: int) -> list[str]:
     architecture = network.architecture(task, {"activation": case.activation})
     options = network.training(task) | case.changes
     theirs = torch.stack([pyg_outputs(case, data, classes, options, s) for s in range(seeds)])
-    if case.is_pyg_only:
+    if case.torch_init:
         return ["", score_summary(theirs, data, classes)]
     ours, _ = trained_outputs(architecture, data, options, case.epochs, seeds)
     return [score_summary(outputs, data, classes) for outputs in (ours, theirs)]

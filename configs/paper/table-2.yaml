@@ -7,7 +7,8 @@ rows:
   FCN: {models: fcn, paper: [0.61, 0.59, 0.73, 0.72]}
   GCN: {models: gcn, paper: [0.81, 0.71, 0.79, 0.66]}
   Skip-GNN: {models: skip-gnn, paper: [0.81, 0.71, 0.79, 0.75]}
-  GAT: {models: gat, paper: [0.82, 0.71, 0.77, 0.66]}
+  Skip-GNN, two layers: {models: skip-gnn, depth: 2, paper: [0.81, 0.71, 0.79, null]}
+  GAT: {models: gat, training: {output_heads: 1}, paper: [0.82, 0.71, 0.77, 0.66]}
   GAT*: {models: gat-star, paper: [0.82, 0.70, 0.77, 0.65]}
   NNGP: {models: nngp, paper: [0.60, 0.62, 0.73, 0.81]}
   NTK: {models: ntk, paper: [0.58, 0.62, 0.72, 0.81]}
