@@ -6,6 +6,7 @@ rows:
   GCN: {models: gcn, paper: [0.48, 0.35, 0.64]}
   Skip-GNN: {models: skip-gnn, paper: [0.38, 0.31, 0.58]}
   GAT: {models: gat, paper: [0.43, 0.30, 0.66]}
+  GAT, one output head: {models: gat, training: {output_heads: 1}, paper: [0.43, 0.30, 0.66]}
   GAT*: {models: gat-star, paper: [0.54, 0.30, 0.65]}
   NNGP: {models: nngp, paper: [0.63, 0.45, 0.79]}
   NTK: {models: ntk, paper: [0.67, 0.48, 0.80]}
