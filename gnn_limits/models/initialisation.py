@@ -35,7 +35,8 @@ class Law(NamedTuple):
     def sample(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
         values = torch.empty(shape, dtype=torch.float32)
         if not self.variance:
-            return values.copy_(torch.tensor(self.mean).view([-1, *[1] * len(shape)][: len(shape)]))
+            means = torch.tensor(self.mean)  # a vector's entries lie along the first axis
+            return values.copy_(means[:, None] if means.ndim and len(shape) > 1 else means)
         if self.is_uniform:
             bound = math.sqrt(3 * self.variance)
             return values.uniform_(-bound, bound, generator=generator)

@@ -143,8 +143,8 @@ def test_embeddings_are_dense_maps_of_one_hot_codes():
     data.x = torch.randint(2, (9, 4))
     architecture, expected = gl.from_pyg(model), by_autograd(model, model(data.x, data.edge_index))
     torch.testing.assert_close(architecture.kernels(data).ntk, expected)
-    with pytest.raises(ValueError, match=r"column 1 of x.*from 0 to 1"):
-        architecture.kernels(data.update({"x": data.x + 2}))
+    with pytest.raises(ValueError, match=r"column 0 of x.*from 0 to 2"):
+        architecture.kernels(data.update({"x": data.x + torch.tensor([2, 0, 0, 0])}))
 
 
 def test_a_lazy_model_takes_its_size_from_each_graph():

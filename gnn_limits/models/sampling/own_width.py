@@ -34,7 +34,7 @@ def spread(
     model: nn.Module,
     laws: Mapping[str, Law],
     data: Data,
-    pool: Callable[[Tensor], Tensor] | None,
+    pool: Callable[[Tensor], Tensor],
     rows: np.ndarray,
 ) -> float:
     """The relative distance of one network's NTK from the mean, for its first output."""
@@ -43,7 +43,7 @@ def spread(
     for _ in range(_NETWORKS):
         network = without_final_softmax(redrawn(model, laws, generator), warns=False)
         out = call_on(network, data.clone())
-        out = pool(out.reshape(len(out), -1)) if pool else out.reshape(len(out), -1)
+        out = pool(out.reshape(len(out), -1))
         learnt = [parameter for parameter in network.parameters() if parameter.requires_grad]
         gradients = [
             torch.autograd.grad(each, learnt, retain_graph=True, materialize_grads=True)

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -25,8 +25,9 @@ from gnn_limits.models.sampling import own_width
 from gnn_limits.models.sampling.draws import Draws
 from gnn_limits.models.sampling.inputs import calls_for
 from gnn_limits.models.sampling.plan import Plan
+from gnn_limits.models.sampling.room import Room
 from gnn_limits.models.sampling.tape import record
-from gnn_limits.runtime import memory, progress
+from gnn_limits.runtime import progress
 
 # A network of S channels is off its limit by a few / S, which no number of them averages away.
 _CHANNELS_TIMES_TOLERANCE, _LEAST_CHANNELS = 30, 512
@@ -112,39 +113,39 @@ class ChannelSampler:
         return self._kept[key]
 
     def _drawn(self, graph: Graph | GraphSet, pooling: str, max_memory: MaxMemory) -> Samples:
-        size = _size(graph)
+        room = Room(*_size(graph), max_memory)
+        if room.nodes + room.edges > _SMALL:
+            with warnings.catch_warnings(action="ignore"):  # they would be about the probe
+                room.require(room.expected(self._plan([small := self.probe.data()]), small))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The kernels are those of the logits")
-            if sum(size) > _SMALL:
-                _Room(*size, self._expected_bytes(*size), 0, max_memory).require(0)
-            calls = calls_for(graph, self.probe)
-            plan = self._checked_plan(calls)
+            plan = self._checked_plan(calls := calls_for(graph, self.probe))
 
-        def pooled(rows: Tensor) -> Tensor:
-            if self.pools or not isinstance(graph, GraphSet):
-                return rows.contiguous()
-            return _pooled(torch.from_numpy(graph.owners), pooling, rows)
-
-        first = calls[0]  # which alone sets the effort, so that a second graph changes nothing
-        is_set = isinstance(graph, GraphSet)
-        pool = partial(_pooled, first.batch, pooling) if is_set and not self.pools else None
-        examples = first.num_graphs if is_set else first.num_nodes
-        samples = Samples(partial(own_width.spread, self.model, self.laws, first, pool))
-        columns = min(plan.output_shape[1], _KEPT_IF_RANDOM if plan.has_finite_draws else math.inf)
-        room = _Room(*size, plan.peak_bytes(), 8 * len(graph) * int(columns), max_memory)
+        # The first call alone sets the effort, so that a second graph changes nothing on it.
+        pool: Callable[[Tensor], Tensor] = Tensor.contiguous
+        examples = calls[0].num_graphs if isinstance(graph, GraphSet) else calls[0].num_nodes
+        if isinstance(graph, GraphSet) and not self.pools:
+            pool = partial(_pooled, torch.from_numpy(graph.owners), pooling)
+        samples = Samples(partial(own_width.spread, self.model, self.laws, calls[0], pool))
+        columns = plan.output_shape[1]
+        columns = min(columns, _KEPT_IF_RANDOM) if plan.has_finite_draws else columns
         runs, start = _LEAST_RUNS, None
         while len(samples) < runs:
-            room.require(runs)
-            for _ in _announced(runs - len(samples), start, len(samples), room.size(runs)):
+            room.require(size := plan.peak_bytes() + runs * 8 * len(graph) * columns)
+            for _ in _announced(runs - len(samples), start, len(samples), size):
                 start = start or time.perf_counter()
-                (seed,) = np.random.SeedSequence([self.seed, len(samples)]).generate_state(1)
-                generator = torch.Generator().manual_seed(int(seed))
-                kept = torch.randperm(plan.output_shape[1], generator=generator)[: int(columns)]
-                outputs = plan.run(Draws(generator))
+                outputs = self._network(plan, len(samples), columns)
                 for channels, out in zip(samples.runs.values(), outputs, strict=True):
-                    channels.append(pooled(_checked(out[:, kept])))
+                    channels.append(pool(out))
             runs = self._runs_needed(samples, examples)
         return samples
+
+    def _network(self, plan: Plan, number: int, columns: int) -> list[Tensor]:
+        """So many of one network's outputs, and their tangents."""
+        (seed,) = np.random.SeedSequence([self.seed, number]).generate_state(1)
+        generator = torch.Generator().manual_seed(int(seed))
+        kept = torch.randperm(plan.output_shape[1], generator=generator)[:columns]
+        return [_checked(out[:, kept]) for out in plan.run(Draws(generator))]
 
     def _checked_plan(self, calls: list[Data]) -> Plan:
         try:
@@ -156,18 +157,6 @@ class ChannelSampler:
                 f"{type(self.model).__name__} fails on this graph of {calls[0].num_features:,} "
                 f"features ({error!r}). Give the graph the x and edge_attr that it is built for."
             ) from error
-
-    def _expected_bytes(self, nodes: int, edges: int) -> int:
-        """The memory of one network on so large a graph, from the probe's tensors alone."""
-        small = self.probe.data()
-
-        def entries(shape: torch.Size) -> float:
-            sizes = [nodes if size == small.num_nodes else size for size in shape]
-            if shape and shape[0] != small.num_nodes and shape[0] > small.num_edges / 2:
-                sizes[0] = edges
-            return math.prod(sizes)
-
-        return self._plan([small]).peak_bytes(entries)
 
     def _runs_needed(self, samples: Samples, examples: int) -> int:
         """How many networks the tolerance asks for, by those so far. It at most quadruples them."""
@@ -199,8 +188,9 @@ def _fingerprint(graph: Graph | GraphSet) -> str:
     return f"{graph.fingerprint()} {listing.form} {listing.second_graph} {hash(repeats)}"
 
 
-def _pooled(batch: Tensor, pooling: str, rows: Tensor) -> Tensor:
-    sizes = batch.bincount()
+def _pooled(owners: Tensor, pooling: str, rows: Tensor) -> Tensor:
+    """A row for each graph, from those of the first so many nodes."""
+    sizes = (batch := owners[: len(rows)]).bincount()
     sums = rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, batch, rows)
     return sums if pooling == "sum" else sums / sizes[:, None]
 
@@ -239,27 +229,3 @@ def _announced(runs: int, start: float | None, done: int, size: float) -> Iterat
     operations = seconds * progress.product_rate() if seconds > progress.LONG_SECONDS else 0
     with progress.job("sampling wide networks", operations, size) as track:
         yield from track(range(runs), runs)
-
-
-@dataclass(frozen=True)
-class _Room:
-    """The memory of one network while it runs, and that of each one's kept outputs."""
-
-    nodes: int
-    edges: int
-    working: int
-    per_run: int
-    max_memory: MaxMemory
-
-    def size(self, runs: int) -> int:
-        return self.working + runs * self.per_run
-
-    def require(self, runs: int) -> None:
-        free = min(memory.available(), memory.parse_size(self.max_memory or 2**62))
-        if (share := free / self.size(runs)) < 1:
-            nodes, edges = (math.floor(share * count) for count in (self.nodes, self.edges))
-            raise MemoryError(
-                f"Sampling this model's kernels needs {memory.format_size(self.size(runs))}, but "
-                f"{memory.format_size(free)} is available. About {nodes:,} nodes with {edges:,} "
-                "edges would fit. Take a subgraph or fewer graphs, or a larger tolerance."
-            )
