@@ -12,6 +12,8 @@ from gnn_limits.engine.budget import MaxMemory
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 
+_SLAB = 256  # rows
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -29,8 +31,14 @@ class Samples:
     def __len__(self) -> int:
         return len(self.runs["ntk"])
 
+    @property
+    def nbytes(self) -> int:
+        return sum(channels.nbytes for runs in self.runs.values() for channels in runs)
+
     def mean(self, kind: str, rows: np.ndarray, cols: np.ndarray | None, like: Tensor) -> Tensor:
         """The entries ``rows × cols`` or, without ``cols``, the diagonal."""
+        if cols is not None and np.array_equal(rows, cols):
+            return self._symmetric_mean(kind, rows, like)
         blocks = self._blocks(kind, rows, cols, like)
         total = next(blocks)
         for block in blocks:
@@ -48,7 +56,17 @@ class Samples:
 
     def cost(self, rows: np.ndarray, cols: np.ndarray) -> float:
         """The time of a block, in the operations that ``progress.job`` takes."""
-        return 4.0 * len(rows) * len(cols) * len(self) * self.runs["ntk"][0].shape[1]
+        return 4.0 * len(rows) * len(cols) * sum(run.shape[1] for run in self.runs["ntk"])
+
+    def _symmetric_mean(self, kind: str, rows: np.ndarray, like: Tensor) -> Tensor:
+        """Only the slabs up to the diagonal are multiplied."""
+        total = like.new_zeros(len(rows), len(rows))
+        for channels in self.runs[kind]:
+            table, weight = channels[rows].to(like), 1 / (channels.shape[1] * len(self))
+            for start in range(0, len(rows), _SLAB):
+                end = start + _SLAB
+                total[start:end, :end].addmm_(table[start:end], table[:end].T, alpha=weight)
+        return total.tril_().add_(total.tril(-1).T)
 
     def _blocks(
         self, kind: str, rows: np.ndarray, cols: np.ndarray | None, like: Tensor

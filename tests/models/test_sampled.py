@@ -314,6 +314,12 @@ def test_it_serves_wherever_an_architecture_does():
         architecture.kernels(Data(data.x.clone().requires_grad_(), data.edge_index))
 
 
+def test_a_symmetric_block_is_that_of_any_other_request():
+    architecture, data = gl.from_pyg(SAMPLED["max"](32), tolerance=0.3), graph(nodes=300)
+    whole, turned = (architecture.kernels(data, cols=c) for c in (None, range(299, -1, -1)))
+    torch.testing.assert_close(whole.ntk, turned.ntk.flip(1))
+
+
 def test_a_sweep_sets_it_beside_the_networks():
     def model(width):
         return pyg.GraphSAGE(34, width, 2, 4, aggr="max")

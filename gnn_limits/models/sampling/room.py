@@ -19,10 +19,10 @@ class Room:
     edges: int
     max_memory: MaxMemory
 
-    def require(self, needed: int) -> None:
+    def require(self, more: int, held: int = 0) -> None:
         """Refuse more bytes than there are, with the size of a graph that would fit."""
-        free = min(memory.available(), memory.parse_size(self.max_memory or 2**62))
-        if (share := free / needed) < 1:
+        free = min(memory.available() + held, memory.parse_size(self.max_memory or 2**62))
+        if (share := free / (needed := more + held)) < 1:
             nodes, edges = (math.floor(share * count) for count in (self.nodes, self.edges))
             raise MemoryError(
                 f"Sampling this model's kernels needs {memory.format_size(needed)}, but "

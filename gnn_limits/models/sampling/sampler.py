@@ -23,6 +23,7 @@ from gnn_limits.models.probes import GRAPHS, WRONG_INPUT, Probe
 from gnn_limits.models.refusals import Refusal
 from gnn_limits.models.sampling import own_width
 from gnn_limits.models.sampling.draws import Draws
+from gnn_limits.models.sampling.effort import LEAST_RUNS, Effort, effort_for
 from gnn_limits.models.sampling.inputs import calls_for
 from gnn_limits.models.sampling.plan import Plan
 from gnn_limits.models.sampling.room import Room
@@ -31,12 +32,7 @@ from gnn_limits.runtime import progress
 
 # A network of S channels is off its limit by a few / S, which no number of them averages away.
 _CHANNELS_TIMES_TOLERANCE, _LEAST_CHANNELS = 30, 512
-_STANDARD_ERRORS = 3  # that fit into the tolerance
-_LEAST_RUNS, _MOST_RUNS = 8, 100_000
-_MOST_RUNS_FOR_DIFFERENCES = 512  # those of examples that are nearly alike would take no end
-_KEPT_IF_RANDOM = 256  # output channels of a network that differs more than these do by chance
 _SMALL = 20_000  # nodes and edges, on which the model can be run before its memory is known
-_CHECKED = 128  # examples on which the error is measured
 _KEPT_GRAPHS = 2  # whose samples are kept: one, and the same with more beside it
 
 
@@ -127,17 +123,17 @@ class ChannelSampler:
         if isinstance(graph, GraphSet) and not self.pools:
             pool = partial(_pooled, torch.from_numpy(graph.owners), pooling)
         samples = Samples(partial(own_width.spread, self.model, self.laws, calls[0], pool))
-        columns = plan.output_shape[1]
-        columns = min(columns, _KEPT_IF_RANDOM) if plan.has_finite_draws else columns
-        runs, start = _LEAST_RUNS, None
-        while len(samples) < runs:
-            room.require(size := plan.peak_bytes() + runs * 8 * len(graph) * columns)
-            for _ in _announced(runs - len(samples), start, len(samples), size):
+        effort, start = Effort(LEAST_RUNS, plan.output_shape[1]), None
+        while (more := effort.runs - len(samples)) > 0:
+            shape = more, len(samples.runs), len(graph), min(effort.columns, plan.output_shape[1])
+            room.require(size := plan.peak_bytes() + 4 * math.prod(shape), samples.nbytes)
+            kept = torch.empty(shape, dtype=torch.float32)  # in one piece, which wastes no memory
+            for run in _announced(more, start, len(samples), size + samples.nbytes):
                 start = start or time.perf_counter()
-                outputs = self._network(plan, len(samples), columns)
-                for channels, out in zip(samples.runs.values(), outputs, strict=True):
-                    channels.append(pool(out))
-            runs = self._runs_needed(samples, examples)
+                outputs = self._network(plan, len(samples), shape[-1])
+                for runs, place, out in zip(samples.runs.values(), kept[run], outputs, strict=True):
+                    runs.append(place.copy_(pool(out)))
+            effort = effort_for(self.tolerance, samples, examples)
         return samples
 
     def _network(self, plan: Plan, number: int, columns: int) -> list[Tensor]:
@@ -157,21 +153,6 @@ class ChannelSampler:
                 f"{type(self.model).__name__} fails on this graph of {calls[0].num_features:,} "
                 f"features ({error!r}). Give the graph the x and edge_attr that it is built for."
             ) from error
-
-    def _runs_needed(self, samples: Samples, examples: int) -> int:
-        """How many networks the tolerance asks for, by those so far. It at most quadruples them."""
-        ids = np.random.default_rng(0).permutation(examples)[:_CHECKED]
-        errors = np.max([_relative_errors(runs, ids) for runs in samples.runs.values()], 0)
-        whole, centred = len(samples) * (_STANDARD_ERRORS * errors / self.tolerance) ** 2
-        needed = max(whole, min(centred, _MOST_RUNS_FOR_DIFFERENCES))
-        if needed > _MOST_RUNS:
-            raise ValueError(
-                f"A tolerance of {self.tolerance:g} would take {needed:,.0f} networks, and the "
-                f"limit is {_MOST_RUNS:,}. Pass a larger tolerance to from_pyg."
-            )
-        return (
-            len(samples) if needed <= len(samples) else int(min(1.1 * needed + 1, 4 * len(samples)))
-        )
 
 
 def _size(graph: Graph | GraphSet) -> tuple[int, int]:
@@ -202,25 +183,6 @@ def _checked(channels: Tensor) -> Tensor:
             "features down, and check for nodes whose features are all 0."
         )
     return channels
-
-
-def _relative_errors(runs: list[Tensor], ids: np.ndarray) -> list[float]:
-    """The standard error of the mean kernel on ``ids``, in two senses.
-
-    One is that of the whole kernel, in the Frobenius norm. A bias adds a constant that can hide
-    any error from it, so the other is that of a typical entry of the centred kernel, as a share of
-    the variance between examples.
-    """
-    sums: Any = 0
-    for channels in runs:
-        rows = channels[ids].double()
-        grams = torch.stack([each @ each.T for each in (rows, rows - rows.mean(0))])
-        sums += torch.stack([grams, grams.square()]) / len(runs)
-    (whole, centred), squares = sums
-    errors = ((squares - sums[0].square()).clamp_min(0).mean((1, 2)) / (len(runs) - 1)).sqrt()
-    size = whole.square().mean().sqrt()
-    between = centred.diagonal().mean().clamp_min(1e-9 * size)  # below which float32 cannot tell
-    return (errors / torch.stack([size, between])).nan_to_num().tolist()
 
 
 def _announced(runs: int, start: float | None, done: int, size: float) -> Iterator[int]:
