@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,27 @@ _SLAB = 256  # rows
 
 
 @dataclass(frozen=True, eq=False)
+class Channels:
+    """A table in 16-bit steps of each row's own size. Rounding adds about 1e-9 to its variance."""
+
+    steps: Tensor
+    units: Tensor
+
+    @classmethod
+    def into(cls, steps: Tensor, table: Tensor) -> Self:
+        """``table``, kept in the memory of ``steps``."""
+        units = table.abs().amax(1, keepdim=True) / torch.iinfo(steps.dtype).max
+        return cls(steps.copy_((table / units).nan_to_num_(0, 0, 0).round_()), units)
+
+    @property
+    def width(self) -> int:
+        return self.steps.shape[1]
+
+    def rows(self, ids: np.ndarray, like: Tensor) -> Tensor:
+        return self.steps[ids].to(like).mul_(self.units[ids].to(like))
+
+
+@dataclass(frozen=True, eq=False)
 class Samples:
     """The outputs of independent wide networks, with a row for each example.
 
@@ -26,14 +47,14 @@ class Samples:
     """
 
     spread: Callable[[np.ndarray], float]
-    runs: dict[str, list[Tensor]] = field(default_factory=lambda: {"nngp": [], "ntk": []})
+    runs: dict[str, list[Channels]] = field(default_factory=lambda: {"nngp": [], "ntk": []})
 
     def __len__(self) -> int:
         return len(self.runs["ntk"])
 
     @property
     def nbytes(self) -> int:
-        return sum(channels.nbytes for runs in self.runs.values() for channels in runs)
+        return sum(channels.steps.nbytes for runs in self.runs.values() for channels in runs)
 
     def mean(self, kind: str, rows: np.ndarray, cols: np.ndarray | None, like: Tensor) -> Tensor:
         """The entries ``rows × cols`` or, without ``cols``, the diagonal."""
@@ -56,13 +77,13 @@ class Samples:
 
     def cost(self, rows: np.ndarray, cols: np.ndarray) -> float:
         """The time of a block, in the operations that ``progress.job`` takes."""
-        return 4.0 * len(rows) * len(cols) * sum(run.shape[1] for run in self.runs["ntk"])
+        return 4.0 * len(rows) * len(cols) * sum(run.width for run in self.runs["ntk"])
 
     def _symmetric_mean(self, kind: str, rows: np.ndarray, like: Tensor) -> Tensor:
         """Only the slabs up to the diagonal are multiplied."""
         total = like.new_zeros(len(rows), len(rows))
         for channels in self.runs[kind]:
-            table, weight = channels[rows].to(like), 1 / (channels.shape[1] * len(self))
+            table, weight = channels.rows(rows, like), 1 / (channels.width * len(self))
             for start in range(0, len(rows), _SLAB):
                 end = start + _SLAB
                 total[start:end, :end].addmm_(table[start:end], table[:end].T, alpha=weight)
@@ -72,11 +93,11 @@ class Samples:
         self, kind: str, rows: np.ndarray, cols: np.ndarray | None, like: Tensor
     ) -> Iterator[Tensor]:
         for channels in self.runs[kind]:
-            left = channels[rows].to(like)
+            left = channels.rows(rows, like)
             if cols is None:
                 yield left.square().mean(1)
             else:
-                yield left @ (channels[cols].to(like) / channels.shape[1]).T
+                yield left @ (channels.rows(cols, like) / channels.width).T
 
 
 class Sampler(Protocol):

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from gnn_limits.engine.samples import Samples
+from gnn_limits.engine.samples import Channels, Samples
 
 LEAST_RUNS, _MOST_RUNS = 8, 100_000
 _MOST_RUNS_FOR_DIFFERENCES = 512  # those of examples that are nearly alike would take no end
@@ -41,7 +40,7 @@ def effort_for(tolerance: float, samples: Samples, examples: int) -> Effort:
     return Effort(runs, max(math.ceil(in_all / needed), _FEWEST_COLUMNS))
 
 
-def _noise(runs: list[Tensor], ids: np.ndarray) -> list[float]:
+def _noise(runs: list[Channels], ids: np.ndarray) -> list[float]:
     """Three relative variances of a kernel on ``ids``.
 
     The first is that of one network's, in the Frobenius norm. A bias adds a constant that can hide
@@ -50,13 +49,13 @@ def _noise(runs: list[Tensor], ids: np.ndarray) -> list[float]:
     """
     sums: Any = 0
     for channels in runs:
-        rows = channels[ids].double()
+        rows = channels.rows(ids, torch.empty(0, dtype=torch.float64))
         grams = torch.stack([each @ each.T / each.shape[1] for each in (rows, rows - rows.mean(0))])
         sums += torch.stack([grams, grams.square()]) / len(runs)
     (whole, centred), squares = sums
     variances = (squares - sums[0].square()).clamp_min(0).mean((1, 2)) * len(runs) / (len(runs) - 1)
     size = whole.square().mean().sqrt()
-    between = centred.diagonal().mean().clamp_min(1e-9 * size)  # below which float32 cannot tell
+    between = centred.diagonal().mean().clamp_min(1e-9 * size)  # below which rounding decides
     of_one_column = 1 + (whole.diagonal().mean() / size) ** 2
     relative = [*(variances / torch.stack([size, between]) ** 2), of_one_column]
     return torch.stack(relative).nan_to_num().tolist()

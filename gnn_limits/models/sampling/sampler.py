@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnn_limits.engine.budget import MaxMemory
-from gnn_limits.engine.samples import Samples
+from gnn_limits.engine.samples import Channels, Samples
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.models.initialisation import Law
@@ -126,13 +126,13 @@ class ChannelSampler:
         effort, start = Effort(LEAST_RUNS, plan.output_shape[1]), None
         while (more := effort.runs - len(samples)) > 0:
             shape = more, len(samples.runs), len(graph), min(effort.columns, plan.output_shape[1])
-            room.require(size := plan.peak_bytes() + 4 * math.prod(shape), samples.nbytes)
-            kept = torch.empty(shape, dtype=torch.float32)  # in one piece, which wastes no memory
+            room.require(size := plan.peak_bytes() + 2 * math.prod(shape), samples.nbytes)
+            kept = torch.empty(shape, dtype=torch.int16)  # in one piece, which wastes no memory
             for run in _announced(more, start, len(samples), size + samples.nbytes):
                 start = start or time.perf_counter()
                 outputs = self._network(plan, len(samples), shape[-1])
                 for runs, place, out in zip(samples.runs.values(), kept[run], outputs, strict=True):
-                    runs.append(place.copy_(pool(out)))
+                    runs.append(Channels.into(place, pool(out)))
             effort = effort_for(self.tolerance, samples, examples)
         return samples
 
