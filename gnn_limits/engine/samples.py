@@ -23,10 +23,15 @@ class Channels:
     units: Tensor
 
     @classmethod
-    def into(cls, steps: Tensor, table: Tensor) -> Self:
-        """``table``, kept in the memory of ``steps``."""
-        units = table.abs().amax(1, keepdim=True) / torch.iinfo(steps.dtype).max
-        return cls(steps.copy_((table / units).nan_to_num_(0, 0, 0).round_()), units)
+    def empty(cls, count: int, rows: int, width: int) -> list[Self]:
+        """So many in one piece of memory. Pieces of their own would fragment the heap."""
+        steps = torch.empty(count, rows, width, dtype=torch.int16)
+        return list(map(cls, steps, torch.empty(count, rows, 1, dtype=torch.float32)))
+
+    def holding(self, table: Tensor) -> Self:
+        self.units.copy_(table.abs().amax(1, keepdim=True) / torch.iinfo(self.steps.dtype).max)
+        self.steps.copy_((table / self.units).nan_to_num_(0, 0, 0).round_())
+        return self
 
     @property
     def width(self) -> int:

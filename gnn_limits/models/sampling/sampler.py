@@ -125,14 +125,15 @@ class ChannelSampler:
         samples = Samples(partial(own_width.spread, self.model, self.laws, calls[0], pool))
         effort, start = Effort(LEAST_RUNS, plan.output_shape[1]), None
         while (more := effort.runs - len(samples)) > 0:
-            shape = more, len(samples.runs), len(graph), min(effort.columns, plan.output_shape[1])
+            columns = min(effort.columns, plan.output_shape[1])
+            shape = more * len(samples.runs), len(graph), columns
             room.require(size := plan.peak_bytes() + 2 * math.prod(shape), samples.nbytes)
-            kept = torch.empty(shape, dtype=torch.int16)  # in one piece, which wastes no memory
-            for run in _announced(more, start, len(samples), size + samples.nbytes):
+            places = Channels.empty(*shape)
+            for _ in _announced(more, start, len(samples), size + samples.nbytes):
                 start = start or time.perf_counter()
-                outputs = self._network(plan, len(samples), shape[-1])
-                for runs, place, out in zip(samples.runs.values(), kept[run], outputs, strict=True):
-                    runs.append(Channels.into(place, pool(out)))
+                outputs = self._network(plan, len(samples), columns)
+                for runs, out in zip(samples.runs.values(), outputs, strict=True):
+                    runs.append(places.pop().holding(pool(out)))
             effort = effort_for(self.tolerance, samples, examples)
         return samples
 
