@@ -108,3 +108,13 @@ def _checked_weights(edge_weight: Tensor, edges: int) -> np.ndarray:
     if len(bad := np.flatnonzero(~np.isfinite(weights))):
         raise ValueError(f"Edge {bad[0]} has weight {weights[bad[0]]}. Give it a finite weight.")
     return weights
+
+
+def copied_edges(
+    edge_index: Tensor | None, edge_weight: Tensor | None, nodes: int
+) -> tuple[Tensor, Tensor]:
+    """Checked copies on the CPU, in the order given: the pairs, and a float64 weight for each."""
+    edge_index = torch.empty(2, 0) if edge_index is None else edge_index
+    pairs = torch.tensor(checked_edges(edge_index, edge_weight, nodes)[0])
+    weights = torch.ones(pairs.shape[1]) if edge_weight is None else edge_weight
+    return pairs, weights.to("cpu", torch.float64, copy=True)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.edge_lists import checked_edges
+from gnn_limits.graph.edge_lists import copied_edges
 
 
 class Form(Flag):
@@ -39,17 +39,15 @@ class FeaturedEdges:
         cls, edge_index: Tensor | None, edge_weight: Tensor | None, edge_attr: Tensor, nodes: int
     ) -> FeaturedEdges:
         """A checked copy of a user's tensors."""
-        edge_index = torch.empty(2, 0) if edge_index is None else edge_index
-        pairs = torch.tensor(checked_edges(edge_index, edge_weight, nodes)[0])
+        pairs, weights = copied_edges(edge_index, edge_weight, nodes)
         if edge_attr.shape[:1] != pairs.shape[1:] or not edge_attr.isfinite().all():
             raise ValueError(
                 f"edge_attr has shape {tuple(edge_attr.shape)}. Give it one row of finite numbers "
                 f"for each of the {pairs.shape[1]:,} columns of edge_index."
             )
-        weights = torch.ones(len(edge_attr)) if edge_weight is None else edge_weight.detach()
         dtype = torch.float32 if edge_attr.is_floating_point() else torch.int64
         features = edge_attr.detach().to("cpu", dtype, copy=True)
-        return cls(pairs, weights.to("cpu", torch.float64, copy=True), features)
+        return cls(pairs, weights.detach(), features)
 
     def followed_by(self, other: FeaturedEdges | None, offset: int) -> FeaturedEdges:
         """These edges and those of ``other``, whose nodes are numbered from ``offset``."""

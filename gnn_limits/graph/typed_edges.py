@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnn_limits.graph.edge_lists import checked_edges
+from gnn_limits.graph.edge_lists import copied_edges
 
 NO_TYPES = (
     "This model tells edges apart by their type, and the graph has none. Give it edge_type, with "
@@ -49,11 +49,8 @@ class TypedEdges:
         cls, edge_index: Tensor | None, edge_weight: Tensor | None, edge_type: Tensor, nodes: int
     ) -> TypedEdges:
         """A checked copy of a user's tensors."""
-        edge_index = torch.empty(2, 0) if edge_index is None else edge_index
-        pairs = torch.tensor(checked_edges(edge_index, edge_weight, nodes)[0])
-        types = checked_types(edge_type, pairs.shape[1])
-        weights = torch.ones(len(types)) if edge_weight is None else edge_weight
-        return cls(pairs, types, weights.to("cpu", torch.float64, copy=True))
+        pairs, weights = copied_edges(edge_index, edge_weight, nodes)
+        return cls(pairs, checked_types(edge_type, pairs.shape[1]), weights)
 
     @classmethod
     def none(cls) -> TypedEdges:
