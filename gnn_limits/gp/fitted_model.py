@@ -91,13 +91,7 @@ class FittedModel:
             check_another_graph(self.schema, other.schema)
             both = self.dataset.examples.graph.beside(other.examples.graph)
             kernel = replace(kernel, graph=self.settings.kernel(self.prior, both).graph)
-            model = self
-            if kernel.layers.is_sampled:  # its entries between the labels change with the graph
-                model = replace(
-                    self, solver=self.solver.moved(kernel, np.arange(len(self.dataset)))
-                )
-                kernel = model.solver.kernel
-            moments = model._moments(kernel, len(self.dataset) + ids, variance)
+            moments = self._moments(kernel, len(self.dataset) + ids, variance)
         else:
             moments = self._own_moments(ids, variance, self.is_scored(ids), with_copies=True)
         return self._prediction(moments, partial(self._support, ids, other))
