@@ -29,6 +29,7 @@ class Channels:
         return list(map(cls, steps, torch.empty(count, rows, 1, dtype=torch.float32)))
 
     def holding(self, table: Tensor) -> Self:
+        """Itself, with ``table`` written into its memory."""
         self.units.copy_(table.abs().amax(1, keepdim=True) / torch.iinfo(self.steps.dtype).max)
         self.steps.copy_((table / self.units).nan_to_num_(0, 0, 0).round_())
         return self
