@@ -10,6 +10,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
+import torch
+from torch import Tensor
 
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Activation, Aggregate, Dense, Layer, LayerNorm, Polynomial
@@ -100,6 +102,14 @@ def table_and_words(graph: Graph) -> tuple[list[int], bool]:
     tells, is_measured = ColumnKinds.of(graph)
     in_table = tells & (is_measured | (len(tells) <= _TABLE_UP_TO))
     return np.flatnonzero(in_table).tolist(), bool((tells & ~in_table).any())
+
+
+def narrow_table(graph: Graph) -> Tensor:
+    """The tamed and standardised table on the CPU, or no columns if it has too many."""
+    columns, _ = table_and_words(graph)
+    if not 0 < len(columns) <= _TABLE_UP_TO:
+        return torch.empty(len(graph), 0, dtype=torch.float64)
+    return Table.of(graph, columns).tamed.features(graph).dense().double().cpu()
 
 
 def mean_square(source: Input, graph: Graph) -> float:

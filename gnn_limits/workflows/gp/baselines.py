@@ -1,4 +1,4 @@
-"""What a user could have had without the graph, without the features, or without either."""
+"""What a user could have had without the graph, without the features, or without a GP."""
 
 import warnings
 from collections.abc import Callable
@@ -14,7 +14,10 @@ from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.fitting import fit
 from gnn_limits.gp.settings import Settings
 from gnn_limits.graph.adjacency import Topology
+from gnn_limits.graph.field import positions
+from gnn_limits.likelihoods.classes import Classes
 from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.workflows.gp.boosting import FEWEST_LABELS, boosted, boosting_rows
 
 _FOLDS = 10
 _PROPAGATION_STEPS = 50
@@ -56,6 +59,16 @@ def baseline_outputs(
         )
     elif links:
         baselines["label_propagation"] = held_out(lambda *known: propagated_labels(links, *known))
+    if links and len(train) >= FEWEST_LABELS:
+        needed, are_classes = np.union1d(train, ids), isinstance(likelihood, Classes)
+        rows = boosting_rows(dataset.examples.nodes, needed)
+
+        def boosting(labels: np.ndarray, targets: Tensor) -> Tensor:
+            outputs = targets.new_zeros(len(y), targets.shape[1])
+            outputs[needed] = boosted(rows[positions(labels, needed)], targets, rows, are_classes)
+            return outputs
+
+        baselines["gradient_boosting"] = held_out(boosting)
     return baselines
 
 

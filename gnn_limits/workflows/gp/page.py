@@ -21,6 +21,7 @@ _BASELINES = {
     "mean": "always guessing the mean",
     "features_alone": "using the features without the edges",
     "label_propagation": "spreading the labels along the edges",
+    "gradient_boosting": "gradient boosting on each node's features and its neighbours'",
 }
 
 

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.gp.fitting import fit
+from gnn_limits.gp.settings import Settings
+from gnn_limits.models.recipes import FCN
+from gnn_limits.workflows.gp.baselines import baseline_outputs
+from gnn_limits.workflows.gp.boosting import boosted
+from tests.helpers.graphs import landscape
+
+
+@pytest.mark.parametrize("are_classes", [False, True])
+@pytest.mark.filterwarnings("ignore:The noise ended")
+def test_it_finds_a_rule_on_the_greatest_neighbour(are_classes):
+    data = landscape(18)
+    source, target = data.edge_index[:, data.edge_index[0] != data.edge_index[1]]
+    greatest = (
+        torch.full((324,), -9.0).double().scatter_reduce(0, target, data.x[source, 2], "amax")
+    )
+    data.y = (greatest > greatest.median()).long() if are_classes else greatest
+    dataset = Dataset.of(data)
+    model, test = fit(Settings(FCN(), learn=()), dataset), dataset.roles.test
+    outputs = baseline_outputs(model, dataset, test)["gradient_boosting"]
+    assert dataset.score(outputs, test) > 0.85
+
+
+@pytest.mark.parametrize("present", [[1], [0, 3]])
+def test_classes_without_labels_get_no_probability(present):
+    y = torch.tensor(present).repeat(60)
+    rows = np.random.default_rng(0).normal(size=(len(y), 2)) + 9 * y.numpy()[:, None]
+    outputs = boosted(rows, torch.eye(4).double()[y], rows, are_classes=True)
+    assert (outputs.argmax(1) == y).all()
+    assert outputs.any(0).nonzero().flatten().tolist() == present
