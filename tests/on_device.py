@@ -51,7 +51,7 @@ def test_streamed_and_pooled_kernels(name):
     assert_same_from_device(pooled, architecture.graph_kernels([data, data]))
 
 
-@pytest.mark.parametrize("inducing", [None, 20])
+@pytest.mark.parametrize("inducing", [None, 20, "iterative"])
 @pytest.mark.parametrize("architecture", [None, gl.GCN()], ids=["default", "gcn"])
 def test_node_gps_and_their_decisions(architecture, inducing, tmp_path):
     data = gl.load_dataset("BlockModel:80")

@@ -48,6 +48,7 @@ def _parser(command: str) -> shared.Parser:
     add("--log-target", action="store_true", help="model the logarithm of a skewed target")
     add("--plain-target", action="store_true", help="model the target itself, however skewed")
     add("--exact", action="store_true", help="do not approximate, however many the labels")
+    add("--iterative", action="store_true", help="exact means in little memory, for many labels")
     add("--fixed-variances", action="store_true", help="fit scale and noise only, which is faster")
     add("--load", type=str, help="predict with this model.npz instead of fitting")
     add(
@@ -180,9 +181,8 @@ def _problem(graph: Data, options: Namespace) -> tuple[Settings, Dataset]:
     given |= {key: options[key] for key in ("method", "pooling", "max_memory", "device")}
     given |= {"log_target": False if options.plain_target else options.log_target or None}
     given |= {"learn": ()} if options.fixed_variances else {}
-    inducing = (
-        "exact" if options.exact else "auto" if options.inducing is None else options.inducing
-    )
+    solver = "exact" if options.exact else "iterative" if options.iterative else "auto"
+    inducing = solver if options.inducing is None else options.inducing
     return Settings(**given, inducing=inducing, dtype=dtype), dataset
 
 
@@ -209,5 +209,7 @@ def _check(options: Namespace) -> None:
         raise ValueError("--graph is for a saved model. Pass --load, or leave it out.")
     if options.log_target and options.plain_target:
         raise ValueError("--log-target rules out --plain-target. Leave one of them out.")
-    if options.exact and options.inducing is not None:
-        raise ValueError("--exact rules out --inducing. Leave one of them out.")
+    solvers = {"--exact": options.exact, "--iterative": options.iterative}
+    solvers["--inducing"] = options.inducing is not None
+    if len(given := [name for name, is_given in solvers.items() if is_given]) > 1:
+        raise ValueError(f"{given[0]} rules out {given[1]}. Leave one of them out.")

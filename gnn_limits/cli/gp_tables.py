@@ -42,6 +42,10 @@ def _print_model(model: FittedModel) -> None:
         print(f"It draws on {model.summary}.")
         if (error := values.get("kernel_error")) is not None:
             print(f"The approximation's kernel_error is {error:.2g}.")
+        if (residual := values.get("residual")) is not None:
+            print(
+                f"The solver's residual is {residual:.2g}, at a tolerance of {values['tolerance']}."
+            )
         print()
         return
     name = f"{model.solver.title} GP with the {type(architecture).__name__} {kind.upper()}"

@@ -19,16 +19,18 @@ from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.pooled import PooledTiles
 from gnn_limits.engine.program import ONES, Program
 from gnn_limits.engine.samples import Samples
-from gnn_limits.engine.steps import Factor
+from gnn_limits.engine.steps import Factor, Term
 from gnn_limits.engine.variances import check_finite
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import POOLINGS, GraphSet
+from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.runtime import memory
 from gnn_limits.runtime.checks import check_choice
 
 KINDS = ("nngp", "ntk")
+_TILE = 2048  # nodes on each side of a tile of a square
 
 
 @dataclass(frozen=True)
@@ -111,19 +113,41 @@ class LimitKernel:
         computation = self.computation()
         evaluator, program = computation.evaluator, computation.evaluator.program
         row_field = ReceptiveField(self.graph, row_ids, Sparse(row_pool))
-        terms = program.terms(program.pooled(program.outputs[0]))
-        linear = [t for t in terms if t.input == ONES or isinstance(program[t.input], Factor)]
+        linear, others = _linear_and_others(program, program.pooled(program.outputs[0]))
 
         # A term that is linear in the input is a chain of products with the weights.
         block = Block(row_field, ReceptiveField(self.graph, col_ids, Sparse(col_pool)))
         products = [evaluator.linear_times(term, block, weights.to(self.like)) for term in linear]
         # For the others, the columns are pooled with the weights.
-        if others := [term for term in terms if term not in linear]:
+        if others:
             col_pool = sp.csr_array(weights.T.cpu().numpy() @ col_pool)
             block = Block(row_field, ReceptiveField(self.graph, col_ids, Sparse(col_pool)))
             step = program.add_mix(others)
             products.append(computation.compute_blocks([step], block, self.kind == "ntk")[0][-1])
         _check_range([total := sum(products[1:], products[0])], computation, symmetric=False)
+        return total
+
+    def square_times(self, ids: np.ndarray, weights: Tensor) -> Tensor:
+        """``matmul(ids, ids, weights)`` on nodes. Where it can, it computes each pair only once."""
+        computation, weights = self.computation(), weights.to(self.like)
+        evaluator, program = computation.evaluator, computation.evaluator.program
+        if evaluator.schedule().rounds or len(np.unique(ids)) < len(ids):
+            return self.matmul(ids, ids, weights)
+        linear, others = _linear_and_others(program, program.outputs[0])
+        whole, total = Block(*[evaluator.field(ids)] * 2), torch.zeros_like(weights)
+        for term in linear:
+            total += evaluator.linear_times(term, whole, weights)
+        steps = [program.add_mix(others)] if others else []
+        tiles = even_slices(len(ids), _TILE) * len(steps)
+        for i, rows in enumerate(tiles):
+            row_field = evaluator.field(ids[rows])
+            for cols in tiles[i:]:
+                pairs = Block(row_field, row_field if cols == rows else evaluator.field(ids[cols]))
+                tile = computation.compute_blocks(steps, pairs, self.kind == "ntk")[0][-1]
+                total[rows] += tile @ weights[cols]
+                if cols != rows:
+                    total[cols] += tile.T @ weights[rows]
+        _check_range([total], computation, symmetric=False)
         return total
 
     def compute(
@@ -205,6 +229,18 @@ class LimitKernel:
         block = self._fields(rows, cols)
         return computation.cost(output, block, computation.plan_within_memory(output, block))
 
+    def square_cost(self, ids: np.ndarray) -> float:
+        """The time of ``square_times``, as ``cost`` gives that of a block."""
+        computation, ids = self.computation(), np.unique(ids)
+        program = computation.evaluator.program
+        if computation.evaluator.schedule().rounds:
+            return self.cost(ids, ids)
+        if not (others := _linear_and_others(program, program.outputs[0])[1]):
+            return 0.0
+        step, tile = program.add_mix(others), self._fields(ids[:_TILE], ids[-_TILE:])
+        tiles = math.comb(math.ceil(len(ids) / _TILE) + 1, 2)
+        return tiles * computation.cost(step, tile, computation.plan_within_memory(step, tile))
+
     def reach(self, nodes: np.ndarray) -> int:
         """The side of the largest block that the kernel on these distinct nodes needs."""
         if self.layers.is_sampled:
@@ -247,6 +283,13 @@ class LimitKernel:
             "Ask for the rows and cols that you need, or for float32.",
             self.like.device,
         )
+
+
+def _linear_and_others(program: Program, step: int) -> tuple[list[Term], list[Term]]:
+    """A step's terms that are linear in the input, or constant, and its other terms."""
+    terms = program.terms(step)
+    linear = [t for t in terms if t.input == ONES or isinstance(program[t.input], Factor)]
+    return linear, [term for term in terms if term not in linear]
 
 
 def _distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:

@@ -89,12 +89,16 @@ def layerwise_columns(kernel: LimitKernel, inducing: np.ndarray) -> Tensor:
     return columns(output, kernel.kind == "ntk")[-1]
 
 
+def upper_factor(square: Tensor, like: Tensor) -> Tensor:
+    """The Cholesky factor of ``K[a, a]``, with the rounding errors of ``like``'s dtype drowned."""
+    rounding = _ROUNDING * torch.finfo(like.dtype).eps * float(square.norm()) or 1.0
+    return cholesky(square, rounding, most_jitter=1.0)[0].mT
+
+
 def _factor(columns: Tensor, inducing: np.ndarray) -> Factors:
     """The factors of ``K[:, a]``, whose memory the rows take over."""
     check_finite(columns)
-    square = columns[inducing].double()
-    rounding = _ROUNDING * torch.finfo(columns.dtype).eps * float(square.norm()) or 1.0
-    upper = cholesky(square, rounding, most_jitter=1.0)[0].mT.to(columns)
+    upper = upper_factor(columns[inducing].double(), columns).to(columns)
     batches = even_slices(len(columns), BATCH_ROWS)
     operations = columns.numel() * len(inducing) * columns.element_size() / 3  # a slow product
     with progress.job("Nyström's factor", operations, columns.nbytes) as track:

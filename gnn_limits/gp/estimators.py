@@ -19,7 +19,6 @@ from gnn_limits.gp import fitting, model_file, suggestions
 from gnn_limits.gp.explanation import Explanation, explain
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.settings import Prior, Settings
-from gnn_limits.gp.solvers import solver_for
 from gnn_limits.graph.joining import Graphs
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.likelihoods.prediction import Prediction
@@ -57,8 +56,11 @@ class NodeGP:
             default they are left as they are, but with a list of architectures ``fit`` tries both.
         inducing: Approximate the kernel by Nyström's method from this many training nodes, a
             seeded sample. The cost is then linear in the labels, and no variance is learnt.
-            ``"auto"`` does so above 8,000 training nodes, and says so. ``"exact"`` never does.
-            Unless you set it, the default prior uses ``"auto"``, and an architecture is exact.
+            ``"exact"`` never approximates. ``"iterative"`` finds the exact means by conjugate
+            gradients, in memory that is linear in the labels, and approximates the variances.
+            ``"auto"`` is exact up to 8,000 labels and iterative up to 40,000. Beyond, it is exact
+            only within patches of the graph, and says so. Unless you set it, the default prior
+            uses ``"auto"``, and an architecture is exact.
         log_target: Whether to model the logarithm of a target that is never negative. Unless you
             set it, the default prior chooses between the target, its root and its logarithm.
             Predictions come back in the target's own units, and ``fitted_values`` do not.
@@ -134,9 +136,8 @@ class NodeGP:
         validation and test labels are taken in afterwards, and ``predict`` hides each from itself.
         """
         dataset = self._read(data)
-        if is_drawn := dataset.schema.drawn_split:
-            solver_for(self._settings.approximation, len(dataset.roles.in_split))
-        model = fitting.fit(self._settings, dataset)
+        is_drawn = bool(dataset.schema.drawn_split)
+        model = fitting.fit(self._settings, dataset, before_every_label=is_drawn)
         self._model = fitting.with_every_label(model, dataset) if is_drawn else model
         if dataset.groups is not None:
             held_out = len(dataset.roles.in_split) - len(dataset.roles.train)
@@ -228,6 +229,7 @@ class NodeGP:
         ``tail_scale``. A value is a list where layers or targets differ. A sum adds ``weights``,
         and has those and its variances by the name of the summand. An approximation adds
         ``inducing``, and its ``kernel_error`` and ``missed_variance`` on exact sampled entries.
+        The iterative solver adds its ``residual``, and a ``second_stage`` its share.
         """
         return self._fitted.fitted_values
 

@@ -11,7 +11,7 @@ import torch
 from gnn_limits.data.changes import Changes
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Scheme
-from gnn_limits.engine.limit import KINDS
+from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp.calibrating import calibrated, rescale_for_groups
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.settings import Prior, Settings
@@ -29,11 +29,16 @@ _AMENDMENTS = 3  # rounds, for a solver that sets its own noise
 
 
 @torch.inference_mode(False)
-def fit(settings: Settings, dataset: Dataset) -> FittedModel:
-    """Settle the prior, fit its values with a solver, and calibrate. No test label is read."""
+def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) -> FittedModel:
+    """Settle the prior, fit its values with a solver, and calibrate. No test label is read.
+
+    If ``with_every_label`` is to follow, the model is already of the kind that so many labels get.
+    """
     prior, criterion, unit = settings.prior, settings.criterion, settings.unit_diagonal
     dataset.require("train", *["val"] * (criterion == SCORE and not settings.learns_prior))
-    kind = solver_for(settings.approximation, len(dataset.roles.train))
+    labels = len(dataset.roles.labelled_in_split if before_every_label else dataset.roles.train)
+    if settings.approximation == "exact":
+        selection.require_exact(labels)  # before a list is searched
     if settings.log_target:
         dataset = replace(dataset, likelihood=_in_logarithms(dataset))
     dataset = dataset.for_fitting()
@@ -43,7 +48,7 @@ def fit(settings: Settings, dataset: Dataset) -> FittedModel:
         criterion = LOSS if criterion == SCORE else criterion
         prior, unit = _best_prior(settings, dataset, criterion)
     kernel = settings.kernel(prior, dataset.examples.graph)
-    solver = kind.start(kernel, dataset, settings.approximation)
+    solver = _solver(settings, kernel, dataset, labels)
     if settings.learns_prior:
         may_warp = settings.log_target is None
         learnt, ridge, likelihood = learn_prior(kernel, scheme, criterion, solver.rank, may_warp)
@@ -55,7 +60,13 @@ def fit(settings: Settings, dataset: Dataset) -> FittedModel:
             rescale_for_groups(solver, scheme)
     else:
         solver.tune(dataset, criterion, unit, settings.learnt_variances)
-    return calibrated(FittedModel(settings, prior, dataset, solver, scheme, settings.learns_prior))
+    model = FittedModel(settings, prior, dataset, solver, scheme, settings.learns_prior)
+    return calibrated(model)
+
+
+def _solver(settings: Settings, kernel: LimitKernel, dataset: Dataset, labels: int) -> Solver:
+    inducing = settings.approximation
+    return solver_for(inducing, labels, kernel).start(kernel, dataset, inducing)
 
 
 def _in_logarithms(dataset: Dataset) -> Likelihood:
@@ -123,8 +134,8 @@ def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
     if settings.log_target:
         _in_logarithms(later)  # which refuses a negative label
     dataset = replace(later, likelihood=model.dataset.likelihood).for_fitting()
-    kernel, inducing = settings.kernel(model.prior, dataset.examples.graph), settings.approximation
-    solver = solver_for(inducing, len(dataset.targets)).start(kernel, dataset, inducing)
+    kernel = settings.kernel(model.prior, dataset.examples.graph)
+    solver = _solver(settings, kernel, dataset, len(dataset.targets))
     condition, scheme = partial(solver.condition, values=model.solver.values), Scheme(dataset)
     if settings.learns_prior:
         dataset = _robustly(solver, dataset, scheme, condition)

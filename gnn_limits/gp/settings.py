@@ -74,8 +74,8 @@ class Settings:
         check_choice("kind", self.prior.kind, KINDS)
         check_choice("method", self.criterion, (LIKELIHOOD, SCORE))
         check_choice("pooling", self.pooling or "sum", POOLINGS)
-        if self.inducing not in (None, "auto", "exact"):
-            check_count("inducing, unless it is 'auto' or 'exact',", self.inducing)
+        if self.inducing not in (None, "auto", "iterative", "exact"):
+            check_count("inducing, unless it is 'auto', 'iterative' or 'exact',", self.inducing)
         for name in self.learnt_variances:
             check_choice("variance", name, VARIANCES)
         checked_device(self.device)

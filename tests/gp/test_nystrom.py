@@ -7,7 +7,7 @@ import torch
 
 import gnn_limits as gl
 from gnn_limits.engine import nystrom
-from gnn_limits.gp.solvers import cholesky
+from gnn_limits.gp.solvers import cholesky, patchwork
 from tests.helpers.architectures import ARCHITECTURES
 from tests.helpers.commands import run_cli
 from tests.helpers.graphs import edgeless, random_graph, regression
@@ -79,8 +79,9 @@ def test_with_every_label_inducing_it_has_the_exact_means():
 def test_the_command_announces_it_and_stores_it(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cholesky, "EXACT_UP_TO", 100)
     monkeypatch.setattr(nystrom, "default_inducing", lambda *_: 80)
+    monkeypatch.setattr(patchwork, "_MOST_AGGREGATED", 100)
     options = "gp", "--data=BlockModel:400", "--dtype=float32"
-    assert run_cli(*options, "--out", tmp_path) == 0
+    assert run_cli(*options, "--model=gntk", "--fixed-variances", "--out", tmp_path) == 0
     assert "approximated from 80" in capsys.readouterr().err
     assert 0 < json.loads((tmp_path / "metrics.json").read_text())["fitted"]["kernel_error"] < 0.2
     assert run_cli(*options, "--load", tmp_path / "model.npz", "--out", tmp_path / "again") == 0

@@ -130,8 +130,8 @@ def test_python_decides_as_the_command_does(tmp_path, capsys, monkeypatch):
 
     assert "inducing" not in gl.NodeGP(gl.GCN(), inducing="auto").fit(data).fitted_values
     monkeypatch.setattr(cholesky, "EXACT_UP_TO", 10)
-    assert "kernel_error" in gl.NodeGP(gl.GCN(), inducing="auto").fit(data).fitted_values
-    assert "the kernel is approximated" in capsys.readouterr().err
+    assert "residual" in gl.NodeGP(gl.GCN(), inducing="auto").fit(data).fitted_values
+    assert "solved iteratively" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("given", [[], "auto", [gl.GCN(), None], gl.GCN])

@@ -1,6 +1,5 @@
 """What a solver has to define."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
@@ -17,27 +16,7 @@ from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import LEAST_SCALE, Hyperparameters
 from gnn_limits.layers.sums import summands, weighted
 
-Inducing = int | str  # a number of inducing examples, "auto" or "exact"
-
-
-class Solution(NamedTuple):
-    """A ridge regression, solved for all outputs by one Cholesky factor.
-
-    Attributes:
-        factor: The lower factor of ``gram + ridge · I``, for ``gram`` as in ``Candidate``.
-        weights: An example's mean is its row of ``K``, or of ``Φ``, times these.
-        misfit: ``yᵀ (K + ridge · I)⁻¹ y``, summed over the outputs.
-        jitter: What had to be added to the ridge.
-    """
-
-    factor: Tensor
-    weights: Tensor
-    misfit: Tensor
-    jitter: float
-
-    def whitened(self, rows: Tensor) -> Tensor:
-        """``rows L⁻ᵀ``, for the factor ``L``."""
-        return torch.linalg.solve_triangular(self.factor.mT.to(rows), rows, upper=True, left=False)
+Inducing = int | str  # a number of inducing examples, "auto", "iterative" or "exact"
 
 
 class Joint(NamedTuple):
@@ -89,8 +68,8 @@ class Solver(ABC):
 
     @staticmethod
     @abstractmethod
-    def suits(inducing: Inducing, labels: int) -> bool:
-        """Whether it is the solver for so many training labels under this setting."""
+    def suits(inducing: Inducing, labels: int, kernel: LimitKernel) -> bool:
+        """Whether it is the solver for so many training labels under this setting and kernel."""
 
     @staticmethod  # noqa: B027
     def require(labels: int) -> None:
@@ -117,9 +96,13 @@ class Solver(ABC):
             learn: The names of the variances that may change.
         """
 
-    @abstractmethod
     def rescale(self, dataset: Dataset, values: Hyperparameters) -> None:
-        """Take on the values of a learnt prior, which fix the noise only relative to the scale."""
+        """Take on values that fix the noise only relative to the scale, as a learnt prior's do.
+
+        The scale is the one at which left-out labels are as far off as their variances say.
+        """
+        self.condition(dataset, values)
+        self.scale_to_errors(self.targets, *self.leave_one_out(slice(None)))
 
     @abstractmethod
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
@@ -128,7 +111,6 @@ class Solver(ABC):
     def retarget(self, targets: Tensor) -> None:
         """Take on other labels for the same examples, before its values are set for good."""
         self.targets = targets
-        vars(self).pop("solution", None)
 
     def scale_to_errors(self, targets: Tensor, mean: Tensor, variance: Tensor) -> None:
         """Scale all variances so that these held-out labels are as far off as theirs say."""
@@ -151,24 +133,17 @@ class Solver(ABC):
         return {}
 
     @property
-    @abstractmethod
-    def solution(self) -> Solution:
-        """The regression on the training examples, with ``ridge = noise / scale``."""
-
-    @property
     def jitter(self) -> float:
-        return self.values.scale * self.solution.jitter
+        """What had to be added to the noise."""
+        return 0.0
 
     @property
     def noise(self) -> float:
         return self.values.noise + self.jitter
 
+    @abstractmethod
     def log_likelihood(self) -> float:
         """The log density of the standardised targets."""
-        (count, outputs), factor = self.targets.shape, self.solution.factor
-        log_det = 2 * factor.diagonal().log().sum() + len(factor) * math.log(self.values.scale)
-        log_det += (count - len(factor)) * math.log(self.noise) + count * math.log(math.tau)
-        return -float(self.solution.misfit / self.values.scale + outputs * log_det) / 2
 
     @abstractmethod
     def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
@@ -179,8 +154,14 @@ class Solver(ABC):
         """The posterior means, and variances of shape ``(ids,)``."""
 
     @abstractmethod
+    def regressed(self, ids: np.ndarray, targets: Tensor) -> Tensor:
+        """The means that ``reading`` would give if the labels were ``targets``, of any width."""
+
     def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
         """``latent`` for each of ``train[which]``, given all the other training examples."""
+        variance = 1 / self.precision.diagonal()
+        mean = self.targets - self.precision.times(self.targets) * variance[:, None]
+        return mean[which], (self.values.scale * variance[which] - self.noise).clamp_min(0)
 
     @abstractmethod
     def joint(self, ids: np.ndarray) -> Joint:

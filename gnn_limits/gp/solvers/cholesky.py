@@ -10,7 +10,8 @@ from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.solvers.base import Inducing, Joint, Reading, Solution, Solver
+from gnn_limits.gp.solvers.base import Inducing, Joint, Reading
+from gnn_limits.gp.solvers.factored import Factored, Solution
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
 from gnn_limits.gp.tuning.outliers import Precision
@@ -32,13 +33,13 @@ class _Training(NamedTuple):
     gains: Tensor
 
 
-class Cholesky(Solver):
+class Cholesky(Factored):
     """The exact posterior: equations 2.23, 2.24 and 5.12 of Rasmussen and Williams 2006."""
 
     title = "Exact"
 
     @staticmethod
-    def suits(inducing: Inducing, labels: int) -> bool:
+    def suits(inducing: Inducing, labels: int, kernel: LimitKernel) -> bool:
         return inducing == "exact" or (inducing == "auto" and labels <= EXACT_UP_TO)
 
     require = staticmethod(selection.require_exact)
@@ -56,11 +57,6 @@ class Cholesky(Solver):
             entries = kernel.block(rows, train), kernel.diag(rows)
             best = selection.choose(selection.kernel_candidates(*entries, unit), dataset, criterion)
         self._set(best.applied_to(self.values))
-
-    def rescale(self, dataset: Dataset, values: Hyperparameters) -> None:
-        """Choose the scale at which left-out labels are as far off as their variances say."""
-        self.condition(dataset, values)
-        self.scale_to_errors(self.targets, *self.leave_one_out(slice(None)))
 
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
         self._set(values)
@@ -91,15 +87,16 @@ class Cholesky(Solver):
     def precision(self) -> Precision:
         return Precision.of(torch.cholesky_inverse(self.solution.factor))
 
-    def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
-        variance = 1 / self.precision.diagonal()
-        mean = self.targets - self.solution.weights * variance[:, None]
-        return mean[which], (self.values.scale * variance[which] - self.noise).clamp_min(0)
-
     def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
-        solution, train_gains = self.solution, self._training.gains
+        return self._times(kernel, ids, self.solution.weights)
+
+    def regressed(self, ids: np.ndarray, targets: Tensor) -> Tensor:
+        return self._times(self.kernel, ids, self.precision.times(targets))
+
+    def _times(self, kernel: LimitKernel, ids: np.ndarray, weights: Tensor) -> Tensor:
+        """The normalised ``K`` between ``ids`` and the training examples, times ``weights``."""
         mean = (
-            kernel.matmul(ids, self.train, solution.weights * train_gains[:, None]).double().cpu()
+            kernel.matmul(ids, self.train, weights * self._training.gains[:, None]).double().cpu()
         )
         return self._gains(kernel.diag(ids))[:, None] * mean if self.values.unit_diagonal else mean
 

@@ -13,7 +13,8 @@ from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.splits import sample
 from gnn_limits.engine import nystrom
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.solvers.base import Inducing, Joint, Reading, Solution, Solver
+from gnn_limits.gp.solvers.base import Inducing, Joint, Reading
+from gnn_limits.gp.solvers.factored import Factored, Solution
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
 from gnn_limits.gp.tuning.outliers import Precision
@@ -28,7 +29,7 @@ _WEIGHT_SAMPLE = 1000  # training examples from which the weights of a sum are l
 
 
 @dataclass(eq=False)
-class Nystrom(Solver):
+class Nystrom(Factored):
     """The kernel is ``Φ Φᵀ``, so the posterior is that of a linear model on the rows of ``Φ``.
 
     Attributes:
@@ -47,7 +48,7 @@ class Nystrom(Solver):
         self.inducing = node_ids(self.inducing, len(self.kernel.graph))  # a file's may be edited
 
     @staticmethod
-    def suits(inducing: Inducing, labels: int) -> bool:
+    def suits(inducing: Inducing, labels: int, kernel: LimitKernel) -> bool:
         return inducing != "exact"
 
     @classmethod
@@ -57,8 +58,8 @@ class Nystrom(Solver):
         if inducing == "auto":
             inducing = nystrom.default_inducing(kernel)
             progress.say(
-                f"With {len(train):,} training {kernel.unit}s, the kernel is approximated from "
-                f"{inducing:,} of them. See --inducing and --exact, or inducing= in Python."
+                f"With so many labels, the kernel is approximated from {inducing:,} training "
+                f"{kernel.unit}s. See --inducing and --exact, or inducing= in Python."
             )
         chosen = sample(np.unique(train), int(inducing))
         return cls(kernel, Hyperparameters(kernel.layers), train, dataset.targets, chosen)
@@ -156,8 +157,15 @@ class Nystrom(Solver):
         return Solution(factor, weights, residual / (ridge + jitter), jitter)
 
     def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
+        return self._times(kernel, ids, self.solution.weights)
+
+    def regressed(self, ids: np.ndarray, targets: Tensor) -> Tensor:
+        moment = self._moment(targets, self.values.unit_diagonal)
+        return self._times(self.kernel, ids, torch.cholesky_solve(moment, self.solution.factor))
+
+    def _times(self, kernel: LimitKernel, ids: np.ndarray, weights: Tensor) -> Tensor:
         batches = self._rows(kernel, ids, self.values.unit_diagonal)
-        return torch.cat([rows.double().cpu() @ self.solution.weights for _, rows in batches])
+        return torch.cat([rows.double().cpu() @ weights for _, rows in batches])
 
     def latent(self, kernel: LimitKernel, ids: np.ndarray) -> tuple[Tensor, Tensor]:
         means, variances = [], []
@@ -181,12 +189,10 @@ class Nystrom(Solver):
     @property
     def precision(self) -> Precision:
         """It is ``(I - Φ (Φᵀ Φ + ridge · I)⁻¹ Φᵀ) / ridge``, by Woodbury's identity."""
-        ridge, unit = self.noise / self.values.scale, self.values.unit_diagonal
+        ridge = self.noise / self.values.scale
 
         def times(y: Tensor) -> Tensor:
-            weights = torch.cholesky_solve(self._moment(y, unit), self.solution.factor)
-            batches = self._rows(self.kernel, self.train, unit)
-            return (y - torch.cat([rows.double().cpu() @ weights for _, rows in batches])) / ridge
+            return (y - self.regressed(self.train, y)) / ridge
 
         def blocks(places: Tensor) -> Tensor:
             found = []

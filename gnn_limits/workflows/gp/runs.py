@@ -12,7 +12,6 @@ from gnn_limits.data.dataset import Dataset
 from gnn_limits.gp import fitting
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.settings import Settings
-from gnn_limits.gp.solvers import solver_for
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.runtime.progress import say, status
 from gnn_limits.workflows.gp.evaluation import Evaluation
@@ -43,11 +42,10 @@ class Outcome(NamedTuple):
 def fitted(settings: Settings, dataset: Dataset, split_is_ours: bool) -> Outcome:
     """Fit a GP and score it. If the split was drawn for that alone, then take in every label."""
     unit, train = dataset.schema.unit, dataset.roles.train
-    solver_for(settings.approximation, len(dataset.roles.in_split if split_is_ours else train))
     if len(train) < _FEW:
         say(f"With {len(train)} training {unit}s, the uncertainties are themselves uncertain.")
     with status(f"Fitting on {len(train):,} {unit}s"):
-        model = fitting.fit(settings, dataset)
+        model = fitting.fit(settings, dataset, before_every_label=split_is_ours)
     if not split_is_ours:
         prediction = _every_example(model)
         evaluation = Evaluation.of(dataset, prediction.__getitem__, model, keeps_test=True)
