@@ -29,7 +29,7 @@ from gnn_limits.runtime.results import ResultFolder
 Stored = dict[str, Any]
 Steps = dict[int, Callable[[], None]]  # by the format that each one reads
 
-MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 8, 3, 2
+MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 9, 3, 2
 
 
 def _run(what: str, found: Any, newest: int, steps: Steps) -> None:
@@ -61,6 +61,7 @@ def upgrade_model(
         2: lambda: _model_2_to_6(path, header, arrays, fitted_on()),
         6: lambda: _model_6_to_7(header, arrays),
         7: lambda: _model_7_to_8(header),
+        8: lambda: None,  # it has no second stage, and fewer kinds of solver
     }
     _run("model", header.get("format"), MODEL_FORMAT, steps)
 

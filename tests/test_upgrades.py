@@ -67,6 +67,14 @@ def test_a_model_of_logarithms_with_inducing_nodes_writes_what_it_wrote(folder, 
     pd.testing.assert_frame_equal(written.astype({"id": int}), predictions(folder), rtol=1e-6)
 
 
+def test_model_9_opens_with_its_patches_its_solution_and_its_second_stage():
+    gp, expected = gl.NodeGP.load(FIXTURES / "gp-9/model.npz"), predictions("gp-9")
+    found = gp.predict(expected["id"].tolist())
+    np.testing.assert_allclose(found.probabilities[:, 1], expected["probability_1"], rtol=1e-3)
+    np.testing.assert_allclose(found.variance[:, 1], expected["variance"], rtol=1e-6)
+    assert {"second_stage", "residual"} < set(gp.fitted_values)
+
+
 def test_a_format_that_no_release_wrote_is_named(tmp_path):
     arrays = dict(np.load(FIXTURES / "gp-7/model.npz"))
     header = json.loads(str(arrays["header"])) | {"format": 4}

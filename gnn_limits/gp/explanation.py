@@ -1,6 +1,6 @@
 """Where a prediction comes from. A GP's mean is linear in the labels and in the kernel's parts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -73,11 +73,21 @@ def explain(model: FittedModel, example: int) -> Explanation:
         shifts = torch.linalg.solve(precision.blocks(hidden[None])[0], weights[hidden])
         weights -= precision.times(torch.zeros_like(weights).index_put((hidden,), shifts))
         weights[hidden] = 0
-    by_node = weights[:, :1] * solver.targets * likelihood.spread
-    by_part = weights[:, -len(parts) :].T @ solver.targets * likelihood.spread
-    mean, count = likelihood.centre + by_node.sum(0), len(parts)
-    is_sum = count > 1 or isinstance(architecture, Sum)
-    names = summand_names(architecture, count) if is_sum else [type(architecture).__name__]
+    is_sum = len(parts) > 1 or isinstance(architecture, Sum)
+    names = summand_names(architecture, len(parts)) if is_sum else [type(architecture).__name__]
+    of_labels, of_parts = weights[:, :1], weights[:, -len(parts) :]
+    if model.stage and (model.is_scored(ids)[0] or example not in solver.train):
+        share = model.stage.shares[example]
+        staged = share * model.stage.weights(solver, example)[:, None]
+        of_labels, of_parts = (
+            (1 - share) * of_labels + staged,
+            torch.cat([(1 - share) * of_parts, staged], 1),
+        )
+        names = [*names, "second stage"]
+    mean = replace(model, allows_for_distance=False).predict(ids, False).moments.mean.flatten()
+    deviations = solver.targets * likelihood.spread
+    by_node = _adding_up(of_labels * deviations, mean - likelihood.centre)
+    by_part = _adding_up(of_parts.T @ deviations, mean - likelihood.centre)
     outputs = likelihood.outputs_in_words(mean, model.schema.classes)
 
     def largest_first(shares: Tensor) -> Tensor:
@@ -95,3 +105,12 @@ def explain(model: FittedModel, example: int) -> Explanation:
         model.schema,
         outputs,
     )
+
+
+def _adding_up(shares: Tensor, total: Tensor) -> Tensor:
+    """The shares, which take up what they lack of ``total`` in proportion to their sizes.
+
+    That is only rounding, unless a solver's weights are approximate where its means are exact.
+    """
+    sizes = shares.abs()
+    return shares + (total - shares.sum(0)) * (sizes / sizes.sum(0)).nan_to_num(0)

@@ -18,6 +18,7 @@ from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.remoteness import Remoteness
+from gnn_limits.gp.second_stage.stage import SecondStage
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.gp.solvers import Solver
 from gnn_limits.graph.field import positions
@@ -47,6 +48,8 @@ class FittedModel:
         solver: The regression on the training examples.
         scheme: How the labels of that data set are held out.
         allows_for_distance: Whether it is less sure far from labels, as ``Remoteness`` finds.
+        stage: Any second stage. It has a share in the means of its own nodes, unless those draw on
+            their own label or do without other labels too.
     """
 
     settings: Settings
@@ -55,6 +58,7 @@ class FittedModel:
     solver: Solver
     scheme: Scheme
     allows_for_distance: bool = False
+    stage: SecondStage | None = None
 
     @property
     def schema(self) -> Schema:
@@ -91,7 +95,7 @@ class FittedModel:
             check_another_graph(self.schema, other.schema)
             both = self.dataset.examples.graph.beside(other.examples.graph)
             kernel = replace(kernel, graph=self.settings.kernel(self.prior, both).graph)
-            moments = self._moments(kernel, len(self.dataset) + ids, variance)
+            moments = self._unstandardised(*self._solved(kernel, len(self.dataset) + ids, variance))
         else:
             moments = self._own_moments(ids, variance, self.is_scored(ids), with_copies=True)
         return self._prediction(moments, partial(self._support, ids, other))
@@ -102,7 +106,9 @@ class FittedModel:
 
     def _under(self, folds: Folds) -> Moments:
         is_cut_off = folds.is_cut_off
-        moments = self._unstandardised(*self.solver.held_out(folds[~is_cut_off]))
+        mean, variance = self.solver.held_out(near := folds[~is_cut_off])
+        hides_others = ((near.hidden >= 0) & (near.hidden != near.ids[:, None])).any(1)
+        moments = self._unstandardised(self._with_stage(mean, near.ids, hides_others), variance)
         if is_cut_off.any():
             moments = moments.followed_by(self._across_the_cut(folds.ids[is_cut_off]))
         return moments[np.argsort(is_cut_off, kind="stable").argsort()]
@@ -156,7 +162,8 @@ class FittedModel:
 
     def leave_one_out(self, which: np.ndarray | slice = slice(None)) -> Prediction:
         """The prediction for each of ``solver.train[which]`` from all the other labels."""
-        moments = self._unstandardised(*self.solver.leave_one_out(which))
+        mean, variance = self.solver.leave_one_out(which)
+        moments = self._unstandardised(self._with_stage(mean, self.solver.train[which]), variance)
         return Prediction.of(self.dataset.likelihood, moments)
 
     def out_of_sample(self, ids: np.ndarray) -> Prediction:
@@ -172,20 +179,30 @@ class FittedModel:
         self, ids: np.ndarray, variance: bool, is_left_out: np.ndarray, with_copies: bool = False
     ) -> Moments:
         """The moments at ``ids``, of which the labels in a mask do without themselves."""
-        moments = self._moments(self.solver.kernel, ids[~is_left_out], variance)
+        mean, spread = self._solved(self.solver.kernel, others := ids[~is_left_out], variance)
+        mean = self._with_stage(mean, others, np.isin(others, self.solver.train))
+        moments = self._unstandardised(mean, spread)
         if not len(left_out := ids[is_left_out]):
             return moments
         if with_copies and self.scheme.groups is not None:
-            found = self.solver.held_out(self.scheme.group_folds(left_out))
+            found = self._under(self.scheme.group_folds(left_out))
         else:
-            found = self.solver.leave_one_out(positions(left_out, self.solver.train))
-        moments = moments.followed_by(self._unstandardised(*found))
-        return moments[np.argsort(is_left_out, kind="stable").argsort()]
+            found = self.leave_one_out(positions(left_out, self.solver.train)).moments
+        return moments.followed_by(found)[np.argsort(is_left_out, kind="stable").argsort()]
 
-    def _moments(self, kernel: LimitKernel, ids: np.ndarray, variance: bool) -> Moments:
-        if variance:
-            return self._unstandardised(*self.solver.latent(kernel, ids))
-        return self._unstandardised(self.solver.mean(kernel, ids))
+    def _solved(
+        self, kernel: LimitKernel, ids: np.ndarray, variance: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        return (
+            self.solver.latent(kernel, ids) if variance else (self.solver.mean(kernel, ids), None)
+        )
+
+    def _with_stage(self, mean: Tensor, ids: np.ndarray, but: np.ndarray | None = None) -> Tensor:
+        """The solver's means at ``ids`` with any second stage's share, ``but`` those in a mask."""
+        if self.stage is None:
+            return mean
+        blended = self.stage.blended(mean, ids)
+        return blended if but is None else mean.where(torch.from_numpy(but)[:, None], blended)
 
     def _unstandardised(self, mean: Tensor, variance: Tensor | None = None) -> Moments:
         """The solver's moments in the units of the likelihood's table, and with the noise."""
@@ -201,7 +218,8 @@ class FittedModel:
         size = 6 * torch.float64.itemsize * len(ids) ** 2  # two covariances, and eigenvectors
         memory.require(size, f"A joint draw on {len(ids):,} {self.schema.unit}s", "Pass fewer.")
         joint, likelihood = self.solver.joint(ids), self.dataset.likelihood
-        mean, covariance = (0, joint.prior) if prior else (joint.mean, joint.posterior)
+        mean = self._with_stage(joint.mean, ids, np.isin(ids, self.solver.train))
+        mean, covariance = (0 * mean, joint.prior) if prior else (mean, joint.posterior)
         spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         shape = count, len(ids), likelihood.outputs
@@ -211,7 +229,11 @@ class FittedModel:
 
     def moved(self, later: Dataset, places: np.ndarray) -> Self:
         """The model on the examples of ``later``, where its example ``i`` is ``places[i]``."""
-        solver = self.solver.moved(self.settings.kernel(self.prior, later.examples.graph), places)
+        solver, stage, graph = self.solver, self.stage, later.examples.graph
+        is_in_order = np.array_equal(places, np.arange(len(later)))
+        if not (is_in_order and graph.fingerprint() == self.dataset.examples.graph.fingerprint()):
+            solver = solver.moved(self.settings.kernel(self.prior, graph), places)
+            stage = stage and SecondStage.of(stage.values, solver, later.examples)
         likelihood = self.dataset.likelihood
         y = likelihood.placed(self.training_labels, solver.train, len(later))
         amended = self.dataset.amended
@@ -220,7 +242,7 @@ class FittedModel:
         likelihood = likelihood.named(later.schema.classes)
         dataset = replace(later, likelihood=likelihood, y=y, amended=amended)
         dataset = dataset.with_roles(train=solver.train)
-        return replace(self, dataset=dataset, solver=solver, scheme=Scheme(dataset))
+        return replace(self, dataset=dataset, solver=solver, scheme=Scheme(dataset), stage=stage)
 
     @property
     def summary(self) -> str:
@@ -244,6 +266,7 @@ class FittedModel:
         values["unit_diagonal"] = solver.values.unit_diagonal
         jacobian = len(solver.train) * float(squares.log().sum()) / 2  # of the standardisation
         values["log_marginal_likelihood"] = solver.log_likelihood() - jacobian
+        values |= {"second_stage": self.stage.values.share} if self.stage else {}
         return values | solver.fitted_values() | likelihood.fitted_values()
 
     def _prior_values(self) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from gnn_limits.data.holding_out import Scheme
 from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp.calibrating import calibrated, rescale_for_groups
 from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.second_stage.stage import SecondStage
+from gnn_limits.gp.second_stage.trial import FEWEST_LABELS, can_hold_a_stage, earned_stage
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.gp.solvers import Solver, solver_for
 from gnn_limits.gp.tuning import selection
@@ -49,6 +51,7 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
         prior, unit = _best_prior(settings, dataset, criterion)
     kernel = settings.kernel(prior, dataset.examples.graph)
     solver = _solver(settings, kernel, dataset, labels)
+    stage = None
     if settings.learns_prior:
         may_warp = settings.log_target is None
         learnt, ridge, likelihood = learn_prior(kernel, scheme, criterion, solver.rank, may_warp)
@@ -58,9 +61,11 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
         dataset = _robustly(solver, dataset, scheme, partial(solver.rescale, values=values))
         if scheme.groups is not None:
             rescale_for_groups(solver, scheme)
+        if criterion != LIKELIHOOD and can_hold_a_stage(solver, scheme, labels):
+            stage = earned_stage(solver, dataset)
     else:
         solver.tune(dataset, criterion, unit, settings.learnt_variances)
-    model = FittedModel(settings, prior, dataset, solver, scheme, settings.learns_prior)
+    model = FittedModel(settings, prior, dataset, solver, scheme, settings.learns_prior, stage)
     return calibrated(model)
 
 
@@ -141,7 +146,13 @@ def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
         dataset = _robustly(solver, dataset, scheme, condition)
     else:
         condition(dataset)
-    return calibrated(replace(model, dataset=dataset, solver=solver, scheme=scheme))
+    stage, labels = model.stage, len(solver.train)
+    if stage and labels >= FEWEST_LABELS and can_hold_a_stage(solver, scheme, labels):
+        stage = SecondStage.of(stage.values, solver, dataset.examples)
+    elif stage:
+        stage = None
+        progress.say("These labels do not suit the second stage, so it is left out from now on.")
+    return calibrated(replace(model, dataset=dataset, solver=solver, scheme=scheme, stage=stage))
 
 
 def _with_groups(later: Dataset, earlier: Dataset, places: np.ndarray) -> Dataset:

@@ -6,7 +6,7 @@
 as JSON in UTF-8. ``train`` and ``y`` are the training examples and their labels. ``amended``
 is those labels as they were fitted, if that differs, and ``groups`` are those of a split. The other
 arrays are the likelihood's ``conformity`` with its strata, the solver's own fields, and those of
-``Examples.arrays``.
+``Examples.arrays``. A second stage has its values in the header, and two arrays.
 """
 
 import json
@@ -25,6 +25,7 @@ from gnn_limits.data.examples import EXAMPLES
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.roles import Roles
 from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.second_stage.stage import SecondStage, StageValues
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.gp.solvers import SOLVERS
 from gnn_limits.gp.tuning.selection import Hyperparameters
@@ -39,6 +40,7 @@ from gnn_limits.schema.schema import Schema
 from gnn_limits.upgrades import MODEL_FORMAT, upgrade_model
 
 _SIZING = "conformity", "conformity_strata"
+_STAGE = {"stage_means": "means", "stage_shares": "shares"}
 _MACHINE = "max_memory", "device"  # the settings that are given anew when a model is loaded
 
 
@@ -61,6 +63,7 @@ def save(model: FittedModel, path: Path) -> None:
         | {"layers": list(solver.values.layers.variances().items())},
         "shape": likelihood.shape,
         "allows_for_distance": model.allows_for_distance,
+        **({"second_stage": model.stage.values} if model.stage else {}),
         **{name: values for name, values in fitted.items() if values != type(values)()},
         "graph": dataset.examples.graph.fingerprint(),
     }
@@ -74,6 +77,9 @@ def save(model: FittedModel, path: Path) -> None:
         **({} if dataset.groups is None else {"groups": dataset.groups}),
         **{name: own for name in _SIZING if (own := getattr(likelihood, name)) is not None},
         **{name: getattr(solver, name) for name in solver.own_fields()},
+        **(
+            {name: getattr(model.stage, own) for name, own in _STAGE.items()} if model.stage else {}
+        ),
         **dataset.examples.arrays(),
     }
     with atomic(path) as temporary, temporary.open("wb") as file:
@@ -156,6 +162,17 @@ def _model(
     values, kind = Hyperparameters(**stored | {"layers": layers}), SOLVERS[header["solver"]]
     own = (arrays[name][()] for name in kind.own_fields())
     solver = kind(kernel, values, dataset.roles.train, dataset.targets, *own)
+    stage = _stage(header, arrays, dataset) if "second_stage" in header else None
     return FittedModel(
-        settings, prior, dataset, solver, Scheme(dataset), header["allows_for_distance"]
+        settings, prior, dataset, solver, Scheme(dataset), header["allows_for_distance"], stage
     )
+
+
+def _stage(header: dict[str, Any], arrays: Arrays, dataset: Dataset) -> SecondStage:
+    means, shares = (torch.from_numpy(arrays[name]).double() for name in _STAGE)
+    fits = means.shape == (len(dataset), dataset.likelihood.outputs) and shares.shape == (
+        len(dataset),
+    )
+    if not (fits and means.isfinite().all() and shares.isfinite().all()):
+        raise ValueError("its second stage is not that of its graph")
+    return SecondStage(StageValues(*map(float, header["second_stage"])), means, shares)

@@ -8,6 +8,8 @@ from scipy.ndimage import gaussian_filter
 from torch_geometric.data import Data
 from torch_geometric.utils import grid
 
+from gnn_limits.data.splits import split_in_order
+
 
 def random_graph(nodes, edges, features=4, seed=0, density=1.0):
     """A weighted, directed graph, with whatever loops and repeated edges chance gives it."""
@@ -68,3 +70,17 @@ def rings_and_paths(count=40):
         ]
         graphs.append(Data(edge_index=torch.cat([edges, edges.flip(0)], 1), num_nodes=size))
     return graphs, np.arange(count) % 2
+
+
+def minefield(side=30, seed=0):
+    """A grid with mines on a fifth of it. Most cells show how many lie around them.
+
+    It is split 60/20/20. No linear rule tells a mine.
+    """
+    rng, count = np.random.default_rng(seed), side**2
+    source, target = edge_index = grid(side, side)[0]
+    y = torch.from_numpy(rng.random(count) < 0.2).long()
+    around = torch.zeros(count, dtype=torch.int64).index_add(0, target, y[source]) - y
+    shown = (1 + around.clamp_max(4)) * torch.from_numpy(rng.random(count) < 0.6)
+    masks = split_in_order(rng.permutation(count))
+    return Data(torch.nn.functional.one_hot(shown).double(), edge_index, y=y, **masks)

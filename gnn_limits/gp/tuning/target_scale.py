@@ -33,11 +33,17 @@ def best_likelihood(dataset: Dataset, gram: Tensor, seen: Tensor, may_warp: bool
 
     plain, best, most = losses(dataset.likelihood), dataset.likelihood, 0.0
     for likelihood in others:
-        gains = plain - losses(likelihood)
-        noise = _STANDARD_ERRORS * float(gains.std()) / len(gains) ** 0.5
-        if (gain := float(gains.mean())) > max(most, noise, likelihood.least_gain):
+        if (gain := clear_gain(plain - losses(likelihood), _STANDARD_ERRORS)) > max(
+            most, likelihood.least_gain
+        ):
             best, most = likelihood, gain
     return best
+
+
+def clear_gain(gains: Tensor, standard_errors: float) -> float:
+    """The mean of the labels' gains, or 0 if that is within so many standard errors of 0."""
+    mean, noise = float(gains.mean()), standard_errors * float(gains.std()) / len(gains) ** 0.5
+    return mean if mean > noise else 0.0
 
 
 def _losses(dataset: Dataset, precision: Precision) -> Tensor:

@@ -12,11 +12,16 @@ _REPEAT = "the model has a label for this graph"
 
 
 def on_the_fit(outcome: Outcome) -> list[str]:
-    """Remarks on the target's scale, on amended labels, and on how the scored ones were hidden."""
+    """Remarks on the target's scale, a second stage, and on amended and hidden labels."""
     dataset, evaluation, remarks = outcome.model.dataset, outcome.evaluation, []
     unit, train = dataset.schema.unit, outcome.model.solver.train
     if scale := dataset.likelihood.scale_words:
         remarks.append(f"The target is modelled {scale}.")
+    if stage := outcome.model.stage:
+        remarks.append(
+            "A second stage, which reads the predictions at each node's neighbours, did better on "
+            f"held-out labels. It has a share of {stage.values.share:.0%} in the predictions."
+        )
     if dataset.amended is not None:
         is_moved = (dataset.amended[train] != dataset.y[train]).reshape(len(train), -1).any(1)
         remarks.append(

@@ -1,0 +1,99 @@
+"""What the second stage sees of a node: the first one's predictions there and at its neighbours.
+
+A labelled node has to look like an unlabelled one. So the labels are cut into folds, and its
+inputs come from the first stage without its own fold.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.data.splits import sample
+from gnn_limits.gp.solvers import Solver
+from gnn_limits.graph.neighbourhoods import Neighbourhoods
+from gnn_limits.primitives.covariance import cholesky
+from gnn_limits.priors.node_parts import narrow_table
+
+FOLDS = 10
+_MOST_LABELS = 6000  # that the second GP is fitted to
+
+Hidden = frozenset[int]  # the numbers of some folds
+
+
+class StageInputs:
+    """The inputs of any node, from the labels of all but some hidden folds.
+
+    Attributes:
+        folds: The fold of each of ``solver.train``.
+    """
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver, graph = solver, solver.kernel.node_graph
+        self._around, everyone = Neighbourhoods(graph.topology), np.arange(len(graph))
+        self._unlabelled = np.setdiff1d(everyone, solver.train)
+        self.folds = np.random.default_rng(0).permutation(len(solver.train)) % FOLDS
+        self._beliefs: dict[Hidden, Tensor] = {}
+
+        own = torch.cat([narrow_table(graph), self._around.counts.log1p()], 1)
+        self._columns = torch.cat([own, self._around.summaries(own, everyone)], 1)
+
+    def places(self, hidden: Iterable[int]) -> np.ndarray:
+        """Where the labels of these folds stand in ``solver.train``."""
+        return np.flatnonzero(np.isin(self.folds, list(hidden)))
+
+    def prepare(self, wanted: Iterable[Hidden]) -> None:
+        """Do the first stage's work for all of these at once, in one pass over its kernel."""
+        sets = {each for h in wanted for each in (h, *(h | {fold} for fold in range(FOLDS)))}
+        if not (missing := sorted(sets - set(self._beliefs), key=sorted)):
+            return
+        solver, outputs = self._solver, self._solver.targets.shape[1]
+        pulls = solver.precision.times(solver.targets)
+        filled = torch.cat([self._filled_in(hidden, pulls) for hidden in missing], 1)
+        beliefs = filled.new_empty(len(self._columns), filled.shape[1])
+        beliefs[solver.train] = filled
+        if len(self._unlabelled):
+            beliefs[self._unlabelled] = solver.regressed(self._unlabelled, filled)
+        self._beliefs |= zip(missing, beliefs.split(outputs, 1), strict=True)
+
+    def _filled_in(self, hidden: Hidden, pulls: Tensor) -> Tensor:
+        """The targets, with each hidden one replaced by its prediction from the visible ones.
+
+        A regression on all of these gives the same means as one on the visible ones alone.
+        """
+        if not hidden:
+            return self._solver.targets
+        places = torch.from_numpy(self.places(hidden))
+        factor, _ = cholesky(self._solver.precision.blocks(places[None])[0], 0.0)
+        errors = torch.cholesky_solve(pulls[places], factor)
+        return self._solver.targets.index_add(0, places, errors, alpha=-1)
+
+    def beliefs(self, hidden: Hidden) -> Tensor:
+        """For every node, its label if that is visible, and else the first stage's mean."""
+        if hidden not in self._beliefs:
+            self.prepare([hidden])
+        return self._beliefs[hidden]
+
+    def of(self, ids: np.ndarray, hidden: Hidden) -> Tensor:
+        """A row for each of ``ids``, none of which may have a visible label."""
+        beliefs, around = self.beliefs(hidden), self._around
+        is_visible = torch.zeros(len(beliefs), dtype=torch.bool)
+        is_visible[np.delete(self._solver.train, self.places(hidden))] = True
+        inputs = [
+            beliefs[ids],
+            around.summaries(beliefs, ids),
+            around.mean(around.mean(beliefs, slice(None)), ids),
+            around.mean(beliefs, ids, among=is_visible),
+            around.count(is_visible, ids).log1p(),
+            self._columns[ids],
+        ]
+        return torch.cat(inputs, 1)
+
+    def of_labels(self, hidden: Hidden) -> tuple[np.ndarray, Tensor]:
+        """The places of the visible labels, or of a sample, and the inputs of their nodes."""
+        self.prepare([hidden])
+        chosen = sample(self.places(visible := sorted(set(range(FOLDS)) - hidden)), _MOST_LABELS)
+        by_fold = {fold: chosen[self.folds[chosen] == fold] for fold in visible}
+        rows = [self.of(self._solver.train[own], hidden | {fold}) for fold, own in by_fold.items()]
+        return np.concatenate(list(by_fold.values())), torch.cat(rows)

@@ -1,0 +1,66 @@
+"""Whether a second stage earns its place, on labels that it has not seen."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.holding_out import Scheme
+from gnn_limits.data.splits import sample
+from gnn_limits.gp.second_stage.inputs import Hidden, StageInputs
+from gnn_limits.gp.second_stage.regression import MetricRegression
+from gnn_limits.gp.second_stage.stage import SecondStage, StageValues, nearness
+from gnn_limits.gp.solvers import Solver
+from gnn_limits.gp.tuning.target_scale import clear_gain
+from gnn_limits.likelihoods import Likelihood
+from gnn_limits.likelihoods.base import Moments
+
+FEWEST_LABELS, _MOST_LABELS, _MOST_OUTPUTS = 300, 25_000, 20
+_LEAST_LABELLED = 0.2  # share of the nodes. With fewer labels, few have a labelled neighbour.
+_ENOUGH_JUDGES, _MOST_JUDGES = 200, 3000
+_JUDGING = Hidden({0, 1, 2})  # the folds that judge too, if the validation labels are too few
+_STANDARD_ERRORS = 1.5  # at the best share, that is a slope of about three standard errors
+_WILD = 0.995  # the quantile at which errors are cut off, so that no typo sets the share
+
+
+def can_hold_a_stage(solver: Solver, scheme: Scheme, labels: int) -> bool:
+    """Whether a stage can be fitted to so many labels, and scored as the scheme asks."""
+    links = scheme.dataset.examples.links
+    is_small = labels <= _MOST_LABELS and solver.targets.shape[1] <= _MOST_OUTPUTS
+    has_edges = links is not None and links.weights.nnz > 0
+    return is_small and has_edges and solver.rank is None and scheme.is_plain
+
+
+def earned_stage(solver: Solver, dataset: Dataset) -> SecondStage | None:
+    """A second stage on top of ``solver``, if with it unseen labels are clearly likelier."""
+    if len(solver.train) < max(FEWEST_LABELS, _LEAST_LABELLED * len(dataset)):
+        return None
+    inputs, judges = StageInputs(solver), sample(dataset.validation, _MOST_JUDGES)
+    hidden = Hidden() if len(judges) >= _ENOUGH_JUDGES else _JUDGING
+    judges = np.append(judges, sample(solver.train[inputs.places(hidden)], _MOST_JUDGES))
+    places, rows = inputs.of_labels(hidden)
+    regression = MetricRegression.fit(rows, solver.targets[places])
+
+    likelihood, y = dataset.likelihood, dataset.y[judges]
+    first, near = inputs.beliefs(hidden)[judges], nearness(dataset.examples, solver.train)
+    change = near[judges, None] * (regression.mean(inputs.of(judges, hidden)) - first)
+    share = _best_share(likelihood.standard(y) - first, change)
+    gains = _losses(likelihood, first, y) - _losses(likelihood, first + share * change, y)
+    if not (share and clear_gain(gains, _STANDARD_ERRORS)):
+        return None
+    return SecondStage.of(StageValues(share, regression.ridge), solver, dataset.examples, inputs)
+
+
+def _best_share(errors: Tensor, change: Tensor) -> float:
+    """The share of ``change``, from 0 to 1, that removes most of the squared ``errors``."""
+    limit = errors.abs().quantile(_WILD)
+    best = (errors.clamp(-limit, limit) * change).sum() / change.square().sum()
+    return float(best.nan_to_num(0).clamp(0, 1))
+
+
+def _losses(likelihood: Likelihood, means: Tensor, y: Tensor) -> Tensor:
+    """The log loss of each label under these standardised means, once they are calibrated."""
+    table = likelihood.restored(means)
+    variance = (table - likelihood.table(y)).square().mean(0).clamp_min(torch.finfo().tiny)
+    moments = Moments(*map(likelihood.shaped, (table, variance.expand_as(table))))
+    return likelihood.calibrated(moments, y, len(y), 0).log_losses(moments, y)
