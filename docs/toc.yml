@@ -12,6 +12,7 @@ subtrees:
       - file: docs/own-graphs
       - file: docs/gp
       - file: docs/default-prior
+      - file: docs/second-stage
       - file: docs/real-data
       - file: docs/decisions
       - file: docs/graph-gp

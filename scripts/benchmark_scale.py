@@ -28,7 +28,6 @@ from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.engine.nystrom import default_inducing
 from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.graph import Graph
-from gnn_limits.primitives.covariance import unit_diagonal
 from gnn_limits.primitives.dispatch import plain_path
 from gnn_limits.priors import node_parts as parts
 
@@ -118,26 +117,6 @@ def nystrom(name: str, train_size: int | None, depth: int) -> Figures:
     return {"fit s": fit, "predict s": seconds, "accuracy": accuracy} | errors
 
 
-def exact_accuracy(name: str) -> Figures:
-    """Ridge regression on the exact unit-diagonal GNTK, with the best of three ridges."""
-    data = gl.load_dataset(name)
-    kernel = gl.GCN().kernels(data, None, data.train_mask, torch.float32, kind="ntk")[1]
-    variance = gl.GCN().kernels(data, dtype=torch.float32, kind="ntk", diag=True)[1]
-    assert kernel is not None
-    assert variance is not None
-    kernel = unit_diagonal(kernel, variance, variance[data.train_mask])
-    y, scores = torch.nn.functional.one_hot(data.y[data.train_mask]).double(), []
-    for ridge in (0.01, 0.1, 1):
-        noisy = kernel[data.train_mask].double()
-        noisy.diagonal().add_(ridge)
-        weights = torch.cholesky_solve(y - y.mean(0), noisy := torch.linalg.cholesky(noisy))
-        right = (kernel @ weights.float() + y.mean(0)).argmax(1) == data.y
-        scores.append(
-            [float(right[mask].double().mean()) for mask in (data.val_mask, data.test_mask)]
-        )
-    return {"accuracy": max(scores, key=lambda pair: pair[0])[1]}
-
-
 def _tables(folder: Path, nodes: int) -> None:
     rng, ids = np.random.default_rng(0), np.array([f"n{i:07d}" for i in range(nodes)], object)
     table = pd.DataFrame(rng.normal(size=(nodes, 8)).round(4)).add_prefix("x")
@@ -196,10 +175,6 @@ def run(case: str, scratch: Path) -> None:
         case "nystrom":
             show(nystrom, "BlockModel:170000", 90_000, 2)
             show(nystrom, "BlockModel:170000", 90_000, 3)
-        case "accuracy":
-            for name in ("Facebook", "Physics"):
-                show(nystrom, name, None, 2)
-                show(exact_accuracy, name)
         case "reading":
             for nodes in (10_000, 100_000, 1_000_000):
                 (folder := scratch / f"{nodes} nodes").mkdir()
@@ -216,7 +191,7 @@ def run(case: str, scratch: Path) -> None:
 
 
 def main() -> None:
-    cases = ["exact", "default", "hubs", "nystrom", "accuracy"]
+    cases = ["exact", "default", "hubs", "nystrom"]
     cases += ["reading", "sparsifying", "graphs", "start"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; by default all")
