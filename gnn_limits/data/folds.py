@@ -32,6 +32,12 @@ class Folds:
     def __getitem__(self, index: Any) -> "Folds":
         return Folds(*(each[index] for each in vars(self).values()))
 
+    @property
+    def hides_others(self) -> np.ndarray:
+        """A mask of the examples that do without more than their own label."""
+        is_other = (self.hidden >= 0) & (self.hidden != self.ids[:, None])
+        return is_other.any(1) | self.is_cut_off
+
     def places(self, train: np.ndarray) -> Tensor:
         """``hidden`` as places in ``train``. Labels that are not there become padding."""
         places = places_of(self.hidden.ravel(), train).reshape(self.hidden.shape)

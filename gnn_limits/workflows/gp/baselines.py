@@ -31,7 +31,8 @@ def baseline_outputs(
 
     They are fitted to the data set's training labels, on the model's scale. A training example
     among ``ids`` is predicted from the others, and under ``folds`` each does without its hidden
-    labels. Without any training labels, there is only the constant guess from the model's own.
+    labels. Boosting cannot, and is then left out. Without any training labels, there is only the
+    constant guess from the model's own.
     """
     train, y = dataset.roles.train, dataset.y
     known = y[train] if len(train) else model.training_labels
@@ -59,7 +60,7 @@ def baseline_outputs(
         )
     elif links:
         baselines["label_propagation"] = held_out(lambda *known: propagated_labels(links, *known))
-    if links and len(train) >= FEWEST_LABELS:
+    if links and len(train) >= FEWEST_LABELS and not (folds and folds.hides_others.any()):
         needed, are_classes = np.union1d(train, ids), isinstance(likelihood, Classes)
         rows = boosting_rows(dataset.examples.nodes, needed)
 

@@ -26,6 +26,14 @@ def test_it_finds_a_rule_on_the_greatest_neighbour(are_classes):
     assert dataset.score(outputs, test) > 0.85
 
 
+def test_it_is_left_out_where_the_gp_does_without_its_nearest_labels():
+    data = landscape(18)
+    data.train_mask, data.test_mask = torch.arange(324) < 150, torch.arange(324) >= 150
+    model = fit(Settings(FCN(), learn=()), dataset := Dataset.of(data))
+    folds = model.scheme.folds(ids := np.arange(20))
+    assert "gradient_boosting" not in baseline_outputs(model, dataset, ids, folds)
+
+
 @pytest.mark.parametrize("present", [[1], [0, 3]])
 def test_classes_without_labels_get_no_probability(present):
     y = torch.tensor(present).repeat(60)
