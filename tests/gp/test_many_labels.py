@@ -132,6 +132,16 @@ def test_a_solve_that_ends_above_its_tolerance_says_so(monkeypatch):
     assert gp.fitted_values["residual"] > 0.01
 
 
+@pytest.mark.parametrize("size", [1e-25, 1e20])
+def test_features_beyond_the_range_of_float32_are_solved_in_float64(size):
+    data, means = regression(), []
+    for factor in (1, size):
+        data.x = factor * data.x
+        gp = gl.NodeGP(gl.GCN(), inducing="iterative", learn=(), unit_diagonal=False)
+        means.append(gp.fit(data).predict().mean)
+    assert_same(means[:1], means[1:], 1e-3)
+
+
 def test_sets_of_graphs_are_left_to_nystrom():
     graphs, y = rings_and_paths()
     assert "inducing" in gl.GraphGP().fit(graphs, y).fitted_values

@@ -21,6 +21,7 @@ from gnn_limits.runtime import progress
 ITERATIVE_UP_TO = 40_000  # labels, under inducing="auto". A step's time is quadratic in them.
 TOLERANCE, MOST_STEPS, _USUAL_STEPS = 0.01, 100, 10
 _SINGLE_ABOVE = 1e-4  # times the mean variance. Such a ridge drowns the rounding of float32.
+_SINGLE_RANGE = 1e-12, 1e12  # of the mean variance
 _VECTORS = 10  # that conjugate gradients hold at once
 _CHECKED = 256  # nodes, on which the patchwork is compared with the exact means
 
@@ -75,8 +76,9 @@ class Iterative(Patchwork):
     @cached_property
     def _is_single(self) -> bool:
         """Whether products may be in float32, which halves their time."""
-        variance = 1.0 if self.values.unit_diagonal else self.kernel.diag(self.inducing).mean()
-        return bool(self._ridge > _SINGLE_ABOVE * variance)
+        variance, (least, most) = float(self.kernel.diag(self.inducing).mean()), _SINGLE_RANGE
+        size = 1.0 if self.values.unit_diagonal else variance
+        return self._ridge > _SINGLE_ABOVE * size and least < variance < most
 
     @cached_property
     def _own_for_products(self) -> LimitKernel:
