@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.second_stage.inputs import StageInputs
 from gnn_limits.models.architecture import Sum, summand_names
 from gnn_limits.schema.schema import Schema
 
@@ -75,19 +76,16 @@ def explain(model: FittedModel, example: int) -> Explanation:
         weights[hidden] = 0
     is_sum = len(parts) > 1 or isinstance(architecture, Sum)
     names = summand_names(architecture, len(parts)) if is_sum else [type(architecture).__name__]
-    of_labels, of_parts = weights[:, :1], weights[:, -len(parts) :]
-    if model.stage and (model.is_scored(ids)[0] or example not in solver.train):
-        share = model.stage.shares[example]
-        staged = share * model.stage.weights(solver, example)[:, None]
-        of_labels, of_parts = (
-            (1 - share) * of_labels + staged,
-            torch.cat([(1 - share) * of_parts, staged], 1),
-        )
+    deviations = solver.targets * likelihood.spread
+    by_node, by_part = weights[:, :1] * deviations, weights[:, -len(parts) :].T @ deviations
+    if (stage := model.stage) and (model.is_scored(ids)[0] or example not in solver.train):
+        share, inputs = stage.shares(ids), StageInputs(solver, model.dataset)
+        staged = share * stage.weights(inputs, example)[:, None] * deviations
+        by_node = (1 - share) * by_node + staged
+        by_part = torch.cat([(1 - share) * by_part, staged.sum(0, keepdim=True)])
         names = [*names, "second stage"]
     mean = replace(model, allows_for_distance=False).predict(ids, False).moments.mean.flatten()
-    deviations = solver.targets * likelihood.spread
-    by_node = _adding_up(of_labels * deviations, mean - likelihood.centre)
-    by_part = _adding_up(of_parts.T @ deviations, mean - likelihood.centre)
+    by_node, by_part = (_adding_up(each, mean - likelihood.centre) for each in (by_node, by_part))
     outputs = likelihood.outputs_in_words(mean, model.schema.classes)
 
     def largest_first(shares: Tensor) -> Tensor:

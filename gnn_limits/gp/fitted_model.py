@@ -18,6 +18,7 @@ from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.remoteness import Remoteness
+from gnn_limits.gp.second_stage.inputs import StageInputs
 from gnn_limits.gp.second_stage.stage import SecondStage
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.gp.solvers import Solver
@@ -48,8 +49,8 @@ class FittedModel:
         solver: The regression on the training examples.
         scheme: How the labels of that data set are held out.
         allows_for_distance: Whether it is less sure far from labels, as ``Remoteness`` finds.
-        stage: Any second stage. It has a share in the means of its own nodes, unless those draw on
-            their own label or do without other labels too.
+        stage: Any second stage. It has a share in the predictions for its own nodes, unless those
+            draw on their own label or do without other labels too.
     """
 
     settings: Settings
@@ -106,9 +107,8 @@ class FittedModel:
 
     def _under(self, folds: Folds) -> Moments:
         is_cut_off = folds.is_cut_off
-        mean, variance = self.solver.held_out(near := folds[~is_cut_off])
-        hides_others = ((near.hidden >= 0) & (near.hidden != near.ids[:, None])).any(1)
-        moments = self._unstandardised(self._with_stage(mean, near.ids, hides_others), variance)
+        near = folds[~is_cut_off]
+        moments = self._with_stage(*self.solver.held_out(near), near.ids, ~near.hides_others)
         if is_cut_off.any():
             moments = moments.followed_by(self._across_the_cut(folds.ids[is_cut_off]))
         return moments[np.argsort(is_cut_off, kind="stable").argsort()]
@@ -162,8 +162,8 @@ class FittedModel:
 
     def leave_one_out(self, which: np.ndarray | slice = slice(None)) -> Prediction:
         """The prediction for each of ``solver.train[which]`` from all the other labels."""
-        mean, variance = self.solver.leave_one_out(which)
-        moments = self._unstandardised(self._with_stage(mean, self.solver.train[which]), variance)
+        ids = self.solver.train[which]
+        moments = self._with_stage(*self.solver.leave_one_out(which), ids, np.ones(len(ids), bool))
         return Prediction.of(self.dataset.likelihood, moments)
 
     def out_of_sample(self, ids: np.ndarray) -> Prediction:
@@ -179,9 +179,8 @@ class FittedModel:
         self, ids: np.ndarray, variance: bool, is_left_out: np.ndarray, with_copies: bool = False
     ) -> Moments:
         """The moments at ``ids``, of which the labels in a mask do without themselves."""
-        mean, spread = self._solved(self.solver.kernel, others := ids[~is_left_out], variance)
-        mean = self._with_stage(mean, others, np.isin(others, self.solver.train))
-        moments = self._unstandardised(mean, spread)
+        solved = self._solved(self.solver.kernel, others := ids[~is_left_out], variance)
+        moments = self._with_stage(*solved, others, ~np.isin(others, self.solver.train))
         if not len(left_out := ids[is_left_out]):
             return moments
         if with_copies and self.scheme.groups is not None:
@@ -197,20 +196,30 @@ class FittedModel:
             self.solver.latent(kernel, ids) if variance else (self.solver.mean(kernel, ids), None)
         )
 
-    def _with_stage(self, mean: Tensor, ids: np.ndarray, but: np.ndarray | None = None) -> Tensor:
-        """The solver's means at ``ids`` with any second stage's share, ``but`` those in a mask."""
-        if self.stage is None:
-            return mean
-        blended = self.stage.blended(mean, ids)
-        return blended if but is None else mean.where(torch.from_numpy(but)[:, None], blended)
+    def _with_stage(
+        self, mean: Tensor, variance: Tensor | None, ids: np.ndarray, mask: np.ndarray
+    ) -> Moments:
+        """``_unstandardised``, with any second stage's share in those of ``ids`` in the mask."""
+        mean, gains = self._blended(mean, ids, mask)
+        return self._unstandardised(mean, variance, gains)
 
-    def _unstandardised(self, mean: Tensor, variance: Tensor | None = None) -> Moments:
+    def _blended(self, mean: Tensor, ids: np.ndarray, mask: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Those means, and the factors on their variances."""
+        if self.stage is None:
+            return mean, torch.ones_like(mean)
+        is_staged = torch.from_numpy(mask)[:, None]
+        gains = self.stage.variance_gains(ids).where(is_staged, 1)
+        return self.stage.blended(mean, ids).where(is_staged, mean), gains
+
+    def _unstandardised(
+        self, mean: Tensor, variance: Tensor | None = None, gains: Tensor | float = 1.0
+    ) -> Moments:
         """The solver's moments in the units of the likelihood's table, and with the noise."""
         likelihood = self.dataset.likelihood
         outputs = [likelihood.restored(mean)]
         if variance is not None:
             both = variance + self.solver.noise, variance
-            outputs += [each[:, None] * likelihood.spread.square() for each in both]
+            outputs += [gains * each[:, None] * likelihood.spread.square() for each in both]
         return Moments(*map(likelihood.shaped, outputs))
 
     def sample(self, ids: np.ndarray, count: int, prior: bool, seed: int | None) -> Tensor:
@@ -218,13 +227,13 @@ class FittedModel:
         size = 6 * torch.float64.itemsize * len(ids) ** 2  # two covariances, and eigenvectors
         memory.require(size, f"A joint draw on {len(ids):,} {self.schema.unit}s", "Pass fewer.")
         joint, likelihood = self.solver.joint(ids), self.dataset.likelihood
-        mean = self._with_stage(joint.mean, ids, np.isin(ids, self.solver.train))
+        mean, gains = self._blended(joint.mean, ids, ~np.isin(ids, self.solver.train) & (not prior))
         mean, covariance = (0 * mean, joint.prior) if prior else (mean, joint.posterior)
         spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         shape = count, len(ids), likelihood.outputs
         white = torch.randn(shape, generator=generator, dtype=torch.float64)
-        draws = mean + (basis * spectrum.clamp_min(0).sqrt()) @ white
+        draws = mean + gains.sqrt() * ((basis * spectrum.clamp_min(0).sqrt()) @ white)
         return likelihood.back(likelihood.shaped(likelihood.restored(draws)))
 
     def moved(self, later: Dataset, places: np.ndarray) -> Self:
@@ -233,7 +242,6 @@ class FittedModel:
         is_in_order = np.array_equal(places, np.arange(len(later)))
         if not (is_in_order and graph.fingerprint() == self.dataset.examples.graph.fingerprint()):
             solver = solver.moved(self.settings.kernel(self.prior, graph), places)
-            stage = stage and SecondStage.of(stage.values, solver, later.examples)
         likelihood = self.dataset.likelihood
         y = likelihood.placed(self.training_labels, solver.train, len(later))
         amended = self.dataset.amended
@@ -242,6 +250,8 @@ class FittedModel:
         likelihood = likelihood.named(later.schema.classes)
         dataset = replace(later, likelihood=likelihood, y=y, amended=amended)
         dataset = dataset.with_roles(train=solver.train)
+        if stage and solver is not self.solver:
+            stage = SecondStage.of(stage.values, StageInputs(solver, dataset))
         return replace(self, dataset=dataset, solver=solver, scheme=Scheme(dataset), stage=stage)
 
     @property
@@ -266,7 +276,7 @@ class FittedModel:
         values["unit_diagonal"] = solver.values.unit_diagonal
         jacobian = len(solver.train) * float(squares.log().sum()) / 2  # of the standardisation
         values["log_marginal_likelihood"] = solver.log_likelihood() - jacobian
-        values |= {"second_stage": self.stage.values.share} if self.stage else {}
+        values |= {"second_stage": _one_or_all(self.stage.values.shares)} if self.stage else {}
         return values | solver.fitted_values() | likelihood.fitted_values()
 
     def _prior_values(self) -> dict[str, Any]:

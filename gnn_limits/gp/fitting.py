@@ -14,6 +14,7 @@ from gnn_limits.data.holding_out import Scheme
 from gnn_limits.engine.limit import KINDS, LimitKernel
 from gnn_limits.gp.calibrating import calibrated, rescale_for_groups
 from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.second_stage.inputs import StageInputs
 from gnn_limits.gp.second_stage.stage import SecondStage
 from gnn_limits.gp.second_stage.trial import FEWEST_LABELS, can_hold_a_stage, earned_stage
 from gnn_limits.gp.settings import Prior, Settings
@@ -148,7 +149,7 @@ def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
         condition(dataset)
     stage, labels = model.stage, len(solver.train)
     if stage and labels >= FEWEST_LABELS and can_hold_a_stage(solver, scheme, labels):
-        stage = SecondStage.of(stage.values, solver, dataset.examples)
+        stage = SecondStage.of(stage.values, StageInputs(solver, dataset))
     elif stage:
         stage = None
         progress.say("These labels do not suit the second stage, so it is left out from now on.")

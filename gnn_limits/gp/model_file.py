@@ -6,7 +6,7 @@
 as JSON in UTF-8. ``train`` and ``y`` are the training examples and their labels. ``amended``
 is those labels as they were fitted, if that differs, and ``groups`` are those of a split. The other
 arrays are the likelihood's ``conformity`` with its strata, the solver's own fields, and those of
-``Examples.arrays``. A second stage has its values in the header, and two arrays.
+``Examples.arrays``. A second stage has its values in the header, and three arrays.
 """
 
 import json
@@ -40,7 +40,7 @@ from gnn_limits.schema.schema import Schema
 from gnn_limits.upgrades import MODEL_FORMAT, upgrade_model
 
 _SIZING = "conformity", "conformity_strata"
-_STAGE = {"stage_means": "means", "stage_shares": "shares"}
+_STAGE = {f"stage_{name}": name for name in ("means", "nearness", "error_ratios")}
 _MACHINE = "max_memory", "device"  # the settings that are given anew when a model is loaded
 
 
@@ -169,10 +169,13 @@ def _model(
 
 
 def _stage(header: dict[str, Any], arrays: Arrays, dataset: Dataset) -> SecondStage:
-    means, shares = (torch.from_numpy(arrays[name]).double() for name in _STAGE)
-    fits = means.shape == (len(dataset), dataset.likelihood.outputs) and shares.shape == (
+    own = [torch.from_numpy(arrays[name]).double() for name in _STAGE]
+    (ridge, shares), nodes, outputs = (
+        header["second_stage"],
         len(dataset),
+        dataset.likelihood.outputs,
     )
-    if not (fits and means.isfinite().all() and shares.isfinite().all()):
+    fits = [each.shape for each in own] == [(nodes, outputs), (nodes,), (outputs,)]
+    if not (fits and len(shares) in (1, outputs) and all(each.isfinite().all() for each in own)):
         raise ValueError("its second stage is not that of its graph")
-    return SecondStage(StageValues(*map(float, header["second_stage"])), means, shares)
+    return SecondStage(StageValues(float(ridge), list(map(float, shares))), *own)

@@ -84,7 +84,7 @@ def test_it_is_left_out_where_it_gains_nothing(target):
 
 def test_hiding_a_fold_is_fitting_without_it(gp):
     solver = gp._fitted.solver
-    inputs = StageInputs(solver)
+    inputs = StageInputs(solver, gp._fitted.dataset)
     seen = np.delete(np.arange(len(solver.train)), inputs.places({2, 5}))
     without = replace(solver, train=solver.train[seen], targets=solver.targets[seen])
     others = np.setdiff1d(np.arange(900), without.train)
@@ -94,7 +94,7 @@ def test_hiding_a_fold_is_fitting_without_it(gp):
 @pytest.mark.parametrize("kind", ["exact", "patchwork"])
 def test_a_nodes_own_label_reaches_its_prediction_by_no_path(gp, kind, monkeypatch):
     model, place = gp._fitted, 100
-    solver, examples = model.solver, model.dataset.examples
+    solver = model.solver
     if kind == "patchwork":
         monkeypatch.setattr(patchwork, "INDUCING", 50)
         monkeypatch.setattr(patchwork, "PATCH", 150)
@@ -105,7 +105,7 @@ def test_a_nodes_own_label_reaches_its_prediction_by_no_path(gp, kind, monkeypat
         targets = solver.targets.clone()
         targets[place] += shift * torch.tensor([1, -1])
         own = replace(solver, targets=targets)
-        stage = SecondStage.of(model.stage.values, own, examples)
+        stage = SecondStage.of(model.stage.values, StageInputs(own, model.dataset))
         return replace(model, solver=own, stage=stage).leave_one_out().mean
 
     change = (left_out(0) - left_out(5)).abs().amax(1)
@@ -123,11 +123,36 @@ def test_a_changed_label_is_taken_in_and_becomes_a_suspect(gp):
     assert node in gp.suspects(3)
 
 
+def test_one_more_label_leaves_distant_predictions_alone(gp):
+    data, far = minefield(), np.arange(450, 900)
+    before = gp._fitted.out_of_sample(far).probabilities
+    data.train_mask[data.test_mask.nonzero()[0]] = True
+    assert (gp.update(data)._fitted.out_of_sample(far).probabilities - before).abs().max() < 0.06
+
+
+def test_each_target_gets_a_share_and_a_variance_of_its_own():
+    data = landscape(26)
+    source, target = data.edge_index[:, data.edge_index[0] != data.edge_index[1]]
+    greatest = (
+        torch.full((676,), -9.0).double().scatter_reduce(0, target, data.x[source, 0], "amax")
+    )
+    data.y = torch.stack([greatest, data.x[:, 1]], 1) + 0.05 * torch.randn(676, 2)
+    gp = gl.NodeGP(log_target=False).fit(data)
+    assert gp.fitted_values["second_stage"] == [pytest.approx(1, abs=0.1), 0]
+    test = np.flatnonzero(data.test_mask)
+    staged, alone = gp.predict(test), replace(gp._fitted, stage=None).predict(test)
+    assert_same([staged.mean[:, 1]], [alone.mean[:, 1]])
+    error, first = ((p.mean - data.y[test])[:, 0].square().mean().sqrt() for p in (staged, alone))
+    assert error < first / 3
+    assert error / 2 < staged.std[:, 0].median() < 2 * error
+    assert gp.sample(test[:20], 200, seed=0)[..., 0].std(0).median() < 2 * error
+
+
 def test_explanations_add_up_and_samples_lie_around_the_mean(gp):
     nodes = minefield().test_mask.nonzero()[:4, 0]
     means, explanation = gp.predict(nodes).mean, gp.explain(int(nodes[0]))
     stage, likelihood = gp._fitted.stage, gp._fitted.dataset.likelihood
-    own = stage.shares[nodes[0]] * stage.means[nodes[0]] * likelihood.spread
+    own = stage.shares(nodes.numpy())[0] * stage.means[nodes[0]] * likelihood.spread
     assert_same([explanation.by_part["second stage"]], [own])
     sums = explanation.by_node.sum(0), sum(explanation.by_part.values())
     assert_same([explanation.base + total for total in sums], [means[0], means[0]])
@@ -153,7 +178,7 @@ def test_nodes_that_no_label_reaches_get_the_first_stage_alone(gp):
         y=torch.cat([data.y, torch.full((25,), -1)]),
         train_mask=data.train_mask.nonzero()[:, 0],
     )
-    shares = gp.update(both)._fitted.stage.shares
+    shares = gp.update(both)._fitted.stage.shares(np.arange(925))
     assert not shares[900:].any()
     assert shares[:900].median() == gp.fitted_values["second_stage"]
 

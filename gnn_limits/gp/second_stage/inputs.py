@@ -7,10 +7,11 @@ inputs come from the first stage without its own fold.
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from gnn_limits.data.splits import sample
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.gp.solvers import Solver
 from gnn_limits.graph.neighbourhoods import Neighbourhoods
 from gnn_limits.primitives.covariance import cholesky
@@ -26,14 +27,19 @@ class StageInputs:
     """The inputs of any node, from the labels of all but some hidden folds.
 
     Attributes:
-        folds: The fold of each of ``solver.train``.
+        unlabelled: The ids of the nodes outside ``solver.train``.
+        folds: The fold of each of ``solver.train``. Its id alone decides that, so it stays as the
+            table is reordered or grows.
     """
 
-    def __init__(self, solver: Solver) -> None:
-        self._solver, graph = solver, solver.kernel.node_graph
+    def __init__(self, solver: Solver, dataset: Dataset) -> None:
+        self.solver, self.dataset, graph = solver, dataset, dataset.examples.nodes
         self._around, everyone = Neighbourhoods(graph.topology), np.arange(len(graph))
-        self._unlabelled = np.setdiff1d(everyone, solver.train)
-        self.folds = np.random.default_rng(0).permutation(len(solver.train)) % FOLDS
+        self.unlabelled = np.setdiff1d(everyone, solver.train)
+        self._lots = pd.util.hash_array(
+            dataset.schema.nodes[solver.train].astype(str).astype(object)
+        )
+        self.folds = (self._lots % FOLDS).astype(int)
         self._beliefs: dict[Hidden, Tensor] = {}
 
         own = torch.cat([narrow_table(graph), self._around.counts.log1p()], 1)
@@ -48,13 +54,13 @@ class StageInputs:
         sets = {each for h in wanted for each in (h, *(h | {fold} for fold in range(FOLDS)))}
         if not (missing := sorted(sets - set(self._beliefs), key=sorted)):
             return
-        solver, outputs = self._solver, self._solver.targets.shape[1]
+        solver, outputs = self.solver, self.solver.targets.shape[1]
         pulls = solver.precision.times(solver.targets)
         filled = torch.cat([self._filled_in(hidden, pulls) for hidden in missing], 1)
         beliefs = filled.new_empty(len(self._columns), filled.shape[1])
         beliefs[solver.train] = filled
-        if len(self._unlabelled):
-            beliefs[self._unlabelled] = solver.regressed(self._unlabelled, filled)
+        if len(self.unlabelled):
+            beliefs[self.unlabelled] = solver.regressed(self.unlabelled, filled)
         self._beliefs |= zip(missing, beliefs.split(outputs, 1), strict=True)
 
     def _filled_in(self, hidden: Hidden, pulls: Tensor) -> Tensor:
@@ -63,11 +69,11 @@ class StageInputs:
         A regression on all of these gives the same means as one on the visible ones alone.
         """
         if not hidden:
-            return self._solver.targets
+            return self.solver.targets
         places = torch.from_numpy(self.places(hidden))
-        factor, _ = cholesky(self._solver.precision.blocks(places[None])[0], 0.0)
+        factor, _ = cholesky(self.solver.precision.blocks(places[None])[0], 0.0)
         errors = torch.cholesky_solve(pulls[places], factor)
-        return self._solver.targets.index_add(0, places, errors, alpha=-1)
+        return self.solver.targets.index_add(0, places, errors, alpha=-1)
 
     def beliefs(self, hidden: Hidden) -> Tensor:
         """For every node, its label if that is visible, and else the first stage's mean."""
@@ -79,7 +85,7 @@ class StageInputs:
         """A row for each of ``ids``, none of which may have a visible label."""
         beliefs, around = self.beliefs(hidden), self._around
         is_visible = torch.zeros(len(beliefs), dtype=torch.bool)
-        is_visible[np.delete(self._solver.train, self.places(hidden))] = True
+        is_visible[np.delete(self.solver.train, self.places(hidden))] = True
         inputs = [
             beliefs[ids],
             around.summaries(beliefs, ids),
@@ -91,9 +97,14 @@ class StageInputs:
         return torch.cat(inputs, 1)
 
     def of_labels(self, hidden: Hidden) -> tuple[np.ndarray, Tensor]:
-        """The places of the visible labels, or of a sample, and the inputs of their nodes."""
+        """The places of the visible labels, or of a sample, and the inputs of their nodes.
+
+        They come in a random order, in which a further label disturbs no others.
+        """
         self.prepare([hidden])
-        chosen = sample(self.places(visible := sorted(set(range(FOLDS)) - hidden)), _MOST_LABELS)
-        by_fold = {fold: chosen[self.folds[chosen] == fold] for fold in visible}
-        rows = [self.of(self._solver.train[own], hidden | {fold}) for fold, own in by_fold.items()]
-        return np.concatenate(list(by_fold.values())), torch.cat(rows)
+        _, order = np.unique(self._lots, return_index=True)
+        chosen = order[~np.isin(self.folds[order], list(hidden))][:_MOST_LABELS]
+        by_fold = {fold: np.flatnonzero(self.folds[chosen] == fold) for fold in range(FOLDS)}
+        nodes = self.solver.train[chosen]
+        rows = torch.cat([self.of(nodes[own], hidden | {fold}) for fold, own in by_fold.items()])
+        return chosen, rows[np.concatenate(list(by_fold.values())).argsort()]

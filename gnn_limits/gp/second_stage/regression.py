@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.data.splits import sample
 from gnn_limits.primitives.covariance import cholesky, inverse_root
 from gnn_limits.primitives.row_tiles import even_slices
 
@@ -38,14 +36,13 @@ class MetricRegression:
 
     @classmethod
     def fit(cls, rows: Tensor, targets: Tensor, ridge: float | None = None) -> Self:
-        """Learn the metric, and any missing ridge, from samples. Then take in all the rows."""
+        """Learn the metric, and any missing ridge, from the first rows. Then take in all."""
         variances = rows.var(0)
         standard = inverse_root(variances.where(variances > _CONSTANT_BELOW, 0)).diag()
-        some = sample(np.arange(len(rows)), _METRIC_ROWS)
         standard = _in_bandwidths(standard, rows)
-        transform = standard @ _metric_root(rows[some] @ standard, targets[some])
+        transform = standard @ _metric_root(rows[:_METRIC_ROWS] @ standard, targets[:_METRIC_ROWS])
         points = rows @ (transform := _in_bandwidths(transform, rows))
-        ridge = ridge or _best_ridge(points, targets)
+        ridge = ridge or _best_ridge(points[:_RIDGE_ROWS], targets[:_RIDGE_ROWS])
         factor, _ = cholesky(_kernel(points, points).fill_diagonal_(1), ridge)
         return cls(transform, points, ridge, factor, torch.cholesky_solve(targets, factor))
 
@@ -66,7 +63,7 @@ def _kernel(left: Tensor, right: Tensor) -> Tensor:
 
 def _in_bandwidths(transform: Tensor, rows: Tensor) -> Tensor:
     """The transform at the scale at which the bandwidth is 1."""
-    distances = torch.pdist(rows[sample(np.arange(len(rows)), _RIDGE_ROWS)] @ transform)
+    distances = torch.pdist(rows[:_RIDGE_ROWS] @ transform)
     apart = distances[distances > 0]
     return transform / (_BANDWIDTH * apart.median()) if len(apart) else transform
 
@@ -86,10 +83,9 @@ def _metric_root(points: Tensor, targets: Tensor) -> Tensor:
 
 
 def _best_ridge(points: Tensor, targets: Tensor) -> float:
-    """The one with the least squared error on a sample, each of which is left out in turn."""
-    some = sample(np.arange(len(points)), _RIDGE_ROWS)
-    spectrum, basis = torch.linalg.eigh(_kernel(points[some], points[some]).fill_diagonal_(1))
-    along, squares = basis.T @ targets[some], basis.square()
+    """The one with the least squared error when each label is left out in turn."""
+    spectrum, basis = torch.linalg.eigh(_kernel(points, points).fill_diagonal_(1))
+    along, squares = basis.T @ targets, basis.square()
 
     def error(ridge: float) -> float:
         gains = 1 / (spectrum[:, None] + ridge)

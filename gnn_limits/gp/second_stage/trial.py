@@ -9,7 +9,7 @@ from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.gp.second_stage.inputs import Hidden, StageInputs
 from gnn_limits.gp.second_stage.regression import MetricRegression
-from gnn_limits.gp.second_stage.stage import SecondStage, StageValues, nearness
+from gnn_limits.gp.second_stage.stage import SecondStage, StageValues, nearness, unseen_means
 from gnn_limits.gp.solvers import Solver
 from gnn_limits.gp.tuning.target_scale import clear_gain
 from gnn_limits.likelihoods import Likelihood
@@ -35,25 +35,43 @@ def earned_stage(solver: Solver, dataset: Dataset) -> SecondStage | None:
     """A second stage on top of ``solver``, if with it unseen labels are clearly likelier."""
     if len(solver.train) < max(FEWEST_LABELS, _LEAST_LABELLED * len(dataset)):
         return None
-    inputs, judges = StageInputs(solver), sample(dataset.validation, _MOST_JUDGES)
-    hidden = Hidden() if len(judges) >= _ENOUGH_JUDGES else _JUDGING
-    judges = np.append(judges, sample(solver.train[inputs.places(hidden)], _MOST_JUDGES))
+    inputs, near = StageInputs(solver, dataset), nearness(dataset)[:, None]
+    validation = sample(dataset.validation, _MOST_JUDGES)
+    hidden = Hidden() if len(validation) >= _ENOUGH_JUDGES else _JUDGING
+    judges = np.append(validation, sample(solver.train[inputs.places(hidden)], _MOST_JUDGES))
     places, rows = inputs.of_labels(hidden)
     regression = MetricRegression.fit(rows, solver.targets[places])
 
-    likelihood, y = dataset.likelihood, dataset.y[judges]
-    first, near = inputs.beliefs(hidden)[judges], nearness(dataset.examples, solver.train)
-    change = near[judges, None] * (regression.mean(inputs.of(judges, hidden)) - first)
+    likelihood, first, y = dataset.likelihood, inputs.beliefs(hidden)[judges], dataset.y[judges]
+    change = near[judges] * (regression.mean(inputs.of(judges, hidden)) - first)
+    outputs = first.shape[1]  # real targets are judged one by one, and classes together
+    masks = torch.ones(1, outputs) if dataset.class_names else torch.eye(outputs)
+    earned = [mask * _gains_clearly(likelihood, first, change * mask, y) for mask in masks]
+    if not any(mask.any() for mask in earned):
+        return None
+
+    # The judges alone would give a rough share. Now all training labels can be held out too.
+    means, ids = unseen_means(inputs, regression.ridge), np.append(solver.train, validation)
+    first = torch.cat([solver.leave_one_out(slice(None))[0], inputs.beliefs(Hidden())[validation]])
+    errors, change = likelihood.standard(dataset.y[ids]) - first, near[ids] * (means[ids] - first)
+    shares = [_best_share(errors, change * mask) for mask in earned]
+    return (
+        SecondStage.of(StageValues(regression.ridge, shares), inputs, means)
+        if any(shares)
+        else None
+    )
+
+
+def _gains_clearly(likelihood: Likelihood, first: Tensor, change: Tensor, y: Tensor) -> bool:
+    """Whether the labels are clearly likelier once ``first`` has its best share of ``change``."""
     share = _best_share(likelihood.standard(y) - first, change)
     gains = _losses(likelihood, first, y) - _losses(likelihood, first + share * change, y)
-    if not (share and clear_gain(gains, _STANDARD_ERRORS)):
-        return None
-    return SecondStage.of(StageValues(share, regression.ridge), solver, dataset.examples, inputs)
+    return clear_gain(gains, _STANDARD_ERRORS) > 0
 
 
 def _best_share(errors: Tensor, change: Tensor) -> float:
     """The share of ``change``, from 0 to 1, that removes most of the squared ``errors``."""
-    limit = errors.abs().quantile(_WILD)
+    limit = errors.abs().quantile(_WILD, 0)
     best = (errors.clamp(-limit, limit) * change).sum() / change.square().sum()
     return float(best.nan_to_num(0).clamp(0, 1))
 

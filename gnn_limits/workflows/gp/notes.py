@@ -20,7 +20,7 @@ def on_the_fit(outcome: Outcome) -> list[str]:
     if stage := outcome.model.stage:
         remarks.append(
             "A second stage, which reads the predictions at each node's neighbours, did better on "
-            f"held-out labels. It has a share of {stage.values.share:.0%} in the predictions."
+            f"held-out labels. It has a share of {max(stage.values.shares):.0%} in the predictions."
         )
     if dataset.amended is not None:
         is_moved = (dataset.amended[train] != dataset.y[train]).reshape(len(train), -1).any(1)
