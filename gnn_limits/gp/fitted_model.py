@@ -106,8 +106,7 @@ class FittedModel:
         return self._prediction(self._under(folds), lambda: folds.support)
 
     def _under(self, folds: Folds) -> Moments:
-        is_cut_off = folds.is_cut_off
-        near = folds[~is_cut_off]
+        near = folds[~(is_cut_off := folds.is_cut_off)]
         moments = self._with_stage(*self.solver.held_out(near), near.ids, ~near.hides_others)
         if is_cut_off.any():
             moments = moments.followed_by(self._across_the_cut(folds.ids[is_cut_off]))

@@ -77,9 +77,7 @@ def save(model: FittedModel, path: Path) -> None:
         **({} if dataset.groups is None else {"groups": dataset.groups}),
         **{name: own for name in _SIZING if (own := getattr(likelihood, name)) is not None},
         **{name: getattr(solver, name) for name in solver.own_fields()},
-        **(
-            {name: getattr(model.stage, own) for name, own in _STAGE.items()} if model.stage else {}
-        ),
+        **{name: getattr(model.stage, own) for name, own in _STAGE.items() if model.stage},
         **dataset.examples.arrays(),
     }
     with atomic(path) as temporary, temporary.open("wb") as file:
@@ -170,11 +168,8 @@ def _model(
 
 def _stage(header: dict[str, Any], arrays: Arrays, dataset: Dataset) -> SecondStage:
     own = [torch.from_numpy(arrays[name]).double() for name in _STAGE]
-    (ridge, shares), nodes, outputs = (
-        header["second_stage"],
-        len(dataset),
-        dataset.likelihood.outputs,
-    )
+    ridge, shares = header["second_stage"]
+    nodes, outputs = len(dataset), dataset.likelihood.outputs
     fits = [each.shape for each in own] == [(nodes, outputs), (nodes,), (outputs,)]
     if not (fits and len(shares) in (1, outputs) and all(each.isfinite().all() for each in own)):
         raise ValueError("its second stage is not that of its graph")

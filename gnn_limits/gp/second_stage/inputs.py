@@ -36,9 +36,8 @@ class StageInputs:
         self.solver, self.dataset, graph = solver, dataset, dataset.examples.nodes
         self._around, everyone = Neighbourhoods(graph.topology), np.arange(len(graph))
         self.unlabelled = np.setdiff1d(everyone, solver.train)
-        self._lots = pd.util.hash_array(
-            dataset.schema.nodes[solver.train].astype(str).astype(object)
-        )
+        ids = dataset.schema.nodes[solver.train]
+        self._lots = pd.util.hash_array(np.array(list(map(str, ids)), object))
         self.folds = (self._lots % FOLDS).astype(int)
         self._beliefs: dict[Hidden, Tensor] = {}
 

@@ -54,12 +54,8 @@ def earned_stage(solver: Solver, dataset: Dataset) -> SecondStage | None:
     means, ids = unseen_means(inputs, regression.ridge), np.append(solver.train, validation)
     first = torch.cat([solver.leave_one_out(slice(None))[0], inputs.beliefs(Hidden())[validation]])
     errors, change = likelihood.standard(dataset.y[ids]) - first, near[ids] * (means[ids] - first)
-    shares = [_best_share(errors, change * mask) for mask in earned]
-    return (
-        SecondStage.of(StageValues(regression.ridge, shares), inputs, means)
-        if any(shares)
-        else None
-    )
+    values = StageValues(regression.ridge, [_best_share(errors, change * mask) for mask in earned])
+    return SecondStage.of(values, inputs, means) if any(values.shares) else None
 
 
 def _gains_clearly(likelihood: Likelihood, first: Tensor, change: Tensor, y: Tensor) -> bool:
