@@ -7,13 +7,14 @@ variances. Its memory includes the imports and the graph.
 """
 
 import argparse
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from benchmark_scale import Figures, show
 from measuring import timed
-from node_tasks import table_arguments
+from node_tasks import TABLES, table_arguments
 from torch_geometric.data import Data
 
 import gnn_limits as gl
@@ -33,36 +34,40 @@ def _measured(gp: gl.NodeGP, data: Data) -> Figures:
     return figures | {name: value for name, value in gp.fitted_values.items() if name in _SHOWN}
 
 
-def _drawn(table: str) -> Data:
-    data = gl.read_graph(**table_arguments(table))
+def _graph(name: str) -> Data:
+    """A table under the drawn split of docs/results.md, or a data set under its own."""
+    if name not in TABLES:
+        return gl.load_dataset(name)
+    data = gl.read_graph(**table_arguments(name))
     return data.update(split_in_order(np.random.default_rng(0).permutation(data.num_nodes)))
 
 
-def default(table: str) -> Figures:
+def default(name: str) -> Figures:
     """``NodeGP()`` on 60% of the labels, beside label propagation."""
-    dataset = Dataset.of(data := _drawn(table))
+    dataset = Dataset.of(data := _graph(name))
     links, roles = dataset.examples.nodes.topology, dataset.roles
     spread = propagated_labels(links, roles.train, dataset.likelihood.table(dataset.y[roles.train]))
     baseline = {"label propagation": float(dataset.score(spread[roles.test], roles.test))}
     return _measured(gl.NodeGP(), data) | baseline
 
 
-def gntk(table: str, inducing: int | str) -> Figures:
+def gntk(name: str, inducing: int | str) -> Figures:
     """The NTK of a GCN on the same labels."""
     options = {"method": "validation", "inducing": inducing, "dtype": torch.float32}
-    return _measured(gl.NodeGP(gl.GCN(), "ntk", **options), _drawn(table))  # type: ignore[arg-type]
+    return _measured(gl.NodeGP(gl.GCN(), "ntk", **options), _graph(name))  # type: ignore[arg-type]
 
 
-def block_model(labels: int) -> Figures:
+def block_model(labels: int, inducing: str = "auto") -> Figures:
     """``NodeGP()`` on a block model, 60% of whose nodes train."""
-    return _measured(gl.NodeGP(), gl.load_dataset(f"BlockModel:{-(-labels * 5 // 3)}"))
+    return _measured(gl.NodeGP(inducing=inducing), _graph(f"BlockModel:{math.ceil(labels / 0.6)}"))
 
 
 def main() -> None:
     cases: dict[str, list[tuple[Any, ...]]] = {
-        "scores": [(default, "facebook"), (default, "wordnet")],
+        "scores": [(default, name) for name in ("facebook", "Facebook", "wordnet")],
         "nystrom": [(gntk, "facebook", 4096), (gntk, "facebook", "auto")],
         "growth": [(block_model, labels) for labels in (10_000, 30_000, 100_000)],
+        "iterative": [(block_model, 100_000, "iterative")],
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; by default all")

@@ -229,16 +229,16 @@ class LimitKernel:
         block = self._fields(rows, cols)
         return computation.cost(output, block, computation.plan_within_memory(output, block))
 
-    def square_cost(self, ids: np.ndarray) -> float:
-        """The time of ``square_times``, as ``cost`` gives that of a block."""
-        computation, ids = self.computation(), np.unique(ids)
+    def square_cost(self, count: int) -> float:
+        """The time of ``square_times`` on so many nodes, as ``cost`` gives that of a block."""
+        computation, ids = self.computation(), np.arange(len(self.graph))
         program = computation.evaluator.program
         if computation.evaluator.schedule().rounds:
-            return self.cost(ids, ids)
+            return self.cost(ids[:count], ids[:count])
         if not (others := _linear_and_others(program, program.outputs[0])[1]):
             return 0.0
-        step, tile = program.add_mix(others), self._fields(ids[:_TILE], ids[-_TILE:])
-        tiles = math.comb(math.ceil(len(ids) / _TILE) + 1, 2)
+        side, step = min(count, _TILE), program.add_mix(others)
+        tile, tiles = self._fields(ids[:side], ids[-side:]), count * (count + side) / (2 * side**2)
         return tiles * computation.cost(step, tile, computation.plan_within_memory(step, tile))
 
     def reach(self, nodes: np.ndarray) -> int:

@@ -59,6 +59,10 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
         prior = prior._replace(architecture=learnt)
         values = Hyperparameters(learnt.layers, noise=ridge)
         dataset = replace(dataset, likelihood=likelihood).for_fitting()
+        if solver.rank is None:  # only now is it known what the kernel costs
+            solver = _solver(
+                settings, settings.kernel(prior, dataset.examples.graph), dataset, labels
+            )
         dataset = _robustly(solver, dataset, scheme, partial(solver.rescale, values=values))
         if scheme.groups is not None:
             rescale_for_groups(solver, scheme)

@@ -32,7 +32,7 @@ def _small(monkeypatch):
 
 @pytest.fixture
 def _beyond_iterating(monkeypatch):
-    monkeypatch.setattr(iterative, "ITERATIVE_UP_TO", 20)
+    monkeypatch.setattr(iterative, "MOST_OPERATIONS", -1)
 
 
 @pytest.mark.parametrize("kind", ["nngp", "ntk"])
@@ -149,12 +149,12 @@ def test_sets_of_graphs_are_left_to_nystrom():
         gl.GraphGP(inducing="iterative").fit(graphs, y)
 
 
-@pytest.mark.parametrize("most", [1000, 20], ids=["iterative", "patchwork"])
+@pytest.mark.parametrize("most", [1e13, -1], ids=["iterative", "patchwork"])
 def test_it_is_saved_solved_and_follows_its_graph(most, tmp_path, monkeypatch):
-    monkeypatch.setattr(iterative, "ITERATIVE_UP_TO", most)
+    monkeypatch.setattr(iterative, "MOST_OPERATIONS", most)
     gp = gl.NodeGP().fit(data := landscape(12))
     expected, exact = gp.predict(), gl.NodeGP(inducing="exact").fit(data).predict()
-    assert relative_error(expected.mean - 20, exact.mean - 20) < (0.02 if most > 20 else 0.2)
+    assert relative_error(expected.mean - 20, exact.mean - 20) < (0.02 if most > 0 else 0.2)
     gp.save(tmp_path / "model.npz")
     with monkeypatch.context() as patch:
         patch.delattr(limit.LimitKernel, "square_times")

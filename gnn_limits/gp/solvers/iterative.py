@@ -18,7 +18,7 @@ from gnn_limits.gp.solvers.conjugate_gradients import conjugate_gradients
 from gnn_limits.gp.solvers.patchwork import Patchwork
 from gnn_limits.runtime import progress
 
-ITERATIVE_UP_TO = 40_000  # labels, under inducing="auto". A step's time is quadratic in them.
+MOST_OPERATIONS = 7e12  # of a step under inducing="auto", which takes about 20 s on two cores
 TOLERANCE, MOST_STEPS, _USUAL_STEPS = 0.01, 100, 10
 _SINGLE_ABOVE = 1e-4  # times the mean variance. Such a ridge drowns the rounding of float32.
 _SINGLE_RANGE = 1e-12, 1e12  # of the mean variance
@@ -56,8 +56,10 @@ class Iterative(Patchwork):
                 "The iterative solver takes nodes, under a kernel that is not sampled. Leave out "
                 "--iterative, or inducing='iterative'."
             )
-        is_affordable = labels <= ITERATIVE_UP_TO and Patchwork.suits(inducing, labels, kernel)
-        return inducing == "iterative" or is_affordable
+        if inducing == "iterative":
+            return True
+        is_patched = Patchwork.suits(inducing, labels, kernel)
+        return is_patched and kernel.square_cost(labels) <= MOST_OPERATIONS
 
     @staticmethod
     def _announce() -> None:
@@ -114,7 +116,7 @@ class Iterative(Patchwork):
 
     def _cost(self) -> tuple[float, float]:
         """The operations and the bytes of a usual solve."""
-        operations = _USUAL_STEPS * self._own_for_products.square_cost(self.train)
+        operations = _USUAL_STEPS * self._own_for_products.square_cost(len(self.train))
         return operations, _VECTORS * self.targets.nbytes
 
     def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:

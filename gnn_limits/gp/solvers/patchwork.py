@@ -23,7 +23,7 @@ from gnn_limits.graph.partition import patches_by_edges, patches_by_position
 from gnn_limits.runtime import memory, progress
 
 INDUCING, PATCH = 1024, 1500  # nodes, and labels in a patch
-_MOST_AGGREGATED = 40_000  # nodes, for a kernel whose blocks need far larger blocks
+_MOST_AGGREGATED = 40_000  # nodes, for a kernel whose blocks are aggregates of larger ones
 _TUNED = 1500  # training labels, and as many validation ones
 _LANDMARKS = 64  # labels, by whose kernels the nodes of a graph without edges are placed
 _SAMPLE = 128  # nodes on which the kernel's error is measured
@@ -53,8 +53,8 @@ class Patchwork(Solver):
     def suits(inducing: Inducing, labels: int, kernel: LimitKernel) -> bool:
         if inducing != "auto" or kernel.unit != "node" or kernel.layers.is_sampled:
             return False
-        is_entrywise = kernel.computation().evaluator.schedule().rounds == 0
-        return is_entrywise or len(kernel.graph) <= _MOST_AGGREGATED
+        rounds = kernel.computation().evaluator.schedule().rounds
+        return rounds == 0 or (rounds == 1 and len(kernel.graph) <= _MOST_AGGREGATED)
 
     @staticmethod
     def require(labels: int) -> None:
@@ -64,7 +64,6 @@ class Patchwork(Solver):
 
     @classmethod
     def start(cls, kernel: LimitKernel, dataset: Dataset, inducing: Inducing) -> Self:
-        cls._announce()
         train = dataset.roles.train
         chosen = sample(np.unique(train), INDUCING)
         return cls(
@@ -104,14 +103,19 @@ class Patchwork(Solver):
 
     @cached_property
     def _factors(self) -> PatchFactors:
-        kernel, topology = self.kernel, self.kernel.node_graph.topology
-        if not len(self.patches) and topology.weights.nnz:
-            self.patches = patches_by_edges(topology, self.train, PATCH)
-        elif not len(self.patches):
-            points = kernel.block(np.arange(len(topology)), sample(self.inducing, _LANDMARKS))
-            self.patches = patches_by_position(points, self.train, PATCH)
+        if not len(self.patches):
+            self._announce()
+            self.patches = self._found_patches()
         is_unit = self.values.unit_diagonal
-        return PatchFactors(kernel, is_unit, self._ridge, self.train, self.inducing, self.patches)
+        return PatchFactors(
+            self.kernel, is_unit, self._ridge, self.train, self.inducing, self.patches
+        )
+
+    def _found_patches(self) -> np.ndarray:
+        if (topology := self.kernel.node_graph.topology).weights.nnz:
+            return patches_by_edges(topology, self.train, PATCH)
+        points = self.kernel.block(np.arange(len(topology)), sample(self.inducing, _LANDMARKS))
+        return patches_by_position(points, self.train, PATCH)
 
     def fitted_values(self) -> dict[str, Any]:
         error = self._factors.kernel_error(sample(np.arange(len(self.kernel.graph)), _SAMPLE))
