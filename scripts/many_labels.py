@@ -57,9 +57,9 @@ def gntk(name: str, inducing: int | str) -> Figures:
     return _measured(gl.NodeGP(gl.GCN(), "ntk", **options), _graph(name))  # type: ignore[arg-type]
 
 
-def block_model(labels: int, inducing: str = "auto") -> Figures:
+def block_model(labels: int) -> Figures:
     """``NodeGP()`` on a block model, 60% of whose nodes train."""
-    return _measured(gl.NodeGP(inducing=inducing), _graph(f"BlockModel:{math.ceil(labels / 0.6)}"))
+    return _measured(gl.NodeGP(), _graph(f"BlockModel:{math.ceil(labels / 0.6)}"))
 
 
 def main() -> None:
@@ -67,7 +67,6 @@ def main() -> None:
         "scores": [(default, name) for name in ("facebook", "Facebook", "wordnet")],
         "nystrom": [(gntk, "facebook", 4096), (gntk, "facebook", "auto")],
         "growth": [(block_model, labels) for labels in (10_000, 30_000, 100_000)],
-        "iterative": [(block_model, 100_000, "iterative")],
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; by default all")

@@ -12,7 +12,7 @@ from gnn_limits.gp.calibrating import calibrated
 from gnn_limits.gp.second_stage.inputs import StageInputs
 from gnn_limits.gp.second_stage.regression import MetricRegression
 from gnn_limits.gp.second_stage.stage import SecondStage
-from gnn_limits.gp.solvers import patchwork
+from gnn_limits.gp.solvers import Iterative, patchwork
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.neighbourhoods import Neighbourhoods
 from tests.helpers.graphs import landscape, minefield, random_graph
@@ -89,6 +89,16 @@ def test_hiding_a_fold_is_fitting_without_it(gp):
     without = replace(solver, train=solver.train[seen], targets=solver.targets[seen])
     others = np.setdiff1d(np.arange(900), without.train)
     assert_same([inputs.beliefs(frozenset({2, 5}))[others]], [without.mean(solver.kernel, others)])
+
+
+def test_it_reads_the_exact_means_of_the_iterative_solver(gp, monkeypatch):
+    monkeypatch.setattr(patchwork, "INDUCING", 20)
+    monkeypatch.setattr(patchwork, "PATCH", 50)
+    exact, dataset = gp._fitted.solver, gp._fitted.dataset
+    solver = Iterative.start(exact.kernel, dataset, "iterative")
+    solver.condition(dataset, exact.values)
+    ours, theirs = (StageInputs(each, dataset).beliefs(frozenset()) for each in (solver, exact))
+    assert_same([ours], [theirs], 0.01)
 
 
 @pytest.mark.parametrize("kind", ["exact", "patchwork"])

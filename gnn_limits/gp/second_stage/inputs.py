@@ -61,6 +61,8 @@ class StageInputs:
         if len(self.unlabelled):
             beliefs[self.unlabelled] = solver.regressed(self.unlabelled, filled)
         self._beliefs |= zip(missing, beliefs.split(outputs, 1), strict=True)
+        if solver.refines_means and Hidden() in missing:
+            self._beliefs[Hidden()][self.unlabelled] = solver.mean(solver.kernel, self.unlabelled)
 
     def _filled_in(self, hidden: Hidden, pulls: Tensor) -> Tensor:
         """The targets, with each hidden one replaced by its prediction from the visible ones.

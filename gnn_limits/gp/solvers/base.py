@@ -46,6 +46,7 @@ class Solver(ABC):
     Attributes:
         title: What a command calls it.
         most_hidden: The most labels that it can afford to hide for each of many predictions.
+        refines_means: Whether ``mean`` is more exact than ``reading`` and ``regressed``.
         kernel: ``K``, at ``values``.
         train: The ids of the training examples.
         targets: Their standardised labels, of shape ``(examples, outputs)``.
@@ -53,6 +54,7 @@ class Solver(ABC):
 
     title: ClassVar[str]
     most_hidden: ClassVar[int] = 200
+    refines_means: ClassVar[bool] = False
 
     kernel: LimitKernel
     values: Hyperparameters

@@ -37,7 +37,7 @@ class Iterative(Patchwork):
         residual: What ``conjugate_gradients`` left, or NaN while ``weights`` is a guess.
     """
 
-    title = "Iterative"
+    title, refines_means = "Iterative", True
 
     weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
     residual: float = math.nan
