@@ -21,6 +21,7 @@ from gnn_limits.workflows.gp.boosting import FEWEST_LABELS, boosted, boosting_ro
 
 _FOLDS = 10
 _PROPAGATION_STEPS = 50
+_LEAST_SEEN = 0.8  # share of the labels
 _ENTRIES = 2**23  # of the walks that are taken at once
 
 
@@ -31,8 +32,8 @@ def baseline_outputs(
 
     They are fitted to the data set's training labels, on the model's scale. A training example
     among ``ids`` is predicted from the others, and under ``folds`` each does without its hidden
-    labels. Boosting cannot, and is then left out. Without any training labels, there is only the
-    constant guess from the model's own.
+    labels. Boosting does without all of those at once, and is left out if they are many. Without
+    any training labels, there is only the constant guess from the model's own.
     """
     train, y = dataset.roles.train, dataset.y
     known = y[train] if len(train) else model.training_labels
@@ -60,17 +61,28 @@ def baseline_outputs(
         )
     elif links:
         baselines["label_propagation"] = held_out(lambda *known: propagated_labels(links, *known))
-    if links and len(train) >= FEWEST_LABELS and not (folds and folds.hides_others.any()):
+    if links and len(usable := _seen_by_all(train, folds)) >= FEWEST_LABELS:
         needed, are_classes = np.union1d(train, ids), isinstance(likelihood, Classes)
         rows = boosting_rows(dataset.examples.nodes, needed)
 
         def boosting(labels: np.ndarray, targets: Tensor) -> Tensor:
             outputs = targets.new_zeros(len(y), targets.shape[1])
-            outputs[needed] = boosted(rows[positions(labels, needed)], targets, rows, are_classes)
+            kept = np.isin(labels, usable)
+            own = rows[positions(labels[kept], needed)]
+            outputs[needed] = boosted(own, targets[kept], rows, are_classes)
             return outputs
 
         baselines["gradient_boosting"] = held_out(boosting)
     return baselines
+
+
+def _seen_by_all(train: np.ndarray, folds: Folds | None) -> np.ndarray:
+    """The labels that no other example does without, or none if that leaves too few to compare."""
+    if folds is None:
+        return train
+    seen = np.setdiff1d(train, folds.hidden[folds.hidden != folds.ids[:, None]])
+    is_fair = len(seen) >= _LEAST_SEEN * len(train) and not folds.is_cut_off.any()
+    return seen if is_fair else seen[:0]
 
 
 def propagated_labels(links: Topology, train: np.ndarray, targets: Tensor) -> Tensor:

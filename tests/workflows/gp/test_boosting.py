@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -26,11 +28,16 @@ def test_it_finds_a_rule_on_the_greatest_neighbour(are_classes):
     assert dataset.score(outputs, test) > 0.85
 
 
-def test_it_is_left_out_where_the_gp_does_without_its_nearest_labels():
+def test_it_reads_no_label_that_the_gp_does_without():
     data = landscape(18)
     data.train_mask, data.test_mask = torch.arange(324) < 150, torch.arange(324) >= 150
     model = fit(Settings(FCN(), learn=()), dataset := Dataset.of(data))
-    folds = model.scheme.folds(ids := np.arange(20))
+    folds = model.scheme.group_folds(ids := np.arange(200, 220))
+    hiding = replace(folds, hidden=np.arange(20)[:, None])
+    before = baseline_outputs(model, dataset, ids, hiding)["gradient_boosting"]
+    changed = replace(dataset, y=dataset.y + 50 * (torch.arange(324) < 20))
+    assert torch.equal(baseline_outputs(model, changed, ids, hiding)["gradient_boosting"], before)
+    folds = model.scheme.folds(ids := np.arange(100))
     assert "gradient_boosting" not in baseline_outputs(model, dataset, ids, folds)
 
 
