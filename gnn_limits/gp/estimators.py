@@ -58,9 +58,9 @@ class NodeGP:
             seeded sample. The cost is then linear in the labels, and no variance is learnt.
             ``"exact"`` never approximates. ``"iterative"`` finds the exact means by conjugate
             gradients, in memory that is linear in the labels, and approximates the variances.
-            ``"auto"`` is exact up to 8,000 labels and iterative up to 40,000. Beyond, it is exact
-            only within patches of the graph, and says so. Unless you set it, the default prior
-            uses ``"auto"``, and an architecture is exact.
+            ``"auto"`` is exact up to 8,000 labels, and then iterative while that is affordable.
+            Beyond, it approximates the means too, and says so. Unless you set it, the default
+            prior uses ``"auto"``, and an architecture is exact.
         log_target: Whether to model the logarithm of a target that is never negative. Unless you
             set it, the default prior chooses between the target, its root and its logarithm.
             Predictions come back in the target's own units, and ``fitted_values`` do not.
