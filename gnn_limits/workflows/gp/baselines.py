@@ -69,7 +69,7 @@ def baseline_outputs(
             outputs = targets.new_zeros(len(y), targets.shape[1])
             kept = np.isin(labels, usable)
             own = rows[positions(labels[kept], needed)]
-            outputs[needed] = boosted(own, targets[kept], rows, are_classes)
+            outputs[needed] = boosted(own, targets[torch.from_numpy(kept)], rows, are_classes)
             return outputs
 
         baselines["gradient_boosting"] = held_out(boosting)
