@@ -3,6 +3,7 @@ subtrees:
   - caption: Tutorials
     entries:
       - file: docs/tutorials/own-graph
+      - file: docs/tutorials/linked-tables
       - file: docs/tutorials/lazy
       - file: docs/tutorials/pyg-model
       - file: docs/tutorials/more-labels
@@ -10,6 +11,9 @@ subtrees:
   - caption: Predicting
     entries:
       - file: docs/own-graphs
+      - file: docs/linked-tables
+      - file: docs/time
+      - file: docs/several-targets
       - file: docs/gp
       - file: docs/default-prior
       - file: docs/second-stage

@@ -21,7 +21,9 @@ from .models.recipes import ResGCN as ResGCN
 from .models.recipes import SkipGNN as SkipGNN
 from .reader.read import read_graph as read_graph
 from .reader.read_set import read_graphs as read_graphs
+from .reader.read_tables import read_tables as read_tables
 from .runtime.cluster import scheduler as scheduler
+from .schema.typed_graph import typed_graph as typed_graph
 from .training.data_module import GraphDataModule as GraphDataModule
 from .training.dynamics import TrainingDynamics as TrainingDynamics
 from .training.empirical import empirical_ntk as empirical_ntk

@@ -10,8 +10,10 @@ from gnn_limits.graph.pyg import labels_graphs
 from gnn_limits.graph.sparsify import SPARSIFIERS, sparsified
 from gnn_limits.reader.read import read_graph
 from gnn_limits.reader.read_set import read_graphs
+from gnn_limits.reader.read_tables import read_tables
 from gnn_limits.runtime.checks import check_choice
 
+_FOR_TABLES = {"table", "join"}
 _FOR_SETS = {"graphs", "smiles", "graph_id", "columns"}
 _NOT_FOR_SETS = {"features", "sparsify", "sparsifier", "unit_weights", "keep_connected"}
 
@@ -60,6 +62,23 @@ def load_graph(
     else:
         data = dataset
     return data if transform is None else sparsified(data, transform)
+
+
+def load_for_a_gp(dataset: str | None = None, root: str | None = None, **options: Any) -> Data:
+    """``load_graph_or_set``, or linked tables if ``nodes`` come without edges or graphs."""
+    others = {"edges", *_FOR_SETS} - {"columns"}
+    if "nodes" not in options or others & set(options):
+        if given := _FOR_TABLES & set(options):
+            raise ValueError(
+                f"--{min(given)} goes with --nodes, and without --edges or --graphs. An edge list "
+                "can be one more --table, whose two columns refer to others."
+            )
+        return load_graph_or_set(dataset, root, **options)
+    if foreign := _NOT_FOR_SETS & set(options):
+        raise ValueError(
+            f"--{min(foreign).replace('_', '-')} needs --edges. Pass them, or leave it out."
+        )
+    return read_tables(options.pop("nodes"), options.pop("table", ()), **options)
 
 
 def load_graph_or_set(dataset: str | None = None, root: str | None = None, **options: Any) -> Data:

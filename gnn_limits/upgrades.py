@@ -29,7 +29,7 @@ from gnn_limits.runtime.results import ResultFolder
 Stored = dict[str, Any]
 Steps = dict[int, Callable[[], None]]  # by the format that each one reads
 
-MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 9, 3, 2
+MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 10, 3, 2
 
 
 def _run(what: str, found: Any, newest: int, steps: Steps) -> None:
@@ -62,6 +62,7 @@ def upgrade_model(
         6: lambda: _model_6_to_7(header, arrays),
         7: lambda: _model_7_to_8(header),
         8: lambda: None,  # it has no second stage, and fewer kinds of solver
+        9: lambda: _model_9_to_10(header),
     }
     _run("model", header.get("format"), MODEL_FORMAT, steps)
 
@@ -127,6 +128,16 @@ def _model_7_to_8(header: Stored) -> None:
     """Format 7 chose no scale for its target, and was as sure far from its labels as near them."""
     header["settings"]["log_target"] = header["settings"].get("log_target") or None
     header |= {"offset": header.pop("logarithm", None) or [], "allows_for_distance": False}
+
+
+def _model_9_to_10(header: Stored) -> None:
+    """Format 9 has one likelihood for all of several targets."""
+    if header["likelihood"] not in ("Classes", "Ordered") and np.prod(header["shape"]) > 1:
+        member = {
+            name: header[name] for name in ("likelihood", "tails", "offset") if header.get(name)
+        }
+        members: list[Stored] = [member | {"shape": []}] * header["shape"][0]
+        header |= {"likelihood": "Several", "members": members, "gains": []}
 
 
 def upgrade_checkpoint(

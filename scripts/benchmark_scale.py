@@ -96,8 +96,8 @@ def default_prior(path: Path) -> Figures:
     At any size it is offered the parts that it would get on ten million nodes.
     """
     data = Data.from_dict(torch.load(path, weights_only=True))
-    ids, limit = torch.arange(1000, 11_000), parts._MOST_ENTRIES * data.num_nodes // 10**7
-    with mock.patch.object(parts, "_MOST_ENTRIES", limit):
+    ids, limit = torch.arange(1000, 11_000), parts.MOST_ENTRIES * data.num_nodes // 10**7
+    with mock.patch.object(parts, "MOST_ENTRIES", limit):
         fit, gp = timed(gl.NodeGP().fit, data)
     seconds, prediction = timed(gp.predict, ids)
     accuracy, kept = prediction.scores(data.y[ids])["accuracy"], list(gp.fitted_values["weights"])

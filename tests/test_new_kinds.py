@@ -9,7 +9,8 @@ import torch
 
 import gnn_limits as gl
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.examples import EXAMPLES, Graphs
+from gnn_limits.data.examples import Graphs
+from gnn_limits.data.kinds import EXAMPLES
 from gnn_limits.gp import model_file
 from gnn_limits.gp.settings import Settings
 from gnn_limits.gp.solvers import SOLVERS, Cholesky

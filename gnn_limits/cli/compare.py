@@ -61,7 +61,7 @@ def run(command: str, arguments: list[str]) -> None:
 
     import torch
 
-    from gnn_limits.data.examples import examples_of
+    from gnn_limits.data.kinds import examples_of
     from gnn_limits.workflows.compare.diagnostics import Diagnostics
     from gnn_limits.workflows.compare.graphs import GraphComparison
     from gnn_limits.workflows.compare.nodes import NodeComparison

@@ -33,9 +33,9 @@ _COMMON: dict[str, tuple[Any, str, str]] = {
     "seed": (int, "N", "for drawn splits, graphs and samples; it picks among standard splits"),
 }
 _FILES: dict[str, tuple[Any, str, str]] = {
-    "nodes": (str, "FILE", "a row per node: CSV, TSV, Parquet or xlsx, perhaps gzipped"),
+    "nodes": (str, "FILE", "a row per node: CSV, TSV, Parquet, xlsx or SQLite, perhaps gzipped"),
     "edges": (str, "FILE", "an edge list in one of those forms, a graph file or a matrix"),
-    "target": (str, "COLUMN", "what to predict; an empty cell means no label"),
+    "target": (_COLUMNS, "COLUMN", "what to predict; an empty cell means no label"),
     "id": (str, "COLUMN", "the ids, if they are not in the first column, or none"),
     "features": (str, "FILE", "more features: MUSAE's JSON, or a matrix"),
     "ignore": (_COLUMNS, "A,B", "columns to leave out"),
@@ -71,7 +71,12 @@ _SETS: dict[str, tuple[Any, str, str]] = {
     "graphs": (str, "FILE", "a row per molecule or graph, with its target"),
     "smiles": (str, "COLUMN", "the molecules, if no column has smiles in its name"),
     "graph_id": (str, "COLUMN", "says which graph a row of --nodes and --edges belongs to"),
-    "columns": (_COLUMNS, "A,B", "columns of --graphs to use as features"),
+    "columns": (_COLUMNS, "A,B", "the columns of --graphs, or of tables, to use as features"),
+}
+_TABLES: dict[str, tuple[Any, str, str]] = {
+    "table": (list, "FILE", "a further table, which is linked by its key's name; may be repeated"),
+    "join": (list, "A.B=C", "column B of table A refers to table C; may be repeated"),
+    "time": (str, "COLUMN", "split by these times, and predict each row from earlier ones"),
 }
 _ALL = _COMMON | _FILES | _SPARSIFY
 
@@ -93,9 +98,16 @@ def add_set_options(parser: Parser) -> None:
     _add_to(parser.add_argument_group("your own set of graphs"), _SETS)
 
 
+def add_table_options(parser: Parser) -> None:
+    _add_to(
+        parser.add_argument_group("linked tables, given --nodes without --edges, and time"), _TABLES
+    )
+
+
 def _add_to(group: Any, table: dict[str, tuple[Any, str, str]]) -> None:
     for name, (kind, metavar, text) in table.items():
         shape = {"action": "store_true"} if kind is bool else {"type": kind, "metavar": metavar}
+        shape = {"action": "append", "metavar": metavar} if kind is list else shape
         group.add_argument(_flag(name), help=text, **shape)
 
 
@@ -107,7 +119,7 @@ def arguments(options: Namespace, needs_target: bool = True) -> dict[str, Any]:
     if own and needs_target and options.target is None:
         raise ValueError(NO_TARGET)
     unset = {name: False if kind is bool else None for name, (kind, *_) in _ALL.items()}
-    given = {name: options[name] for name in _SETS if options.get(name) is not None}
+    given = {name: options[name] for name in _SETS | _TABLES if options.get(name) is not None}
     return given | {
         name: options[name] for name in _ALL if name in _COMMON or options[name] is not unset[name]
     }
@@ -130,14 +142,15 @@ def load(
         without_labels: Leave out the column of any ``--target``.
         ignore: Further columns to leave out.
     """
-    from gnn_limits.loading import load_graph, load_graph_or_set
+    from gnn_limits.loading import load_for_a_gp, load_graph, load_graph_or_set
 
     given = arguments(options, needs_target=not (without_labels or (like and like.target)))
     if without_labels and (target := given.pop("target", None)):
-        ignore = [*ignore, target]
+        ignore = [*ignore, *listed(target)]
     if ignore:
         given["ignore"] = [*filter(None, listed(given.get("ignore", ""))), *ignore]
-    data = (load_graph_or_set if "graphs" in options else load_graph)(name, like=like, **given)
+    read = load_graph_or_set if "graphs" in options else load_graph
+    data = (load_for_a_gp if "table" in options else read)(name, like=like, **given)
     if not quietly:
         tell(data)
     return data
@@ -151,7 +164,7 @@ def title(name: str | None, options: Namespace) -> str:
 def input_files(options: Namespace) -> list[Path]:
     """The files that the options name, without any ``::SHEET``."""
     named = [options.get(option) for option in ("nodes", "edges", "features", "graphs")]
-    named += options.get("config") or []
+    named += [*(options.get("table") or []), *(options.get("config") or [])]
     return [Path(os.fspath(name).partition("::")[0]).expanduser() for name in named if name]
 
 
@@ -166,7 +179,7 @@ def merged(words: list[str]) -> list[str]:
     rest, remaining = [], iter(words)
     for word in remaining:
         flag, joined, value = word.partition("=")
-        if flag in ("--ignore", "--categorical", "--columns"):
+        if flag in ("--target", "--ignore", "--categorical", "--columns"):
             lists.setdefault(flag, []).append(value if joined else next(remaining, ""))
         else:
             rest.append(word)

@@ -36,6 +36,7 @@ def _parser(command: str) -> shared.Parser:
         parser, more=", or a set of graphs: MUTAG, PTC_MR, PROTEINS, IMDB-BINARY, NCI1 or TU:NAME"
     )
     data.add_set_options(parser)
+    data.add_table_options(parser)
     add = parser.add_argument
     add(
         "--model",
@@ -122,7 +123,7 @@ def _reuse(options: Namespace, results: ResultFolder) -> tuple[Data, Outcome]:
 
     path, machine = Path(options.load), {key: options[key] for key in ("max_memory", "device")}
     model = model_file.load(path, lambda: data.load(options.data, options, quietly=True), **machine)
-    graph = data.load(options.data, options, model.schema if model.schema.columns else None)
+    graph = data.load(options.data, options, model.schema if model.schema.is_from_tables else None)
     if Schema.of(graph).unit != (unit := model.schema.unit):
         raise ValueError(
             f"{path} predicts {unit}s. Give it data of the kind that it was fitted to."
@@ -144,9 +145,9 @@ def _suggest_first_labels(
     from gnn_limits.workflows.gp.report import SUGGESTIONS
 
     graph = data.load(None, options, without_labels=True, quietly=True)
-    if options.target is None and (
-        unfinished := [c.name for c in graph.names.columns if c.has_gaps]
-    ):
+    names = graph.names
+    columns = names.linkage.own_columns(names.columns)[0] if names.linkage else names.columns
+    if options.target is None and (unfinished := [c.name for c in columns if c.has_gaps]):
         say(
             f"Columns with gaps may be the target, and are left out: {listing(unfinished)}. "
             "Name the target with --target."

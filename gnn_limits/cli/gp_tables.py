@@ -18,11 +18,15 @@ def print_report(report: Report) -> None:
     _print_model(report.outcome.model)
     if scores:
         _print_rows(f"{report.title}, ± standard error", f"{unit}s", scores)
+    if by_target := report.outcome.evaluation.scores_by_target:
+        _print_rows(
+            f"Each target on the {report.outcome.evaluation.most_telling} {unit}s", "", by_target
+        )
     if rivals := {name.replace("_", " "): row for name, row in report.baselines.items()}:
         part = rivals.pop("nodes")
         ours = {name: scores[part][name] for name in next(iter(rivals.values()))}
         _print_rows(f"Baselines on the {part} {unit}s", "", {"this GP": ours} | rivals)
-    for remark in report.remarks:
+    for remark in (*report.giveaways, *report.remarks):
         print(remark)
     if report.coverage:
         print(report.coverage.words)
@@ -42,6 +46,8 @@ def _print_model(model: FittedModel) -> None:
         print(f"It draws on {model.summary}.")
         if (error := values.get("kernel_error")) is not None:
             print(f"The approximation's kernel_error is {error:.2g}.")
+        if window := values.get("window"):
+            print(f"Each prediction reads at least {window:,} of the latest labels. See --exact.")
         if (residual := values.get("residual")) is not None:
             print(
                 f"The solver's residual is {residual:.2g}, at a tolerance of {values['tolerance']}."

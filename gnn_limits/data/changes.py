@@ -63,10 +63,11 @@ class Changes:
 
     Attributes:
         places: Where each earlier example is now, by its id, or -1.
-        changed: Earlier examples that have other features now.
+        changed: Earlier examples that have other features or another time now.
         kept_edges: Earlier pairs that are still joined.
         cut_edges: Earlier pairs that are not, although both of their examples are still there.
         changed_edges: Kept pairs that have another weight, direction or type.
+        changed_linked: Rows of linked tables that have other features now.
     """
 
     unit: str
@@ -77,6 +78,7 @@ class Changes:
     kept_edges: int = 0
     cut_edges: int = 0
     changed_edges: int = 0
+    changed_linked: int = 0
 
     @classmethod
     def between(cls, earlier: Dataset, later: Dataset) -> Self:
@@ -84,10 +86,18 @@ class Changes:
         earlier.examples.nodes.check_same_features(later.examples.nodes)
         places = earlier.schema.places_in(later.schema)
         new = places[old := np.flatnonzero(places >= 0)]
-        changed = int(earlier.examples.changed(old, later.examples, new).sum())
+        is_changed = earlier.examples.changed(old, later.examples, new)
+        if earlier.times is not None and later.times is not None:
+            is_changed |= earlier.times[old] != later.times[new]
+        changed = int(is_changed.sum())
         changes = cls(earlier.schema.unit, places, len(later) - len(new), changed)
         if (ours := earlier.examples.links) is None or (theirs := later.examples.links) is None:
             return changes
+        nodes = earlier.examples.node_places(places, later.examples)
+        new, is_other = nodes[old := np.flatnonzero(nodes >= 0)], old >= len(earlier)
+        if is_other.any():
+            linked = earlier.examples.changed(old[is_other], later.examples, new[is_other])
+            changes = replace(changes, changed_linked=int(linked.sum()))
         return changes._with_edges(ours, old, theirs, new)
 
     def _with_edges(
@@ -133,6 +143,7 @@ class Changes:
             "new edges": self.new_edges,
             "removed edges": self.cut_edges,
             "changed edges": self.changed_edges,
+            "changed rows of linked tables": self.changed_linked,
         }
 
     def label_counts(self, earlier: Dataset, later: Dataset) -> dict[str, int]:
@@ -140,7 +151,9 @@ class Changes:
         now = self.places[earlier.roles.train]
         stays = np.isin(now, later.roles.train)
         before, after = earlier.y[earlier.roles.train[stays]], later.y[now[stays]]
-        differs = ~torch.isclose(before.double(), after.double().view_as(before), 1e-12, 1e-14)
+        differs = ~torch.isclose(
+            before.double(), after.double().view_as(before), 1e-12, 1e-14, equal_nan=True
+        )
         return {
             "new labels": len(np.setdiff1d(later.roles.train, now)),
             "dropped labels": int((~stays).sum()),

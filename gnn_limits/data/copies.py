@@ -38,4 +38,5 @@ def _agree(dataset: Dataset, codes: np.ndarray) -> bool:
     train = dataset.roles.train[np.argsort(codes[dataset.roles.train], kind="stable")]
     table = dataset.likelihood.table(dataset.y[train])
     differences = table.diff(dim=0)[np.diff(codes[train]) == 0]
-    return not differences.square().sum(1).mean() / 2 > _AGREE_WITHIN * table.var(0).sum()
+    variances = (table - table.nanmean(0)).square().nansum(0) / (table.isfinite().sum(0) - 1)
+    return not differences.square().nanmean(0).nansum() / 2 > _AGREE_WITHIN * variances.nansum()

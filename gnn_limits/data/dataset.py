@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnn_limits.data.examples import Examples, examples_of
+from gnn_limits.data.examples import Examples
+from gnn_limits.data.kinds import examples_of
 from gnn_limits.data.roles import Roles
-from gnn_limits.data.splits import sample
+from gnn_limits.data.splits import PARTS, latest, sample
 from gnn_limits.graph.graph import fingerprint
 from gnn_limits.likelihoods import Likelihood, likelihood_of
 from gnn_limits.schema.schema import Schema
+
+_TAIL, _FENCE = 0.02, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,8 @@ class Dataset:
         roles: The split.
         groups: A code for each example, if the split was drawn by groups.
         amended: ``y`` as a regression takes it, if any outliers were moved towards the others.
+        times: Each example's time, if each is to be predicted from earlier ones only.
+        settled: Under times, the labels that it stays standardised on, whatever later ones are.
     """
 
     schema: Schema
@@ -40,6 +45,8 @@ class Dataset:
     roles: Roles
     groups: np.ndarray | None = None
     amended: Tensor | None = None
+    times: np.ndarray | None = None
+    settled: Tensor | None = None
 
     @classmethod
     def of(
@@ -67,14 +74,18 @@ class Dataset:
             )
         with torch.no_grad():
             examples = kind.read(data, dtype, device, used)
-        schema = schema.of_examples(len(examples.graph), kind.unit)
+        schema = schema.of_examples(len(examples), kind.unit)
         likelihood, y, roles = _labels_of(given := data if labels else Data(), schema)
         if schema.drawn_split and not (
             given.get("split_is_ours", True) and schema.drawn_split == roles.fingerprint()
         ):
             schema = replace(schema, drawn_split="")
         groups = given.split_group.numpy(force=True).copy() if "split_group" in given else None
-        return cls(schema, examples, likelihood, y, roles, groups)
+        if "split_time" not in data:
+            return cls(schema, examples, likelihood, y, roles, groups)
+        times = _checked_times(data.split_time, schema)
+        schema = replace(schema, time=schema.time or "split_time")
+        return cls(schema, examples.in_time(times), likelihood, y, roles, times=times)
 
     def relabelled(self, data: Data) -> Self:
         """The same examples with the labels and the masks of ``data``."""
@@ -97,10 +108,86 @@ class Dataset:
                     f"{unit.title()} {bad[0]} is in data.{part}_mask, but its target in data.y is "
                     f"{self.y[bad[0]].tolist()}. Give it a label, or take it out of the mask."
                 )
+        for k, name in enumerate(self.likelihood.apart() if "train" in parts else ()):
+            if self.y[self.roles.train, k].isnan().all():
+                raise ValueError(
+                    f"No training {unit} has the target {name}. Label some, or leave it out."
+                )
 
     def with_roles(self, **parts: np.ndarray) -> Self:
         """The same data set with other ids as its ``train``, ``val`` or ``test`` part."""
         return replace(self, roles=replace(self.roles, **parts))
+
+    @property
+    def takes_every_label(self) -> bool:
+        """Whether its split only serves the scores, so that a model ends with all its labels."""
+        return bool(self.schema.drawn_split) or self.times is not None
+
+    def until_the_test(self) -> Self:
+        """Under times, the data set that trains, and is settled, on all labels before the test."""
+        assert self.times is not None
+        train, test = np.union1d(self.roles.train, self.validation), self.roles.test
+        if (
+            len(test := np.setdiff1d(test, train))
+            and self.times[test].min() < self.times[train].max()
+        ):
+            unit, (first, last) = (
+                self.schema.unit,
+                self.schema.nodes[
+                    [test[self.times[test].argmin()], train[self.times[train].argmax()]]
+                ],
+            )
+            raise ValueError(
+                f"The split is not by time: the test {unit} {first} is earlier than {last}, which "
+                "trains or validates. Put the test part last, or leave out the split."
+            )
+        return replace(self.with_roles(train=train), settled=_tamed(self.y[train]))
+
+    def times_with(self, other: Self) -> np.ndarray | None:
+        """Any times of these examples, and then of the others."""
+        return None if self.times is None else np.append(self.times, other.times)  # type: ignore[arg-type]
+
+    def followed_by(self, other: Self) -> Self | None:
+        """The data set with further examples that have no labels, if the two share any nodes."""
+        if (examples := self.examples.followed_by(other.examples)) is None:
+            return None
+        own, count = np.arange(len(self)), len(examples)
+        groups = self.groups
+        if groups is not None:
+            groups = np.append(groups, groups.max() + 1 + np.arange(len(other)))
+        return type(self)(
+            self.schema.of_examples(count, examples.unit),
+            examples,
+            self.likelihood,
+            self.likelihood.placed(self.y, own, count),
+            self.roles.carried(np.append(own, np.full(len(other), -1))),
+            groups,
+            times=self.times_with(other),
+        )
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a training example lacks one of several targets."""
+        return bool(self.y[self.roles.train].isnan().any())
+
+    def apart(self) -> list[Self]:
+        """A data set for each of several targets, whose parts are the examples that have it."""
+        found = []
+        for k, member in enumerate(self.likelihood.apart().values()):
+            known = self.roles.labelled & ~self.y[:, k].isnan().numpy()
+            parts = {part: (ids := getattr(self.roles, part))[known[ids]] for part in PARTS}
+            roles = Roles(**parts, labelled=known)
+            own = replace(self, likelihood=member, y=self.y[:, k], roles=roles)
+            settled = None if self.settled is None else self.settled[~self.settled[:, k].isnan(), k]
+            amended = None if self.amended is None else self.amended[:, k]
+            found.append(replace(own, amended=amended, settled=settled))
+        return found
+
+    def without_gaps(self) -> Self:
+        """The data set itself or, if its targets have gaps, that of the one with most labels."""
+        if not self.y[np.append(self.roles.train, self.validation)].isnan().any():
+            return self
+        return max(self.apart(), key=lambda own: len(own.roles.train))
 
     @property
     def class_names(self) -> list[str]:
@@ -120,7 +207,9 @@ class Dataset:
     def with_table(self, ids: np.ndarray, table: Tensor) -> Self:
         """The data set whose labels at ``ids`` are amended to give this ``likelihood.table``."""
         likelihood = self.likelihood
-        if not (is_moved := likelihood.shaped(table != likelihood.table(self.y[ids]))).any():
+        if not (
+            is_moved := likelihood.shaped((table - likelihood.table(self.y[ids])).abs() > 0)
+        ).any():
             return self
         amended = self.y.to(torch.float64, copy=True)
         amended[ids] = likelihood.back(likelihood.shaped(table)).where(is_moved, amended[ids])
@@ -139,17 +228,32 @@ class Dataset:
         """The data set without its test labels, and standardised on its training labels."""
         seen = np.concatenate([self.roles.train, self.roles.val])
         y = self.likelihood.placed(self.y[seen], seen, len(self))
-        likelihood = self.likelihood.covering(y[seen]).named(self.schema.classes)
-        likelihood = likelihood.standardised_on(self.trusted[self.roles.train])
+        likelihood = self.likelihood.covering(y[seen])
+        if self.times is not None and likelihood.outputs < self.likelihood.outputs:
+            likelihood = self.likelihood  # a class that comes later then changes nothing
+        labels = self.trusted[self.roles.train] if self.settled is None else self.settled
+        likelihood = likelihood.named(self.schema.outputs).standardised_on(labels)
         return replace(self, likelihood=likelihood, y=y)
 
     def sampled(self, train: int, val: int) -> Self:
-        """``for_fitting``, on a seeded sample of at most so many examples of each part."""
+        """``for_fitting``, on a seeded sample of at most so many examples of each part.
+
+        Under times, the parts are the latest training examples, of which the last validate.
+        """
+        if self.times is not None:
+            ids = latest(self.roles.train, self.times, train + val)
+            first = len(ids) * train // (train + val)
+            return self.with_roles(train=ids[:first], val=ids[first:]).for_fitting()
         parts = {"train": sample(self.roles.train, train), "val": sample(self.roles.val, val)}
         return self.with_roles(**parts).for_fitting()
 
     def tuning_sample(self, train: int, val: int) -> Self:
-        """A sample of at most ``train`` examples to fit on, and ``val`` others to score on."""
+        """A sample of at most ``train`` examples to fit on, and ``val`` others to score on.
+
+        Under times, all of them train, in their order, and are scored on the way.
+        """
+        if self.times is not None:
+            return replace(self.sampled(train + val // 2, 0), settled=None).for_fitting()
         chosen = sample(self.roles.train, train)
         others = np.concatenate([np.setdiff1d(self.roles.train, chosen), self.validation])
         return self.with_roles(train=chosen, val=sample(others, val)).for_fitting()
@@ -165,6 +269,26 @@ class Dataset:
         return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
+def _tamed(y: Tensor) -> Tensor:
+    """Real labels, with any that lie far beyond nearly all others moved to the last of those."""
+    if not y.is_floating_point():
+        return y
+    low, high = y.nanquantile(y.new_tensor([_TAIL, 1 - _TAIL]), 0)
+    is_far = (y - y.clamp(low, high)).abs() > _FENCE * (high - low)
+    return y.clamp(low, high).where(is_far & (low < high), y)
+
+
+def _checked_times(times: Tensor, schema: Schema) -> np.ndarray:
+    if not (
+        isinstance(times, Tensor) and times.shape == schema.nodes.shape and times.isfinite().all()
+    ):
+        raise ValueError(
+            f"data.split_time has to be a tensor with a finite number for each of the "
+            f"{len(schema.nodes):,} {schema.unit}s."
+        )
+    return times.double().numpy(force=True).copy()
+
+
 def _labels_of(data: Data, schema: Schema) -> tuple[Likelihood, Tensor, Roles]:
     count = len(schema.nodes)
     y = torch.full((count,), torch.nan) if data.y is None else data.y
@@ -174,4 +298,5 @@ def _labels_of(data: Data, schema: Schema) -> tuple[Likelihood, Tensor, Roles]:
             f"data.y {found}. Give it one target for each of the {count} {schema.unit}s."
         )
     likelihood, y = likelihood_of(y).read(y.detach().to("cpu", copy=True))
+    likelihood = likelihood.named(schema.outputs)
     return likelihood, y, Roles.read(data.to_dict(), likelihood.has_label(y).numpy())

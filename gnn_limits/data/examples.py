@@ -1,7 +1,7 @@
 """The kinds of example: what has a label, and what a row of the kernel stands for."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -24,6 +24,7 @@ from gnn_limits.priors.node_parts import NodeOffer, table_and_words
 from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.set_parts import SetOffer
 from gnn_limits.runtime.text import listing
+from gnn_limits.schema.columns import text_width
 from gnn_limits.schema.schema import Schema
 
 _ROUNDING = 1e-5  # of a float32 feature that was scaled one way, and then another
@@ -66,15 +67,17 @@ class Examples(ABC):
     def links(self) -> Topology | None:
         """The edges between examples, or ``None`` if each one stands alone."""
 
+    def __len__(self) -> int:
+        return len(self.graph)
+
     @abstractmethod
-    def offer(self, labels: int, rank: int | None, variances: bool, types: Sequence[str]) -> Offer:
+    def offer(self, labels: int, rank: int | None, variances: bool, schema: Schema) -> Offer:
         """The parts that the default prior may add up.
 
         Args:
             labels: The number of training labels.
             rank: The rank of the solver's approximation, if it makes one.
             variances: Whether every example's variance will be computed.
-            types: The names of the types of edge.
         """
 
     @abstractmethod
@@ -99,6 +102,18 @@ class Examples(ABC):
         self, ids: np.ndarray, labels: np.ndarray, counts: np.ndarray, other: Self | None = None
     ) -> np.ndarray:
         """``closeness(ids, labels) @ counts``, where ``ids`` may be those of ``other`` examples."""
+
+    def in_time(self, times: np.ndarray) -> Self:
+        """The examples without the links by which one would hear another that is not earlier."""
+        return self
+
+    def node_places(self, places: np.ndarray, later: Self) -> np.ndarray:
+        """Where each node of ``links`` is in ``later``, or -1, given that for each example."""
+        return places
+
+    def followed_by(self, other: Self) -> Self | None:
+        """These examples and then the others, or ``None`` if the two share nothing."""
+        return None
 
     def halves(self) -> np.ndarray | None:
         """A mask of half of the examples, if they have ``links`` few enough to ``cut``."""
@@ -126,7 +141,7 @@ class Examples(ABC):
         return graph_arrays(self.nodes)
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, like: Tensor) -> Self:
+    def from_arrays(cls, arrays: Arrays, like: Tensor, schema: Schema) -> Self:
         """The inverse of ``arrays``, in the dtype and on the device of ``like``."""
         return cls(graph_from_arrays(arrays, like))
 
@@ -153,10 +168,11 @@ class Nodes(Examples):
     def links(self) -> Topology:
         return self.graph.topology
 
-    def offer(self, labels: int, rank: int | None, variances: bool, types: Sequence[str]) -> Offer:
+    def offer(self, labels: int, rank: int | None, variances: bool, schema: Schema) -> Offer:
         # A mean needs the training nodes' walks only, and a variance needs its own node's.
         walks = rank or (len(self.graph) if variances else labels)
-        return NodeOffer(self.graph, walks, types, low_rank=bool(rank))
+        text = text_width(schema.columns)
+        return NodeOffer(self.graph, walks, schema.edge_types, bool(rank), text, bool(schema.time))
 
     def without_edges(self, train: np.ndarray) -> Self | None:
         columns, has_words = table_and_words(self.graph)
@@ -177,6 +193,10 @@ class Nodes(Examples):
 
     def halves(self) -> np.ndarray | None:
         return None if self._walk.is_large else self._walk.patches()
+
+    def in_time(self, times: np.ndarray) -> Self:
+        senders, receivers = times[self.graph.topology.listed()[0].numpy()]
+        return type(self)(Graph(self.graph.features, self.graph.topology.only(senders < receivers)))
 
     def cut(self, sides: np.ndarray) -> Self:
         return type(self)(Graph(self.graph.features, self.graph.topology.within(sides)))
@@ -219,8 +239,8 @@ class Graphs(Examples):
     def links(self) -> None:
         return None
 
-    def offer(self, labels: int, rank: int | None, variances: bool, types: Sequence[str]) -> Offer:
-        return SetOffer(self.graph, rank or labels, types)
+    def offer(self, labels: int, rank: int | None, variances: bool, schema: Schema) -> Offer:
+        return SetOffer(self.graph, rank or labels, schema.edge_types)
 
     def without_edges(self, train: np.ndarray) -> Self:
         return type(self)(replace(self.graph, union=self.nodes.without_edges()))
@@ -277,17 +297,8 @@ class Graphs(Examples):
         return super().arrays() | {"starts": self.graph.starts}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, like: Tensor) -> Self:
+    def from_arrays(cls, arrays: Arrays, like: Tensor, schema: Schema) -> Self:
         return cls(GraphSet(graph_from_arrays(arrays, like), arrays["starts"]))
-
-
-# By the name that a model file stores. Of those that accept some data, the last is taken.
-EXAMPLES: dict[str, type[Examples]] = {kind.unit: kind for kind in (Nodes, Graphs)}
-
-
-def examples_of(data: Data) -> type[Examples]:
-    """The kind of example that the labels of ``data`` belong to."""
-    return next(kind for kind in reversed(EXAMPLES.values()) if kind.accepts(data))
 
 
 def unseen_in_words(found: list[list[str]]) -> str:

@@ -54,6 +54,8 @@ class Scheme:
     @cached_property
     def copies(self) -> np.ndarray | None:
         """A code that copies share, unless the wanted examples have labelled copies too."""
+        if self.dataset.times is not None:  # an earlier copy is there for new rows too
+            return None
         wanted, labels = self._wanted_and_labels
         return copies_to_hide(self.dataset, labels, sample(wanted, _COMPARED))
 
@@ -88,14 +90,14 @@ class Scheme:
     @cached_property
     def is_remote(self) -> bool:
         """Whether the wanted examples lie clearly further from labels than the labels do."""
-        if not len(self._wanted_and_labels[0]):
+        if self.dataset.times is not None or not len(self._wanted_and_labels[0]):
             return False
         test = stats.ks_2samp(*self.supports, alternative="less", method="asymp")
         return bool(test.statistic > _LEAST_SHIFT and test.pvalue < _SIGNIFICANCE)
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is enough to leave out one label at a time."""
+        """Whether it is enough to leave out one label at a time, or under times all later ones."""
         return self.groups is None and not self.is_remote
 
     @cached_property

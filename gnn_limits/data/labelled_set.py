@@ -77,6 +77,8 @@ def _from_list(graphs: list[Data], with_labels: bool, used: Collection[str]) -> 
                 batch[mask] = torch.tensor([_flag(graph, mask) for graph in graphs])
         if all("split_group" in graph for graph in graphs):
             batch.split_group = torch.cat([graph.split_group for graph in graphs])
+    if all("split_time" in graph for graph in graphs):
+        batch.split_time = torch.cat([torch.atleast_1d(graph.split_time) for graph in graphs])
     return batch
 
 
@@ -93,7 +95,7 @@ def _common_names(graphs: list[Data]) -> Schema:
     if not isinstance(first := own[0], Schema):
         return numbered
     if first.unit != "graph":  # its target is one of nodes
-        first = replace(first, target="")
+        first = replace(first, target="", targets=())
     lists: dict[str, Any] = {}
     for what in ("classes", "edge_types"):
         every = {tuple(getattr(names, what, ())) for names in own}
@@ -138,7 +140,7 @@ def _relabel(batch: Batch, y: Any) -> None:
     labels = torch.tensor(values if values.dtype.kind == "f" else values.astype(np.int64))
     names = replace(Schema.of(batch).of_examples(len(labels), "graph"), split="")
     if classes or not _extends(labels, batch.y, len(names.classes)):
-        names = replace(names, classes=classes, target="", may_be_ordered=False)
+        names = replace(names, classes=classes, target="", targets=(), may_be_ordered=False)
     batch.y, batch.names = labels, names
     for mask in (*_MASKS, "split_group"):
         del batch[mask]
@@ -160,13 +162,13 @@ def _extends(labels: Tensor, own: Tensor | None, classes: int) -> bool:
         return False
     both = _labelled(labels) & _labelled(own)
     is_named = is_real or labels.max() < classes
-    return bool(is_named and both.any() and torch.equal(labels[both].to(own), own[both]))
+    return bool(is_named and both.any() and labels[both].to(own).allclose(own[both], 0, 0, True))
 
 
 def _labelled(y: Tensor) -> Tensor:
     """The mask of the graphs that have a label."""
     if y.is_floating_point():
-        return ~y.reshape(len(y), -1).isnan().all(1)  # a half-given label is refused later
+        return ~y.reshape(len(y), -1).isnan().all(1)
     if y.unique().tolist() == [-1, 1]:
         raise ValueError("A label of -1 means none. Number two classes 0 and 1, not -1 and 1.")
-    return y.reshape(len(y), -1)[:, 0] >= 0
+    return (y.reshape(len(y), -1) >= 0).any(1)

@@ -7,6 +7,7 @@ from torch import Tensor
 from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.runtime.checks import check_count
 
+_FEWEST_TIMES = 4
 PARTS = ("train", "val", "test")
 Masks = dict[str, Tensor]  # ``train_mask``, ``val_mask`` and ``test_mask``
 
@@ -70,6 +71,37 @@ def masks_by_group(groups: np.ndarray, seed: int) -> Masks:
         if part and (filled + comes_next / 2 > len(groups) / 5 or left == part):
             part, filled = part - 1, 0
     return {f"{name}_mask": torch.from_numpy(parts[codes] == i) for i, name in enumerate(PARTS)}
+
+
+def masks_by_time(times: np.ndarray, first_test: float | None = None) -> Masks:
+    """A 60/20/20 split in the order of time, or one whose test begins at ``first_test``.
+
+    Equal times stay in one part.
+    """
+
+    def cut(among: np.ndarray, share: float) -> float:
+        """The time that leaves about this share of ``among`` before it, and at least one."""
+        later = np.unique(among)[1:]
+        before = np.searchsorted(np.sort(among), later)
+        return later[abs(before - share * len(among)).argmin()] if len(later) else np.inf
+
+    is_test = times >= (cut(times, 0.8) if first_test is None else first_test)
+    if len(np.unique(times[~is_test])) < 2:
+        raise ValueError(
+            "A split by time needs labels at two or more times before its test part. Label more "
+            "rows, let the test begin later, or leave out --time."
+        )
+    is_train = times < cut(times[~is_test], 0.75)
+    masks = is_train, ~(is_train | is_test), is_test
+    return {f"{part}_mask": torch.from_numpy(own) for part, own in zip(PARTS, masks, strict=True)}
+
+
+def latest(ids: np.ndarray, times: np.ndarray, most: int) -> np.ndarray:
+    """Up to ``most`` of the latest ``ids``, in order. Where few times hold more, a sample."""
+    ranked = np.sort(times[ids])
+    start = min(ranked[-most:][0], np.unique(ranked)[-_FEWEST_TIMES:][0])
+    chosen = sample(ids[times[ids] >= start], most)
+    return chosen[np.argsort(times[chosen], kind="stable")]
 
 
 def sample(ids: np.ndarray, most: int, seed: int = 0) -> np.ndarray:

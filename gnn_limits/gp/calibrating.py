@@ -32,7 +32,10 @@ def calibrated(model: FittedModel) -> FittedModel:
     train, val = model.solver.train, sample(dataset.validation, likelihood.calibration_labels)
     near = replace(model, allows_for_distance=False)
     if model.scheme.groups is None:
-        left_out = train[which := sample(np.arange(len(train)), _LEFT_OUT)]
+        which = sample(np.arange(len(train)), _LEFT_OUT)
+        if dataset.times is not None:  # the first labels have too few before them
+            which = np.argsort(dataset.times[train], kind="stable")[len(train) // 4 :][-_HELD_OUT:]
+        left_out = train[which]
         validated = near.predict(val, likelihood.needs_variance).moments
         held_out = model.leave_one_out(which).moments.followed_by(validated)
     else:
@@ -40,7 +43,8 @@ def calibrated(model: FittedModel) -> FittedModel:
         left_out = sample(model.scheme.scorable(train, most), _HELD_OUT)
         val = sample(val, _HELD_OUT)
         held_out = near.held_out(model.scheme.group_folds(np.append(left_out, val), most)).moments
-    y = dataset.y[np.append(left_out, val)]
+    y = dataset.y[ids := np.append(left_out, val)]
+    likelihood, held_out = likelihood.rescaled(held_out, dataset.trusted[ids])
 
     layers = model.solver.values.layers
     learnt = {path[-1] for path in layers.variances()} & set(model.settings.learnt_variances)

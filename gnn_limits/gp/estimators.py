@@ -27,6 +27,7 @@ from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_count
 from gnn_limits.schema.matching import matched_to, with_features_of
 from gnn_limits.schema.schema import NamedNodes, Schema
+from gnn_limits.schema.typed_graph import typed_graph
 
 _ARGUMENTS = {field.name for field in fields(Settings)}
 
@@ -125,7 +126,7 @@ class NodeGP:
     def _read(self, data: Data) -> Dataset:
         settings = self._settings
         return Dataset.of(
-            data, settings.dtype, settings.device, used=settings.used, unit=self._unit
+            typed_graph(data), settings.dtype, settings.device, used=settings.used, unit=self._unit
         )
 
     def fit(self, data: Data) -> Self:
@@ -134,11 +135,16 @@ class NodeGP:
         Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
         label is read, unless ``read_graph`` drew the split and its masks are unchanged. Then the
         validation and test labels are taken in afterwards, and ``predict`` hides each from itself.
+        So they are if ``data`` has times, where each node is predicted from earlier ones only.
+
+        A ``HeteroData`` has ``y`` and the masks on one type, whose nodes all methods then take. A
+        ``y`` of shape ``(nodes, k)`` holds several targets, with NaN for a gap.
         """
         dataset = self._read(data)
-        is_drawn = bool(dataset.schema.drawn_split)
-        model = fitting.fit(self._settings, dataset, before_every_label=is_drawn)
-        self._model = fitting.with_every_label(model, dataset) if is_drawn else model
+        model = fitting.fit(self._settings, dataset, before_every_label=dataset.takes_every_label)
+        self._model = (
+            fitting.with_every_label(model, dataset) if dataset.takes_every_label else model
+        )
         if dataset.groups is not None:
             held_out = len(dataset.roles.in_split) - len(dataset.roles.train)
             progress.say(f"The split by groups keeps {held_out:,} labels out of the fit.")
@@ -154,7 +160,7 @@ class NodeGP:
         classes from ``read_graph`` are matched by name, and any others by position.
         """
         later = self._fitted.read(matched_to(self.names, data))
-        if later.schema.drawn_split:
+        if later.takes_every_label:
             later = later.with_roles(train=later.roles.labelled_in_split)
         take_in = fitting.updated if later.roles.labelled.any() else fitting.followed
         self._model, news = take_in(self._fitted, later)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_limits.data.gaps import patterns
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.second_stage.inputs import StageInputs
 from gnn_limits.models.architecture import Sum, summand_names
@@ -65,19 +66,20 @@ def explain(model: FittedModel, example: int) -> Explanation:
     """The shares of the labels, and of the prior's summands, in one example's mean."""
     solver, likelihood = model.solver, model.dataset.likelihood
     architecture = model.prior.architecture
-    ids, every = np.array([example]), torch.arange(len(solver.train))[None]
-    parts = solver.part_kernels()
-    readings = [solver.reading(ids, every, part) for part in [None, *parts * (len(parts) > 1)]]
-    weights = torch.cat([reading.weights for reading in readings]).T
+    ids, parts = np.array([example]), solver.part_kernels()
+    is_visible = torch.ones(len(solver.train), dtype=torch.bool)
     if model.is_scored(ids)[0]:
-        hidden, precision = model.scheme.group_folds(ids).places(solver.train)[0], solver.precision
-        shifts = torch.linalg.solve(precision.blocks(hidden[None])[0], weights[hidden])
-        weights -= precision.times(torch.zeros_like(weights).index_put((hidden,), shifts))
-        weights[hidden] = 0
+        is_visible[model.scheme.group_folds(ids).places(solver.train)[0]] = False
     is_sum = len(parts) > 1 or isinstance(architecture, Sum)
     names = summand_names(architecture, len(parts)) if is_sum else [type(architecture).__name__]
-    deviations = solver.targets * likelihood.spread
-    by_node, by_part = weights[:, :1] * deviations, weights[:, -len(parts) :].T @ deviations
+    deviations = solver.targets.nan_to_num(0) * likelihood.spread
+    by_node = torch.empty_like(deviations)
+    by_part = deviations.new_empty(len(parts), likelihood.outputs)
+    found = patterns(solver.targets)
+    weights = solver.weights_without(example, [~(own.is_known & is_visible) for own in found])
+    for (columns, _), own in zip(found, weights, strict=True):
+        by_node[:, columns] = own[:, :1] * deviations[:, columns]
+        by_part[:, columns] = own[:, 1:].T @ deviations[:, columns]
     if (stage := model.stage) and (model.is_scored(ids)[0] or example not in solver.train):
         share, inputs = stage.shares(ids), StageInputs(solver, model.dataset)
         staged = share * stage.weights(inputs, example)[:, None] * deviations

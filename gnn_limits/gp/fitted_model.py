@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.folds import Folds
+from gnn_limits.data.gaps import patterns
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import LimitKernel
@@ -28,6 +29,7 @@ from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.layers.sums import summands
 from gnn_limits.likelihoods.base import Moments
 from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.likelihoods.reals import rows
 from gnn_limits.models.architecture import summand_names
 from gnn_limits.primitives.covariance import cholesky, unit_diagonal
 from gnn_limits.priors.offer import learnt_parts, percent, shares_by_source
@@ -75,28 +77,39 @@ class FittedModel:
         used = self.settings.used - TYPES
         used |= TYPES if self.dataset.examples.nodes.topology.typed else frozenset()
         machine = self.settings.dtype, self.settings.device
-        return Dataset.of(data, *machine, used=used, unit=self.schema.unit, labels=labels)
+        dataset = Dataset.of(data, *machine, used=used, unit=self.schema.unit, labels=labels)
+        if (dataset.times is None) != (self.dataset.times is None):
+            state = "without" if self.dataset.times is None else "with"
+            raise ValueError(f"The model was fitted {state} times. Do the same here, or fit again.")
+        return dataset
 
     def is_scored(self, ids: np.ndarray) -> np.ndarray:
-        """A mask of the validation and test examples whose labels it took in from a drawn split."""
+        """A mask of the validation and test examples whose labels it took in after its fit."""
         roles = self.dataset.roles
         scored = np.intersect1d(np.append(roles.val, roles.test), self.solver.train)
-        return np.isin(ids, scored) & bool(self.schema.drawn_split)
+        return np.isin(ids, scored) & self.dataset.takes_every_label
 
     def predict(
         self, ids: np.ndarray, variance: bool = True, other: Dataset | None = None
     ) -> Prediction:
-        """The prediction for its own examples, or for those of an unconnected ``other`` graph.
+        """The prediction for its own examples, or for those of an ``other`` graph.
 
-        An example that ``is_scored`` is predicted without its own label.
+        That is unconnected, but for the nodes that linked tables share. An example that
+        ``is_scored`` is predicted without its own label.
         """
         kernel, likelihood = self.solver.kernel, self.dataset.likelihood
         variance = variance or likelihood.mean_needs_variance
         if other is not None:
             check_another_graph(self.schema, other.schema)
+            if grown := self.dataset.followed_by(other):
+                own = np.arange(len(self.dataset))
+                return self.moved(grown, own).predict(len(own) + ids, variance)
             both = self.dataset.examples.graph.beside(other.examples.graph)
             kernel = replace(kernel, graph=self.settings.kernel(self.prior, both).graph)
-            moments = self._unstandardised(*self._solved(kernel, len(self.dataset) + ids, variance))
+            solver = self.solver.at_times(self.dataset.times_with(other))
+            moments = self._unstandardised(
+                *_solved(solver, kernel, len(self.dataset) + ids, variance)
+            )
         else:
             moments = self._own_moments(ids, variance, self.is_scored(ids), with_copies=True)
         return self._prediction(moments, partial(self._support, ids, other))
@@ -125,14 +138,15 @@ class FittedModel:
         gram = replace(solver.kernel, graph=graph).block(every, every).double().cpu()
         gram = unit_diagonal(gram) if solver.values.unit_diagonal else gram
         mean = solver.targets.new_empty(len(ids), solver.targets.shape[1])
-        variance = mean.new_empty(len(ids))
-        for side, labels in places.items():
-            is_here = sides[ids] == side
-            rows, train = positions(ids[is_here], every), positions(solver.train[labels], every)
-            factor, _ = cholesky(gram[train][:, train], solver.values.noise / solver.values.scale)
-            weights = torch.cholesky_solve(cross := gram[train][:, rows], factor)
-            mean[is_here] = weights.T @ solver.targets[labels]
-            variance[is_here] = gram.diagonal()[rows] - (weights * cross).sum(0)
+        variance = torch.empty_like(mean)
+        for side, (outputs, is_known) in itertools.product(places, patterns(solver.targets)):
+            is_here, labels = sides[ids] == side, places[side][is_known.numpy()[places[side]]]
+            own, train = positions(ids[is_here], every), positions(solver.train[labels], every)
+            factor, _ = cholesky(gram[train][:, train], solver.values.ridge)
+            weights = torch.cholesky_solve(cross := gram[train][:, own], factor)
+            cells = np.ix_(is_here, outputs.numpy())
+            mean[cells] = weights.T @ solver.targets[labels][:, outputs]
+            variance[cells] = (gram.diagonal()[own] - (weights * cross).sum(0))[:, None]
         return self._unstandardised(mean, solver.values.scale * variance.clamp_min(0))
 
     def _prediction(self, moments: Moments, support: Callable[[], np.ndarray]) -> Prediction:
@@ -178,7 +192,7 @@ class FittedModel:
         self, ids: np.ndarray, variance: bool, is_left_out: np.ndarray, with_copies: bool = False
     ) -> Moments:
         """The moments at ``ids``, of which the labels in a mask do without themselves."""
-        solved = self._solved(self.solver.kernel, others := ids[~is_left_out], variance)
+        solved = _solved(self.solver, self.solver.kernel, others := ids[~is_left_out], variance)
         moments = self._with_stage(*solved, others, ~np.isin(others, self.solver.train))
         if not len(left_out := ids[is_left_out]):
             return moments
@@ -187,13 +201,6 @@ class FittedModel:
         else:
             found = self.leave_one_out(positions(left_out, self.solver.train)).moments
         return moments.followed_by(found)[np.argsort(is_left_out, kind="stable").argsort()]
-
-    def _solved(
-        self, kernel: LimitKernel, ids: np.ndarray, variance: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        return (
-            self.solver.latent(kernel, ids) if variance else (self.solver.mean(kernel, ids), None)
-        )
 
     def _with_stage(
         self, mean: Tensor, variance: Tensor | None, ids: np.ndarray, mask: np.ndarray
@@ -218,7 +225,7 @@ class FittedModel:
         outputs = [likelihood.restored(mean)]
         if variance is not None:
             both = variance + self.solver.noise, variance
-            outputs += [gains * each[:, None] * likelihood.spread.square() for each in both]
+            outputs += [gains * rows(each) * likelihood.variance_units for each in both]
         return Moments(*map(likelihood.shaped, outputs))
 
     def sample(self, ids: np.ndarray, count: int, prior: bool, seed: int | None) -> Tensor:
@@ -227,12 +234,17 @@ class FittedModel:
         memory.require(size, f"A joint draw on {len(ids):,} {self.schema.unit}s", "Pass fewer.")
         joint, likelihood = self.solver.joint(ids), self.dataset.likelihood
         mean, gains = self._blended(joint.mean, ids, ~np.isin(ids, self.solver.train) & (not prior))
-        mean, covariance = (0 * mean, joint.prior) if prior else (mean, joint.posterior)
-        spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         shape = count, len(ids), likelihood.outputs
-        white = torch.randn(shape, generator=generator, dtype=torch.float64)
-        draws = mean + gains.sqrt() * ((basis * spectrum.clamp_min(0).sqrt()) @ white)
+        deviations = torch.randn(shape, generator=generator, dtype=torch.float64)
+        for outputs, covariance in [(slice(None), joint.prior)] if prior else joint.posteriors:
+            spectrum, basis = torch.linalg.eigh(covariance)  # unlike Cholesky, it needs no jitter
+            root = basis * spectrum.clamp_min(0).sqrt()
+            deviations[..., outputs] = root @ deviations[..., outputs]
+        draws = (
+            mean * (not prior)
+            + (gains * likelihood.variance_units).sqrt() / likelihood.spread * deviations
+        )
         return likelihood.back(likelihood.shaped(likelihood.restored(draws)))
 
     def moved(self, later: Dataset, places: np.ndarray) -> Self:
@@ -241,13 +253,15 @@ class FittedModel:
         is_in_order = np.array_equal(places, np.arange(len(later)))
         if not (is_in_order and graph.fingerprint() == self.dataset.examples.graph.fingerprint()):
             solver = solver.moved(self.settings.kernel(self.prior, graph), places)
-        likelihood = self.dataset.likelihood
+        solver, likelihood = solver.at_times(later.times), self.dataset.likelihood
         y = likelihood.placed(self.training_labels, solver.train, len(later))
         amended = self.dataset.amended
         if amended is not None:
             amended = likelihood.placed(amended[self.solver.train], solver.train, len(later))
-        likelihood = likelihood.named(later.schema.classes)
-        dataset = replace(later, likelihood=likelihood, y=y, amended=amended)
+        likelihood = likelihood.named(later.schema.outputs)
+        dataset = replace(
+            later, likelihood=likelihood, y=y, amended=amended, settled=self.dataset.settled
+        )
         dataset = dataset.with_roles(train=solver.train)
         if stage and solver is not self.solver:
             stage = SecondStage.of(stage.values, StageInputs(solver, dataset))
@@ -265,15 +279,16 @@ class FittedModel:
     def fitted_values(self) -> dict[str, Any]:
         """The values of the prior, the solver and the likelihood, by name and in target units."""
         solver, likelihood = self.solver, self.dataset.likelihood
-        squares, values = likelihood.spread.square(), self._prior_values()
+        units, values = likelihood.variance_units, self._prior_values()
         sizes = {
             "scale": solver.values.scale,
             "noise": solver.values.noise,
             "jitter": solver.jitter,
         }
-        values |= {name: _one_or_all((size * squares).tolist()) for name, size in sizes.items()}
+        values |= {name: _one_or_all((size * units).tolist()) for name, size in sizes.items()}
         values["unit_diagonal"] = solver.values.unit_diagonal
-        jacobian = len(solver.train) * float(squares.log().sum()) / 2  # of the standardisation
+        counts = solver.targets.isfinite().sum(0)
+        jacobian = float((counts * likelihood.spread.log()).sum())  # of the standardisation
         values["log_marginal_likelihood"] = solver.log_likelihood() - jacobian
         values |= {"second_stage": _one_or_all(self.stage.values.shares)} if self.stage else {}
         return values | solver.fitted_values() | likelihood.fitted_values()
@@ -290,6 +305,12 @@ class FittedModel:
             return {variance: by_name[names[0]] for variance, by_name in report.items()}
         weights = self.solver.values.weights or shares or [1.0] * len(parts)
         return {**report, "weights": dict(zip(names, weights, strict=True))}
+
+
+def _solved(
+    solver: Solver, kernel: LimitKernel, ids: np.ndarray, variance: bool
+) -> tuple[Tensor, Tensor | None]:
+    return solver.latent(kernel, ids) if variance else (solver.mean(kernel, ids), None)
 
 
 def _one_or_all(values: list[float]) -> float | list[float]:

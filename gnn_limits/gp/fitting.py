@@ -19,11 +19,12 @@ from gnn_limits.gp.second_stage.stage import SecondStage
 from gnn_limits.gp.second_stage.trial import FEWEST_LABELS, can_hold_a_stage, earned_stage
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.gp.solvers import Solver, solver_for
+from gnn_limits.gp.solvers.base import Timeless
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.default_prior import learn_prior
-from gnn_limits.gp.tuning.outliers import amended
+from gnn_limits.gp.tuning.outliers import amended_targets
 from gnn_limits.gp.tuning.selection import LIKELIHOOD, LOSS, SCORE, Hyperparameters
-from gnn_limits.likelihoods import Likelihood, LogReals
+from gnn_limits.likelihoods import Flag, Likelihood, LogReals
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime import progress
 
@@ -39,6 +40,7 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
     """
     prior, criterion, unit = settings.prior, settings.criterion, settings.unit_diagonal
     dataset.require("train", *["val"] * (criterion == SCORE and not settings.learns_prior))
+    dataset = dataset if dataset.times is None else dataset.until_the_test()
     labels = len(dataset.roles.labelled_in_split if before_every_label else dataset.roles.train)
     if settings.approximation == "exact":
         selection.require_exact(labels)  # before a list is searched
@@ -70,16 +72,21 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
             stage = earned_stage(solver, dataset)
     else:
         solver.tune(dataset, criterion, unit, settings.learnt_variances)
-    model = FittedModel(settings, prior, dataset, solver, scheme, settings.learns_prior, stage)
+    allows_for_distance = settings.learns_prior and dataset.times is None
+    model = FittedModel(settings, prior, dataset, solver, scheme, allows_for_distance, stage)
     return calibrated(model)
 
 
 def _solver(settings: Settings, kernel: LimitKernel, dataset: Dataset, labels: int) -> Solver:
     inducing = settings.approximation
-    return solver_for(inducing, labels, kernel).start(kernel, dataset, inducing)
+    return solver_for(dataset, inducing, labels, kernel).start(kernel, dataset, inducing)
 
 
 def _in_logarithms(dataset: Dataset) -> Likelihood:
+    if targets := dataset.apart():
+        flags = (own.likelihood if isinstance(own.likelihood, Flag) else None for own in targets)
+        pairs = zip(flags, targets, strict=True)
+        return dataset.likelihood.joined([flag or _in_logarithms(own) for flag, own in pairs])
     y, remedy = dataset.y[dataset.roles.train], "Leave out log_target, or --log-target."
     if not y.is_floating_point():
         raise ValueError(f"Classes have no logarithm. {remedy}")
@@ -94,13 +101,16 @@ def _robustly(
     """The data set with its outliers amended, on which ``settle`` has set the solver's values."""
     solver.retarget(dataset.targets)
     settle(dataset)
+    if not isinstance(solver, Timeless):  # it bounds each label as it comes
+        return dataset
     given, likelihood, train = dataset, dataset.likelihood, dataset.roles.train
     copies = scheme.copies_among(train)
-    for _ in range(_AMENDMENTS * likelihood.has_outliers):
+    for _ in range(_AMENDMENTS * bool(likelihood.may_be_off.any())):
         ridge = solver.noise / solver.values.scale
-        table = amended(solver.precision, likelihood.table(given.y[train]), copies)
+        table = likelihood.table(given.y[train])
+        table = amended_targets(solver.precision, table, likelihood.may_be_off, copies)
         dataset = given.with_table(train, table)
-        if torch.equal(dataset.targets, solver.targets):
+        if dataset.targets.allclose(solver.targets, 0, 0, equal_nan=True):
             break
         solver.retarget(dataset.targets)
         settle(dataset)
@@ -134,7 +144,9 @@ def updated(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
     if not any(label_counts.values()):
         return model.moved(later, changes.places), news
     if not likelihood.can_model(later.y[later.roles.train]):
-        return fit(model.settings, later), "Several labels are negative, so it was fitted anew."
+        return fit(
+            model.settings, later
+        ), "The labels no longer suit its scale, so it was fitted anew."
     return _relabelled(model, later), news
 
 
@@ -143,7 +155,8 @@ def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
     settings = model.settings
     if settings.log_target:
         _in_logarithms(later)  # which refuses a negative label
-    dataset = replace(later, likelihood=model.dataset.likelihood).for_fitting()
+    fitted = model.dataset
+    dataset = replace(later, likelihood=fitted.likelihood, settled=fitted.settled).for_fitting()
     kernel = settings.kernel(model.prior, dataset.examples.graph)
     solver = _solver(settings, kernel, dataset, len(dataset.targets))
     condition, scheme = partial(solver.condition, values=model.solver.values), Scheme(dataset)
@@ -157,7 +170,8 @@ def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
     elif stage:
         stage = None
         progress.say("These labels do not suit the second stage, so it is left out from now on.")
-    return calibrated(replace(model, dataset=dataset, solver=solver, scheme=scheme, stage=stage))
+    model = replace(model, dataset=dataset, solver=solver, scheme=scheme, stage=stage)
+    return calibrated(model) if dataset.times is None else model  # or the past would change
 
 
 def _with_groups(later: Dataset, earlier: Dataset, places: np.ndarray) -> Dataset:
@@ -179,7 +193,7 @@ def followed(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
             f"The model was fitted on another graph, or on {unit}s that this one lacks. Load it "
             "without data, and call predict(data=...), or update with a graph that has labels."
         )
-    schema = replace(model.schema, nodes=later.schema.nodes)
+    schema = replace(model.schema, nodes=later.schema.nodes, linkage=later.schema.linkage)
     roles = model.dataset.roles.carried(schema.places_in(model.schema))
     later = _with_groups(replace(later, schema=schema, roles=roles), model.dataset, changes.places)
     return model.moved(later, changes.places), news
@@ -195,7 +209,7 @@ def _best_prior(settings: Settings, dataset: Dataset, criterion: str) -> tuple[P
 
     It chooses each of ``kind``, ``unit_features`` and ``unit_diagonal`` that is not set.
     """
-    dataset = dataset.sampled(_SEARCHED, 0 if criterion == LIKELIHOOD else _SEARCHED)
+    dataset = dataset.without_gaps().sampled(_SEARCHED, 0 if criterion == LIKELIHOOD else _SEARCHED)
     train, graph = dataset.roles.train, dataset.examples.graph.as_float32()
     ids = np.concatenate([train, dataset.roles.val])
 

@@ -2,9 +2,11 @@
 
 ``header`` is JSON. It has the ``format``; the names of the ``unit``, the ``likelihood`` and the
 ``solver``; the fields of ``Settings``, ``Prior`` and ``Hyperparameters``; the likelihood's
-``shape`` and stored fields; and the ``graph``'s fingerprint. ``roles`` is the schema and the split,
+``shape``, stored fields and any ``members``; and the ``graph``'s fingerprint.
+``roles`` is the schema and the split,
 as JSON in UTF-8. ``train`` and ``y`` are the training examples and their labels. ``amended``
-is those labels as they were fitted, if that differs, and ``groups`` are those of a split. The other
+is those labels as they were fitted, if that differs, and ``groups`` are those of a split.
+``times`` and ``settled`` are as in ``Dataset``. The other
 arrays are the likelihood's ``conformity`` with its strata, the solver's own fields, and those of
 ``Examples.arrays``. A second stage has its values in the header, and three arrays.
 """
@@ -21,8 +23,8 @@ import torch
 from torch_geometric.data import Data
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.examples import EXAMPLES
 from gnn_limits.data.holding_out import Scheme
+from gnn_limits.data.kinds import EXAMPLES
 from gnn_limits.data.roles import Roles
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.second_stage.stage import SecondStage, StageValues
@@ -31,7 +33,7 @@ from gnn_limits.gp.solvers import SOLVERS
 from gnn_limits.gp.tuning.selection import Hyperparameters
 from gnn_limits.graph.arrays import Arrays
 from gnn_limits.graph.graph import checked_device, node_ids
-from gnn_limits.likelihoods import LIKELIHOODS
+from gnn_limits.likelihoods import LIKELIHOODS, Likelihood, Several
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.description import describe, is_whole, rebuild_architecture
 from gnn_limits.runtime.checks import check_number
@@ -51,20 +53,17 @@ def save(model: FittedModel, path: Path) -> None:
     if isinstance(offered := settings["architecture"], list | tuple):
         chosen = model.prior.architecture  # any other with a user's code could not be rebuilt
         settings["architecture"] = [a for a in offered if a == chosen or is_whole(describe(a))]
-    fitted = {name: getattr(likelihood, name) for name in likelihood.stored}
     header = {
         "format": MODEL_FORMAT,
-        "unit": model.schema.unit,
-        "likelihood": type(likelihood).__name__,
+        "unit": next(name for name, kind in EXAMPLES.items() if kind is type(dataset.examples)),
+        **_described(likelihood),
         "solver": type(solver).__name__,
         "settings": describe(settings),
         "prior": describe(model.prior._asdict()),
         "hyperparameters": vars(solver.values)
         | {"layers": list(solver.values.layers.variances().items())},
-        "shape": likelihood.shape,
         "allows_for_distance": model.allows_for_distance,
         **({"second_stage": model.stage.values} if model.stage else {}),
-        **{name: values for name, values in fitted.items() if values != type(values)()},
         "graph": dataset.examples.graph.fingerprint(),
     }
     roles = {"names": model.schema.described()} | dataset.roles.described()
@@ -74,7 +73,11 @@ def save(model: FittedModel, path: Path) -> None:
         "train": solver.train,
         "y": model.training_labels,
         **({} if dataset.amended is None else {"amended": dataset.amended[solver.train]}),
-        **({} if dataset.groups is None else {"groups": dataset.groups}),
+        **{
+            name: own
+            for name in ("groups", "settled")
+            if (own := getattr(dataset, name)) is not None
+        },
         **{name: own for name in _SIZING if (own := getattr(likelihood, name)) is not None},
         **{name: getattr(solver, name) for name in solver.own_fields()},
         **{name: getattr(model.stage, own) for name, own in _STAGE.items() if model.stage},
@@ -82,6 +85,27 @@ def save(model: FittedModel, path: Path) -> None:
     }
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays)
+
+
+def _described(likelihood: Likelihood) -> dict[str, Any]:
+    """Its name, its shape and its fitted values, and for several targets those of each."""
+    fitted = {name: getattr(likelihood, name) for name in likelihood.stored}
+    found = {"likelihood": type(likelihood).__name__, "shape": likelihood.shape}
+    found |= {name: values for name, values in fitted.items() if values != type(values)()}
+    if isinstance(likelihood, Several):
+        found |= {"members": list(map(_described, likelihood.members)), "gains": likelihood.gains}
+    return found
+
+
+def _rebuilt(description: dict[str, Any]) -> Likelihood:
+    """The inverse of ``_described``."""
+    blank, fitted = LIKELIHOODS[description["likelihood"]](tuple(description["shape"])), {}
+    for name in set(blank.stored) & set(description):
+        fitted[name] = type(getattr(blank, name))(*map(float, description[name]))
+    if isinstance(blank, Several):
+        fitted["members"] = tuple(map(_rebuilt, description["members"]))
+        fitted["gains"] = tuple(map(float, description["gains"]))
+    return replace(blank, **fitted)
 
 
 def load(
@@ -128,24 +152,39 @@ def load(
 
 
 def _dataset(header: dict[str, Any], arrays: Arrays, like: torch.Tensor) -> Dataset:
-    examples = EXAMPLES[header["unit"]].from_arrays(arrays, like)
+    schema = Schema.rebuilt((described := json.loads(bytes(arrays["roles"])))["names"])
+    examples = EXAMPLES[header["unit"]].from_arrays(arrays, like, schema)
     if examples.graph.fingerprint() != header["graph"]:
         raise ValueError("its graph is not the one that was saved")
-    described, count = json.loads(bytes(arrays["roles"])), len(examples.graph)
+    count = len(examples)
     roles = replace(Roles.rebuilt(described, count), train=node_ids(arrays["train"], count))
 
-    y, blank = torch.from_numpy(arrays["y"]), LIKELIHOODS[header["likelihood"]](())
-    fitted: dict[str, Any] = {"shape": tuple(header["shape"])}
-    for name in set(blank.stored) & set(header):
-        fitted[name] = type(getattr(blank, name))(*map(float, header[name]))
-    fitted |= {name: torch.from_numpy(arrays[name]) for name in _SIZING if name in arrays}
-    schema = Schema.rebuilt(described["names"])
+    y = torch.from_numpy(arrays["y"])
+    sizing: Any = {name: torch.from_numpy(arrays[name]) for name in _SIZING if name in arrays}
+    settled = torch.from_numpy(arrays["settled"]) if "settled" in arrays else None
     trusted = torch.from_numpy(arrays.get("amended", arrays["y"]))
-    likelihood = replace(blank, **fitted).named(schema.classes).standardised_on(trusted)
+    likelihood = (
+        replace(_rebuilt(header), **sizing)
+        .named(schema.outputs)
+        .standardised_on(trusted if settled is None else settled)
+    )
     y, trusted = (likelihood.placed(each, roles.train, count) for each in (y, trusted))
     amended = trusted if "amended" in arrays else None
-    dataset = Dataset(schema, examples, likelihood, y, roles, arrays.get("groups"), amended)
-    if not dataset.targets.isfinite().all() or 0 < len(dataset.class_names) < likelihood.outputs:
+    dataset = Dataset(
+        schema,
+        examples,
+        likelihood,
+        y,
+        roles,
+        arrays.get("groups"),
+        amended,
+        arrays.get("times"),
+        settled,
+    )
+    is_finite = (
+        likelihood.has_label(trusted[roles.train]).all() and likelihood.spread.isfinite().all()
+    )
+    if not is_finite or 0 < len(dataset.class_names) < likelihood.outputs:
         raise ValueError("its labels are not finite, or its classes lack names")
     return dataset
 

@@ -36,9 +36,12 @@ class Belief(NamedTuple):
 
     @classmethod
     def of_fit(cls, model: FittedModel, ids: np.ndarray) -> "Belief":
-        """A fitted model's belief about the examples ``ids``."""
+        """A fitted model's belief about the examples ``ids``, on average over its targets."""
         joint = model.solver.joint(ids)
-        return cls(joint.prior, joint.posterior, model.solver.noise)
+        posteriors = [posterior for _, posterior in joint.posteriors]
+        return cls(
+            joint.prior, sum(posteriors[1:], posteriors[0]) / len(posteriors), model.solver.noise
+        )
 
     @classmethod
     def of_prior(
@@ -68,14 +71,13 @@ class Pool(NamedTuple):
     @classmethod
     def of(cls, examples: Examples, candidates: np.ndarray) -> "Pool":
         """All of a few examples. Of many, a sample of them and a shortlist of the candidates."""
-        graph = examples.graph
-        watched = everyone = np.arange(len(graph))
-        if len(graph) > _WHOLE_UP_TO:
+        watched = everyone = np.arange(len(examples))
+        if len(examples) > _WHOLE_UP_TO:
             order = np.random.default_rng(_SEED).permutation(everyone)  # for both samples
             watched = order[:_SAMPLE]
             candidates = _shortlist(examples, order[np.isin(order, candidates)])
         nodes = np.union1d(watched, candidates)
-        stands_for = np.isin(nodes, watched) * len(graph) / len(watched)
+        stands_for = np.isin(nodes, watched) * len(examples) / len(watched)
         return cls(nodes, stands_for, np.isin(nodes, candidates))
 
 
@@ -116,7 +118,7 @@ def suggest(
     prior = model.prior if model else settings.prior
     own = None if learnt_parts(prior.architecture) else prior.architecture
     kernel = settings.kernel(prior._replace(architecture=None), examples.graph)
-    covariance = partial(at_equal_shares, kernel, examples, own)
+    covariance = partial(at_equal_shares, kernel, dataset, own)
     belief_on = partial(Belief.of_prior, covariance, np.unique(train))
     return _most_informative(examples, belief_on, offered, count)
 

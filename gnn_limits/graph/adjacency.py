@@ -160,8 +160,12 @@ class Topology:
 
     def within(self, sides: np.ndarray) -> Topology:
         """The topology without the edges between nodes of different ``sides``."""
+        return self.only(np.equal(*sides[self.listed()[0].numpy()]))
+
+    def only(self, mask: np.ndarray) -> Topology:
+        """The topology with those of the ``listed`` edges that are in a mask."""
         (pairs, weights), typed, featured = self.listed(), self.typed, self.listing.featured
-        kept = torch.from_numpy(np.equal(*sides[pairs.numpy()]))
+        kept = torch.from_numpy(mask)
         types = typed.types[kept] if typed else None
         features = featured.features[kept] if featured else None
         form = self.listing.form

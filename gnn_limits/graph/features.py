@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,8 +22,22 @@ _BATCH_ENTRIES = 2**22
 _MOST_DENSE_ENTRIES = 2**25
 SPARSE_HOPS = 3  # the most aggregations under which sparse features are multiplied out as such
 _STAYS_SPARSE_BELOW = 0.02  # share of non-zeros under which a product of two sparse matrices wins
+_SPARSE_PRODUCT_COST = 20  # of one multiplication in it, in entries of a dense matrix
 _NEARLY = 1.1  # the most rows or columns of X for each row of F, if X is to be made dense
 _FILLED_ENTRIES = 2**23  # of a batch that has filled in
+
+
+class Span(NamedTuple):
+    """Some nodes' rows of ``X``, their columns that are no words of a text, and those that are."""
+
+    rows: slice
+    plain: range
+    text: range
+
+    @classmethod
+    def whole(cls, width: int, text: int = 0) -> Span:
+        """All rows and columns, of which the last so many are words."""
+        return cls(slice(None), range(width - text), range(width - text, width))
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +203,7 @@ class Features:
         ):
             left, right = self._dense, other._dense.T
             return left @ right if needs_grad(left, right) else torch.mm(left, right, out=out)
-        if self.width > 4 * (len(self) + len(other)):
+        if self.width > 4 * (len(self) + len(other)) or tall._rarely_meets(short):
             product = self._multiplied @ other._multiplied.T
             return out.copy_(torch.from_numpy(product.toarray()))
         # Aggregated features fill in, so only the shorter side is multiplied out: A (X Gᵀ).
@@ -201,6 +216,18 @@ class Features:
                 return part.contiguous()
             out.narrow(1 - axis, start, rows.shape[0]).copy_(part)
         return out
+
+    def _rarely_meets(self, other: Features) -> bool:
+        """Whether so few rows share a column that a sparse product beats making ``other`` dense."""
+        if self.matrices or other.matrices:
+            return False
+        ours, theirs = (
+            np.bincount(each.stored_sparse().indices, minlength=self.width)
+            for each in (self, other)
+        )
+        return bool(
+            _SPARSE_PRODUCT_COST * (ours @ theirs) < len(other) * (self.width + ours.sum() / 4)
+        )
 
     @property
     def _is_nearly_square(self) -> bool:

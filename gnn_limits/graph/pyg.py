@@ -114,7 +114,7 @@ def check_is_data(data: Any) -> None:
     from torch_geometric.data import Data, HeteroData
 
     if isinstance(data, HeteroData):
-        raise TypeError("A HeteroData is not supported. Pass its to_homogeneous().")
+        raise TypeError("This takes no HeteroData. Pass gnn_limits.typed_graph(data).")
     if not isinstance(data, Data):
         raise TypeError(
             f"Expected a torch_geometric.data.Data, not {type(data).__name__}. "

@@ -19,6 +19,7 @@ from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.operators import AdjacencyPolynomial
 from gnn_limits.graph.pyg import CODES, TYPES
+from gnn_limits.graph.typed_edges import adjacency_and_type
 from gnn_limits.layers.base import Build, Hidden, Layer
 from gnn_limits.layers.signal import Signal
 from gnn_limits.layers.stack import FieldModule
@@ -88,7 +89,7 @@ class Columns(Input):
 
 @dataclass(frozen=True)
 class Words(Input):
-    """``x`` as a sparse matrix of ``count`` columns, of which those in ``without`` are set to 0.
+    """``count`` columns of ``x`` from ``start`` on, as a sparse matrix. Those in ``without`` are 0.
 
     With ``unit``, each row is then scaled to a mean square of 1.
     """
@@ -96,13 +97,16 @@ class Words(Input):
     count: int
     without: Sequence[int] = ()
     unit: bool = False
+    start: int = 0
 
     @property
     def width(self) -> int:
         return self.count
 
     def features(self, graph: Graph) -> Features:
-        kept = sp.diags_array(1.0 - np.isin(np.arange(self.count), self.without))
+        kept = np.setdiff1d(self.start + np.arange(self.count), self.without).astype(int)
+        shape = graph.features.width, self.count
+        kept = sp.csr_array((np.ones(len(kept)), (kept, kept - self.start)), shape)
         words = Features(Sparse(graph.features.stored_sparse() @ kept), graph.features.like)
         return words.unit_rows() if self.unit else words
 
@@ -200,6 +204,10 @@ class Neighbours(Input):
     def width(self) -> int:
         return self.source.width
 
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset() if adjacency_and_type(self.adjacency)[1] is None else TYPES
+
     def features(self, graph: Graph) -> Features:
         matrix, rows = graph.topology.operator(self.adjacency), self.source.features(graph)
         x = Sparse(matrix.csr @ rows.x.csr) if isinstance(rows.x, Sparse) else matrix @ rows.x
@@ -288,9 +296,9 @@ class Standardised(Input):
     gains: Sequence[float]
 
     @classmethod
-    def on(cls, graph: Graph, *sources: Input) -> "Standardised":
-        """The input that gives each column mean 0 and variance 1 on ``graph``, or 0 if constant."""
-        tables = (source.features(graph).dense() for source in sources)
+    def on(cls, graph: Graph, *sources: Input, among: slice = slice(None)) -> "Standardised":
+        """The input whose columns have mean 0 and variance 1 among some nodes, or else are 0."""
+        tables = (source.features(graph).dense()[among] for source in sources)
         moments = [torch.std_mean(table, 0, correction=0) for table in tables]
         spreads, centres = map(torch.cat, zip(*moments, strict=True))
         varies = spreads > 100 * torch.finfo(spreads.dtype).eps * centres.abs()

@@ -1,17 +1,20 @@
 """The kinds of target. Each is a ``Likelihood``, which knows all that differs between them."""
 
+import torch
 from torch import Tensor
 
 from gnn_limits.likelihoods.base import Likelihood
 from gnn_limits.likelihoods.classes import Classes
+from gnn_limits.likelihoods.flag import Flag
 from gnn_limits.likelihoods.ordered import Ordered
 from gnn_limits.likelihoods.reals import Reals
+from gnn_limits.likelihoods.several import Several
 from gnn_limits.likelihoods.warped import LogReals, RootReals
 from gnn_limits.runtime.checks import check_choice
 
 # By the name that a model file stores. Of those that suit a tensor or a task, the last is taken.
 LIKELIHOODS: dict[str, type[Likelihood]] = {
-    kind.__name__: kind for kind in (LogReals, RootReals, Reals, Ordered, Classes)
+    kind.__name__: kind for kind in (Flag, LogReals, RootReals, Reals, Ordered, Classes, Several)
 }
 
 
@@ -31,6 +34,7 @@ def alternatives_to(
 
 
 def likelihood_for(task: str) -> type[Likelihood]:
-    """The kind of target of a task such as "classification"."""
+    """The kind of a single target of a task such as "classification"."""
     check_choice("task", task, sorted({kind.task for kind in LIKELIHOODS.values()}))
-    return next(kind for kind in reversed(LIKELIHOODS.values()) if kind.task == task)
+    kinds = (kind for kind in reversed(LIKELIHOODS.values()) if kind.task == task)
+    return next(kind for kind in kinds if kind.accepts(torch.ones(1, dtype=kind.dtype)))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -26,7 +26,7 @@ Scores = dict[str, float]
 class Moments:
     """A regression's mean at some examples, and any variances: with the noise, and without it.
 
-    ``dilution`` is the weight of the base rates in each example's class probabilities.
+    ``dilution`` is the weight of the base rates in each example's probabilities.
     """
 
     mean: Tensor
@@ -51,6 +51,15 @@ class Moments:
             }
         )
 
+    @staticmethod
+    def side_by_side(each: Sequence[Moments]) -> Moments:
+        """The moments of several targets from each one's. Variances need to be in all."""
+        if any(own.dilution is not None for own in each):
+            each = [replace(m, dilution=0 * m.mean) if m.dilution is None else m for m in each]
+        columns: dict[str, Any] = {name: [vars(m)[name] for m in each] for name in vars(each[0])}
+        whole = {k: own for k, own in columns.items() if all(c is not None for c in own)}
+        return Moments(**{name: torch.stack(own, 1) for name, own in whole.items()})
+
     @property
     def std(self) -> Tensor:
         if self.variance is None:
@@ -69,7 +78,7 @@ class Likelihood(ABC):
         losses: The losses that a network may train with, the default first.
         needs_variance: Whether its uncertainty comes from the GP's variances, which take time.
         mean_needs_variance: Whether even the target's mean does.
-        has_outliers: Whether a label can lie so far off that it has to be amended.
+        has_outliers: What ``may_be_off`` holds for each output.
         least_gain: The nats a label by which it has to beat the plain likelihood to be chosen.
         scale_words: How it models the target, if that is not as it stands.
         calibration_labels: The most validation labels that ``calibrated`` is given.
@@ -121,7 +130,7 @@ class Likelihood(ABC):
     @staticmethod
     @abstractmethod
     def has_label(y: Tensor) -> Tensor:
-        """A mask of the rows of ``y`` that hold a whole label."""
+        """A mask of the rows of ``y`` that hold a label."""
 
     @property
     def label_shape(self) -> tuple[int, ...]:
@@ -138,8 +147,20 @@ class Likelihood(ABC):
         return []
 
     def named(self, classes: Sequence[str]) -> Self:
-        """The likelihood of labels whose classes have these names."""
+        """The likelihood of labels whose classes, or several targets, have these names."""
         return self
+
+    def apart(self) -> Mapping[str, Likelihood]:
+        """The likelihood of each of several targets, by its name. For a single one it is empty."""
+        return {}
+
+    def joined(self, members: Sequence[Any]) -> Self:
+        """The inverse of ``apart``, with other likelihoods for the targets."""
+        return self
+
+    def of_outputs(self, index: Any) -> Likelihood:
+        """The likelihood of the outputs that ``index`` picks."""
+        return replace(self, shape=tuple(torch.empty(self.shape)[index].shape))
 
     def can_model(self, y: Tensor) -> bool:
         """Whether the labels ``y`` are among those that it can predict."""
@@ -171,6 +192,16 @@ class Likelihood(ABC):
 
     def _pooled(self, variances: Tensor) -> Tensor:
         return variances
+
+    @property
+    def variance_units(self) -> Tensor:
+        """For each output, what a standardised variance of 1 is in the units of ``table``."""
+        return self.spread.square()
+
+    @property
+    def may_be_off(self) -> Tensor:
+        """A mask of the outputs in which a label can lie so far off that it has to be amended."""
+        return torch.full((self.outputs,), self.has_outliers)
 
     def standard(self, y: Tensor) -> Tensor:
         """``table(y)``, centred and scaled."""
@@ -212,6 +243,10 @@ class Likelihood(ABC):
 
     # Predictions
 
+    def rescaled(self, held_out: Moments, y: Tensor) -> tuple[Self, Moments]:
+        """The likelihood whose ``variance_units`` suit each target's errors, and their moments."""
+        return self, held_out
+
     @abstractmethod
     def calibrated(self, held_out: Moments, y: Tensor, left_out: int, tuned: int) -> Self:
         """The likelihood whose uncertainty fits the errors on the labels ``y``.
@@ -221,7 +256,7 @@ class Likelihood(ABC):
         """
 
     @abstractmethod
-    def fitted_values(self) -> dict[str, float]:
+    def fitted_values(self) -> dict[str, Any]:
         """What ``calibrated`` found, by name."""
 
     @abstractmethod
@@ -239,6 +274,10 @@ class Likelihood(ABC):
         """The moments in the target's own units."""
         return moments
 
+    def best_guess(self, moments: Moments) -> Tensor:
+        """The median of each example's target."""
+        return self.back(moments.mean)
+
     def expected(self, moments: Moments) -> Tensor:
         """Each example's expected row of ``table``."""
         return moments.mean.reshape(-1, self.outputs)
@@ -251,6 +290,14 @@ class Likelihood(ABC):
         """The ends of the intervals that reach so many standard deviations from the mean."""
         reach = deviations * moments.std
         return self.back(moments.mean - reach), self.back(moments.mean + reach)
+
+    def interval(self, moments: Moments, level: float) -> tuple[Tensor, Tensor]:
+        """The ends of the central intervals that hold a new label with probability ``level``."""
+        return self.within(moments, self.tails.reach(level))
+
+    def scores_by_target(self, moments: Moments, y: Tensor) -> dict[str, Scores]:
+        """``scores`` for each of several targets that can be scored. A single one has none."""
+        return {}
 
     @abstractmethod
     def scores(self, moments: Moments, y: Tensor) -> Scores:

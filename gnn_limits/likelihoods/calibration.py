@@ -58,10 +58,9 @@ def tempered(scores: Tensor, exponent: float = 0.5, gain: Tensor | float = 1.0) 
     return gain * centred / (centred.square().sum(-1, keepdim=True) + 1e-30) ** (exponent / 2)
 
 
-def reliability(probabilities: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each occupied bin of confidence: its mean confidence, its accuracy and its size."""
-    confidence, predicted = probabilities.max(1)
-    bins = (confidence * _BINS).long().clamp_max(_BINS - 1)
+def reliability(promised: Tensor, came_true: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each occupied bin of chances: their mean, the share that came true, and its size."""
+    bins = (promised * _BINS).long().clamp_max(_BINS - 1)
     sizes = bins.bincount()
-    sums = bins.bincount(confidence), bins.bincount((predicted == y).double())
+    sums = bins.bincount(promised), bins.bincount(came_true.double())
     return (sums[0] / sizes)[sizes > 0], (sums[1] / sizes)[sizes > 0], sizes[sizes > 0]

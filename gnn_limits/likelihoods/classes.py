@@ -40,8 +40,6 @@ class Classes(Likelihood):
 
     @classmethod
     def read(cls, y: Tensor) -> tuple[Self, Tensor]:
-        if y.numel() != len(y):
-            raise ValueError("data.y has several integer columns. Give one class id in each row.")
         return cls((int(y.max()) + 1,)), y.flatten().long()
 
     @staticmethod
@@ -204,7 +202,7 @@ def probability_scores(probabilities: Tensor, y: Tensor) -> Scores:
     """Accuracy, log loss, calibration and so on, of probabilities ``(examples, classes)``."""
     truth = _at_labels(probabilities, y)
     more_likely = (probabilities * (probabilities > truth[:, None])).sum(1)
-    confidence, accuracy, sizes = reliability(probabilities, y)
+    confidence, accuracy, sizes = reliability(probabilities.amax(1), probabilities.argmax(1) == y)
     return {
         "accuracy": float((probabilities.argmax(1) == y).double().mean()),
         "nll": float(-truth.clamp_min(1e-300).log().mean()),

@@ -19,11 +19,13 @@ class Prediction:
 
     Attributes:
         mean: In the target's units, shaped like ``data.y[nodes]``. For classes, the regression on
-            one-hot targets, of shape ``(nodes, classes)``.
+            one-hot targets, of shape ``(nodes, classes)``. For one of several targets that is 0 or
+            1, the chance of a 1.
         variance: The variance of a new observation, noise included. Shaped like ``mean``.
         latent_variance: The variance of the noise-free function. Both may be ``None``.
         probabilities: For classes, shape ``(nodes, classes)``. Otherwise ``None``.
-        tails: The distribution of ``(y - mean) / std``, from which intervals and scores come.
+        tails: The distribution of ``(y - mean) / std``, from which intervals and scores come. Each
+            of several targets has its own, as in ``prediction[:, 0].tails``.
         conformity: The model's errors on held-out labels, from which conformal sets come.
     """
 
@@ -50,10 +52,9 @@ class Prediction:
         some = replace(self, **shown, moments=self.moments[index])
         if not isinstance(index, tuple):
             return some
-        scores = self.conformity
-        scores = scores[:, *index[1:]] if scores is not None and scores.ndim > 1 else scores
-        likelihood = replace(self.likelihood, shape=tuple(some.mean.shape[1:]), conformity=scores)
-        return replace(some, conformity=scores, likelihood=likelihood)
+        likelihood = self.likelihood.of_outputs(index[1:])
+        sizing = {"tails": likelihood.tails, "conformity": likelihood.conformity}
+        return replace(some, likelihood=likelihood, **sizing)  # type: ignore[arg-type]
 
     def with_gaps(self, rows: Sequence[int]) -> Self:
         """The prediction with a row of NaN put in at each of these places."""
@@ -69,7 +70,7 @@ class Prediction:
     @property
     def median(self) -> Tensor:
         """The best single guess at a real target. It is the mean, unless the target is warped."""
-        return self.likelihood.back(self.moments.mean)
+        return self.likelihood.best_guess(self.moments)
 
     @property
     def std(self) -> Tensor:
@@ -79,7 +80,7 @@ class Prediction:
     def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
         """The central interval that holds a new observation with probability ``level``."""
         check_level("level", level)
-        return self.likelihood.within(self.moments, self.tails.reach(level))
+        return self.likelihood.interval(self.moments, level)
 
     def conformal(
         self, level: float = 0.9, *, held_out: "Prediction | None" = None, y: Tensor | None = None
@@ -121,11 +122,26 @@ class Prediction:
 
         Real targets and ordered classes also get ``r2``, ``rmse`` and ``mae``, of the median.
         Classes also get ``macro_f1`` and, if two occur, their mean ``auc`` against the rest.
+        Several targets get the means of ``scores_by_target``.
         """
-        if (is_gap := self.mean.reshape(-1, self.likelihood.outputs).isnan().any(1)).any():
-            y = torch.as_tensor(y)  # it may follow the table's rows, or the set's graphs
-            return self[~is_gap].scores(y[~is_gap] if len(y) == len(is_gap) else y)
-        return self.likelihood.scores(self.moments, self._checked(y))
+        prediction, y = self._without_gaps(y)
+        return self.likelihood.scores(prediction.moments, y)
+
+    def scores_by_target(self, y: Tensor) -> dict[str, Scores]:
+        """``scores`` for each of several targets, on the nodes that have it, by its name or number.
+
+        A target of 0 and 1 gets ``average_precision`` and ``auc``. One whose labels are all equal
+        is left out.
+        """
+        prediction, y = self._without_gaps(y)
+        return self.likelihood.scores_by_target(prediction.moments, y)
+
+    def _without_gaps(self, y: Tensor) -> tuple[Self, Tensor]:
+        """The rows that have a prediction, and their checked labels."""
+        if not (is_gap := self.mean.reshape(-1, self.likelihood.outputs).isnan().any(1)).any():
+            return self, self._checked(y)
+        y = torch.as_tensor(y)  # it may follow the table's rows, or the set's graphs
+        return self[~is_gap]._without_gaps(y[~is_gap] if len(y) == len(is_gap) else y)
 
     def columns(self, classes: Sequence[str]) -> Columns:
         """The prediction's columns of ``predictions.csv``, given the names of any classes."""
@@ -139,6 +155,8 @@ class Prediction:
                 f"This needs the {math.prod(shape)} targets of these nodes, not {y.numel()}."
             )
         checked = y.reshape(shape).to(self.likelihood.dtype)
-        if not (y.isfinite().all() and self.likelihood.has_label(checked).all()):
+        if self.likelihood.apart() and not y.is_floating_point():
+            checked[checked < 0] = torch.nan
+        if not (self.likelihood.has_label(checked) & y.reshape(count, -1).isfinite().any(1)).all():
             raise ValueError("Some of these nodes have no label. Take the labelled nodes only.")
         return checked

@@ -20,7 +20,7 @@ Intervals = tuple[Tensor, Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Reals(Likelihood):
-    """Labels of shape ``(examples,)`` or ``(examples, targets)``. Each target is an output."""
+    """Labels of shape ``(examples,)`` or ``(examples, 1)``. A network's may have more columns."""
 
     task, metric = "regression", "r2"
     dtype, gap = torch.float64, torch.nan
@@ -67,7 +67,7 @@ class Reals(Likelihood):
     def calibrated(self, held_out: Moments, y: Tensor, left_out: int, tuned: int) -> Self:
         return replace(self, tails=Tails.fit(self.errors(held_out, y)[:left_out], tuned))
 
-    def fitted_values(self) -> dict[str, float]:
+    def fitted_values(self) -> dict[str, Any]:
         values = {"tail_degrees": self.tails.degrees, "tail_scale": self.tails.scale}
         return {} if self.tails == Tails() else values
 
@@ -120,11 +120,11 @@ class Reals(Likelihood):
         return float(((low <= y) & (y <= high)).double().mean()), float((high - low).mean())
 
     def outputs_in_words(self, mean: Tensor, names: Sequence[str]) -> dict[int, str]:
-        return {k: self.modelled + f" of target {k}" * (len(mean) > 1) for k in range(len(mean))}
+        return {0: self.modelled}
 
     def prediction_columns(self, moments: Moments, names: Sequence[str]) -> Columns:
-        low, high = self.within(moments, self.tails.reach(0.95))
-        median, std = self.back(moments.mean), self.target_moments(moments).std
+        low, high = self.interval(moments, 0.95)
+        median, std = self.best_guess(moments), self.target_moments(moments).std
         return _by_target(prediction=median, std=std, low=low, high=high)
 
     def label_columns(self, y: Tensor, names: Sequence[str]) -> Columns:
@@ -140,6 +140,10 @@ class Reals(Likelihood):
 
     @staticmethod
     def network_labels(y: Tensor, outputs: Tensor, names: Sequence[str]) -> Tensor:
+        if y.isnan().any():
+            raise ValueError(
+                "A network needs all targets of each example. Fill the gaps, or use gp."
+            )
         return y.to(outputs).reshape(outputs.shape)
 
     def network_moments(self, outputs: Tensor, y: Tensor) -> tuple[Self, Moments]:

@@ -20,6 +20,7 @@ from gnn_limits.layers.sequence import LayerSequence
 from gnn_limits.models.gaussianity import warn_unless_gaussian
 from gnn_limits.models.network import Network
 from gnn_limits.schema.matching import aligned, beside
+from gnn_limits.schema.typed_graph import typed_graph
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -85,7 +86,8 @@ class Architecture:
 
         Args:
             data: A graph with ``x`` (dense or sparse), ``edge_index`` and perhaps ``edge_weight``,
-                or ``adj_t``, and ``edge_type``. It is taken as it is, directed or not.
+                or ``adj_t``, and ``edge_type``. It is taken as it is, directed or not. A
+                ``HeteroData`` stands for its ``typed_graph``.
             rows: Node ids, which may repeat, or a boolean mask. All nodes by default.
             cols: The nodes of the columns, in the same forms. Also all nodes by default.
             dtype: ``torch.float32`` or ``torch.float64``.
@@ -105,7 +107,7 @@ class Architecture:
             >>> gl.GCN().kernels(data, rows=[0, 1, 2], cols=[0, 33], kind="ntk").ntk.shape
             torch.Size([3, 2])
         """
-        graph = Graph.read(data, dtype, device, used := self.layers.reads)
+        graph = Graph.read(data := typed_graph(data), dtype, device, used := self.layers.reads)
         row_ids = node_ids(rows, len(graph))
         if diag:
             same = cols is None or np.array_equal(row_ids, node_ids(cols, len(graph)))

@@ -10,6 +10,7 @@ from gnn_limits.layers.activation import TorchFunction
 from gnn_limits.layers.deferred import OwnCode
 from gnn_limits.layers.inputs import INPUTS
 from gnn_limits.layers.pooling import GlobalPool
+from gnn_limits.layers.sparse_inputs import SPARSE_INPUTS
 from gnn_limits.layers.wiring import IfWeighted, Shift, StandardDense, Wiring
 from gnn_limits.models import recipes
 from gnn_limits.models.architecture import Architecture, Part, Sum
@@ -21,7 +22,7 @@ _REGISTERED: dict[str, Iterable[Any]] = {
     "gnn_limits.architecture": (Sum, Part),
     "gnn_limits.layers": [getattr(layers, name) for name in layers.__all__],
     "gnn_limits.layers.activation": (TorchFunction,),
-    "gnn_limits.layers.inputs": INPUTS,
+    "gnn_limits.layers.inputs": INPUTS + SPARSE_INPUTS,
     "gnn_limits.layers.pooling": (GlobalPool,),
     "gnn_limits.layers.wiring": (IfWeighted, Shift, StandardDense, Wiring),
 }

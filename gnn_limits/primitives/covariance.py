@@ -22,12 +22,17 @@ def unit_diagonal(
     return kernel * rows[:, None] * cols
 
 
-def cholesky(matrix: Tensor, ridge: float, most_jitter: float = 1e-4) -> tuple[Tensor, float]:
+def cholesky(
+    matrix: Tensor, ridge: float | Tensor, most_jitter: float = 1e-4
+) -> tuple[Tensor, float]:
     """The lower factor of ``matrix + ridge · I``, and the jitter that had to be added to that.
 
-    A jitter gets a warning. It is at most ``most_jitter`` times the mean of the diagonal.
+    ``ridge`` may have an entry for each row. A jitter gets a warning. It is at most ``most_jitter``
+    times the mean of the diagonal.
     """
-    size = float(matrix.diagonal().mean()) + ridge
+    size = float(
+        matrix.detach().diagonal().mean() + torch.as_tensor(ridge, dtype=matrix.dtype).min()
+    )
     shares = (10.0**power for power in range(-12, 1) if 10.0**power <= most_jitter)
     for jitter in (0.0, *(size * share for share in shares)):
         shifted = matrix.diagonal_scatter(matrix.diagonal() + (ridge + jitter))

@@ -4,7 +4,7 @@ All but one aggregate before their first activation or have none, so that an ent
 needs no block of other entries. ``docs/default-prior.md`` lists them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from gnn_limits.graph.features import Span
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Activation, Aggregate, Dense, Layer, LayerNorm, Polynomial
 from gnn_limits.layers.inputs import (
@@ -37,10 +38,10 @@ _TABLE_UP_TO = 64  # columns, up to which all of x is a table
 _FILLED_ABOVE = 0.9  # share of non-zeros, above which a real column of a wider x is in the table
 TABLE_BIAS = 0.1  # relative to inputs of variance 1
 _SMOOTH_BIAS = 10.0  # so large that the NTK falls off with the distance, and not with the angle
-_PAGERANK = tuple(0.9**hop for hop in range(11))
+PAGERANK = tuple(0.9**hop for hop in range(11))
 
 # What a part may cost. An operation is one multiplication along an edge.
-_MOST_ENTRIES = 2**25  # of a table that is multiplied out for all nodes
+MOST_ENTRIES = 2**25  # of a table that is multiplied out for all nodes
 _MOST_TABLE_OPERATIONS = 1e10  # to multiply it out: seconds
 _MOST_WALK_OPERATIONS = 1e11  # to walk out from nodes and back: about a minute
 _MOST_DEEP_NODES = 4000  # for the part that needs a kernel on all pairs of nodes
@@ -70,10 +71,13 @@ class ColumnKinds(NamedTuple):
     is_measured: np.ndarray
 
     @classmethod
-    def of(cls, graph: Graph) -> Self:
-        counts, is_real = _non_zeros(graph.features.as_matrix())
-        is_filled = (counts > _FILLED_ABOVE * len(graph)) | (len(counts) <= _TABLE_UP_TO)
-        return cls((counts > 1) & (is_real | (counts < len(graph))), is_real & is_filled)
+    def of(cls, graph: Graph, span: Span | None = None, narrow: int = _TABLE_UP_TO) -> Self:
+        """The kinds of all columns, or of a span's plain ones. More than ``narrow`` are wide."""
+        x = graph.features.as_matrix()
+        x = x if span is None else x[span.rows, span.plain.start : span.plain.stop]
+        counts, is_real = _non_zeros(x)
+        is_filled = (counts > _FILLED_ABOVE * x.shape[0]) | (len(counts) <= narrow)
+        return cls((counts > 1) & (is_real | (counts < x.shape[0])), is_real & is_filled)
 
 
 def _non_zeros(x: np.ndarray | sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
@@ -94,14 +98,48 @@ def _non_zeros(x: np.ndarray | sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
     return counts, differ
 
 
-def table_and_words(graph: Graph) -> tuple[list[int], bool]:
+def table_and_words(
+    graph: Graph, span: Span | None = None, narrow: int = _TABLE_UP_TO
+) -> tuple[list[int], bool]:
     """The columns that form a table of measurements, and whether the rest hold any words.
 
-    A column that is constant, or that only one node has, is neither.
+    A column that is constant, or that only one node has, is neither. The arguments are those of
+    ``ColumnKinds.of``.
     """
-    tells, is_measured = ColumnKinds.of(graph)
-    in_table = tells & (is_measured | (len(tells) <= _TABLE_UP_TO))
-    return np.flatnonzero(in_table).tolist(), bool((tells & ~in_table).any())
+    tells, is_measured = ColumnKinds.of(graph, span, narrow)
+    in_table = tells & (is_measured | (len(tells) <= narrow))
+    start = 0 if span is None else span.plain.start
+    return (start + np.flatnonzero(in_table)).tolist(), bool((tells & ~in_table).any())
+
+
+class Sources(NamedTuple):
+    """What the parts read of some nodes' features. ``as_given`` is as in ``Table``.
+
+    Attributes:
+        words: The columns of a wide ``x`` that are not in the table.
+        text: The words of a table's free text and long lists.
+        plain: All features but ``text``: the table, unless there are ``words``.
+    """
+
+    table: Standardised | None
+    as_given: Standardised | None
+    words: Words | None
+    text: Words | None
+    plain: Input | None
+
+    @classmethod
+    def of(cls, graph: Graph, span: Span, narrow: int = _TABLE_UP_TO) -> Self:
+        columns, has_words = table_and_words(graph, span, narrow)
+        table, as_given = Table.of(graph, columns, among=span.rows) if columns else (None, None)
+        every = Words(len(span.plain), start=span.plain.start)
+        words = replace(every, without=tuple(columns)) if has_words else None
+        text = Words(len(span.text), start=span.text.start) if span.text else None
+        return cls(table, as_given, words, text, every if words else table)
+
+    @property
+    def bags(self) -> dict[str, Words]:
+        """``words`` and ``text`` by those names, if there are any."""
+        return {name: own for name, own in (("words", self.words), ("text", self.text)) if own}
 
 
 def narrow_table(graph: Graph) -> Tensor:
@@ -132,21 +170,18 @@ class NodeOffer(Offer):
     Attributes:
         low_rank: Whether the sum will be approximated. Parts that tie a node to a few others then
             only use up the inducing nodes, and are not offered.
+        text: How many of the last columns of ``x`` are the words of a table's free text.
+        in_time: Whether all edges come from earlier nodes, and none may be followed backwards.
     """
 
     low_rank: bool = False
+    text: int = 0
+    in_time: bool = False
 
     def __iter__(self) -> Iterator[Part]:
-        columns, has_words = table_and_words(self.graph)
-        table, as_given = Table.of(self.graph, columns) if columns else (None, None)
-        words = Words(self.graph.features.width, tuple(columns)) if has_words else None
-        if table and as_given:
-            yield from self._table_parts(table, as_given)
-        if words:
-            yield Part("words", OWN, [replace(words, unit=True), *mlp()])
-            yield Part("words, linear", OWN, [words, Dense()])
-        if every_feature := Words(self.graph.features.width) if words else table:
-            yield self._plain_part(every_feature)
+        own = Sources.of(self.graph, Span.whole(self.graph.features.width, self.text))
+        table, words = own.table, own.words or own.text
+        yield from self._own_parts(own, self._weighted_parts)
         if not self._edges:
             return
         degrees = Standardised.on(self.graph, *_with_means(LogDegree()))
@@ -154,8 +189,8 @@ class NodeOffer(Offer):
         for way in self._ways():
             if table:
                 yield from self._spread_table_parts(table, way)
-            if words:
-                yield from self._spread_word_parts(replace(words, unit=True), way)
+            for what, bag in own.bags.items():
+                yield from self._spread_word_parts(what, replace(bag, unit=True), way)
             yield from self._walk_parts(way)
         yield from self._relation_parts(table, words)
 
@@ -163,12 +198,27 @@ class NodeOffer(Offer):
         """Along the edges as they are and, if they have a direction, also regardless of it."""
         topology = self.graph.topology
         given = _Way("", "mean", "sym" if (topology.weights.data == 1).all() else "unitless_sym")
+        if self.in_time:  # a self-loop's typical weight would depend on later edges
+            return [given if given.sym == "sym" else given._replace(sym="row")]
         either = _Way(", either way", "undirected_mean", "undirected_sym")
         return [given, either] if topology.is_directed else [given]
 
     @property
     def _edges(self) -> int:
         return self.graph.topology.weights.nnz
+
+    def _own_parts(
+        self, own: Sources, weighted: Callable[[Standardised], Iterable[Part]]
+    ) -> Iterator[Part]:
+        """The parts on a node's own features. ``weighted`` gives any that learns columns' gains."""
+        if own.table and own.as_given:
+            yield from self._table_parts(own.table, own.as_given)
+            yield from weighted(own.table)
+        for what, words in own.bags.items():
+            yield Part(what, OWN, [replace(words, unit=True), *mlp()])
+            yield Part(f"{what}, linear", OWN, [words, Dense()])
+        if own.plain:
+            yield self._plain_part(own.plain)
 
     def _plain_part(self, features: Input) -> Part:
         """The part on all features at once, in which a table and words can interact."""
@@ -182,6 +232,9 @@ class NodeOffer(Offer):
         if as_given is not table:
             yield Part("columns as given", OWN, [as_given, *network])
             yield Part("columns as given, linear", OWN, [as_given, Dense()])
+
+    def _weighted_parts(self, table: Standardised) -> Iterator[Part]:
+        network = mlp(TABLE_BIAS)
         if not self._edges:
             yield Part(WEIGHTED_COLUMNS, OWN, [table, *network])
         elif self._can_tabulate(WEIGHTED_COLUMNS, 3 * table.width, hops=1):
@@ -193,21 +246,21 @@ class NodeOffer(Offer):
         yield Part(f"neighbours' columns{how}", NEIGHBOURS, [table, Aggregate(mean), *network])
         if self._can_tabulate(name := f"columns within 4 hops, linear{how}", table.width, hops=4):
             yield Part(name, NEIGHBOURS, [Propagated(table, _power(4), sym), Dense()])
-        if self._can_tabulate(name := f"columns by PageRank{how}", table.width, len(_PAGERANK)):
-            spread = Standardised.on(self.graph, Propagated(table, _PAGERANK, sym))
+        if self._can_tabulate(name := f"columns by PageRank{how}", table.width, len(PAGERANK)):
+            spread = Standardised.on(self.graph, Propagated(table, PAGERANK, sym))
             yield Part(name, NEIGHBOURS, [spread, *network])
 
-    def _spread_word_parts(self, unit: Words, way: _Way) -> Iterator[Part]:
+    def _spread_word_parts(self, what: str, unit: Words, way: _Way) -> Iterator[Part]:
         (how, mean, sym), network = way, normalised_mlp()
-        yield Part(f"neighbours' words{how}", NEIGHBOURS, [unit, Aggregate(mean), *network])
-        if self._can_walk(name := f"words within 4 hops, linear{how}", hops=4):
+        yield Part(f"neighbours' {what}{how}", NEIGHBOURS, [unit, Aggregate(mean), *network])
+        if self._can_walk(name := f"{what} within 4 hops, linear{how}", hops=4):
             yield Part(name, NEIGHBOURS, [unit, *[Aggregate(sym)] * 4, Dense()])
-        if self._can_tabulate(name := f"words by PageRank{how}", unit.count, len(_PAGERANK)):
-            yield Part(name, NEIGHBOURS, [Propagated(unit, _PAGERANK, sym), *network])
-        if self._can_tabulate(name := f"words within 8 hops, linear{how}", unit.count, hops=8):
+        if self._can_tabulate(name := f"{what} by PageRank{how}", unit.count, len(PAGERANK)):
+            yield Part(name, NEIGHBOURS, [Propagated(unit, PAGERANK, sym), *network])
+        if self._can_tabulate(name := f"{what} within 8 hops, linear{how}", unit.count, hops=8):
             yield Part(name, NEIGHBOURS, [Propagated(unit, _power(8), sym), Dense()])
-        if self._allows(name := f"words, then PageRank{how}", len(self.graph) <= _MOST_DEEP_NODES):
-            yield Part(name, NEIGHBOURS, [unit, *mlp(depth=2), Polynomial(_PAGERANK, sym)])
+        if self._allows(name := f"{what}, then PageRank{how}", len(self.graph) <= _MOST_DEEP_NODES):
+            yield Part(name, NEIGHBOURS, [unit, *mlp(depth=2), Polynomial(PAGERANK, sym)])
 
     def _walk_parts(self, way: _Way) -> Iterator[Part]:
         (how, mean, sym), nodes = way, OneHot(len(self.graph))
@@ -222,6 +275,7 @@ class NodeOffer(Offer):
     def _relation_parts(self, table: Standardised | None, words: Words | None) -> Iterator[Part]:
         """For each relation, what a node's neighbours in it are like, or else who they are."""
         found = relations(self.graph.topology, self.type_names)
+        found = [own for own in found if not (self.in_time and own.outgoing)]
         if found and self._can_tabulate(name := "degree in each relation", len(found), hops=1):
             degrees = Standardised.on(self.graph, *(r.of(LogDegree()) for r in found))
             yield Part(name, GRAPH, [degrees, *mlp(TABLE_BIAS)])
@@ -240,10 +294,10 @@ class NodeOffer(Offer):
         """Whether the words of all nodes' neighbours can be held."""
         words_per_node = self.graph.features.stored_sparse().nnz / len(self.graph)
         entries = min(self._edges * words_per_node, len(self.graph) * self.graph.features.width)
-        return self._allows(name, entries <= _MOST_ENTRIES)
+        return self._allows(name, entries <= MOST_ENTRIES)
 
     def _can_tabulate(self, name: str, width: int, hops: int) -> bool:
-        fits = len(self.graph) * width <= _MOST_ENTRIES
+        fits = len(self.graph) * width <= MOST_ENTRIES
         return self._allows(name, fits and self._edges * width * hops <= _MOST_TABLE_OPERATIONS)
 
     def _can_walk(self, name: str, hops: int) -> bool:

@@ -1,5 +1,6 @@
 """Columns of measurements as the default prior reads them, so that no wild value decides."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,20 +28,35 @@ class Table(NamedTuple):
     as_given: Standardised
 
     @classmethod
-    def of(cls, graph: Graph, columns: list[int], rows: np.ndarray | None = None) -> Self:
-        """These columns of the graph's features, as judged on ``rows`` or else on all nodes."""
+    def of(
+        cls,
+        graph: Graph,
+        columns: list[int],
+        rows: np.ndarray | None = None,
+        among: slice = slice(None),
+    ) -> Self:
+        """These columns, standardised ``among`` some nodes and judged on ``rows`` or on those."""
         source = Columns(tuple(columns))
-        rows = np.arange(len(graph)) if rows is None else rows
+        rows = np.arange(len(graph))[among] if rows is None else rows
         rows = np.random.default_rng(0).permutation(rows)[:_SAMPLE]
         table = source.features(graph).dense()[rows].double().numpy(force=True)
         lows, highs = np.array(list(map(_fences, table.T))).T
         bounded = Bounded(source, lows.tolist(), highs.tolist())
-        as_given = Standardised.on(graph, bounded)
+        as_given = Standardised.on(graph, bounded, among=among)
         maps = {i: found for i, column in enumerate(table.T) if (found := _normal_scores(column))}
         if not maps:
             return cls(as_given, as_given)
         warped = Warped(bounded, list(maps), *map(list, zip(*maps.values(), strict=True)))
-        return cls(Standardised.on(graph, warped), as_given)
+        return cls(Standardised.on(graph, warped, among=among), as_given)
+
+
+def with_plain_flags(table: Standardised, graph: Graph, among: slice) -> Standardised:
+    """The table in which a column of two values has them 1 apart, so that no rare flag is vast."""
+    rows = table.features(graph).dense()[among]
+    low, high = rows.aminmax(dim=0)
+    is_flag = ((rows == low) | (rows == high)).all(0) & (low < high)
+    gains = rows.new_tensor(table.gains) / (high - low).where(is_flag, 1)
+    return replace(table, gains=tuple(gains.tolist()))
 
 
 def _fences(column: np.ndarray) -> tuple[float, float]:

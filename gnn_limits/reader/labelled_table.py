@@ -1,15 +1,23 @@
 """The table with a row for each example, which is a node or a whole graph."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch_geometric.data import Data
 
 from gnn_limits.data.roles import Roles
-from gnn_limits.reader.encode.edges import Edges
+from gnn_limits.data.splits import Masks
 from gnn_limits.reader.infer.split import Split
-from gnn_limits.reader.infer.targets import Labels, read_labels, refuse_unlike_values, target_column
+from gnn_limits.reader.infer.targets import (
+    Labels,
+    read_labels,
+    read_several,
+    refuse_unlike_values,
+    target_columns,
+)
+from gnn_limits.reader.infer.times import Times
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table
@@ -35,31 +43,52 @@ class LabelledTable:
     ) -> None:
         self.table, self.options, self.ids = table, options, table.text(id_column)
         self.ignored = ignored
-        self.target = target_column(table, options)
-        self.split = Split.of(table, options.split, {self.target, *ignored, *categorical})
+        self.targets = target_columns(table, options)
         self.numbers = Numbers(table, options.decimal, (id_column, *ignored), options.notes)
-        taken = {self.target, *self.split.columns, *ignored}
+        self.times, self._first_test, split = None, None, options.split
+        if options.time:
+            self.times = Times.read(self.numbers, table.find(options.time, "--time"), options)
+            if self.times.column in self.targets:
+                raise ValueError("--time names the target. Name another column.")
+            if split is not None and table.search(split) is None:
+                self._first_test, split = self.times.parsed(str(split)), None
+        self.split = Split.of(table, split, {*self.targets, *ignored, *categorical})
+        if self.times and self.split.grouped_by is not None:
+            raise ValueError("A split is by --time or by groups. Leave out one of them.")
+        taken = {*self.targets, *self.split.columns, *ignored}
         self.free = [column for column in range(len(table.names)) if column not in taken]
 
     def labelled(
-        self, data: Data, lines: list[str], columns: Sequence[Column], edges: Edges, **named: Any
+        self,
+        data: Data,
+        lines: list[str],
+        columns: Sequence[Column],
+        edge_types: Sequence[str],
+        **named: Any,
     ) -> Data:
         """``data`` with the labels, the masks, the schema and the summary.
 
         Args:
             lines: The summary's lines that come before the labels.
-            columns, edges: What ``data.x`` and ``data.edge_index`` were made from.
+            columns: What ``data.x`` was made from.
+            edge_types: The names of any types of edge.
             named: Further fields of the schema.
         """
-        options, origin, labels = self.options, self.split.origin, self._labels()
+        options, origin, labels = self.options, self.split.origin, self.labels
         drawn = ""
+        if self.times:
+            data.split_time = torch.from_numpy(self.times.values)
+            named |= {
+                "time": self.table.label(self.times.column),
+                "day_first": self.times.day_first,
+            }
         if labels:
-            masks = self.split.of_labels(self.ids, labels, options.train_size, options.seed)
+            masks = self._masks(labels)
             data.update({"y": labels.y} | masks)
             data.split_is_ours = not origin and options.train_size is None
             if (groups := self.split.groups) is not None:
                 data.split_group = torch.from_numpy(groups)
-            elif data.split_is_ours:
+            elif data.split_is_ours and not self.times:
                 drawn = Roles.read(masks, labels.known).fingerprint()
             lines = [*lines, *self._label_lines(labels, [int(m.sum()) for m in masks.values()])]
         data.names = Schema(
@@ -68,24 +97,36 @@ class LabelledTable:
             features=[name for column in columns for name in column.feature_names],
             columns=tuple(columns),
             target=labels.name if labels else "",
+            targets=labels.targets if labels else (),
             split=origin,
             drawn_split=drawn,
             may_be_ordered=bool(labels and labels.may_be_ordered),
             magnitude=magnitude(data.x),
-            edge_types=edges.types.words if edges.types else (),
+            edge_types=edge_types,
             **{key: getattr(options, key) for key in ("unit", "weight", "directed", "edge_type")},
             **named,
         )
         data.summary = "\n".join(lines + list(dict.fromkeys(options.notes)))
         return matched_to(options.like, data) if options.like else data
 
-    def _labels(self) -> Labels | None:
+    def _masks(self, labels: Labels) -> Masks:
+        options = self.options
+        if not self.times or (options.like and not self.split.origin):  # a model has its own
+            return self.split.of_labels(self.ids, labels, options.train_size, options.seed)
+        return self.split.by_time(self.times.values, self._first_test, labels, options.train_size)
+
+    @cached_property
+    def labels(self) -> Labels | None:
         options = self.options
         like = options.like if options.like and options.like.target else None
-        if self.target is None:
+        if len(self.targets) > 1 or (like and like.targets):
+            labels = read_several(self.numbers, self.targets, options)
+        elif self.targets:
+            labels = read_labels(self.numbers, self.targets[0], options.task, options.missing, like)
+        else:
             return Labels.none(len(self.table), like) if like else None
-        labels = read_labels(self.numbers, self.target, options.task, options.missing, like)
-        refuse_unlike_values(self.table, self.target, labels, self.ignored)
+        for column in () if labels.classes else self.targets:
+            refuse_unlike_values(self.table, column, labels.known, self.ignored)
         return labels
 
     def _label_lines(self, labels: Labels, sizes: list[int]) -> list[str]:
@@ -93,10 +134,19 @@ class LabelledTable:
         if labels.classes:
             task = f"classification into {len(labels.classes)} classes: {listing(labels.classes)}"
         lines = [f"Labels: {labels.known.sum():,} in {labels.name}, for {task}"]
+        if labels.targets:
+            counts = zip(labels.targets, labels.y.isfinite().sum(0).tolist(), strict=True)
+            each = listing([f"{own[0]} ({count:,})" for own, count in counts], 20)
+            lines = [f"Labels: {labels.known.sum():,} in {len(labels.targets)} targets: {each}"]
         if self.options.like:  # the model has a split of its own
             return lines
         origin = f"from {self.split.origin}" if self.split.origin else "drawn"
         if self.split.grouped_by is not None:
             origin += f" by {self.table.label(self.split.grouped_by)}"
+        if self.times:
+            origin = (
+                f"{origin}, each predicted from earlier ones" if self.split.origin else "in order"
+            )
+            origin += f" by {self.table.label(self.times.column)}"
         parts = "{:,} training, {:,} validation and {:,} test".format(*sizes)
         return [*lines, f"  {parts} {self.options.unit}s, {origin}"]

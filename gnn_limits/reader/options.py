@@ -26,7 +26,7 @@ class Options:
     """
 
     unit: str
-    target: str | None = None
+    target: str | Sequence[str] | None = None
     id: str | None = None
     ignore: str | Sequence[str] = ()
     categorical: str | Sequence[str] = ()
@@ -46,6 +46,7 @@ class Options:
     separator: str | None = None
     like: Schema | None = None
     edge_type: str | None = None
+    time: str | None = None
     notes: list[str] = field(default_factory=list, init=False)
 
     @classmethod
@@ -68,12 +69,15 @@ class Options:
             self.like = like = self._schema_of(self.like)
             self.weight, self.directed = self.weight or like.weight, self.directed or like.directed
             self.edge_type = self.edge_type or like.edge_type
+            if self.time and not like.time:
+                raise ValueError("The model was fitted without --time. Leave it out, or fit again.")
+            self.time = self.time or like.time or None
 
     def _schema_of(self, like: Any) -> Schema:
         schema = Schema.of(like) if isinstance(like, Data) else getattr(like, "names", like)
-        if not isinstance(schema, Schema) or not schema.columns:
+        if not isinstance(schema, Schema) or not schema.is_from_tables:
             raise ValueError(
-                "like= has no columns to go by. Pass what read_graph or read_graphs returned, or a "
+                "like= has no columns to go by. Pass what a reader returned, or a "
                 "GP that was fitted to that."
             )
         if schema.unit != self.unit:
@@ -85,5 +89,11 @@ class Options:
 
     @property
     def target_name(self) -> str | None:
-        """The column to predict: the one that was named, or else the model's."""
-        return self.target or (self.like and self.like.target) or None
+        """The first column to predict: of those that were named, or else of the model's."""
+        if not self.target and self.like:
+            return self.like.targets[0][0] if self.like.targets else self.like.target or None
+        return (
+            self.target
+            if isinstance(self.target, str | int | None)
+            else next(iter(self.target), None)
+        )

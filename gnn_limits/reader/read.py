@@ -9,7 +9,7 @@ from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.reader.encode.connecting import add_edges
 from gnn_limits.reader.encode.features import encode_columns, encode_like
 from gnn_limits.reader.infer.ids import checked_ids, with_id_column
-from gnn_limits.reader.infer.targets import target_column
+from gnn_limits.reader.infer.targets import target_columns
 from gnn_limits.reader.inputs import EdgeInput, feature_file, node_table, open_input
 from gnn_limits.reader.labelled_table import LabelledTable
 from gnn_limits.reader.options import Options
@@ -22,7 +22,7 @@ _TOTALS = ("total", "totals", "grandtotal", "sum")
 def read_graph(
     nodes: Any = None,
     edges: Any = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     *,
     id: str | None = None,
     features: Any = None,
@@ -44,6 +44,7 @@ def read_graph(
     separator: str | None = None,
     like: Any = None,
     edge_type: str | None = None,
+    time: str | None = None,
 ) -> Data:
     """Your own graph, with ``x``, ``edge_index`` and, given a target, ``y`` and the three masks.
 
@@ -56,7 +57,8 @@ def read_graph(
             DataFrame. It may be left out if ``edges`` tells all there is about the nodes.
         edges: An edge list in one of those forms, GraphML, GEXF, GML, Pajek, SIF, Matrix Market or
             .npz. Or a NetworkX graph, a SciPy matrix or a PyG Data.
-        target: The column to predict. A node whose cell is empty has no label.
+        target: The column to predict. A node whose cell is empty has no label. A list of columns,
+            or a pattern such as ``"NR-*"``, gives several targets.
         id: The column of the ids, by default the first. With "none", the rows count from 0.
         features: More features: JSON that maps ids to feature indices, or a matrix.
         ignore: Columns to leave out, as a list or with commas between.
@@ -82,18 +84,28 @@ def read_graph(
             and the edges are then read as they were there, and the classes keep their numbers.
         edge_type: The edge list's column of types, such as relations. They become
             ``data.edge_type``, numbered as in ``data.names.edge_types``.
+        time: The column of the nodes' dates or other times, which become ``data.split_time``. A
+            GP then predicts each node from earlier ones only, and ``split`` may be the time at
+            which the test part begins.
 
     Example:
         >>> gl.read_graph("docs/example/nodes.csv", "docs/example/edges.csv", "team").num_nodes
         60
     """
     if edges is None:
-        raise ValueError("The graph needs edges. Pass --edges, or edges= in Python.")
+        raise ValueError(
+            "The graph needs edges. Pass --edges, or edges= in Python. Tables alone are for gp, "
+            "and in Python for read_tables."
+        )
     if isinstance(edges, Data) and nodes is None:
         features = edges.x if features is None else features
         if target is None and edges.y is not None:
             target, task = "y", task or likelihood_of(edges.y).task
     options = Options.among(locals(), unit="node")
+    if options.like and options.like.linkage:
+        raise ValueError(
+            "The model was fitted to tables alone. Leave out --edges, or use read_tables."
+        )
     links = EdgeInput(open_input(edges, "edges", options), options)
     more = None if features is None else open_input(features, "features", options)
     if nodes is None:
@@ -102,7 +114,7 @@ def read_graph(
         table = node_table(open_input(nodes, "nodes", options), options)
 
     joins = None if nodes is None else links.join
-    table, id_column = with_id_column(table, id, target_column(table, options), joins)
+    table, id_column = with_id_column(table, id, target_columns(table, options), joins)
     ids, id_origin = checked_ids(table, id_column), f"{table.source}, {table.label(id_column)}"
     ignored = table.find_all(ignore, "--ignore")
     forced = table.find_all(categorical, "--categorical")
@@ -122,7 +134,7 @@ def read_graph(
     lines = [f"Nodes: {len(ids):,} from {id_origin}", *add_edges(data, pairs, options.directed)]
     lines += [f"Features: {data.num_features:,}", *encoded.summary()]
     _refuse_a_row_of_sums(table, id_column, data)
-    return examples.labelled(data, lines, encoded.columns, pairs)
+    return examples.labelled(data, lines, encoded.columns, pairs.type_names)
 
 
 def _refuse_a_row_of_sums(table: Table, id_column: int, data: Data) -> None:

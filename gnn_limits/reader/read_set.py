@@ -30,7 +30,7 @@ _TWO_FORMS = (
 
 def read_graphs(
     graphs: Any = None,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     *,
     smiles: str | None = None,
     nodes: Any = None,
@@ -59,7 +59,8 @@ def read_graphs(
     Args:
         graphs: A table with a row per graph, in any form that ``read_graph`` takes. It may be left
             out if the node table has each graph's label at all its nodes.
-        target: The column to predict. A graph whose cell is empty has no label.
+        target: The column to predict. A graph whose cell is empty has no label. A list of
+            columns, or a pattern such as ``"NR-*"``, gives several targets.
         smiles: The column of the molecules, by default one with "smiles" in its name.
         nodes: For graphs other than molecules, a table with a row per node. It may be left out.
         edges: Their edge list.
@@ -70,7 +71,8 @@ def read_graphs(
         split: As for ``read_graph``, or "scaffold" to keep molecules of one scaffold together.
         like: A set from ``read_graphs``, or a ``GraphGP`` that was fitted to one.
         ignore: As for ``read_graph``. Likewise the other arguments, and in ``options`` its
-            ``weight``, ``edge_type``, ``ends``, ``decimal``, ``encoding``, ``separator``,
+            ``time``, ``weight``, ``edge_type``,
+            ``ends``, ``decimal``, ``encoding``, ``separator``,
             ``node_header`` and ``edge_header``.
 
     Example:
@@ -113,7 +115,7 @@ def read_graphs(
         union,
         lines,
         of_nodes.columns + of_graphs.columns,
-        members.edges,
+        members.edges.type_names,
         smiles=members.smiles,
         graph_id=graph_id,
         id_column=table.label(members.id_column),
@@ -198,7 +200,9 @@ def _batch(union: Data, owners: np.ndarray) -> Batch:
     edge_groups = np.split(edge_order, np.bincount(edge_owners, minlength=count).cumsum()[:-1])
     of_edges = {k: union[k] for k in ("edge_weight", "edge_type") if k in union}
     own = {
-        k: union[k] for k in ("y", "split_group", *(f"{part}_mask" for part in PARTS)) if k in union
+        k: union[k]
+        for k in ("y", "split_group", "split_time", *(f"{part}_mask" for part in PARTS))
+        if k in union
     }
     graphs = []
     for i, (nodes, edges) in enumerate(zip(node_groups, edge_groups, strict=True)):

@@ -19,6 +19,7 @@ from gnn_limits.runtime.text import listing, spelling
 Block: TypeAlias = np.ndarray | sp.sparray  # features, with a row for each node
 _SWAMPED = 100  # times the quartiles' distance, for a deviation that a few huge values decide
 _OTHER = "(other)"
+_MOST_FLAGS, _MOST_TERMS = 64, 30_000
 
 
 class Texts(NamedTuple):
@@ -26,6 +27,13 @@ class Texts(NamedTuple):
 
     words: Sequence[str]
     codes: np.ndarray
+
+
+class Bags(NamedTuple):
+    """A column of lists or of free text, in which node ``i`` has the ``words`` of ``has[i]``."""
+
+    words: Sequence[str]
+    has: sp.csr_array
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,11 @@ class Column(ABC):
     @property
     def has_gaps(self) -> bool:
         """Whether some of its cells were empty."""
+        return False
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its features are words. Those stand last in ``x``, and get parts of their own."""
         return False
 
     @abstractmethod
@@ -129,6 +142,13 @@ class Numeric(Column):
 
 
 @dataclass(frozen=True)
+class Dates(Numeric):
+    """Dates, as days since 1970. ``day_first`` is the order in dates such as 03/04/2020, if any."""
+
+    day_first: bool | None = None
+
+
+@dataclass(frozen=True)
 class Categorical(Column):
     """A 0-1 feature for each of ``levels``. A single level is a constant, and gets none.
 
@@ -210,6 +230,60 @@ class OpenCategorical(Categorical):
 
 
 @dataclass(frozen=True)
+class Terms(Column):
+    """A feature for each of ``levels``, which are the items of lists or the words of free text.
+
+    Attributes:
+        separator: The sign between a list's items, or "" for free text.
+        weights: Each level's inverse document frequency. A cell's features are then its levels'
+            weights, scaled to length 1. Without any, they are flags.
+    """
+
+    levels: tuple[str, ...]
+    separator: str
+    weights: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, bags: Bags, separator: str) -> Self:
+        """The column of the commonest in ``bags``: flags for a few items, or else words."""
+        from sklearn.feature_extraction.text import TfidfTransformer
+
+        kept = np.sort(np.argsort(-bags.has.sum(0), kind="stable")[:_MOST_TERMS])
+        are_flags = separator and len(kept) <= _MOST_FLAGS
+        weights = [] if are_flags else TfidfTransformer().fit(bags.has[:, kept]).idf_.tolist()
+        return cls(name, tuple(bags.words[k] for k in kept), separator, tuple(weights))
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"{self.name} has {level}" for level in self.levels]
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.weights)
+
+    def encode(self, values: Bags) -> sp.csr_array:
+        places = places_of(np.array(values.words, object), np.array(self.levels, object))
+        flags = values.has @ _one_hot(places, self.width)
+        if self.is_text:
+            weighted = flags @ sp.diags_array(np.array(self.weights))
+            return sp.diags_array(np.maximum(weighted.power(2).sum(1), 1e-30) ** -0.5) @ weighted
+        if unknown := [values.words[k] for k in np.flatnonzero(places < 0).tolist()]:
+            warnings.warn(
+                f"{self.name} has items that it lacked when it was first read, and they are not "
+                f"used: {listing(unknown)}.",
+                stacklevel=1,
+            )
+        return flags
+
+    def decode(self, block: Block) -> Bags:
+        return Bags(self.levels, sp.csr_array(block != 0, dtype=float))
+
+
+@dataclass(frozen=True)
 class Vector(Column):
     """A column of vectors, whose ``length`` values are features as they were given.
 
@@ -266,7 +340,8 @@ class NodeIds(Column):
 
 
 _KINDS: dict[str, Any] = {
-    kind.__name__: kind for kind in (Numeric, Categorical, OpenCategorical, Vector, NodeIds)
+    kind.__name__: kind
+    for kind in (Numeric, Dates, Categorical, OpenCategorical, Terms, Vector, NodeIds)
 }
 
 
@@ -290,6 +365,28 @@ def places_of(ids: np.ndarray, among: np.ndarray) -> np.ndarray:
         return np.arange(len(ids))
     places = {node: i for i, node in enumerate(among.tolist())}
     return np.array([places.get(node, -1) for node in ids.tolist()], np.int64)
+
+
+def places_by_id(ids: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """``places_of`` for ids that are text. Where either are numbers, each stays put, if it can."""
+    if ids.dtype == among.dtype == object:
+        return places_of(ids, among)
+    return np.where((places := np.arange(len(ids))) < len(among), places, -1)
+
+
+def described_ids(ids: np.ndarray) -> Any:
+    """Ids for a file. Numbers are only counted."""
+    return ids.tolist() if ids.dtype == object else len(ids)
+
+
+def rebuilt_ids(description: Any) -> np.ndarray:
+    """The inverse of ``described_ids``."""
+    return np.arange(description) if isinstance(description, int) else np.array(description, object)
+
+
+def text_width(columns: Sequence[Column]) -> int:
+    """How many features these columns have that are words."""
+    return sum(column.width for column in columns if column.is_text)
 
 
 def dense(block: Block) -> np.ndarray:

@@ -18,11 +18,12 @@ from gnn_limits.graph.features import Features, feature_tensor
 from gnn_limits.runtime.text import key, listing
 from gnn_limits.schema.columns import Block, Categorical, Column, NodeIds, side_by_side
 from gnn_limits.schema.schema import Schema
+from gnn_limits.schema.typed_graph import block_features, typed_graph
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-_READ_ALIKE = "Read it with read_graph(..., like=), which takes the first graph or the model."
+_READ_ALIKE = "Read it with the argument like=, which takes the first graph or the model."
 
 
 def with_features_of(known: Schema, data: Data) -> Data:
@@ -30,6 +31,13 @@ def with_features_of(known: Schema, data: Data) -> Data:
 
     Where either does not know their names, they go by their position.
     """
+    data = typed_graph(data, known)
+    ours, theirs = known.linkage, Schema.of(data).linkage
+    if (ours or theirs) and not (ours and theirs and ours.is_like(theirs)):
+        raise ValueError(
+            "These tables or types of node are not linked as the model's were. Give the same ones, "
+            "and read tables with read_tables(..., like=), which takes the model."
+        )
     return _with_edge_types_of(known, _with_columns_of(known, data))
 
 
@@ -64,7 +72,15 @@ def _with_columns_of(known: Schema, data: Data) -> Data:
                 "This graph's columns were encoded on their own, and its x has been changed since, "
                 f"so they cannot be converted. {_READ_ALIKE}"
             )
-        matched.x = _encoded(known.columns, names, data.x)
+        matrix = Features.read(data.x, torch.empty(0)).as_matrix()
+        if known.linkage and names.linkage:
+            matched.x = _encoded_by_type(known, names, matrix).to(data.x.device)
+            ids = [kind.ids for kind in names.linkage.types]
+            names = replace(names, linkage=known.linkage.with_ids(ids))
+        else:
+            ids_of_rows = names.of_examples(matrix.shape[0], "node").nodes
+            block = _encoded(known.columns, names.columns, matrix, ids_of_rows)
+            matched.x = feature_tensor(block).to(data.x.device)
     matched.names = replace(
         names, features=known.features, columns=known.columns, magnitude=magnitude(matched.x)
     )
@@ -163,23 +179,36 @@ class _ByName:
         return alike[0] if alike else None
 
 
-def _encoded(columns: Sequence[Column], names: Schema, x: Tensor) -> Tensor:
-    """The features that ``columns`` make of the table from which ``names.columns`` made ``x``."""
-    matrix = Features.read(x, torch.empty(0)).as_matrix()
+def _encoded_by_type(known: Schema, names: Schema, matrix: Block) -> Tensor:
+    """``_encoded`` for each type of node in linked tables."""
+    assert known.linkage
+    assert names.linkage
+    ours, theirs = (each.linkage.own_columns(each.columns) for each in (known, names))  # type: ignore[union-attr]
+    blocks = []
+    for own, given, span in zip(ours, theirs, names.linkage.spans, strict=True):
+        rows = matrix[span.rows, span.plain.start : span.text.stop]
+        blocks.append(_encoded(own, given, rows, np.arange(rows.shape[0])))
+    return block_features(blocks)
+
+
+def _encoded(
+    columns: Sequence[Column], theirs: Sequence[Column], matrix: Block, ids: np.ndarray
+) -> Block:
+    """The features that ``columns`` make of the table from which ``theirs`` made ``matrix``."""
     matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsc()
-    ends = np.cumsum([column.width for column in names.columns])
-    unused = {c: slice(end - c.width, end) for c, end in zip(names.columns, ends, strict=True)}
+    ends = np.cumsum([column.width for column in theirs], dtype=int)
+    unused = {c: slice(end - c.width, end) for c, end in zip(theirs, ends, strict=True)}
     blocks: list[Block] = []
-    given = _ByName(names.columns)
+    given = _ByName(theirs)
     for column in columns:
         if isinstance(column, NodeIds):
-            blocks.append(column.encode(names.of_examples(len(x), "node").nodes))
+            blocks.append(column.encode(ids))
         elif column.width:
             twin = _checked_twin(column, given)
             blocks.append(column.encode(twin.decode(matrix[:, unused.pop(twin)])))
     if extra := [c.name for c in unused if c.width and not isinstance(c, NodeIds)]:
         warnings.warn(f"The model does not use the columns {listing(extra)}.", stacklevel=1)
-    return feature_tensor(side_by_side(blocks)).to(x.device)
+    return side_by_side(blocks or [np.ones((len(ids), 1))])
 
 
 def _checked_twin(column: Column, among: _ByName) -> Column:

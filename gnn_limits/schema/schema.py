@@ -10,7 +10,16 @@ from torch import Tensor
 from gnn_limits.graph.graph import Nodes, node_ids
 from gnn_limits.graph.pyg import check_is_data
 from gnn_limits.runtime.text import listing
-from gnn_limits.schema.columns import Column, described, places_of, rebuilt
+from gnn_limits.schema.columns import (
+    Column,
+    described,
+    described_ids,
+    places_by_id,
+    places_of,
+    rebuilt,
+    rebuilt_ids,
+)
+from gnn_limits.schema.linkage import Linkage
 
 NamedNodes = Nodes | str | Sequence[str]
 
@@ -26,7 +35,8 @@ class Schema:
         classes: The name of each class. Empty for regression.
         features: The names of the first columns of ``x``, which came from the node table.
         columns: How all of ``x`` was made. Empty if that is not known.
-        target: The column of the labels, if a table had one.
+        target: The column of the labels, if a table had one. Several have commas between.
+        targets: Each of several targets: its column, and any two texts that stand for 0 and 1.
         split: The column or columns of the split, if a table had any.
         weight, directed, edge_type: The options under which the edges were read.
         edge_types: The name of each type of edge.
@@ -38,6 +48,8 @@ class Schema:
             is 0 if that is not known.
         may_be_ordered: Whether the classes are whole numbers that nobody said were classes.
         drawn_split: The fingerprint of the split, if the reader drew it and nobody asked for one.
+        time, day_first: The column of the examples' times, if any, and the order within its dates.
+        linkage: For linked tables, the types of node. ``nodes`` are then the labelled type's.
     """
 
     nodes: np.ndarray
@@ -58,6 +70,10 @@ class Schema:
     graph_columns: int = 0
     may_be_ordered: bool = False
     drawn_split: str = ""
+    targets: Sequence[Sequence[str]] = ()
+    time: str = ""
+    day_first: bool | None = None
+    linkage: Linkage | None = None
 
     def __repr__(self) -> str:
         return f"Schema(nodes={len(self.nodes)}, classes={len(self.classes)})"
@@ -72,14 +88,35 @@ class Schema:
         check_is_data(data)
         if not isinstance(names := getattr(data, "names", None), Schema):
             return cls(np.arange(data.num_nodes))
+        if names.linkage:
+            return names._checked_against(data)
         if sum(column.width for column in names.columns) != data.num_features:
             names = replace(names, features=(), columns=())
         return names
+
+    def _checked_against(self, data: Any) -> "Schema":
+        assert self.linkage
+        if (self.linkage.starts[-1], self.linkage.spans[-1].text.stop) != tuple(data.x.shape):
+            raise ValueError(
+                "This graph's x has another shape than its linked tables gave it. Edit the tables, "
+                "and read them again."
+            )
+        return self
 
     def of_examples(self, count: int, unit: str) -> "Schema":
         """The schema of so many examples of a kind. If its ids are not theirs, they get numbers."""
         are_theirs = (len(self.nodes), self.unit) == (count, unit)
         return self if are_theirs else replace(self, nodes=np.arange(count), unit=unit)
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The names of the classes or of several targets, such as ``sold=yes`` for one of texts."""
+        return self.classes or ["=".join([name, *texts[1:]]) for name, *texts in self.targets]
+
+    @property
+    def is_from_tables(self) -> bool:
+        """Whether a reader made it, so that later tables can be read like it."""
+        return bool(self.columns or (self.linkage and self.linkage.types[0].key is not None))
 
     @property
     def has_ids(self) -> bool:
@@ -100,20 +137,22 @@ class Schema:
 
     def places_in(self, other: "Schema") -> np.ndarray:
         """Where each of these nodes is among the other's, or -1. Without ids, it stays put."""
-        if self.has_ids and other.has_ids:
-            return places_of(self.nodes, other.nodes)
-        places = np.arange(len(self.nodes))
-        return np.where(places < len(other.nodes), places, -1)
+        return places_by_id(self.nodes, other.nodes)
 
     def described(self) -> dict[str, Any]:
         """The schema as plain data, for a file. Nodes without ids are only counted."""
-        nodes = self.nodes.tolist() if self.has_ids else len(self.nodes)
-        return vars(self) | {"nodes": nodes, "columns": list(map(described, self.columns))}
+        return vars(self) | {
+            "nodes": described_ids(self.nodes),
+            "columns": list(map(described, self.columns)),
+            "linkage": self.linkage and self.linkage.described(),
+        }
 
     @classmethod
     def rebuilt(cls, description: dict[str, Any]) -> "Schema":
         """The inverse of ``described``."""
-        nodes, columns = description["nodes"], tuple(map(rebuilt, description["columns"]))
-        nodes = np.arange(nodes) if isinstance(nodes, int) else np.array(nodes, object)
-        fields: dict[str, Any] = description | {"nodes": nodes, "columns": columns}
+        fields: dict[str, Any] = description | {
+            "nodes": rebuilt_ids(description["nodes"]),
+            "columns": tuple(map(rebuilt, description["columns"])),
+            "linkage": (linkage := description.get("linkage")) and Linkage.rebuilt(linkage),
+        }
         return cls(**fields)

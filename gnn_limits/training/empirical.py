@@ -18,6 +18,7 @@ from gnn_limits.models.calling import as_measured, call_on, converted_like, with
 from gnn_limits.models.network import Network, seeded
 from gnn_limits.runtime import memory
 from gnn_limits.runtime.checks import check_count
+from gnn_limits.schema.typed_graph import typed_graph
 from gnn_limits.training.jacobian import Gradient, Tape, inner_products, size_in_bytes
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def monte_carlo_kernels(
         architecture: The networks to draw, in float64 and the NTK parameterisation. Or a function
             from the width to a new model of your own, as ``empirical_ntk`` takes it. A final
             softmax is left out, as in ``from_pyg``.
-        data: The graph.
+        data: The graph. A ``HeteroData`` stands for its ``typed_graph``.
         nodes: Ids or a mask. All nodes by default.
         width: Channels of the hidden layers.
         heads: Heads of the attention layers.
@@ -106,6 +107,7 @@ def monte_carlo_kernels(
     check_count("samples", samples, minimum=2)
     if isinstance(architecture, nn.Module):
         raise TypeError("Each sample needs a new network. Pass lambda width: YourModel(...).")
+    data = typed_graph(data)
     is_ours, device = isinstance(architecture, Architecture), data.x.device
 
     def sampled() -> tuple[Tensor, Tensor]:

@@ -86,7 +86,7 @@ def test_several_targets_keep_their_units_even_around_1e9():
     torch.testing.assert_close(both.variance[:, 1] / 1e18, plain.variance, **close)
     low, high = both.interval(0.95)
     values = gp.fitted_values
-    reach = stats.t.ppf(0.975, values["tail_degrees"], scale=values["tail_scale"])
+    reach = torch.tensor(stats.t.ppf(0.975, values["tail_degrees"], scale=values["tail_scale"]))
     torch.testing.assert_close(high - low, 2 * reach * both.variance.sqrt(), **close)
 
 
@@ -190,3 +190,11 @@ def test_chameleon_is_accurate_and_calibrated(data_root):
     scores = gl.NodeGP().fit(data).predict(data.test_mask).scores(data.y[data.test_mask])
     assert scores["r2"] >= 0.765
     assert 0.92 <= scores["coverage"] <= 0.98
+
+
+def test_variances_in_single_precision_are_those_in_double(monkeypatch):
+    gp = gl.NodeGP().fit(regression())
+    exact = gp.predict()
+    monkeypatch.setattr("gnn_limits.gp.solvers.cholesky._SINGLE_ABOVE", 0)
+    assert torch.equal((rounded := gp.predict()).mean, exact.mean)
+    assert 0 < (rounded.variance / exact.variance - 1).abs().max() < 1e-4

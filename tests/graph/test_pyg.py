@@ -112,9 +112,8 @@ def test_a_users_module_gets_what_it_asks_for_and_is_told_what_it_misses(plain):
 
 
 def test_what_cannot_be_read_is_refused(plain):
-    for call in (GCN.kernels, GCN.graph_kernels):
-        with pytest.raises(TypeError, match="to_homogeneous"):
-            call(HeteroData())
+    with pytest.raises(TypeError, match="typed_graph"):
+        GCN.graph_kernels(HeteroData())
     with pytest.warns(UserWarning, match="If they are a mask"):
         GCN.kernels(plain, plain.train_mask.long())
     with pytest.raises(ValueError, match="no square tensor"):

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.gp.solvers import Solver
+from gnn_limits.gp.solvers.base import Timeless
 from gnn_limits.graph.neighbourhoods import Neighbourhoods
 from gnn_limits.primitives.covariance import cholesky
 from gnn_limits.priors.node_parts import narrow_table
@@ -33,6 +34,7 @@ class StageInputs:
     """
 
     def __init__(self, solver: Solver, dataset: Dataset) -> None:
+        assert isinstance(solver, Timeless)
         self.solver, self.dataset, graph = solver, dataset, dataset.examples.nodes
         self._around, everyone = Neighbourhoods(graph.topology), np.arange(len(graph))
         self.unlabelled = np.setdiff1d(everyone, solver.train)

@@ -11,9 +11,11 @@ from gnn_limits.gp.second_stage.inputs import Hidden, StageInputs
 from gnn_limits.gp.second_stage.regression import MetricRegression
 from gnn_limits.gp.second_stage.stage import SecondStage, StageValues, nearness, unseen_means
 from gnn_limits.gp.solvers import Solver
+from gnn_limits.gp.solvers.base import Timeless
 from gnn_limits.gp.tuning.target_scale import clear_gain
 from gnn_limits.likelihoods import Likelihood
 from gnn_limits.likelihoods.base import Moments
+from gnn_limits.likelihoods.reals import rows as rows_of
 
 FEWEST_LABELS, _MOST_LABELS, _MOST_OUTPUTS = 300, 25_000, 20
 _LEAST_LABELLED = 0.2  # share of the nodes. With fewer labels, few have a labelled neighbour.
@@ -27,8 +29,9 @@ def can_hold_a_stage(solver: Solver, scheme: Scheme, labels: int) -> bool:
     """Whether a stage can be fitted to so many labels, and scored as the scheme asks."""
     links = scheme.dataset.examples.links
     is_small = labels <= _MOST_LABELS and solver.targets.shape[1] <= _MOST_OUTPUTS
-    has_edges = links is not None and links.weights.nnz > 0
-    return is_small and has_edges and solver.rank is None and scheme.is_plain
+    has_edges = links is not None and links.weights.nnz > 0 and len(links) == len(scheme.dataset)
+    is_exact = solver.rank is None and Timeless.serves(scheme.dataset)
+    return is_small and has_edges and is_exact and scheme.is_plain
 
 
 def earned_stage(solver: Solver, dataset: Dataset) -> SecondStage | None:
@@ -36,7 +39,8 @@ def earned_stage(solver: Solver, dataset: Dataset) -> SecondStage | None:
     if len(solver.train) < max(FEWEST_LABELS, _LEAST_LABELLED * len(dataset)):
         return None
     inputs, near = StageInputs(solver, dataset), nearness(dataset)[:, None]
-    validation = sample(dataset.validation, _MOST_JUDGES)
+    validation = dataset.validation[~rows_of(dataset.y[dataset.validation]).isnan().any(1).numpy()]
+    validation = sample(validation, _MOST_JUDGES)
     hidden = Hidden() if len(validation) >= _ENOUGH_JUDGES else _JUDGING
     judges = np.append(validation, sample(solver.train[inputs.places(hidden)], _MOST_JUDGES))
     places, rows = inputs.of_labels(hidden)

@@ -1,7 +1,7 @@
 """What a solver has to define."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,15 +15,19 @@ from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import LEAST_SCALE, Hyperparameters
 from gnn_limits.layers.sums import summands, weighted
+from gnn_limits.likelihoods.reals import rows
 
 Inducing = int | str  # a number of inducing examples, "auto", "iterative" or "exact"
 
 
 class Joint(NamedTuple):
-    """The posterior means of some examples, and their covariance after and before the labels."""
+    """The posterior means of some examples, and their covariance after and before the labels.
+
+    ``posteriors`` has an index of the outputs that have the same gaps, with their covariance.
+    """
 
     mean: Tensor
-    posterior: Tensor
+    posteriors: Sequence[tuple[Tensor | slice, Tensor]]
     prior: Tensor
 
 
@@ -67,6 +71,11 @@ class Solver(ABC):
     def _set(self, values: Hyperparameters) -> None:
         self.values = values
         self.kernel = replace(self.kernel, layers=weighted(values.layers, values.weights))
+
+    @staticmethod
+    @abstractmethod
+    def serves(dataset: Dataset) -> bool:
+        """Whether it can solve for labels like these."""
 
     @staticmethod
     @abstractmethod
@@ -116,14 +125,18 @@ class Solver(ABC):
 
     def scale_to_errors(self, targets: Tensor, mean: Tensor, variance: Tensor) -> None:
         """Scale all variances so that these held-out labels are as far off as theirs say."""
-        squares = (targets - mean).square() / (variance + self.noise)[:, None]
-        factor = max(float(squares.mean()), LEAST_SCALE)
+        squares = (targets - mean).square() / rows(variance + self.noise)
+        factor = max(float(squares.nanmean()), LEAST_SCALE)
         values = self.values
         self.values = replace(values, scale=factor * values.scale, noise=factor * values.noise)
 
     def moved(self, kernel: LimitKernel, places: np.ndarray) -> Self:
         """The solver on the graph of ``kernel``, where its example ``i`` is ``places[i]``."""
         return replace(self, kernel=kernel, train=places[self.train])
+
+    def at_times(self, times: np.ndarray | None) -> Self:
+        """The solver for examples that have these times, if it reads any."""
+        return self
 
     @classmethod
     def own_fields(cls) -> list[str]:
@@ -153,21 +166,50 @@ class Solver(ABC):
 
     @abstractmethod
     def latent(self, kernel: LimitKernel, ids: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The posterior means, and variances of shape ``(ids,)``."""
+        """The posterior means, and variances of shape ``(ids,)`` or, if they differ, likewise."""
+
+    @abstractmethod
+    def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+        """``latent`` for each of ``train[which]``, without its own label."""
+
+    @abstractmethod
+    def held_out(self, folds: Folds) -> tuple[Tensor, Tensor]:
+        """``latent`` for the examples of ``folds``, each without its hidden labels.
+
+        None of them may be cut off.
+        """
+
+    @abstractmethod
+    def joint(self, ids: np.ndarray) -> Joint:
+        """The joint distribution of these examples."""
+
+    @abstractmethod
+    def weights_without(self, example: int, hidden: Sequence[Tensor]) -> list[Tensor]:
+        """For each mask of hidden labels, the weight of every label in one example's mean.
+
+        There is a column for the whole kernel, and then one for each of ``part_kernels``.
+        """
+
+    def part_kernels(self) -> list[LimitKernel]:
+        """A kernel for each summand of the prior."""
+        return [replace(self.kernel, layers=part) for part in summands(self.kernel.layers).values()]
+
+
+class Timeless(Solver):
+    """A solver in which every label bears on every example, so that they have one ``precision``."""
+
+    @staticmethod
+    def serves(dataset: Dataset) -> bool:
+        return dataset.times is None and not dataset.has_gaps
 
     @abstractmethod
     def regressed(self, ids: np.ndarray, targets: Tensor) -> Tensor:
         """The means that ``reading`` would give if the labels were ``targets``, of any width."""
 
     def leave_one_out(self, which: np.ndarray | slice) -> tuple[Tensor, Tensor]:
-        """``latent`` for each of ``train[which]``, given all the other training examples."""
         variance = 1 / self.precision.diagonal()
         mean = self.targets - self.precision.times(self.targets) * variance[:, None]
         return mean[which], (self.values.scale * variance[which] - self.noise).clamp_min(0)
-
-    @abstractmethod
-    def joint(self, ids: np.ndarray) -> Joint:
-        """The joint distribution of these examples."""
 
     @property
     @abstractmethod
@@ -182,22 +224,28 @@ class Solver(ABC):
         """
 
     def held_out(self, folds: Folds) -> tuple[Tensor, Tensor]:
-        """``latent`` for the examples of ``folds``, each without its hidden labels.
-
-        None of them may be cut off.
-        """
         places = folds.places(self.train)
         is_label = np.isin(folds.ids, self.train)
         mean = self.targets[places[:, 0]]  # a label reads itself, and is its first hidden one
         variance = torch.full_like(mean[:, 0], -self.noise)
         weights = torch.eye(1, places.shape[1], dtype=mean.dtype).repeat(len(places), 1)
-        if (rows := torch.from_numpy(~is_label)).any():
-            found = self.reading(folds.ids[~is_label], places[rows].clamp_min(0))
-            mean[rows], variance[rows], weights[rows] = found
+        if (others := torch.from_numpy(~is_label)).any():
+            found = self.reading(folds.ids[~is_label], places[others].clamp_min(0))
+            mean[others], variance[others], weights[others] = found
         pulls = self.precision.times(self.targets)
         lost, gained = without_labels(self.precision.blocks, places, weights, pulls)
         return mean - lost, (variance + self.values.scale * gained).clamp_min(0)
 
-    def part_kernels(self) -> list[LimitKernel]:
-        """A kernel for each summand of the prior."""
-        return [replace(self.kernel, layers=part) for part in summands(self.kernel.layers).values()]
+    def weights_without(self, example: int, hidden: Sequence[Tensor]) -> list[Tensor]:
+        ids, every = np.array([example]), torch.arange(len(self.train))[None]
+        readings = [self.reading(ids, every, part) for part in [None, *self.part_kernels()]]
+        weights, found = torch.cat([reading.weights for reading in readings]).T, []
+        for places in (mask.nonzero()[:, 0] for mask in hidden):
+            shifts = torch.zeros_like(weights)
+            if len(places):
+                shifts[places] = torch.linalg.solve(
+                    self.precision.blocks(places[None])[0], weights[places]
+                )
+                shifts = self.precision.times(shifts)
+            found.append((weights - shifts).index_fill(0, places, 0))
+        return found

@@ -23,6 +23,8 @@ from gnn_limits.runtime import memory, progress
 EXACT_UP_TO = 8000  # training examples, under inducing="auto"
 _TILE_BYTES = 2**29  # larger tiles of predicted × training nodes share more of their fields
 _SOLVED_ENTRIES = 2**22  # of a tile, that are copied to float64 and solved at once
+# Variances that take minutes are solved in float32, if the ridge drowns its rounding.
+_SINGLE_ABOVE, _SINGLE_RIDGE = 1e13, 1e-3  # operations, and times the mean variance
 
 
 class _Training(NamedTuple):
@@ -75,7 +77,7 @@ class Cholesky(Factored):
     def _training(self) -> _Training:
         gains = self._gains((gram := self.kernel.block(self.train, self.train)).diag())
         gram = gains[:, None] * gram.cpu() * gains
-        return _Training(*cholesky(gram, self.values.noise / self.values.scale), gains)
+        return _Training(*cholesky(gram, self.values.ridge), gains)
 
     @cached_property
     def solution(self) -> Solution:
@@ -84,8 +86,21 @@ class Cholesky(Factored):
         return Solution(factor, weights, (self.targets * weights).sum(), jitter)
 
     @cached_property
+    def _inverse(self) -> Tensor:
+        return torch.cholesky_inverse(self._training.factor)
+
+    @property
     def precision(self) -> Precision:
-        return Precision.of(torch.cholesky_inverse(self.solution.factor))
+        return Precision.of(self._inverse)
+
+    def _explained(self, cross: Tensor, solution: Solution) -> Tensor:
+        """The variance that the labels remove, as a column, from each row of the kernel."""
+        whitened = solution.whitened(cross.to(solution.factor))
+        return whitened.square_().sum(1, keepdim=True, dtype=cross.dtype)
+
+    def _posteriors(self, with_all: Tensor, cross: Tensor) -> list[tuple[Tensor | slice, Tensor]]:
+        """``Joint.posteriors``, from the covariance without gaps and those rows of the kernel."""
+        return [(slice(None), with_all)]
 
     def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
         return self._times(kernel, ids, self.solution.weights)
@@ -106,11 +121,16 @@ class Cholesky(Factored):
         size = min(_TILE_BYTES, memory.parse_size(kernel.max_memory or _TILE_BYTES))
         tiles = even_slices(len(ids), size // (count * kernel.like.element_size()))
         operations = 3.0 * len(ids) * count**2  # of a triangular solve in float64
+        is_noisy = self.values.ridge > _SINGLE_RIDGE * float(
+            (gains.square() * diagonal.cpu()).mean()
+        )
+        if operations > _SINGLE_ABOVE and is_noisy:
+            solution, operations = solution._replace(factor=solution.factor.float()), operations / 2
         if tiles:
             operations += len(tiles) * kernel.cost(ids[tiles[0]], self.train)
 
         means = gains.new_empty(len(ids), solution.weights.shape[1])
-        variances = gains.square() * diagonal.cpu()
+        explained = [self._explained(gains.new_empty(0, count), solution)]
         what = f"predicting {len(ids):,} {kernel.unit}s"
         with progress.job(what, operations, 3 * size) as track:
             for tile in track(tiles, len(tiles)):
@@ -118,9 +138,10 @@ class Cholesky(Factored):
                 for rows in even_slices(len(block), _SOLVED_ENTRIES // count):
                     cross = gains[tile][rows, None] * block[rows].cpu() * train_gains
                     means[tile][rows] = cross @ solution.weights
-                    variances[tile][rows] -= solution.whitened(cross).square().sum(1)
+                    explained.append(self._explained(cross, solution))
                 del block
-        return means, self.values.scale * variances.clamp_min(0)
+        variances = (gains.square() * diagonal.cpu())[:, None] - torch.cat(explained)
+        return means, self.values.scale * variances.squeeze(1).clamp_min(0)
 
     def reading(self, ids: np.ndarray, places: Tensor, part: LimitKernel | None = None) -> Reading:
         gains = self._gains(diagonal := self.kernel.diag(ids))
@@ -139,4 +160,5 @@ class Cholesky(Factored):
         square = gains[:, None] * block[:, :count] * gains
         half = solution.whitened(cross := gains[:, None] * block[:, count:] * train_gains)
         scale = self.values.scale
-        return Joint(cross @ solution.weights, scale * (square - half @ half.T), scale * square)
+        posteriors = self._posteriors(scale * (square - half @ half.T), cross)
+        return Joint(cross @ solution.weights, posteriors, scale * square)

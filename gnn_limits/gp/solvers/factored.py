@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gnn_limits.gp.solvers.base import Solver
+from gnn_limits.gp.solvers.base import Timeless
 
 
 class Solution(NamedTuple):
@@ -30,7 +30,7 @@ class Solution(NamedTuple):
         return torch.linalg.solve_triangular(self.factor.mT.to(rows), rows, upper=True, left=False)
 
 
-class Factored(Solver):
+class Factored(Timeless):
     @property
     @abstractmethod
     def solution(self) -> Solution:

@@ -80,7 +80,7 @@ class Iterative(Patchwork):
         """Whether products may be in float32, which halves their time."""
         variance, (least, most) = float(self.kernel.diag(self.inducing).mean()), _SINGLE_RANGE
         size = 1.0 if self.values.unit_diagonal else variance
-        return self._ridge > _SINGLE_ABOVE * size and least < variance < most
+        return self.values.ridge > _SINGLE_ABOVE * size and least < variance < most
 
     @cached_property
     def _own_for_products(self) -> LimitKernel:
@@ -93,7 +93,7 @@ class Iterative(Patchwork):
         """``weights``, which are first brought within the tolerance if they are a guess."""
         if not math.isnan(self.residual):
             return torch.from_numpy(self.weights)
-        kernel, gains, ridge = self._own_for_products, self._gains, self._ridge
+        kernel, gains, ridge = self._own_for_products, self._gains, self.values.ridge
 
         def times(x: Tensor) -> Tensor:
             return gains * kernel.square_times(self.train, gains * x).double().cpu() + ridge * x

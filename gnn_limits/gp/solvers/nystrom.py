@@ -151,7 +151,7 @@ class Nystrom(Factored):
     @cached_property
     def solution(self) -> Solution:
         gram, moment = self._normal_equations(self.values.unit_diagonal)
-        factor, jitter = cholesky(gram, ridge := self.values.noise / self.values.scale)
+        factor, jitter = cholesky(gram, ridge := self.values.ridge)
         weights = torch.cholesky_solve(moment, factor)
         residual = self.targets.square().sum() - (weights * moment).sum()
         return Solution(factor, weights, residual / (ridge + jitter), jitter)
@@ -235,4 +235,5 @@ class Nystrom(Factored):
     def joint(self, ids: np.ndarray) -> Joint:
         rows = self._whole(ids)
         half, prior = self.solution.whitened(rows), self.values.scale * rows @ rows.T
-        return Joint(rows @ self.solution.weights, self.noise * half @ half.T, prior)
+        posterior = self.noise * half @ half.T
+        return Joint(rows @ self.solution.weights, [(slice(None), posterior)], prior)

@@ -13,7 +13,7 @@ from torch import Tensor
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.solvers.base import Inducing, Joint, Reading, Solver
+from gnn_limits.gp.solvers.base import Inducing, Joint, Reading, Timeless
 from gnn_limits.gp.solvers.cholesky import Cholesky
 from gnn_limits.gp.solvers.patch_factors import PatchFactors
 from gnn_limits.gp.tuning.outliers import Precision
@@ -30,7 +30,7 @@ _SAMPLE = 128  # nodes on which the kernel's error is measured
 
 
 @dataclass(eq=False)
-class Patchwork(Solver):
+class Patchwork(Timeless):
     """The posterior under the kernel of ``PatchFactors``.
 
     Attributes:
@@ -97,10 +97,6 @@ class Patchwork(Solver):
         train, inducing = places[self.train], places[self.inducing]
         return replace(self, kernel=kernel, train=train, inducing=inducing, patches=patches)
 
-    @property
-    def _ridge(self) -> float:
-        return self.values.noise / self.values.scale
-
     @cached_property
     def _factors(self) -> PatchFactors:
         if not len(self.patches):
@@ -108,7 +104,7 @@ class Patchwork(Solver):
             self.patches = self._found_patches()
         is_unit = self.values.unit_diagonal
         return PatchFactors(
-            self.kernel, is_unit, self._ridge, self.train, self.inducing, self.patches
+            self.kernel, is_unit, self.values.ridge, self.train, self.inducing, self.patches
         )
 
     def _found_patches(self) -> np.ndarray:
@@ -148,4 +144,4 @@ class Patchwork(Solver):
 
     def joint(self, ids: np.ndarray) -> Joint:
         posterior, prior = (self.values.scale * each for each in self._factors.covariances(ids))
-        return Joint(self.mean(self.kernel, ids), posterior, prior)
+        return Joint(self.mean(self.kernel, ids), [(slice(None), posterior)], prior)

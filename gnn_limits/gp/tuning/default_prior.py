@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnn_limits.data.examples import Examples
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.tuning import selection
@@ -64,7 +64,7 @@ def learn_prior(
     loss = HeldOutLoss(dataset.tuning_sample(_SAMPLE, _SAMPLE), scheme, kernel.like.dtype)
     examples = replace(dataset.examples, graph=kernel.graph)
     variances = dataset.likelihood.needs_variance
-    offer = examples.offer(len(dataset.targets), rank, variances, dataset.schema.edge_types)
+    offer = examples.offer(len(dataset.targets), rank, variances, dataset.schema)
     offered = list(offer)
     if offer.too_large:
         names = ", ".join(f'"{name}"' for name in offer.too_large)
@@ -96,9 +96,9 @@ def learn_prior(
 
     if criterion == selection.LIKELIHOOD:
         values = maximise_likelihood(
-            replace(kernel, layers=Sum(parts).layers), loss.dataset, False, ()
+            replace(kernel, layers=Sum(parts).layers), loss.dataset.without_gaps(), False, ()
         )
-        shares, ridge = values.weights or [1.0], values.noise / values.scale
+        shares, ridge = values.weights or [1.0], values.ridge
     else:
         shares, ridge = _held_out_weights(blocks, loss)
     if bound := loss.bound(ridge):
@@ -108,14 +108,16 @@ def learn_prior(
 
 
 def at_equal_shares(
-    kernel: LimitKernel, examples: Examples, own: Architecture | None, ids: np.ndarray
+    kernel: LimitKernel, dataset: Dataset, own: Architecture | None, ids: np.ndarray
 ) -> Tensor:
     """The covariance of ``ids`` under a prior for when there are too few labels to learn one.
 
     It is that of ``own``, or else the mean of all parts on offer. Its variance between examples is
     1. The layers of ``kernel`` are not read.
     """
-    offer = replace(examples, graph=kernel.graph).offer(len(ids), None, False, ())
+    offer = replace(dataset.examples, graph=kernel.graph).offer(
+        len(ids), None, False, dataset.schema
+    )
     total, count = torch.zeros(len(ids), len(ids), dtype=torch.float64), 0
     for block in _blocks(kernel, offer, [own] if own else list(offer), ids, ids):
         if variance := float(_variance_between_nodes(block)):
@@ -166,7 +168,8 @@ def _without_idle_parts(stack: Tensor, loss: HeldOutLoss, best: Optimum) -> Tens
     """The shares, with 0 for each small one whose removal hardly raises the loss."""
     shares, total = best.shares.clone(), torch.tensordot(best.shares, stack, 1)
     nats = loss(total, best.ridge, best.sharpness)
-    for part in shares.argsort()[: int((shares < _SMALL_SHARE).sum())]:
+    small = _SMALL_SHARE if loss.dataset.times is None else min(_SMALL_SHARE, 0.5 / len(shares))
+    for part in shares.argsort()[: int((shares < small).sum())]:
         rest = total.sub(stack[part], alpha=float(shares[part]))
         if (without := loss(rest, best.ridge, best.sharpness)) < nats + _SMALL_NATS:
             shares[part], total, nats = 0, rest, without

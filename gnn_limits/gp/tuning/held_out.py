@@ -11,9 +11,10 @@ from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.folds import without_labels
+from gnn_limits.data.gaps import noises, patterns
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
-from gnn_limits.gp.tuning.outliers import Precision, amended
+from gnn_limits.gp.tuning.outliers import Precision, amended_targets
 from gnn_limits.likelihoods import Likelihood
 from gnn_limits.likelihoods.minimize import minimize
 from gnn_limits.primitives.covariance import cholesky
@@ -24,10 +25,12 @@ _LEAST_RIDGE = {torch.float32: 1e-3, torch.float64: 1e-5}
 _FIRST_SHARPNESS, _SHARPNESS_RANGE = 4.0, (0.1, 150.0)  # an inverse temperature, for classes
 _LOG_SHARE_RANGE = -12.0, 12.0
 _PULL = 0.1  # nats for each squared unit by which a logarithm leaves its start
+_CAUTION_IN_TIME = 20  # times that pull on the shares, since the future is not like the sample
 _FEW = 30  # labels, at which that pull is twice as strong
 _RIDGE_STEPS = {4.0: 0.0, 0.25: 2.0}  # factors on the ridge, and the nats that each has to gain
 _MOST_HIDDEN, _MOST_VALIDATION = 128, 300  # where more than single labels are held out
 _ENTRIES = 2**21  # of all the hidden labels' blocks together, which decides how many are scored
+_UNSCORED = 0.25  # in the order of time, the share of the labels that have too few before them
 _NEGLIGIBLE_NATS = 0.02  # a step that gains less is the last
 
 
@@ -55,7 +58,11 @@ class HeldOutLoss:
         self.dataset, self.train = dataset, dataset.roles.train
         self._least_ridge = _LEAST_RIDGE[dtype]
         self.rows = self._scored = np.concatenate([self.train, dataset.validation])
-        self._scheme, self._places = scheme, None
+        self._scheme, self._places, self._is_earlier = scheme, None, None
+        if dataset.times is not None:  # the sample is in their order
+            times = torch.from_numpy(dataset.times[self.train])
+            self._is_earlier = (times < times[:, None])[int(_UNSCORED * len(times)) :]
+            self._scored = self.train[-len(self._is_earlier) :]
         if scheme.is_plain:
             return
         offered = np.concatenate([self.train, sample(dataset.validation, _MOST_VALIDATION)])
@@ -86,19 +93,31 @@ class HeldOutLoss:
 
     def _means(self, block: Tensor, ridge: Any) -> Tensor:
         """The prediction for each scored example, from the training labels that it may see."""
-        targets, count = self.dataset.targets, len(self.train)
-        gram = block[:count] + ridge * torch.eye(count, dtype=block.dtype)
+        targets = self.dataset.targets
+        means = targets.new_empty(len(self._scored), targets.shape[1])
+        for outputs, is_known in patterns(targets):
+            noise = noises(ridge, is_known)
+            means[:, outputs] = self._regressed(block, noise, targets[:, outputs].nan_to_num(0))
+        return self.dataset.likelihood.restored(means)
+
+    def _regressed(self, block: Tensor, noise: Tensor, targets: Tensor) -> Tensor:
+        """The standardised ``_means`` of these targets, under each training label's ``noise``."""
+        count = len(self.train)
+        gram = block[:count] + noise.diag()
+        if self._is_earlier is not None:
+            lower, _ = cholesky(gram, 0.0)
+            surprises = torch.linalg.solve_triangular(lower, targets, upper=False)
+            return (lower[-len(self._is_earlier) :] * self._is_earlier) @ surprises
         if (places := self._places) is None:
             weights, precisions = _Solve.apply(gram, targets)
-            means = torch.cat([targets - weights / precisions[:, None], block[count:] @ weights])
-            return self.dataset.likelihood.restored(means)
+            return torch.cat([targets - weights / precisions[:, None], block[count:] @ weights])
         inverse, inside = gram.inverse(), len(places) - len(block[count:])
         pulls, outside = inverse @ targets, block[count:] @ inverse
         means = torch.cat([targets[places[:inside, 0]], block[count:] @ pulls])
         own = torch.eye(1, places.shape[1]).expand(inside, -1)  # a label reads itself
         weights = torch.cat([own, outside.gather(1, places[inside:].clamp_min(0))])
         lost, _ = without_labels(Precision.of(inverse).blocks, places, weights, pulls)
-        return self.dataset.likelihood.restored(means - lost)
+        return means - lost
 
     def adopt(self, likelihood: Likelihood, block: Tensor) -> None:
         """From now on, score under ``likelihood``, with the outliers under ``block`` amended.
@@ -106,14 +125,15 @@ class HeldOutLoss:
         A validation label may then be as far off as the worst training label, and no further.
         """
         self.dataset = dataset = replace(self.dataset, likelihood=likelihood).for_fitting()
-        if not likelihood.has_outliers:
+        if not (may_be_off := dataset.likelihood.may_be_off).any():
             return
         count, table = len(self.train), likelihood.table(dataset.y[self.rows])
         inverse = (block[:count] + _FIRST_RIDGE * torch.eye(count)).inverse()
-        own = amended(Precision.of(inverse), table[:count], self._scheme.copies_among(self.train))
-        pulls = inverse @ (own - own.mean(0))
-        reach = (pulls / inverse.diagonal()[:, None]).abs().amax(0)
-        predicted = block[count:] @ pulls + own.mean(0)
+        copies = self._scheme.copies_among(self.train)
+        own = amended_targets(Precision.of(inverse), table[:count], may_be_off, copies)
+        pulls = inverse @ (own - own.nanmean(0)).nan_to_num(0)
+        reach = (pulls / inverse.diagonal()[:, None]).abs().amax(0).where(may_be_off, torch.inf)
+        predicted = block[count:] @ pulls + own.nanmean(0).nan_to_num(0)
         table = torch.cat([own, table[count:].clamp(predicted - reach, predicted + reach)])
         self.dataset = dataset.with_table(self.rows, table)
 
@@ -129,11 +149,14 @@ class HeldOutLoss:
         ridges = math.log(self._least_ridge), math.log(_MOST_RIDGE)
         bounds = [*[_LOG_SHARE_RANGE] * count, ridges, np.log(_SHARPNESS_RANGE)]
         strength = caution * _PULL * (1 + _FEW / len(self._scored))
+        factors = torch.tensor(
+            [1 if self.dataset.times is None else _CAUTION_IN_TIME] * count + [1]
+        )
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             with torch.enable_grad():
                 logs = torch.tensor(point, requires_grad=True)
-                pull = strength * (logs - torch.from_numpy(start))[:-1].square().sum()
+                pull = strength * (factors * (logs - torch.from_numpy(start))[:-1].square()).sum()
                 loss = self(block(logs[:count].softmax(0)), *logs[count:].exp()) + pull
                 (gradient,) = torch.autograd.grad(loss / len(self._scored), logs)
             return loss.item() / len(self._scored), gradient.numpy()

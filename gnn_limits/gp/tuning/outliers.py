@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnn_limits.data.gaps import patterns
 from gnn_limits.likelihoods.minimize import minimize
 
 _LEAST_REACH = 5.0  # times the median error, which for a Gaussian is 3.4 deviations
@@ -31,6 +32,15 @@ class Precision(NamedTuple):
     @classmethod
     def of(cls, matrix: Tensor) -> "Precision":
         return cls(matrix.diagonal, matrix.matmul, partial(_blocks, matrix))
+
+    def among(self, is_kept: Tensor) -> "Precision":
+        """The precision of the labels in a mask, as if there were no others. It holds them all."""
+        if is_kept.all():
+            return self
+        whole = self.blocks(torch.arange(len(is_kept))[None])[0]
+        kept, lost = whole[is_kept], whole[~is_kept]
+        shifts = torch.linalg.solve(lost[:, ~is_kept], lost[:, is_kept])
+        return Precision.of(kept[:, is_kept] - kept[:, ~is_kept] @ shifts)
 
     def merged(self, codes: Tensor) -> "Precision":
         """The precision of labels that move together if they share a code. Codes count from 0."""
@@ -59,6 +69,19 @@ class Precision(NamedTuple):
 
 def _blocks(matrix: Tensor, places: Tensor) -> Tensor:
     return matrix[places[..., None], places[:, None]]
+
+
+def amended_targets(
+    precision: Precision, table: Tensor, may_be_off: Tensor, copies: np.ndarray | None
+) -> Tensor:
+    """``amended`` for the outputs in a mask, each among the examples that have it."""
+    table = table.clone()
+    for outputs, is_known in patterns(table):
+        if (chosen := outputs & may_be_off).any() and is_known.any():
+            own = None if copies is None else copies[is_known.numpy()]
+            found = amended(precision.among(is_known), table[is_known][:, chosen], own)
+            table[is_known[:, None] & chosen] = found.flatten()
+    return table
 
 
 def amended(precision: Precision, table: Tensor, copies: np.ndarray | None = None) -> Tensor:

@@ -38,6 +38,7 @@ class Hyperparameters:
         layers: The architecture's, with the variances that were learnt.
         weights: For a sum, the ``w`` of ``K = Σ w_k K_k``. Without any, each is 1.
         unit_diagonal: Whether ``K`` is then scaled to variance 1 at every example.
+        reach: In the order of time, how far each output's label may surprise, or 0 for any amount.
     """
 
     layers: LayerSequence
@@ -45,6 +46,11 @@ class Hyperparameters:
     unit_diagonal: bool = False
     scale: float = 1.0
     noise: float = 1.0
+    reach: Sequence[float] = ()
+
+    @property
+    def ridge(self) -> float:
+        return self.noise / self.scale
 
 
 class Candidate(NamedTuple):

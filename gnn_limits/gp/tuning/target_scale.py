@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,13 @@ def best_likelihood(dataset: Dataset, gram: Tensor, seen: Tensor, may_warp: bool
         seen: All the labels that the model will be given.
         may_warp: Whether a real target may be modelled by its root or its logarithm.
     """
+    if targets := dataset.apart():
+        members = []
+        for own, labels in zip(targets, seen.T, strict=True):
+            has_it = torch.from_numpy(np.isin(dataset.roles.train, own.roles.train))
+            found = gram[has_it][:, has_it], labels[~labels.isnan()], may_warp
+            members.append(best_likelihood(own, *found) if has_it.sum() > 1 else own.likelihood)
+        return dataset.likelihood.joined(members)
     may_be_ordered = dataset.schema.may_be_ordered
     if not (others := alternatives_to(dataset.likelihood, seen, may_warp, may_be_ordered)):
         return dataset.likelihood

@@ -1,5 +1,6 @@
 """The edges of a list or a matrix, with their weights and types."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +35,10 @@ class Edges:
     origin: str
     undirected: bool | np.ndarray = False
     types: Texts | None = None
+
+    @property
+    def type_names(self) -> Sequence[str]:
+        return self.types.words if self.types else ()
 
     def with_reverses(self, chosen: bool | np.ndarray) -> "Edges":
         """These edges, followed by the ``chosen`` ones the other way round."""

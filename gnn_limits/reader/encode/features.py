@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,29 @@ import pyarrow.compute as pc
 from torch import Tensor
 
 from gnn_limits.graph.features import checked_features, feature_tensor
+from gnn_limits.reader.dates import UnclearDates, holds_dates, read_days
 from gnn_limits.reader.encode.feature_files import FeatureFile
+from gnn_limits.reader.encode.terms import bags, is_free_text, list_separator
 from gnn_limits.reader.encode.vectors import read_vectors
 from gnn_limits.reader.infer.ids import IDENTIFIER
 from gnn_limits.reader.numbers import Numbers
-from gnn_limits.reader.table import texts
+from gnn_limits.reader.table import Table, texts
 from gnn_limits.runtime.text import listing
 from gnn_limits.schema.columns import (
     Block,
     Categorical,
     Column,
+    Dates,
     NodeIds,
     Numeric,
+    Terms,
     Vector,
     side_by_side,
 )
 from gnn_limits.schema.schema import Schema
 
-_FEW_LEVELS = 20
+FEW_LEVELS = 20
+_DISTINCT = "left out, as mostly distinct text"
 _FEATURE_FILE = "--features"  # the name of its features, whatever the file is called
 _REMEDY = "Correct it or leave it empty, or name the column in --categorical or --ignore."
 
@@ -38,7 +43,8 @@ class Encoding:
     """Blocks of features, the ``columns`` that made them, and what became of each table column.
 
     Attributes:
-        categories: The kind of column that text becomes.
+        categories: The kind of column that text becomes. Where that is open, as in a set of graphs,
+            nothing becomes words.
     """
 
     categories: type[Categorical] = Categorical
@@ -47,19 +53,21 @@ class Encoding:
     fates: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, column: Column, values: Any) -> None:
-        self.columns.append(column)
+        """Add a column's features: words at the end, and any others before the words."""
+        words = 0 if column.is_text else sum(own.is_text for own in self.columns)
+        self.columns.insert(len(self.columns) - words, column)
         if column.width:
-            self.blocks.append(column.encode(values).astype(np.float32))
+            self.blocks.insert(len(self.blocks) - words, column.encode(values).astype(np.float32))
 
     def finish(self, file: FeatureFile | None, ids: pa.Array, known: Schema | None) -> None:
         """Add the features of a file, or else each node's own column if there are no others."""
-        last = known.columns[-1] if known else None
-        if last and (last.name == _FEATURE_FILE) != (file is not None):
+        last = next((c for c in reversed(known.columns) if not c.is_text), None) if known else None
+        if known and bool(last and last.name == _FEATURE_FILE) != (file is not None):
             state = "without" if file else "with"
             raise ValueError(f"The model was fitted {state} --features. Do the same here.")
         if file:
             self.add(last or Vector(_FEATURE_FILE, file.block.shape[1], file.indexed), file.block)
-            self.fates[f"{self.columns[-1].width:,} from"].append(file.origin)
+            self.fates[f"{last.width if last else file.block.shape[1]:,} from"].append(file.origin)
         elif not self.blocks:
             nodes = ids.to_numpy(zero_copy_only=False)
             self.add(last or NodeIds("node ids", tuple(nodes)), nodes)
@@ -90,7 +98,7 @@ def encode_columns(
     raw: bool,
     categories: type[Categorical] = Categorical,
 ) -> Encoding:
-    """The features of these columns: standardised numbers, flags, and one-hot categories."""
+    """The features of these columns: numbers, dates, flags, categories, items and words."""
     encoding, table = Encoding(categories), numbers.table
     for column in columns:
         name = table.label(column)
@@ -105,6 +113,10 @@ def encode_columns(
             has_id_name = table.has_header and IDENTIFIER.search(table.names[column])
             is_id = has_id_name and _all_distinct(values)
             fate = "left out, as ids" if is_id else _numeric(encoding, name, values, raw)
+        elif not is_forced and holds_dates(table.text(column)):
+            fate = _dates(encoding, table, column)
+        elif not is_forced and (separator := list_separator(table.text(column))):
+            fate = _terms(encoding, name, table.text(column), separator)
         else:
             fate = _categorical(encoding, name, table.text(column), is_forced)
             if fate == "categorical" and column not in categorical:
@@ -137,6 +149,12 @@ def encode_like(numbers: Numbers, columns: Iterable[int], known: Sequence[Column
 
 def _values_for(own: Column, numbers: Numbers, column: int) -> Any:
     table = numbers.table
+    if isinstance(own, Dates):
+        return read_days(
+            table, column, "The model needs one there. Correct it.", own.day_first
+        ).values
+    if isinstance(own, Terms):
+        return bags(table.text(column), own.separator)
     if isinstance(own, Numeric):
         return numbers.strict(column, "The model needs numbers there. Correct it.")
     if isinstance(own, Categorical):
@@ -163,14 +181,40 @@ def _numeric(encoding: Encoding, name: str, values: np.ndarray, raw: bool) -> st
     return "0 or 1" if is_binary else "numeric" if raw else "numeric, standardised"
 
 
-def _categorical(encoding: Encoding, name: str, cells: pa.Array, is_forced: bool) -> str:
+def _dates(encoding: Encoding, table: Table, column: int) -> str:
+    try:
+        days, day_first = read_days(table, column, _REMEDY)
+    except UnclearDates as error:
+        raise ValueError(f"{error} Or name the column in --ignore.") from None
+    own = replace(Dates.of(table.label(column), days, standardise=True), day_first=day_first)
+    encoding.add(own, days)
+    return "dates, standardised" if own.width else "left out, as constant"
+
+
+def _terms(encoding: Encoding, name: str, cells: pa.Array, separator: str) -> str:
+    found = bags(cells, separator)
+    if not (found.has.sum(0) > 1).any():
+        return _DISTINCT
+    if (
+        column := Terms.of(name, found, separator)
+    ).is_text and encoding.categories is not Categorical:
+        return _DISTINCT
+    encoding.add(column, found)
+    return "lists, item by item" if separator else "free text, word by word"
+
+
+def is_mostly_distinct(cells: pa.Array) -> bool:
+    """Whether a column of text has too many different cells to hold categories."""
     distinct = pc.count_distinct(cells).as_py()
     present = len(cells) - pc.sum(pc.equal(cells, "")).as_py()
-    is_free_text = distinct > max(present / 2, _FEW_LEVELS) or distinct == len(cells) > 1
-    if is_free_text and not is_forced:
-        return "left out, as mostly distinct text"
+    return distinct > max(present / 2, FEW_LEVELS) or distinct == len(cells) > 1
+
+
+def _categorical(encoding: Encoding, name: str, cells: pa.Array, is_forced: bool) -> str:
+    if not is_forced and is_mostly_distinct(cells):
+        return _terms(encoding, name, cells, "") if is_free_text(cells) else _DISTINCT
     words = texts(cells)
     encoding.add(column := encoding.categories.of(name, words, exact=is_forced), words)
-    if len(column.levels) < distinct:
+    if len(column.levels) < len(words.words):
         encoding.fates["with spellings of one category merged (see --categorical)"].append(name)
     return "categorical" if column.width else "left out, as constant"

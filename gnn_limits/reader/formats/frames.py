@@ -37,6 +37,12 @@ def from_frame(
             values = pd.to_timedelta(values).dt.total_seconds()
         if values.dtype == object and hasattr(next(iter(values.dropna()), None), "detach"):
             values = values.map(lambda cell: np.asarray(cell.detach()), na_action="ignore")
+        if _holds_lists_of_text(values):
+            values = values.astype(object).map(
+                lambda cell: "|".join(map(str, cell)), na_action="ignore"
+            )
+        if isinstance(values.dtype, pd.PeriodDtype):
+            values = values.dt.start_time
         if not isinstance(values.dtype, pd.IntervalDtype):
             with contextlib.suppress(pa.ArrowException, OverflowError):  # mixed types
                 return pa.array(values, from_pandas=True)
@@ -44,6 +50,14 @@ def from_frame(
 
     columns = [column(values) for _, values in frame.items()]
     return Table(name, names, columns, categories=[*categories, *typed]).tidied(keeps_rows)
+
+
+def _holds_lists_of_text(values: pd.Series) -> bool:
+    cells = list(values.dropna().head(200)) if values.dtype.kind == "O" else []
+    are_lists = all(isinstance(cell, list | tuple | set | np.ndarray) for cell in cells)
+    return are_lists and any(
+        isinstance(item, str) for cell in cells for item in np.ravel(list(cell))
+    )
 
 
 def read_parquet(name: str, contents: bytes) -> Table:

@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 from gnn_limits.graph.features import Features
 from gnn_limits.reader.formats import matrices, text_graphs
 from gnn_limits.reader.formats.contents import ZIP, decode, read_bytes
+from gnn_limits.reader.formats.databases import SQLITE, Database
 from gnn_limits.reader.formats.delimited import read_delimited
 from gnn_limits.reader.formats.frames import from_frame, read_parquet
 from gnn_limits.reader.formats.workbooks import read_workbook
@@ -36,7 +37,7 @@ _UNSUPPORTED_BYTES = {
     rb"MATLAB \d": "a MATLAB file",
     rb"\x89HDF": "HDF5",
     rb"ARROW1\0\0": "Feather",
-    rb"SQLite format 3\0": "an SQLite database",
+    re.escape(SQLITE): "an SQLite database in an archive",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar": "an archive but gzip or zip",
 }
 _UNSUPPORTED_TEXT = {
@@ -77,6 +78,8 @@ def opened(source: Any, role: str, encoding: str | None, notes: list[str]) -> Op
     if not isinstance(source, str | os.PathLike):
         return Opened(f"the {role}", _checked_object(source, role))
     name, _, part = os.fspath(source).partition("::")
+    if database := Database.at(source):
+        return Opened(os.fspath(source), database.frame(database.find(part or None)))
     contents = read_bytes(Path(name).expanduser(), part or None)
     head = contents[:_HEAD]
     for start, kind in _UNSUPPORTED_BYTES.items():

@@ -16,14 +16,14 @@ _NEO4J_ID = re.compile(r":ID(\(.*\))?$")
 
 
 def with_id_column(
-    table: Table, name: str | None, target: int | None, resolves: Resolves | None
+    table: Table, name: str | None, targets: list[int], resolves: Resolves | None
 ) -> tuple[Table, int]:
     """The table and its column of ids. A table without any gets its row numbers, from 0.
 
     ``resolves`` is ``None`` for a table that the reader made, which has its ids first.
     """
     numbers = pa.array(np.arange(len(table)))
-    has_none = (name == "none" and name not in table.names) or (len(table.names), target) == (1, 0)
+    has_none = (name == "none" and name not in table.names) or 0 < len(targets) == len(table.names)
     if name is None and resolves and table.names[:1] == ["0"]:  # as a frame of a bare matrix has
         first = table.text(0)
         are_ids = table.count_distinct(0) == len(table) and resolves(first)
@@ -33,8 +33,8 @@ def with_id_column(
     if name is not None:
         column = table.find(name, "--id")
     else:
-        column = _default_ids(table, target, resolves) if resolves else 0
-    if column == target:
+        column = _default_ids(table, targets, resolves) if resolves else 0
+    if column in targets:
         raise ValueError(
             f"{table.label(column)!r} cannot hold both ids and targets. Name the ids with --id, or "
             "pass --id none if the rows count from 0."
@@ -42,13 +42,13 @@ def with_id_column(
     return table, column
 
 
-def _default_ids(table: Table, target: int | None, resolves: Resolves) -> int:
+def _default_ids(table: Table, targets: list[int], resolves: Resolves) -> int:
     """The first column, unless another is marked, or it cannot hold ids or numbers the rows."""
     if not table.names:
         raise ValueError(f"{table.source} has no columns. Give it one of ids.")
 
     def distinct(column: int) -> bool:
-        return column != target and table.count_distinct(column) == len(table)
+        return column not in targets and table.count_distinct(column) == len(table)
 
     if marked := [i for i, name in enumerate(table.names) if _NEO4J_ID.search(name)]:
         return marked[0]

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from gnn_limits.data.splits import PARTS, Masks, drawn_masks, masks_by_group
+from gnn_limits.data.splits import PARTS, Masks, drawn_masks, masks_by_group, masks_by_time
 from gnn_limits.reader.infer.targets import Labels
 from gnn_limits.reader.numbers import MISSING, PERHAPS_MISSING
 from gnn_limits.reader.table import Table, look_up
+from gnn_limits.runtime.checks import check_count
 from gnn_limits.runtime.text import key
 
 SCAFFOLD = "scaffold"  # the column that molecules get if it is asked for
@@ -72,6 +73,27 @@ class Split:
         return np.where(
             look_up(cells, pa.array([""], cells.type)), codes, -1 - np.arange(len(codes))
         )
+
+    def by_time(
+        self, times: np.ndarray, first_test: float | None, labels: Labels, train_size: int | None
+    ) -> Masks:
+        """The three masks in the order of time, unless the table states them."""
+        rows = np.flatnonzero(labels.known)
+        if self.origin:
+            parts = torch.from_numpy(self._parts()[rows])
+            masks = {f"{part}_mask": parts == i for i, part in enumerate(PARTS)}
+        else:
+            masks = masks_by_time(times[rows], first_test)
+        if train_size is not None:
+            check_count("train_size", train_size)
+            train = np.flatnonzero(masks["train_mask"])
+            masks["train_mask"][
+                train[np.argsort(times[rows[train]], kind="stable")[:-train_size]]
+            ] = False
+        none = torch.zeros(len(times), dtype=torch.bool)
+        return {
+            name: none.index_put((torch.from_numpy(rows),), mask) for name, mask in masks.items()
+        }
 
     def of_labels(self, ids: pa.Array, labels: Labels, train_size: int | None, seed: int) -> Masks:
         """The three masks, of labelled rows only. A draw goes by the sorted ids, not the rows."""

@@ -1,9 +1,10 @@
-"""The column to predict."""
+"""The column or columns to predict."""
 
 import contextlib
+import fnmatch
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +44,16 @@ class NothingToLearn(ValueError):
 
 
 class Labels(NamedTuple):
-    """The column ``name``. ``y`` is -1 or NaN without a label, and a regression has no classes."""
+    """The column ``name``. ``y`` is -1 or NaN without a label, and a regression has no classes.
+
+    ``targets`` is as in ``Schema``.
+    """
 
     y: Tensor
     classes: list[str]
     name: str
     may_be_ordered: bool = False
+    targets: Sequence[Sequence[str]] = ()
 
     @classmethod
     def none(cls, nodes: int, like: Schema) -> "Labels":
@@ -64,11 +69,65 @@ class Labels(NamedTuple):
         return likelihood_of(self.y).has_label(self.y).numpy()
 
 
-def target_column(table: Table, options: Options) -> int | None:
-    """The column that the options name. A table for a fitted model need not have its target."""
-    if options.like and options.like.target == options.target_name:
-        return table.search(options.like.target)
-    return None if options.target is None else table.find(options.target, "--target")
+def target_columns(table: Table, options: Options, may_lack: bool = False) -> list[int]:
+    """The columns that the options name, also by patterns such as ``NR-*``.
+
+    A table for a fitted model need not have its targets, nor one that ``may_lack`` them.
+    """
+    given, like = options.target, options.like
+    if like and like.target and (given is None or given == like.target):
+        names = [name for name, *_ in like.targets] or [like.target]
+        return [column for name in names if (column := table.search(name)) is not None]
+    if given is None:
+        return []
+    if isinstance(given, str | int) and (column := table.search(str(given))) is not None:
+        return [column]
+    found = []
+    for name in map(str, table.names_in(str(given) if isinstance(given, int) else given)):
+        matches = [k for k, own in enumerate(table.names) if own and fnmatch.fnmatchcase(own, name)]
+        if table.search(name) is None and (matches or may_lack):
+            found += matches
+        else:
+            found.append(table.find(name, "--target"))
+    return list(dict.fromkeys(found)) if found or may_lack else [table.find(str(given), "--target")]
+
+
+def read_several(numbers: Numbers, columns: list[int], options: Options) -> Labels:
+    """Several targets side by side. Each is a number, or one of two classes as 0 or 1."""
+    table, like, found = numbers.table, options.like, {}
+    known = {key(name): (name, *texts) for name, *texts in like.targets} if like else {}
+    for column in columns:
+        name = table.label(column)
+        if known and key(name) not in known:
+            raise ValueError(
+                f"The model does not predict {name!r}. Name its targets, or fit again."
+            )
+        found[key(name)] = _one_of_several(numbers, column, options, known.get(key(name)))
+    gaps = torch.full((len(table),), torch.nan, dtype=torch.float64)
+    each = [found.get(name, (gaps, own)) for name, own in known.items()] or list(found.values())
+    y, targets = zip(*each, strict=True)
+    return Labels(torch.stack(y, 1), [], ", ".join(own[0] for own in targets), targets=targets)
+
+
+def _one_of_several(
+    numbers: Numbers, column: int, options: Options, known: Sequence[str] | None
+) -> tuple[Tensor, Sequence[str]]:
+    """A target's values, and its entry in ``Schema.targets``, which a model may already have."""
+    table, task = numbers.table, None if known else options.task
+    like = Schema(np.arange(0), known[1:]) if known else None
+    labels = read_labels(numbers, column, task, options.missing, like)
+    are_numbers = not numbers.parse(column).text[labels.known].any()
+    if labels.classes and are_numbers and not known:
+        labels = read_labels(numbers, column, "regression", options.missing, None)
+    texts = list(known[1:] if known else labels.classes)
+    if len(texts) > 2 or not set(labels.classes) <= set(texts):
+        raise ValueError(
+            f"{table.source}: {labels.name} has the classes {listing(labels.classes)}. One of "
+            f"several targets is a number or has two classes{', as fitted' * bool(known)}. "
+            "Predict it on its own."
+        )
+    values = torch.tensor([*map(texts.index, labels.classes), torch.nan], dtype=torch.float64)
+    return values[labels.y] if texts else labels.y, known or (labels.name, *texts)
 
 
 def read_labels(
@@ -140,14 +199,14 @@ def read_labels(
 
 
 def refuse_unlike_values(
-    table: Table, column: int, labels: Labels, ignored: Collection[int]
+    table: Table, column: int, known: np.ndarray, ignored: Collection[int]
 ) -> None:
-    """Refuse numbers that another column, as ChEMBL's, calls bounds or gives several units."""
+    """Refuse labels that another column, as ChEMBL's, calls bounds or gives several units."""
     stem, problems = key(table.names[column]).removesuffix("value"), []
     for other, name in enumerate(map(key, table.names)):
-        if labels.classes or other in (column, *ignored) or not name.endswith(_UNITS + _RELATIONS):
+        if other in (column, *ignored) or not name.endswith(_UNITS + _RELATIONS):
             continue
-        words = [w for w in pc.unique(table.text(other).filter(labels.known)).to_pylist() if w]
+        words = [w for w in pc.unique(table.text(other).filter(known)).to_pylist() if w]
         owner = re.sub("(value)?(units?|relation|qualifier)$", "", name)
         may_be_its = owner in (stem, "", "standard")
         are_its_units = owner == stem or (may_be_its and all(map(_CONCENTRATION.fullmatch, words)))
@@ -157,7 +216,7 @@ def refuse_unlike_values(
             problems.append(f"{table.label(other)} says that some of its values are only bounds.")
     if problems:
         raise ValueError(
-            f"{table.source}: {labels.name} does not hold one kind of measurement. "
+            f"{table.source}: {table.label(column)} does not hold one kind of measurement. "
             f"{' '.join(problems)} Convert those values or empty them. To take them as they stand, "
             "name such a column in --ignore."
         )

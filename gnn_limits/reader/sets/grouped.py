@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from gnn_limits.reader.encode.edges import Edges, listed_edges, nodes_named
 from gnn_limits.reader.infer.ids import checked_ids, with_id_column
 from gnn_limits.reader.infer.split import Split
+from gnn_limits.reader.infer.targets import target_columns
 from gnn_limits.reader.inputs import EdgeInput, node_table, open_input
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.sets.members import Members
@@ -94,8 +95,8 @@ def _node_table(source: Any, graph_id: str, options: Options) -> tuple[Table, in
     """The table, its column of graphs, which is put last, and its column of ids."""
     table = node_table(open_input(source, "nodes", options), options, graph_id)
     rest = table.without([column := table.find(graph_id, "--graph-id")])
-    target = rest.search(options.target_name) if options.target_name else None
-    rest, id_column = with_id_column(rest, options.id, target, resolves=lambda ids: True)
+    targets = target_columns(rest, options, may_lack=True)
+    rest, id_column = with_id_column(rest, options.id, targets, resolves=lambda ids: True)
     return rest.beside(table.names[column], table.columns[column]), len(rest.names), id_column
 
 
@@ -123,8 +124,11 @@ def _within_graphs(table: Table, id_columns: Sequence[int], graphs: pa.Array) ->
 
 
 def _columns_of_graphs(table: Table, options: Options, taken: set[int]) -> list[int]:
-    """The node table's columns of the target and the split, which are never features."""
-    target = [] if options.target_name is None else [table.search(options.target_name)]
+    """The node table's columns of the targets, the time and the split, which are never features."""
+    target = [
+        *target_columns(table, options, may_lack=True),
+        *map(table.search, filter(None, [options.time])),
+    ]
     split = options.split if options.split and table.search(options.split) is not None else None
     found = [*target, *Split.of(table, split, {*taken, *target}).columns]
     return [column for column in found if column is not None]

@@ -13,7 +13,7 @@ from gnn_limits.reader.formats.frames import from_frame
 from gnn_limits.reader.formats.opening import Opened
 from gnn_limits.reader.infer.ids import checked_ids, with_id_column
 from gnn_limits.reader.infer.split import SCAFFOLD
-from gnn_limits.reader.infer.targets import target_column
+from gnn_limits.reader.infer.targets import target_columns
 from gnn_limits.reader.inputs import node_table
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.sets.members import Members
@@ -36,7 +36,7 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
     if isinstance(source.value, pd.DataFrame):  # in which an empty row still has its place
         table = from_frame(source.name, source.value, keeps_rows=True)
     else:
-        table = node_table(source, options, smiles or earlier or options.target or "smiles")
+        table = node_table(source, options, smiles or earlier or options.target_name or "smiles")
     if smiles is None and earlier and table.search(earlier) is not None:
         smiles = earlier
     column = _smiles_column(table, smiles)
@@ -146,14 +146,14 @@ def _described(atom: Any) -> list[str]:
 
 def _with_ids(table: Table, smiles: int, options: Options) -> tuple[Table, int]:
     """The table and its ids: a model's column, the first or the SMILES if distinct, or numbers."""
-    name, known, target = options.id, options.like, target_column(table, options)
+    name, known, targets = options.id, options.like, target_columns(table, options)
     if name is None:
         earlier = table.search(known.id_column) if known and known.id_column else None
-        offered = (c for c in (earlier, 0, smiles) if c is not None and c != target)
+        offered = (c for c in (earlier, 0, smiles) if c is not None and c not in targets)
         usable = (c for c in offered if _can_be_ids(table.text(c)))
         if (column := next(usable, None)) is not None:
             return table, column
-    table, column = with_id_column(table, name or "none", target, None)
+    table, column = with_id_column(table, name or "none", targets, None)
     checked_ids(table, column, "molecule")
     return table, column
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.folds import Folds
 from gnn_limits.gp.fitted_model import FittedModel
-from gnn_limits.gp.fitting import fit
+from gnn_limits.gp.fitting import fit, with_every_label
 from gnn_limits.gp.settings import Settings
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.field import positions
@@ -33,13 +33,20 @@ def baseline_outputs(
     They are fitted to the data set's training labels, on the model's scale. A training example
     among ``ids`` is predicted from the others, and under ``folds`` each does without its hidden
     labels. Boosting does without all of those at once, and is left out if they are many. Without
-    any training labels, there is only the constant guess from the model's own.
+    any training labels, there is only the constant guess from the model's own. Under
+    times, they are fitted to the labels before all of ``ids``.
     """
+    if dataset.times is not None and len(train := dataset.roles.train):
+        labels = np.union1d(train, dataset.validation)
+        earlier = labels[dataset.times[labels] < dataset.times[ids].min()]
+        dataset = dataset.with_roles(train=earlier, val=ids[:0], test=ids)
+        if len(earlier) < 2:
+            return {}
     train, y = dataset.roles.train, dataset.y
     known = y[train] if len(train) else model.training_labels
     likelihood = model.dataset.likelihood.covering(torch.cat([known, y[ids]]))
     if not len(train):
-        return {likelihood.constant_guess: likelihood.table(known).mean(0).expand(len(ids), -1)}
+        return {likelihood.constant_guess: likelihood.table(known).nanmean(0).expand(len(ids), -1)}
 
     def held_out(predict: Callable[[np.ndarray, Tensor], Tensor]) -> Tensor:
         """``predict`` gives every example's outputs from some examples and their targets."""
@@ -50,20 +57,24 @@ def baseline_outputs(
                 outputs[fold] = predict(rest, likelihood.table(y[rest]))[fold]
         return outputs[ids]
 
-    constant = held_out(lambda _, targets: targets.mean(0).expand(len(y), -1))
+    constant = held_out(lambda _, targets: _centre(targets).expand(len(y), -1))
     baselines = {likelihood.constant_guess: constant, "features_alone": constant}
-    if apart := dataset.examples.without_edges(train):
+    links = dataset.examples.links
+    if dataset.schema.linkage and not dataset.schema.linkage.references:
+        del baselines["features_alone"]  # which is the model itself
+    elif apart := dataset.examples.without_edges(train):
         without_edges = replace(dataset, examples=apart, likelihood=likelihood)
         baselines["features_alone"] = _default_prior(model.settings, without_edges, ids, folds)
-    if (links := dataset.examples.links) and folds and model.scheme.is_remote:
+    spreads = dataset.times is None and "features_alone" in baselines
+    if links and spreads and folds and model.scheme.is_remote:
         baselines["label_propagation"] = propagated_under(
             folds, links, train, likelihood.table(known)
         )
-    elif links:
+    elif links and spreads:
         baselines["label_propagation"] = held_out(lambda *known: propagated_labels(links, *known))
     if links and len(usable := _seen_by_all(train, folds)) >= FEWEST_LABELS:
         needed, are_classes = np.union1d(train, ids), isinstance(likelihood, Classes)
-        rows = boosting_rows(dataset.examples.nodes, needed)
+        rows = boosting_rows(dataset.examples, needed)
 
         def boosting(labels: np.ndarray, targets: Tensor) -> Tensor:
             outputs = targets.new_zeros(len(y), targets.shape[1])
@@ -74,6 +85,15 @@ def baseline_outputs(
 
         baselines["gradient_boosting"] = held_out(boosting)
     return baselines
+
+
+def _centre(targets: Tensor) -> Tensor:
+    return targets.nanmean(0).nan_to_num(0)
+
+
+def _within(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Outputs within the targets' range, which only rounding could leave."""
+    return outputs.clamp(*targets.where(~targets.isnan(), _centre(targets)).aminmax(dim=0))
 
 
 def _seen_by_all(train: np.ndarray, folds: Folds | None) -> np.ndarray:
@@ -90,17 +110,17 @@ def propagated_labels(links: Topology, train: np.ndarray, targets: Tensor) -> Te
 
     All start from the mean target. The limit is the harmonic function of Zhu et al. 2003.
     """
-    centre, average = targets.mean(0), links.operator("unitless_row")
+    centre, average = _centre(targets), links.operator("unitless_row")
     values = targets.new_zeros(len(links), len(centre))
     for _ in range(_PROPAGATION_STEPS):
-        values[train] = targets - centre
+        values[train] = (targets - centre).where(~targets.isnan(), values[train])
         values = average @ values
-    return (values + centre).clamp(*targets.aminmax(dim=0))  # which only rounding could leave
+    return _within(values + centre, targets)
 
 
 def propagated_under(folds: Folds, links: Topology, train: np.ndarray, targets: Tensor) -> Tensor:
     """``propagated_labels`` at the examples of ``folds``, by walks that end at a visible label."""
-    centre, step, outputs = targets.mean(0), links.operator("unitless_row").T, []
+    centre, step, outputs = _centre(targets), links.operator("unitless_row").T, []
     for rows in even_slices(len(folds.ids), max(_ENTRIES // len(links), 1)):
         some = folds[rows]
         columns, places = torch.arange(len(some.ids)), some.places(train)
@@ -113,8 +133,8 @@ def propagated_under(folds: Folds, links: Topology, train: np.ndarray, targets: 
             walkers = step @ walkers
             weights += (ended := walkers[train] * is_visible[:-1])
             walkers[train] -= ended
-        outputs.append(centre + weights.T @ (targets - centre))
-    return torch.cat(outputs).clamp(*targets.aminmax(dim=0))
+        outputs.append(centre + weights.T @ (targets - centre).nan_to_num(0))
+    return _within(torch.cat(outputs), targets)
 
 
 def _default_prior(
@@ -128,5 +148,6 @@ def _default_prior(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The noise ended")  # its score shows that
         model = fit(settings, dataset)
+    model = model if dataset.times is None else with_every_label(model, dataset)
     moments = model.held_out(folds).moments if folds else model.held_out_moments(ids, False)
     return model.dataset.likelihood.expected(moments)

@@ -6,7 +6,8 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from torch import Tensor
 
-from gnn_limits.graph.graph import Graph
+from gnn_limits.data.examples import Examples
+from gnn_limits.data.linked import Linked
 from gnn_limits.graph.neighbourhoods import Neighbourhoods
 from gnn_limits.priors.node_parts import narrow_table
 
@@ -16,14 +17,29 @@ _ROUNDS, _RATE = 100, 0.1  # scikit-learn's defaults
 _MOST_TREES, _FEWEST_ROUNDS = 1000, 20  # a round grows a tree for each class
 
 
-def boosting_rows(graph: Graph, ids: np.ndarray) -> np.ndarray:
-    """Each node's columns and degree, and their mean, least and greatest over its neighbours."""
+def boosting_rows(examples: Examples, ids: np.ndarray) -> np.ndarray:
+    """Each node's columns and degree, and their mean, least and greatest over its neighbours.
+
+    A row of linked tables has the columns of those that it is linked to instead.
+    """
+    graph = examples.nodes
+    if isinstance(examples, Linked):
+        table = examples.parts.joined_table
+        own = [
+            table.features(graph).dense()[ids].numpy(force=True)
+            if table
+            else np.ones((len(ids), 1))
+        ]
+        if len(text := examples.linkage.spans[0].text) > _COMPONENTS:
+            words = graph.features.as_matrix()[ids][:, text.start : text.stop]
+            own.append(TruncatedSVD(_COMPONENTS, random_state=0).fit_transform(words))
+        return np.hstack(own)
     around = Neighbourhoods(graph.topology)
-    own = [table := narrow_table(graph), around.counts]
-    if graph.features.width > table.shape[1] + _COMPONENTS:
+    each = [narrow := narrow_table(graph), around.counts]
+    if graph.features.width > narrow.shape[1] + _COMPONENTS:
         x = graph.features.as_matrix()
-        own.append(torch.from_numpy(TruncatedSVD(_COMPONENTS, random_state=0).fit_transform(x)))
-    columns = torch.cat(own, 1)
+        each.append(torch.from_numpy(TruncatedSVD(_COMPONENTS, random_state=0).fit_transform(x)))
+    columns = torch.cat(each, 1)
     return torch.cat([columns[ids], around.summaries(columns, ids)], 1).numpy()
 
 
@@ -31,10 +47,12 @@ def boosted(labelled: np.ndarray, targets: Tensor, rows: np.ndarray, are_classes
     """The outputs for ``rows``, from the ``labelled`` rows and their real or one-hot targets."""
     options = {"early_stopping": False, "random_state": 0}
     if not are_classes:
-        fits = (
-            HistGradientBoostingRegressor(**options).fit(labelled, y) for y in targets.numpy().T
-        )
-        return torch.from_numpy(np.stack([fit.predict(rows) for fit in fits], 1))
+        outputs = targets.new_zeros(len(rows), targets.shape[1])
+        for k, y in enumerate(targets.numpy().T):
+            if (known := ~np.isnan(y)).any():
+                fit = HistGradientBoostingRegressor(**options).fit(labelled[known], y[known])
+                outputs[:, k] = torch.from_numpy(fit.predict(rows))
+        return outputs
     rounds = int(np.clip(_MOST_TREES // targets.shape[1], _FEWEST_ROUNDS, _ROUNDS))
     fit = HistGradientBoostingClassifier(
         max_iter=rounds,

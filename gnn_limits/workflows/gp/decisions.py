@@ -3,11 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
+from gnn_limits.data.dataset import Dataset
 from gnn_limits.gp.suggestions import suggest
 from gnn_limits.likelihoods.base import Columns
 from gnn_limits.likelihoods.conformal import CannotCover
+from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.runtime.progress import status
 from gnn_limits.schema.schema import Schema
 from gnn_limits.workflows.gp.evaluation import PART_NAMES
@@ -43,17 +46,30 @@ def ranked(ids: np.ndarray, schema: Schema) -> Columns:
 
 
 def suspects(outcome: Outcome) -> Columns:
-    """The labels that disagree with their prediction, the worst first."""
-    dataset, doubts = outcome.evaluation.dataset, torch.empty(0)
-    ids, schema = np.flatnonzero(dataset.roles.labelled), dataset.schema
-    prediction = outcome.prediction[ids]
-    if len(ids := ids[prediction.likelihood.disagrees(prediction.moments, dataset.y[ids]).numpy()]):
-        doubts = prediction.likelihood.suspicions(outcome.prediction[ids].moments, dataset.y[ids])
+    """The labels that disagree with their prediction, the worst first, each with its target."""
+    dataset, prediction = outcome.evaluation.dataset, outcome.prediction
+    if not (targets := dataset.apart()):
+        return _suspects(dataset, prediction)
+    tables = []
+    for k, (name, own) in enumerate(zip(dataset.likelihood.apart(), targets, strict=True)):
+        table = pd.DataFrame(_suspects(own, prediction[:, k]))
+        table.insert(1, "target", name)
+        tables.append(table)
+    every = pd.concat(tables).sort_values("doubt", ascending=False, kind="stable")
+    every = every[[*every.columns.drop("doubt"), "doubt"]].astype(object).fillna("")
+    return {name: column.to_numpy() for name, column in every.items()}
+
+
+def _suspects(dataset: Dataset, prediction: Prediction) -> Columns:
+    ids, schema, doubts = np.flatnonzero(dataset.roles.labelled), dataset.schema, torch.empty(0)
+    likelihood = prediction.likelihood
+    if len(ids := ids[likelihood.disagrees(prediction.moments[ids], dataset.y[ids]).numpy()]):
+        doubts = likelihood.suspicions(prediction.moments[ids], dataset.y[ids])
     doubts, order = doubts.sort(descending=True, stable=True)
     ids = ids[order.numpy()]
     table = {"id": schema.nodes[ids]}
     table |= dataset.likelihood.label_columns(dataset.y[ids], schema.classes)
-    for name, column in outcome.prediction[ids].columns(schema.classes).items():
+    for name, column in prediction[ids].columns(schema.classes).items():
         if not name.startswith(("probability_", "std")):
             table[name.replace("prediction", "suggested")] = column
     return table | {"doubt": doubts}

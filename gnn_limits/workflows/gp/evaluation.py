@@ -93,17 +93,30 @@ class Evaluation:
         """The scores of each part, followed by their standard errors."""
         return {p: with_standard_errors(Prediction.scores, *self.of_part(p)) for p in self.parts}
 
+    @cached_property
+    def scores_by_target(self) -> dict[str, Scores]:
+        """Likewise for each of several targets that can be scored, on the most telling part."""
+        if not (part := self.most_telling):
+            return {}
+        (prediction, y), found = self.of_part(part), {}
+        for k, (name, member) in enumerate(prediction.likelihood.apart().items()):
+            if member.can_score(labels := y[(known := ~y[:, k].isnan()), k]):
+                found[name] = with_standard_errors(
+                    Prediction.scores, prediction[:, k][known], labels
+                )
+        return found
+
     def baselines(self, model: FittedModel) -> dict[str, Any]:
         """The scores of each baseline on the most telling part, which is named under ``nodes``."""
         if not (part := self.most_telling) or len(model.solver.train) < 2:
             return {}
         ids, score = self.parts[part], model.dataset.likelihood.point_scores
-        return {"nodes": part} | {
-            name: with_standard_errors(score, outputs, self.dataset.y[ids])
-            for name, outputs in baseline_outputs(
-                model, self.dataset, ids, self.folds.get(part)
-            ).items()
-        }
+        found, y = (
+            baseline_outputs(model, self.dataset, ids, self.folds.get(part)),
+            self.dataset.y[ids],
+        )
+        scores = {name: with_standard_errors(score, outputs, y) for name, outputs in found.items()}
+        return {"nodes": part} | scores if scores else {}
 
 
 def with_standard_errors(
@@ -117,7 +130,7 @@ def with_standard_errors(
     scores, size = score(predicted, y), min(len(y), _DRAW_SIZE)
     draws = []
     for ids in np.random.default_rng(0).integers(len(y), size=(_DRAWS, size)):
-        with contextlib.suppress(ValueError):  # a draw whose targets are all equal has no R²
+        with contextlib.suppress(ValueError):  # a draw whose targets are all equal has no score
             draws.append(score(predicted[ids], y[ids]))
     spreads = {name: np.std([d[name] for d in draws if name in d] or [0.0]) for name in scores}
     return scores | {f"{name}_se": float(s * (size / len(y)) ** 0.5) for name, s in spreads.items()}

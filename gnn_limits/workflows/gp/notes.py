@@ -12,18 +12,25 @@ _REPEAT = "the model has a label for this graph"
 
 
 def on_the_fit(outcome: Outcome) -> list[str]:
-    """Remarks on the target's scale, a second stage, and on amended and hidden labels."""
+    """Remarks on the target's scale, times, a second stage, and on amended and hidden labels."""
     dataset, evaluation, remarks = outcome.model.dataset, outcome.evaluation, []
     unit, train = dataset.schema.unit, outcome.model.solver.train
     if scale := dataset.likelihood.scale_words:
         remarks.append(f"The target is modelled {scale}.")
+    if dataset.times is not None:
+        remarks.append(
+            f"Each {unit} is predicted from the labels that are strictly earlier in "
+            f"{dataset.schema.time}, those of the test part too. No test label tuned the model."
+        )
     if stage := outcome.model.stage:
         remarks.append(
             "A second stage, which reads the predictions at each node's neighbours, did better on "
             f"held-out labels. It has a share of {max(stage.values.shares):.0%} in the predictions."
         )
     if dataset.amended is not None:
-        is_moved = (dataset.amended[train] != dataset.y[train]).reshape(len(train), -1).any(1)
+        is_moved = (
+            ((dataset.amended[train] - dataset.y[train]).abs() > 0).reshape(len(train), -1).any(1)
+        )
         remarks.append(
             f"Labels so far off that the fit takes them as less extreme: {int(is_moved.sum()):,}. "
             "The scores take them as given. See suspects.csv."

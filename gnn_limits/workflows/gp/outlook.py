@@ -6,6 +6,7 @@ import numpy as np
 
 from gnn_limits.analysis.learning import FEWEST_LABELS, Spectrum
 from gnn_limits.data.splits import sample
+from gnn_limits.gp.solvers.base import Timeless
 from gnn_limits.primitives.covariance import unit_diagonal
 from gnn_limits.workflows.gp.runs import Outcome
 
@@ -28,7 +29,12 @@ class Outlook(NamedTuple):
 
 
 def outlook(outcome: Outcome) -> Outlook | None:
-    """The fitted kernel's learning curve, carried on. It needs enough labels that differ."""
+    """The fitted kernel's learning curve, carried on. It needs enough labels that differ.
+
+    There is none for labels with gaps or times, which further ones would not be like.
+    """
+    if not Timeless.serves(outcome.model.dataset):
+        return None
     solver, copies = outcome.model.solver, outcome.model.scheme.copies
     codes = solver.train if copies is None else copies[solver.train]
     distinct = np.unique(codes, return_index=True)[1]

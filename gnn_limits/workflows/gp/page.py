@@ -10,12 +10,21 @@ from gnn_limits.likelihoods.base import Columns
 from gnn_limits.priors.offer import learnt_parts, shares_by_source
 from gnn_limits.workflows.gp import figures
 from gnn_limits.workflows.gp.evaluation import PART_NAMES
+from gnn_limits.workflows.gp.link_figure import link_figure
 from gnn_limits.workflows.gp.runs import Outcome
 from gnn_limits.workflows.pages import Table
 
 _ROWS = 15  # of a list, whose rest is in its file
 _MOST_CLASSES = 60  # in the confusion matrix
 _ROUGH_BELOW = 100  # scored labels
+_SCORES = {
+    "average_precision": "Average precision",
+    "auc": "AUC",
+    "r2": "R²",
+    "log_r2": "R² of logarithms",
+    "mae": "Mean error",
+    "coverage": "Coverage at 95%",
+}
 _BASELINES = {
     "majority": "always guessing the commonest class",
     "mean": "always guessing the mean",
@@ -52,6 +61,7 @@ def page_content(
     """What ``templates/gp.html`` shows of the model, its scores and its advice."""
     model, given = outcome.model, outcome.given
     nodes, is_classes = given.examples.nodes, bool(model.dataset.class_names)
+    linkage, is_several = given.schema.linkage, bool(model.dataset.likelihood.apart())
     sizes = {f"{given.schema.unit.title()}s": len(given), "Nodes": len(nodes)}
     return {
         "target": given.schema.target or model.schema.target,
@@ -60,10 +70,12 @@ def page_content(
         "nodes": len(given),
         "unlabelled": int((~given.roles.labelled).sum()),
         "sizes": sizes | {"Features": nodes.features.width},
+        "links": link_figure(linkage) if linkage and linkage.references else None,
+        "is_several": is_several,
         "check": _check(outcome, baselines),
         "sources": shares_by_source(learnt_parts(model.prior.architecture)),
         "model": f"{type(model.prior.architecture).__name__} ({model.prior.kind.upper()})",
-        "suspects": _first_rows(suspects, words=3 if is_classes else 1),
+        "suspects": _first_rows(suspects, words=3 if is_classes else 1 + is_several),
         "has_labels": outcome.evaluation.dataset.roles.labelled.any(),
         "suspect_count": len(suspects["id"]),
         "suggestions": suggestions and _first_rows(suggestions, words=1),
@@ -82,10 +94,19 @@ def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None
         "is_untouched": evaluation.is_untouched,
         "is_rough": len(y) < _ROUGH_BELOW,
         "score": score,
+        "score_words": _SCORES.get(score, "Share of right predictions"),
         "scores": scores,
         "rivals": {_BASELINES[b]: row[score] for b, row in baselines.items() if b != "nodes"},
         "calibration": figures.calibration(prediction, y, "", schema.unit),
     }
+    if by_target := evaluation.scores_by_target:
+        names = [
+            n for n in dict.fromkeys(n for own in by_target.values() for n in own) if n in _SCORES
+        ]
+        rows = [
+            [target, *(_cell(own.get(n, "")) for n in names)] for target, own in by_target.items()
+        ]
+        return check | {"targets": Table("", ["Target", *map(_SCORES.__getitem__, names)], rows)}
     if prediction.probabilities is None:
         return check | {"scatter": figures.predicted_against_observed(prediction, y)}
     confidence, predicted = prediction.probabilities.max(1)

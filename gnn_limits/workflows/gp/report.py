@@ -50,6 +50,7 @@ class Report:
     ) -> None:
         self.title, self.outcome = title, outcome
         self._read, self._left_out = data.get("summary"), data.get("left_out")
+        self.giveaways = data.get("giveaways", [])
         self.notes, remarks = notes_and_remarks(outcome, self._left_out)
         self.remarks = [*outcome.remarks, *on_the_fit(outcome), *remarks]
         with status("Scoring the baselines"):
@@ -76,6 +77,7 @@ class Report:
                 figure.savefig(folder / "calibration.png")
             content = page_content(self.outcome, self.baselines, self.suspects, self.suggestions)
             told = {"title": self.title, "read": self._read, "remarks": self.remarks}
+            told["giveaways"] = self.giveaways
             write_page(
                 folder / "report.html",
                 "gp.html",
@@ -97,6 +99,8 @@ class Report:
         model = self.outcome.model
         metrics: dict[str, Any] = {"dataset": self.title, "fitted": model.fitted_values}
         metrics |= self.outcome.evaluation.scores
+        if by_target := self.outcome.evaluation.scores_by_target:
+            metrics["targets"] = by_target
         metrics |= {"baselines": self.baselines, "summary": model.summary}
         if self.coverage and self.coverage.measured:
             metrics["conformal"] = self.coverage.measured

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from gnn_limits.data.changes import Changes, Identity
 from gnn_limits.data.dataset import Dataset
@@ -46,7 +45,9 @@ def fitted(settings: Settings, dataset: Dataset, split_is_ours: bool) -> Outcome
         say(f"With {len(train)} training {unit}s, the uncertainties are themselves uncertain.")
     with status(f"Fitting on {len(train):,} {unit}s"):
         model = fitting.fit(settings, dataset, before_every_label=split_is_ours)
-    if not split_is_ours:
+    if dataset.times is not None:
+        model = fitting.with_every_label(model, dataset)
+    if dataset.times is not None or not split_is_ours:
         prediction = _every_example(model)
         evaluation = Evaluation.of(dataset, prediction.__getitem__, model, keeps_test=True)
         return Outcome(model, dataset, evaluation, prediction, _on_unused_labels(dataset))
@@ -82,7 +83,7 @@ def reused(
     if not split_is_ours and not np.array_equal(dataset.roles.test, roles.test):
         unit = dataset.schema.unit
         remarks.append(f"The model's {unit}s keep their parts of its split. Fit again for another.")
-    if np.isin(roles.train, np.union1d(roles.val, roles.test)).any():
+    if dataset.times is None and np.isin(roles.train, np.union1d(roles.val, roles.test)).any():
         remarks.append("The model holds the scored labels, so each is predicted from the others.")
     evaluation = Evaluation.of(scored, prediction.__getitem__, model, not split_is_ours)
     return Outcome(model, dataset, evaluation, prediction, remarks, is_updated=bool(news))
@@ -119,10 +120,10 @@ def _under_the_models_split(model: FittedModel, dataset: Dataset) -> Dataset:
     states can put one in another part, and none can take a label away from the model.
     """
     places = model.schema.places_in(dataset.schema)[model.solver.train]
-    forgotten = (places >= 0) & ~dataset.roles.labelled[places]
-    y = dataset.y.index_put(
-        (torch.from_numpy(places[forgotten]),), model.training_labels[forgotten].to(dataset.y)
-    )
+    y, stored = dataset.y.clone(), model.training_labels[places >= 0].to(dataset.y)
+    given = y[places := places[places >= 0]]
+    is_gap = given.isnan() if y.is_floating_point() else given < 0  # in each of several targets
+    y[places] = stored.view_as(given).where(is_gap, given)
     dataset = replace(dataset, y=y, likelihood=dataset.likelihood.covering(y))
     labelled = dataset.likelihood.has_label(y).numpy()
     before = model.dataset.roles.carried(dataset.schema.places_in(model.schema))

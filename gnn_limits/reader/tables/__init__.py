@@ -1,0 +1,1 @@
+"""Linked tables: opening them, and finding their keys, references and shared values."""
