@@ -74,7 +74,7 @@ class Dataset:
             )
         with torch.no_grad():
             examples = kind.read(data, dtype, device, used)
-        schema = schema.of_examples(len(examples), kind.unit)
+        schema = examples.described_by(schema)
         likelihood, y, roles = _labels_of(given := data if labels else Data(), schema)
         if schema.drawn_split and not (
             given.get("split_is_ours", True) and schema.drawn_split == roles.fingerprint()
@@ -149,20 +149,20 @@ class Dataset:
 
     def followed_by(self, other: Self) -> Self | None:
         """The data set with further examples that have no labels, if the two share any nodes."""
-        if (examples := self.examples.followed_by(other.examples)) is None:
+        if (examples := self.examples.followed_by(other.examples, self.schema.nodes)) is None:
             return None
         own, count = np.arange(len(self)), len(examples)
-        groups = self.groups
+        groups, times = self.groups, self.times_with(other)
         if groups is not None:
             groups = np.append(groups, groups.max() + 1 + np.arange(len(other)))
         return type(self)(
-            self.schema.of_examples(count, examples.unit),
-            examples,
+            examples.described_by(self.schema),
+            examples if times is None else examples.in_time(times),
             self.likelihood,
             self.likelihood.placed(self.y, own, count),
             self.roles.carried(np.append(own, np.full(len(other), -1))),
             groups,
-            times=self.times_with(other),
+            times=times,
         )
 
     @property

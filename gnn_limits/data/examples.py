@@ -111,8 +111,12 @@ class Examples(ABC):
         """Where each node of ``links`` is in ``later``, or -1, given that for each example."""
         return places
 
-    def followed_by(self, other: Self) -> Self | None:
-        """These examples and then the others, or ``None`` if the two share nothing."""
+    def described_by(self, schema: Schema) -> Schema:
+        """The schema of their ``Data``, as one of these examples."""
+        return schema.of_examples(len(self), self.unit)
+
+    def followed_by(self, other: Self, keys: np.ndarray) -> Self | None:
+        """These examples, whose ids are ``keys``, and then the others, if they can share nodes."""
         return None
 
     def halves(self) -> np.ndarray | None:

@@ -25,6 +25,7 @@ from gnn_limits.priors.path_parts import PathOffer
 from gnn_limits.schema.columns import places_of
 from gnn_limits.schema.linkage import Linkage
 from gnn_limits.schema.schema import Schema
+from gnn_limits.schema.typed_graph import Pairs, reference_edges
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,11 @@ class Linked(Nodes):
 
     @classmethod
     def read(cls, data: Data, dtype: torch.dtype, device: Any, used: Collection[str]) -> Self:
-        return cls._checked(Graph.read(data, dtype, device, TYPES.union(used)), Schema.of(data))
+        graph, schema = Graph.read(data, dtype, device, TYPES.union(used)), Schema.of(data)
+        linkage = cls._checked(graph, schema).linkage
+        return cls(
+            graph, linkage.with_ids(_ids_by_contents(graph, linkage, schema.nodes), linkage.lost)
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, like: Tensor, schema: Schema) -> Self:
@@ -52,6 +57,9 @@ class Linked(Nodes):
         ):
             raise ValueError("The graph's nodes or edge_type are not those of its linked tables.")
         return cls(graph, schema.linkage)
+
+    def described_by(self, schema: Schema) -> Schema:
+        return replace(super().described_by(schema), linkage=self.linkage)
 
     def __len__(self) -> int:
         return int(self.linkage.starts[1])
@@ -67,7 +75,8 @@ class Linked(Nodes):
     def without_edges(self, train: np.ndarray) -> Self | None:
         rows = self.graph.features.stored_sparse()[train]
         none = np.zeros(len(self.graph.topology.listed()[1]), bool)
-        return self._with_edges(none) if (rows[1:] != rows[:-1]).nnz else None
+        alone = replace(self._with_edges(none), linkage=replace(self.linkage, references=()))
+        return alone if (rows[1:] != rows[:-1]).nnz else None
 
     def in_time(self, times: np.ndarray) -> Self:
         """A node hears only what it refers to, and a labelled row only if that is earlier."""
@@ -105,30 +114,60 @@ class Linked(Nodes):
     def node_places(self, places: np.ndarray, later: Self) -> np.ndarray:
         return self.linkage.places_in(later.linkage, places)
 
-    def followed_by(self, other: Self) -> Self:
+    def followed_by(self, other: Self, keys: np.ndarray) -> Self:
         """Nodes of other types that have the same id are one, with ``other``'s features."""
-        ids, ours, theirs, count = [], [], [], 0
-        for own, later in zip(self.linkage.types, other.linkage.types, strict=True):
-            has_ids = own.ids.dtype == later.ids.dtype == object
-            places = places_of(later.ids, own.ids) if has_ids else np.full(len(later.ids), -1)
-            is_new = places < 0
-            places[is_new] = len(own.ids) + np.arange(is_new.sum())
-            both = np.append(own.ids, later.ids[is_new])
+        kinds, ids, theirs = self.linkage.types, [], []
+        for number, (own, later) in enumerate(zip(kinds, other.linkage.types, strict=True)):
+            has_ids = number > 0 and own.ids.dtype == later.ids.dtype == object
+            found = places_of(later.ids, own.ids) if has_ids else np.full(len(later.ids), -1)
+            both = np.append(own.ids, later.ids[found < 0])
+            found[found < 0] = np.arange(len(own.ids), len(both))
             ids.append(both if has_ids else np.arange(len(both)))
-            ours.append(count + np.arange(len(own.ids)))
-            theirs.append(count + places)
-            count += len(both)
-        places = np.concatenate(ours + theirs)  # of each node of the disjoint union
-        union, sources = self.graph.beside(other.graph), np.empty(count, int)
+            theirs.append(found)
+        linkage = self.linkage.with_ids(ids)
+        ours = [np.arange(len(kind.ids)) for kind in kinds]
+        # Where each node of the disjoint union goes, and which of them each node is last.
+        places = np.concatenate(
+            [own + linkage.starts[k] for side in (ours, theirs) for k, own in enumerate(side)]
+        )
+        union, sources = self.graph.beside(other.graph), np.empty(linkage.starts[-1], int)
         sources[places] = np.arange(len(places))
         x, typed = union.features.x, union.topology.typed
         assert typed
-        features = Features(
-            Sparse(sp.csr_array(x.csr[sources])) if isinstance(x, Sparse) else x[sources],
-            union.features.like,
-        )
-        pairs = torch.from_numpy(places)[typed.pairs]
-        topology = Topology.read(
-            pairs, typed.weights, count, typed.types, self.graph.topology.listing.form
-        )
-        return type(self)(Graph(features, topology), self.linkage.with_ids(ids))
+        x = Sparse(sp.csr_array(x.csr[sources])) if isinstance(x, Sparse) else x[sources]
+
+        further = []  # the references of other's rows to nodes that only these examples have
+        for (_, source, target, _, key), lost in zip(
+            linkage.references, other.linkage.lost, strict=False
+        ):
+            found = places_of(lost.ids, kinds[target].ids if target else keys)
+            is_known = (found >= 0) & (key == kinds[target].key)
+            further.append(Pairs(np.stack([theirs[source][lost.rows], found])[:, is_known]))
+        edges, types, weights = reference_edges(linkage, further)
+        edges = torch.cat([torch.from_numpy(places)[typed.pairs], edges], 1)
+        weights, types = torch.cat([typed.weights, weights]), torch.cat([typed.types, types])
+        topology = Topology.read(edges, weights, len(sources), types, union.topology.listing.form)
+        return type(self)(Graph(Features(x, union.features.like), topology), linkage)
+
+
+def _ids_by_contents(graph: Graph, linkage: Linkage, keys: np.ndarray) -> list[np.ndarray]:
+    """Each type's ids. A row without a key is known by its features and by what it refers to.
+
+    ``keys`` are the labelled type's. Equal rows are numbered in their order.
+    """
+    ids, typed = [kind.ids for kind in linkage.types], graph.topology.typed
+    assert typed
+    hashes = np.concatenate([pd.util.hash_array(own) for own in (keys, *ids[1:])])
+    (senders, receivers), types = typed.pairs.numpy(), typed.types.numpy().astype(np.uint64)
+    referred, is_forward = np.zeros(len(graph), np.uint64), types % 2 == 0
+    np.add.at(
+        referred, receivers[is_forward], pd.util.hash_array(hashes[senders] + types)[is_forward]
+    )
+    for number, (kind, span) in enumerate(zip(linkage.types, linkage.spans, strict=True)):
+        if kind.key == "":
+            own = pd.Series(
+                rounded_colours(graph.features.as_matrix()[span.rows]) + referred[span.rows]
+            )
+            counted = own.to_numpy() + own.groupby(own).cumcount().to_numpy(np.uint64)
+            ids[number] = counted.astype(str).astype(object)
+    return ids

@@ -85,7 +85,9 @@ def masks_by_time(times: np.ndarray, first_test: float | None = None) -> Masks:
         before = np.searchsorted(np.sort(among), later)
         return later[abs(before - share * len(among)).argmin()] if len(later) else np.inf
 
-    is_test = times >= (cut(times, 0.8) if first_test is None else first_test)
+    if first_test is None:
+        first_test = max([cut(times, 0.8), *np.unique(times)[2:3]])  # two times come before it
+    is_test = times >= first_test
     if len(np.unique(times[~is_test])) < 2:
         raise ValueError(
             "A split by time needs labels at two or more times before its test part. Label more "

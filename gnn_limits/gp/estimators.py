@@ -162,6 +162,9 @@ class NodeGP:
         later = self._fitted.read(matched_to(self.names, data))
         if later.takes_every_label:
             later = later.with_roles(train=later.roles.labelled_in_split)
+        if later.times is not None and not later.schema.split:  # the test stays where it began
+            roles = self._fitted.dataset.roles.carried(later.schema.places_in(self.names))
+            later = later.with_roles(val=roles.val, test=roles.test)
         take_in = fitting.updated if later.roles.labelled.any() else fitting.followed
         self._model, news = take_in(self._fitted, later)
         if news:

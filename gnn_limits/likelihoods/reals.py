@@ -136,15 +136,11 @@ class Reals(Likelihood):
 
     @staticmethod
     def network_units(y: Tensor) -> tuple[float, float]:
-        return float(y.double().mean()), float(y.double().std(correction=0)) or 1.0
+        return float(_whole(y).double().mean()), float(y.double().std(correction=0)) or 1.0
 
     @staticmethod
     def network_labels(y: Tensor, outputs: Tensor, names: Sequence[str]) -> Tensor:
-        if y.isnan().any():
-            raise ValueError(
-                "A network needs all targets of each example. Fill the gaps, or use gp."
-            )
-        return y.to(outputs).reshape(outputs.shape)
+        return _whole(y).to(outputs).reshape(outputs.shape)
 
     def network_moments(self, outputs: Tensor, y: Tensor) -> tuple[Self, Moments]:
         variance = (outputs[: len(y)] - self.table(y)).square().mean(0).expand_as(outputs)
@@ -152,6 +148,12 @@ class Reals(Likelihood):
 
     def network_columns(self, outputs: Tensor, names: Sequence[str], loss: str) -> Columns:
         return _by_target(prediction=outputs)
+
+
+def _whole(y: Tensor) -> Tensor:
+    if y.isnan().any():
+        raise ValueError("A network needs all targets of each example. Fill the gaps, or use gp.")
+    return y
 
 
 def has_few_negatives(y: Tensor) -> bool:

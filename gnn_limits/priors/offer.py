@@ -30,6 +30,11 @@ class Offer(ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Part]: ...
 
+    @property
+    def remarks(self) -> list[str]:
+        """What the user should know of it, beside ``too_large``."""
+        return []
+
     def _allows(self, name: str, is_affordable: bool) -> bool:
         if not is_affordable:
             self.too_large.append(name)

@@ -41,6 +41,7 @@ from gnn_limits.priors.node_parts import (
 )
 from gnn_limits.priors.paths import Path, Step, paths_of, steps_of
 from gnn_limits.priors.tables import with_plain_flags
+from gnn_limits.runtime.text import listing
 from gnn_limits.schema.linkage import Linkage
 
 _JOINED = "own and linked columns together"
@@ -72,6 +73,18 @@ class PathOffer(NodeOffer):
         yield from self._time_parts()
         if any(step.edge_type % 2 or not step.end for step in self._steps):  # walks can return
             yield from self._long_walks()
+
+    @property
+    def remarks(self) -> list[str]:
+        followed = {step.edge_type // 2 for path in paths_of(self._steps) for step in path}
+        if not (
+            idle := [r.name for k, r in enumerate(self.linkage.references) if k not in followed]
+        ):
+            return []
+        return [
+            f"No path follows {listing(idle)}. A path has at most two steps, and under times leads "
+            "only to what a row refers to."
+        ]
 
     @cached_property
     def _sources(self) -> list[Sources]:

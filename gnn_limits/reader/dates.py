@@ -1,5 +1,7 @@
 """Dates and times as people write them. pandas reads each, once the order of its parts is known."""
 
+import re
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +14,16 @@ from gnn_limits.reader.table import Table, mask
 
 _CLOCK = r"([T ,]+\d{1,2}:\d\d.*)?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY_AND_MONTH = r"(0[1-9]|[12]\d|3[01])[-.](0[1-9]|1[0-2])[-.]"  # unlike most versions
 _YEAR_FIRST = rf"^[12]\d{{3}}([-/](0[1-9]|1[0-2])|[-/.]\d\d?[-/.]\d\d?{_CLOCK})$"
-_YEAR_LAST = rf"^(\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d){_CLOCK}$"
+_YEAR_LAST = rf"^(\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|{_DAY_AND_MONTH}\d\d){_CLOCK}$"
 _IN_WORDS = (
     rf"^([A-Za-z]+, )?(\d\d?[ -]{_MONTH}[ -]\d\d(\d\d)?|{_MONTH} (\d\d?,? )?\d{{4}}){_CLOCK}$"
 )
 _ANY = f"{_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS}"
-_NO_DATE = r"^(0000-00-00|NaT$)"  # MySQL's and pandas'
+_NO_DATE = r"^(0000-00-00|0001-01-01|9999-12-31|NaT$)"  # what databases and pandas write for none
+_SHORT_YEAR = r"^(\d\d?[-/. ]\w+\.?[-/. ])(\d\d)\b"
+_LAST_CENTURY, _AHEAD = 69, 5  # as in POSIX, and the years that a date may lie in the future
 _SAMPLE = 200  # cells that tell whether the whole column is worth a look
 _MONTHS = 12
 AS_ISO = "Write dates as 2020-12-31."
@@ -35,14 +40,23 @@ class Days(NamedTuple):
 
 
 class UnclearDates(ValueError):
-    """Nothing tells whether dates such as 03/04/2020 begin with the day or the month."""
+    """Nothing tells whether 03/04/50 begins with the day, or which century is meant."""
 
 
 def holds_dates(cells: pa.Array) -> bool:
     """Whether most cells of text that are not empty look like dates."""
     filled = cells.filter(pc.not_equal(cells, ""))
     filled = filled.filter(~gaps(filled)) if gaps(filled[:_SAMPLE]).any() else filled
-    return 2 * mask(pc.match_substring_regex(filled[:_SAMPLE], _ANY)).sum() > len(filled[:_SAMPLE])
+    sample = filled[:_SAMPLE]
+    return 2 * mask(pc.match_substring_regex(sample, _ANY)).sum() > len(
+        sample
+    ) and not _are_seasons(sample)
+
+
+def _are_seasons(cells: pa.Array) -> bool:
+    """Whether all are like 2008-09 and 2009-10, which each could be a month."""
+    found = [re.fullmatch(r"(\d{4})[-/](\d\d)", cell) for cell in pc.unique(cells).to_pylist()]
+    return len(found) > 1 and all(own and (int(own[1]) + 1) % 100 == int(own[2]) for own in found)
 
 
 def read_days(table: Table, column: int, remedy: str, day_first: bool | None = None) -> Days:
@@ -55,6 +69,7 @@ def read_days(table: Table, column: int, remedy: str, day_first: bool | None = N
     is_empty = gaps(words) | mask(pc.match_substring_regex(words, _NO_DATE))
     is_last, is_date = (mask(pc.match_substring_regex(words, p)) for p in (_YEAR_LAST, _ANY))
     texts = pd.Series(words.to_pylist(), dtype=object).where(is_date)
+    texts = _with_centuries(table, column, texts.where(~is_empty))
     if is_last.any():
         day_first = _is_day_first(table, column, texts[is_last], day_first)
     times = pd.to_datetime(texts.where(~is_last), format="ISO8601", utc=True, errors="coerce")
@@ -67,6 +82,20 @@ def read_days(table: Table, column: int, remedy: str, day_first: bool | None = N
         days[is_ours] = _in_days(times)
     table.refuse_any((np.isnan(days) & ~is_empty)[codes], column, f"is no date. {remedy}")
     return Days(days[codes], day_first)
+
+
+def _with_centuries(table: Table, column: int, texts: pd.Series) -> pd.Series:
+    """The dates with four digits in each year. Two that may be of either century are refused."""
+
+    def whole(found: re.Match[str]) -> str:
+        if date.today().year % 100 + _AHEAD < (year := int(found[2])) < _LAST_CENTURY:
+            raise UnclearDates(
+                f"{table.source}: {found[0]} in {table.label(column)} may be in 19{year} or in "
+                f"20{year}. {AS_ISO}"
+            )
+        return f"{found[1]}{19 if year >= _LAST_CENTURY else 20}{found[2]}"
+
+    return texts.str.replace(_SHORT_YEAR, whole, regex=True) if texts.notna().any() else texts
 
 
 def _in_days(times: pd.Series) -> np.ndarray:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch_geometric.data import Data
 
 from gnn_limits.data.roles import Roles
-from gnn_limits.data.splits import Masks
+from gnn_limits.data.splits import PARTS, Masks
 from gnn_limits.reader.infer.split import Split
 from gnn_limits.reader.infer.targets import (
     Labels,
@@ -111,9 +112,13 @@ class LabelledTable:
 
     def _masks(self, labels: Labels) -> Masks:
         options = self.options
-        if not self.times or (options.like and not self.split.origin):  # a model has its own
+        if not self.times:
             return self.split.of_labels(self.ids, labels, options.train_size, options.seed)
-        return self.split.by_time(self.times.values, self._first_test, labels, options.train_size)
+        times, is_later = self.times.values, options.like and not self.split.origin
+        if is_later and len(np.unique(times[labels.known])) < len(PARTS):  # too few to split
+            return {f"{p}_mask": torch.from_numpy(labels.known & (p == "train")) for p in PARTS}
+        first_test = None if is_later else self._first_test
+        return self.split.by_time(times, first_test, labels, options.train_size)
 
     @cached_property
     def labels(self) -> Labels | None:

@@ -10,16 +10,15 @@ import pyarrow as pa
 from torch_geometric.data import Data
 
 from gnn_limits.reader.encode.features import Encoding, encode_columns, encode_like
-from gnn_limits.reader.infer.ids import checked_ids
 from gnn_limits.reader.infer.targets import target_columns
 from gnn_limits.reader.labelled_table import LabelledTable
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.tables.giveaways import giveaways
-from gnn_limits.reader.tables.links import Keys, Link, find_keys, find_links, referred_rows
+from gnn_limits.reader.tables.links import Keys, Link, Referred, checked_keys, find_keys, find_links
 from gnn_limits.reader.tables.shared_values import shared_columns, shared_values
 from gnn_limits.reader.tables.sources import Sources
-from gnn_limits.reader.tables.stored import as_for_the_model
+from gnn_limits.reader.tables.stored import as_for_the_model, warn_of_unknown
 from gnn_limits.runtime.text import listing
 from gnn_limits.schema.columns import Block, side_by_side, text_width
 from gnn_limits.schema.linkage import Linkage, NodeType, Reference
@@ -87,8 +86,10 @@ def read_tables(
     else:
         for text in [join] if isinstance(join, str) else join:
             sources.add_join(text)
-        keys = find_keys(sources, id, target_columns(next(iter(sources.tables.values())), given))
-        links = find_links(sources, keys, sources.columns(ignore, "--ignore"))
+        first, table = next(iter(sources.tables.items()))
+        keys = find_keys(sources, id, targets := target_columns(table, given))
+        unused = sources.columns(ignore, "--ignore")
+        links = find_links(sources, keys, unused | {first: [*unused[first], *targets]})
     return _Reading(sources, keys, links, given, columns).data()
 
 
@@ -114,7 +115,8 @@ class _Reading:
         for name in names:
             lines += self._read_table(name, examples if name == names[0] else None)
         references = tuple(reference for reference, _ in self._references)
-        linkage = Linkage((*self._types, *self._values), references, self._clock(examples))
+        lost = tuple(own.lost for own in referred.values())
+        linkage = Linkage((*self._types, *self._values), references, self._clock(examples), lost)
         blocks = [own.blocks for own in self._encodings] + [[] for _ in self._values]
         pairs = zip(blocks, linkage.types, strict=True)
         features: list[Block] = [
@@ -133,24 +135,28 @@ class _Reading:
             data.summary = "\n".join([*data.giveaways, data.summary])
         return data
 
-    def _follow_links(self) -> dict[Link, np.ndarray]:
+    def _follow_links(self) -> dict[Link, Referred]:
         """Add the references between tables, and return the rows that each one leads to."""
         names, found = list(self.sources.tables), {}
         for link in self.links:
-            found[link], lines = referred_rows(self.sources, link)
-            rows = np.flatnonzero(found[link] >= 0)
+            found[link] = referred = Referred.along(link, self.sources)
+            rows = np.flatnonzero(referred.rows >= 0)
             label = self.sources.tables[link.source].label(link.column)
             ends = names.index(link.source), names.index(link.target)
             key = self.sources.tables[link.target].label(link.key)
             reference = Reference(self._qualified(link.source, label), *ends, (label,), key)
-            self._references.append((reference, Pairs(np.stack([rows, found[link][rows]]))))
-            self._link_lines += lines
+            self._references.append((reference, Pairs(np.stack([rows, referred.rows[rows]]))))
+            self._link_lines += referred.lines(link, self.sources)
+            if self.options.like:
+                warn_of_unknown(reference, referred.lost, self.options.like)
+            else:
+                referred.refuse_if_all_lost(link, self.sources)
         return found
 
     def _qualified(self, table: str, column: str) -> str:
         return column if table == next(iter(self.sources.tables)) else f"{table}.{column}"
 
-    def _labelled_table(self, referred: dict[Link, np.ndarray]) -> LabelledTable:
+    def _labelled_table(self, referred: dict[Link, Referred]) -> LabelledTable:
         """The first table, with a column of row numbers if it has no key, and with the times."""
         options, (name, table) = self.options, next(iter(self.sources.tables.items()))
         if options.time:
@@ -164,17 +170,17 @@ class _Reading:
                 table.beside("row numbers", pa.array(np.arange(len(table)))),
                 len(table.names),
             )
-        checked_ids(table, key, "row")
+        checked_keys(table, key)
         ignored, forced = (self._listed(option)[name] for option in ("ignore", "categorical"))
         return LabelledTable(table, key, options, ignored, forced)
 
-    def _times(self, owner: str, column: int, referred: dict[Link, np.ndarray]) -> pa.Array:
+    def _times(self, owner: str, column: int, referred: dict[Link, Referred]) -> pa.Array:
         """Another table's column, for each labelled row, by the shortest chain of references."""
         first, table = next(iter(self.sources.tables.items()))
         rows = {first: np.arange(len(table))}
         for _, link in itertools.product(self.sources.tables, referred):
             if link.source in rows and link.target not in rows:
-                rows[link.target] = np.append(referred[link], -1)[rows[link.source]]
+                rows[link.target] = np.append(referred[link].rows, -1)[rows[link.source]]
         if owner not in rows:
             raise ValueError(
                 f"The rows of {first} do not refer to {owner}, so that has no time for them. Give "
@@ -204,8 +210,8 @@ class _Reading:
             free = [c for c in free if c in (*chosen, *self._listed("categorical")[name])]
         if not examples:
             return free
-        clock = [examples.times.column] if examples.times else []
-        return [column for column in dict.fromkeys([*free, *clock]) if column in examples.free]
+        clock = examples.times.column if examples.times else None
+        return [column for column in free if column in examples.free and column != clock]
 
     def _read_table(self, name: str, examples: LabelledTable | None) -> list[str]:
         """Add a table's type of node, and its shared values'. Returns the summary's lines."""
@@ -216,43 +222,49 @@ class _Reading:
             examples.numbers if examples else Numbers(table, options.decimal, (), options.notes)
         )
         numbers.ids += (*linking, *[key] * (key is not None))  # type: ignore[arg-type]
-        forced, place = self._listed("categorical")[name], len(self._types)
-        if options.like and (known := options.like.linkage):
-            shared = {
-                known.types[own.target].name: table.find_all(own.columns, "the model's links")
-                for own in known.references
-                if own.source == place and known.types[own.target].key is None
-            }
-        else:
-            found = shared_columns(numbers, (c for c in free if c not in forced), bool(examples))
-            shared = {self._qualified(name, own): columns for own, columns in found.items()}
-        for own, columns in shared.items():
-            ids, ends = shared_values(table, columns)
-            labels, number = (
-                tuple(map(table.label, columns)),
-                len(self.sources.tables) + len(self._values),
-            )
-            self._values.append(NodeType(own, ids, width=1))
-            self._references.append((Reference(own, place, number, labels), Pairs(ends)))
-            origin = listing([f"{name}.{label}" for label in labels])
-            self._link_lines.append(f"  {origin} -> {len(ids):,} shared values")
-
-        free = [column for column in free if not any(column in own for own in shared.values())]
+        free = self._without_shared_values(name, numbers, free)
+        times = examples.times if examples else None
         if options.like and options.like.linkage:
-            stored = options.like.linkage.own_columns(options.like.columns)[place]
-            encoding = encode_like(numbers, free, stored)
+            stored = options.like.linkage.own_columns(options.like.columns)[len(self._types)]
+            encoding = encode_like(numbers, [*free, times.column] if times else free, stored)
         else:
+            forced = self._listed("categorical")[name]
             encoding = encode_columns(numbers, free, forced, options.raw_features)
+            if times:
+                encoding.add(times.as_column(table), times.values)
         encoding.fates["left out, as asked"] = list(map(table.label, self._listed("ignore")[name]))
         self._encodings.append(encoding)
-        has_ids = key is not None and not examples
-        ids = checked_ids(table, key, "row").to_numpy(False) if has_ids else np.arange(len(table))  # type: ignore[arg-type]
+        ids = np.arange(len(table))
+        if key is not None and not examples:
+            ids = checked_keys(table, key).to_numpy(zero_copy_only=False)
         label = "" if key is None else table.label(key)
         sizes = max(encoding.width, 1), text_width(encoding.columns), len(encoding.columns)
         self._types.append(NodeType(name, ids, *sizes, label))
         known_by = f"by {label}" if label else "numbered from 0"
         heading = f"{name}: {len(table):,} rows from {table.source}, {known_by}"
         return [f"Table {heading}", f"  features: {encoding.width:,}", *encoding.summary()]
+
+    def _without_shared_values(self, name: str, numbers: Numbers, free: list[int]) -> list[int]:
+        """Add a type of node for each of a table's shared values, and return its other columns."""
+        table, place, like = numbers.table, len(self._types), self.options.like
+        if like and (known := like.linkage):
+            shared = {
+                known.types[own.target].name: table.find_all(own.columns, "the model's links")
+                for own in known.references
+                if own.source == place and known.types[own.target].key is None
+            }
+        else:
+            forced = self._listed("categorical")[name]
+            found = shared_columns(numbers, (c for c in free if c not in forced), not place)
+            shared = {self._qualified(name, own): columns for own, columns in found.items()}
+        for own, columns in shared.items():
+            (ids, ends), labels = shared_values(table, columns), tuple(map(table.label, columns))
+            number = len(self.sources.tables) + len(self._values)
+            self._values.append(NodeType(own, ids, width=1))
+            self._references.append((Reference(own, place, number, labels), Pairs(ends)))
+            origin = listing([f"{name}.{label}" for label in labels])
+            self._link_lines.append(f"  {origin} -> {len(ids):,} shared values")
+        return [column for column in free if not any(column in own for own in shared.values())]
 
     def _clock(self, examples: LabelledTable) -> int | None:
         """The column of ``x`` that has the times, if they differ."""

@@ -19,7 +19,8 @@ class NodeType(NamedTuple):
     """A table, the shared values of a column, or a type of a ``HeteroData``.
 
     Attributes:
-        ids: Each node's key as text, or else its number. The labelled type's are numbers here.
+        ids: Each node's key as text, or else its number. The labelled type's keys are in the
+            ``Schema``. In a ``Dataset``, the rows of a table without a key have hashes as text.
         width: Its number of features, of which the last ``text`` are words. A type without any
             has one that is always 1.
         columns: How many of ``Schema.columns`` made those.
@@ -47,13 +48,27 @@ class Reference(NamedTuple):
     key: str = ""
 
 
+class Lost(NamedTuple):
+    """The rows of a reference's source whose key is in no row of its target, and those keys."""
+
+    rows: np.ndarray
+    ids: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Linkage:
-    """``clock`` is the column of ``x`` that has the labelled rows' times, if any does."""
+    """The types and the references of one graph.
+
+    Attributes:
+        clock: The column of ``x`` that has the labelled rows' times, if any does.
+        lost: For each reference of tables, the keys that they lack and a model may know. It is not
+            stored.
+    """
 
     types: tuple[NodeType, ...]
     references: tuple[Reference, ...]
     clock: int | None = None
+    lost: tuple[Lost, ...] = ()
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -87,10 +102,10 @@ class Linkage:
         ours, theirs = ([own[:3] for own in each.references] for each in (self, other))
         return ours == theirs and len(self.types) == len(other.types)
 
-    def with_ids(self, ids: list[np.ndarray]) -> Self:
+    def with_ids(self, ids: list[np.ndarray], lost: tuple[Lost, ...] = ()) -> Self:
         """The same types with other nodes."""
         pairs = zip(self.types, ids, strict=True)
-        return replace(self, types=tuple(kind._replace(ids=own) for kind, own in pairs))
+        return replace(self, types=tuple(kind._replace(ids=own) for kind, own in pairs), lost=lost)
 
     def places_in(self, later: "Linkage", rows: np.ndarray) -> np.ndarray:
         """Where each node is among the later ones, or -1, given that for the labelled ``rows``."""

@@ -76,7 +76,7 @@ def _with_columns_of(known: Schema, data: Data) -> Data:
         if known.linkage and names.linkage:
             matched.x = _encoded_by_type(known, names, matrix).to(data.x.device)
             ids = [kind.ids for kind in names.linkage.types]
-            names = replace(names, linkage=known.linkage.with_ids(ids))
+            names = replace(names, linkage=known.linkage.with_ids(ids, names.linkage.lost))
         else:
             ids_of_rows = names.of_examples(matrix.shape[0], "node").nodes
             block = _encoded(known.columns, names.columns, matrix, ids_of_rows)

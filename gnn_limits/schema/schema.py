@@ -137,7 +137,16 @@ class Schema:
 
     def places_in(self, other: "Schema") -> np.ndarray:
         """Where each of these nodes is among the other's, or -1. Without ids, it stays put."""
-        return places_by_id(self.nodes, other.nodes)
+        return places_by_id(self._known_by, other._known_by)
+
+    @property
+    def has_row_numbers(self) -> bool:
+        """Whether its ids only count the rows of a table, which are known by their contents."""
+        return bool(self.linkage and self.linkage.types[0].ids.dtype == object)
+
+    @property
+    def _known_by(self) -> np.ndarray:
+        return self.linkage.types[0].ids if self.linkage and self.has_row_numbers else self.nodes
 
     def described(self) -> dict[str, Any]:
         """The schema as plain data, for a file. Nodes without ids are only counted."""

@@ -35,16 +35,22 @@ def joined(linkage: Linkage, blocks: Sequence[Block], pairs: Sequence[Pairs]) ->
     """The graph with each type's block of features, and each reference's edges both ways."""
     from torch_geometric.data import Data
 
-    edges, types, weights = [torch.empty(2, 0).long()], [torch.empty(0).long()], []
-    for k, (reference, own) in enumerate(zip(linkage.references, pairs, strict=True)):
+    edges, types, weights = reference_edges(linkage, pairs)
+    data = Data(block_features(blocks), edges, edge_type=types)
+    if any(own.weights is not None for own in pairs):
+        data.edge_weight = weights
+    return data
+
+
+def reference_edges(linkage: Linkage, pairs: Sequence[Pairs]) -> tuple[Tensor, Tensor, Tensor]:
+    """``edge_index``, ``edge_type`` and ``edge_weight`` for the first so many references."""
+    edges, types, weights = [torch.empty(2, 0).long()], [torch.empty(0).long()], [torch.empty(0)]
+    for k, (reference, own) in enumerate(zip(linkage.references, pairs, strict=False)):
         starts = linkage.starts[[[reference.source], [reference.target]]]
         edges += [(ends := torch.from_numpy(own.ends + starts)).flip(0), ends]
         types.append(torch.tensor([2 * k, 2 * k + 1]).repeat_interleave(ends.shape[1]))
         weights += [torch.ones(ends.shape[1]) if own.weights is None else own.weights] * 2
-    data = Data(block_features(blocks), torch.cat(edges, 1), edge_type=torch.cat(types))
-    if any(own.weights is not None for own in pairs):
-        data.edge_weight = torch.cat(weights)
-    return data
+    return torch.cat(edges, 1), torch.cat(types), torch.cat(weights)
 
 
 def block_features(blocks: Sequence[Block]) -> Tensor:
@@ -128,7 +134,11 @@ def _named(relation: tuple[str, str, str]) -> str:
 def _relations(
     data: HeteroData, counts: dict[str, int], known: Linkage | None
 ) -> dict[tuple[str, str, str], Pairs]:
-    """The checked relations: the known ones, or else those that reverse no earlier one."""
+    """The checked relations: the known ones, or else those that reverse no other.
+
+    Of two that reverse each other, the one from the earlier type in ``counts`` is kept, unless its
+    name begins with PyG's ``rev_``.
+    """
     found = {relation: _pairs(relation, data[relation], counts) for relation in data.edge_types}
     if known:
         by_name = {_named(relation): relation for relation in found}
@@ -136,11 +146,14 @@ def _relations(
             raise ValueError(f"The model needs the relations {listing(lacking)}. Add them.")
         return {by_name[own.name]: found[by_name[own.name]] for own in known.references}
     kept: dict[tuple[str, str, str], Pairs] = {}
-    for relation, pairs in found.items():
+    for relation in sorted(
+        found, key=lambda r: (r[1].startswith("rev_"), list(counts).index(r[0]))
+    ):
+        pairs = found[relation]
         others = (own.ends for r, own in kept.items() if (r[2], r[0]) == (relation[0], relation[2]))
         if not any(np.array_equal(_sorted(ends[::-1]), _sorted(pairs.ends)) for ends in others):
             kept[relation] = pairs
-    return kept
+    return {relation: pairs for relation, pairs in found.items() if relation in kept}
 
 
 def _sorted(ends: np.ndarray) -> np.ndarray:
@@ -149,6 +162,8 @@ def _sorted(ends: np.ndarray) -> np.ndarray:
 
 def _pairs(relation: tuple[str, str, str], store: Any, counts: dict[str, int]) -> Pairs:
     sizes, where = [counts.get(name, 0) for name in relation[::2]], f"The relation {relation}"
+    if not all(sizes):
+        raise ValueError(f"{where} names a type without nodes. Give that x or num_nodes.")
     if "edge_index" not in store:
         raise ValueError(f"{where} has no edge_index. Give its edges as that.")
     if "edge_attr" in store:

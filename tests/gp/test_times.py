@@ -75,23 +75,25 @@ def test_changing_adding_or_removing_later_rows_changes_no_earlier_prediction(
     gl.NodeGP().fit(read(tables, time="date")).save(tmp_path / "model.npz")
     gp = gl.NodeGP.load(tmp_path / "model.npz")
     before, count = gp.predict(), int((orders["date"] < orders["date"][130]).sum())
+    tested = set(gp.names.nodes[gp._model.dataset.roles.test])
     later = orders[count:].sample(frac=0.8, random_state=0)
     for name in ("rating", "customer_id", "delivery_days"):
         later[name] = np.roll(later[name], 1)
     added = later.assign(order_id=later["order_id"] + 1000)
-    tables["orders"] = pd.concat([orders[:count], later, added], ignore_index=True)
+    tables["orders"] = pd.concat([added, later, orders[:count]], ignore_index=True)
     after = gp.update(read(tables, None, like=gp)).predict()
     for shown in (lambda p: p.mean, lambda p: p.std, lambda p: p.conformal(0.8)):
-        torch.testing.assert_close(shown(after[:count]), shown(before[:count]))
+        torch.testing.assert_close(shown(after[-count:]), shown(before[:count]))
+    assert set(gp.names.nodes[gp._model.dataset.roles.test]) <= tested
 
 
 def test_a_typo_spoils_no_later_prediction_and_a_parents_drift_is_followed():
     rng = np.random.default_rng(0)
     level = rng.normal(0, 0.25, (60, 8)).cumsum(0).ravel()
-    rows = pd.DataFrame({"day": np.arange(480) // 8, "shop_id": np.arange(480) % 8})
+    rows = pd.DataFrame({"day_id": np.arange(480) // 8, "shop_id": np.arange(480) % 8})
     rows["sales"] = level + rng.normal(0, 0.2, 480)
     rows.loc[[200, 370], "sales"] = -999
-    data = gl.read_tables(rows, target="sales", time="day")
+    data = gl.read_tables(rows, target="sales", time="day_id")
     errors = gl.NodeGP().fit(data).predict(data.test_mask).median.numpy() - level[data.test_mask]
     assert errors.std() < 0.45 * level[data.test_mask].std()
 

@@ -115,3 +115,32 @@ def test_new_rows_share_the_fitted_rows_parents():
     together = gp.update(read(tables | {"orders": grown}, like=gp)).predict(range(200, 230)).mean
     torch.testing.assert_close(apart, together)
     torch.testing.assert_close(converted, together, atol=1e-4, rtol=0)
+
+
+def test_new_rows_reach_the_fitted_rows_and_a_table_without_a_key_counts_once():
+    rng = np.random.default_rng(0)
+    staff = pd.DataFrame(
+        {"id": range(160), "boss": rng.integers(10, size=160), "team_id": np.arange(160) % 20}
+    )
+    awards = pd.DataFrame({"team_id": rng.integers(20, size=70), "size": rng.integers(3, size=70)})
+    counts = np.bincount(awards["team_id"], minlength=20)
+    staff["pay"] = (
+        rng.normal(size=10)[staff["boss"]] + counts[staff["team_id"]] + rng.normal(0, 0.1, 160)
+    )
+    staff.loc[150:, "pay"] = None
+    others = {"teams": pd.DataFrame({"team_id": range(20)}), "awards": awards}
+    gp = gl.NodeGP().fit(gl.read_tables(staff[:150], others, "pay", join="boss=rows"))
+    apart = gp.predict(data=gl.read_tables(staff[150:].reset_index(drop=True), others, like=gp))
+    together = gp.update(gl.read_tables(staff, others, like=gp)).predict(range(150, 160))
+    torch.testing.assert_close(apart.mean, together.mean)
+
+
+def test_under_times_a_relation_leads_away_from_the_labels_whichever_was_given_first():
+    data, reordered = papers(), papers()
+    venues = data["paper", "in", "venue"].edge_index
+    del reordered["paper", "in", "venue"]
+    reordered["venue", "has", "paper"].edge_index = venues.flip(0)
+    reordered["paper", "in", "venue"].edge_index = venues
+    for own in (data, reordered):
+        own["paper"].split_time = torch.arange(200)
+    torch.testing.assert_close(*(gl.NodeGP().fit(own).predict().mean for own in (data, reordered)))

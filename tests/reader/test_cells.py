@@ -74,3 +74,20 @@ def test_free_text_is_learnt_from_beside_a_category_and_a_later_table_follows():
     torch.testing.assert_close(
         gp.predict(data=alone).mean, gp.predict(data=like).mean, atol=1e-5, rtol=0
     )
+
+
+def test_what_only_looks_like_dates_and_years_of_two_digits():
+    assert read(["2008-09", "2009-10"] * 2).names.features == ["cells=2008-09", "cells=2009-10"]
+    assert "categorical" in read(["10.15.17", "10.14.06"] * 2).summary
+    assert read(["25/12/70", "25/12/05", "9999-12-31"]).x.tolist() == [[-1, 0], [1, 0], [0, 1]]
+    with pytest.raises(ValueError, match="may be in 1960 or in 2060"):
+        read(["25/12/60", "25/12/95"])
+
+
+def test_a_list_of_numbers_is_no_vector_if_its_length_varies():
+    assert read(["3|5", "5", "3", "5|3|7"]).x.tolist() == [
+        [1, 1, 0],
+        [0, 1, 0],
+        [1, 0, 0],
+        [1, 1, 1],
+    ]

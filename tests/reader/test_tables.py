@@ -66,7 +66,7 @@ def test_lost_references_are_counted_and_a_repeated_key_is_refused():
     tables = frames()
     tables["orders"].loc[:2, "customer_id"] = ["nobody", "nobody", None]
     data = read(tables)
-    assert "references to no row, which are not followed: 2 (nobody)" in data.summary
+    assert "references to no row: 2 (nobody)" in data.summary
     assert (data.edge_type == 0).sum() == 497
     tables["products"].loc[5, "product_id"] = "p0"
     with pytest.raises(ValueError, match="row 6: 'p0' in product_id repeats the id of row 1"):
@@ -144,4 +144,28 @@ def test_several_targets_by_pattern_with_gaps_and_with_texts():
     assert (later.y[:, 0] == 1).all()
     assert later.y[:, 1].isnan().all()
     with pytest.raises(ValueError, match="Predict it on its own"):
-        read(tables, "rating,customer_id")
+        read({"orders": orders}, "rating,customer_id")
+
+
+def test_the_target_is_never_a_link():
+    tables = frames(100)
+    with pytest.raises(ValueError, match="The target is never a link"):
+        read(tables, "customer_id")
+
+
+@pytest.mark.parametrize("first", [[1.5, 2.25, 7.0], ["2020-01-01"] * 3])
+def test_a_child_tables_first_column_is_no_key_unless_it_is_one(first):
+    users = pd.DataFrame({"id": [1, 2, 3], "own": [9, 9, 8], "y": [0.5, 1.5, 4.5]})
+    payments = pd.DataFrame({"own": first, "user_id": [1, 1, 3]})
+    profiles = pd.DataFrame({"user_id": [3, 2, 1], "age": [20, 30, 45]})
+    tables = {"users": users, "payments": payments, "profiles": profiles}
+    data = gl.read_tables("users", tables, "y")
+    assert [kind.key for kind in data.names.linkage.types] == ["id", "", "user_id"]
+    assert links(data) == [("payments", "user_id", "users"), ("profiles", "user_id", "users")]
+
+
+def test_two_keys_of_one_name_are_no_link_where_the_tables_have_one():
+    kinds = pd.DataFrame({"code": ["a", "b"], "size": [1, 2]})
+    items = pd.DataFrame({"code": ["a", "x", "y"], "kind": ["b", "a", "b"], "y": [0.5, 1.5, 2]})
+    data = gl.read_tables(items, {"kinds": kinds}, "y", join="kind=kinds")
+    assert links(data) == [("rows", "kind", "kinds")]

@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -64,12 +63,14 @@ class Chronological(Solver):
         times: Each example's time.
         window: An example reads at least so many of the latest labels before it, or with 0 all.
             Where its labels begin depends on earlier labels alone.
+        lots: A hash of each training example, which orders those of equal times.
     """
 
     title = "Chronological"
 
     times: np.ndarray
     window: int
+    lots: np.ndarray
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,7 +99,8 @@ class Chronological(Solver):
     @classmethod
     def start(cls, kernel: LimitKernel, dataset: Dataset, inducing: Inducing) -> Self:
         assert dataset.times is not None
-        own = dataset.times, 0 if inducing == "exact" else WINDOW
+        lots = dataset.examples.hashes_of(dataset.roles.train)
+        own = dataset.times, 0 if inducing == "exact" else WINDOW, lots
         return cls(
             kernel, Hyperparameters(kernel.layers), dataset.roles.train, dataset.targets, *own
         )
@@ -156,8 +158,8 @@ class Chronological(Solver):
 
     @cached_property
     def _order(self) -> np.ndarray:
-        """The places of the labels in the order of time, and among equal times in a random one."""
-        return np.lexsort([pd.util.hash_array(self.train), self.times[self.train]])
+        """The places of the labels in the order of time."""
+        return np.lexsort([self.lots, self.times[self.train]])
 
     def _earlier(self, ids: np.ndarray) -> np.ndarray:
         """How many labels are strictly earlier than each example."""

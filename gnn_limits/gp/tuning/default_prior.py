@@ -69,6 +69,8 @@ def learn_prior(
     if offer.too_large:
         names = ", ".join(f'"{name}"' for name in offer.too_large)
         progress.say(f"On a {examples.whole} this large, the default prior leaves out {names}.")
+    for remark in offer.remarks:
+        progress.say(remark)
     if scheme.are_many_cut_off:
         kernel = replace(kernel, graph=scheme.cut.examples.graph)
     parts, blocks = [], []

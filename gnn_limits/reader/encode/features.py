@@ -13,7 +13,7 @@ from torch import Tensor
 from gnn_limits.graph.features import checked_features, feature_tensor
 from gnn_limits.reader.dates import UnclearDates, holds_dates, read_days
 from gnn_limits.reader.encode.feature_files import FeatureFile
-from gnn_limits.reader.encode.terms import bags, is_free_text, list_separator
+from gnn_limits.reader.encode.terms import are_listed_ids, bags, is_free_text, list_separator
 from gnn_limits.reader.encode.vectors import read_vectors
 from gnn_limits.reader.infer.ids import IDENTIFIER
 from gnn_limits.reader.numbers import Numbers
@@ -108,6 +108,12 @@ def encode_columns(
         elif not is_forced and (vectors := read_vectors(numbers, column)) is not None:
             encoding.add(Vector(name, vectors.shape[1]), vectors)
             fate = "vectors, as given"
+        elif (
+            not is_forced
+            and pa.types.is_large_string(table.columns[column].type)
+            and are_listed_ids(table.text(column))
+        ):
+            fate = _terms(encoding, name, table.text(column), "|")
         elif not is_forced and (parsed := numbers.parse(column)).mostly_numbers:
             values = numbers.strict(column, _REMEDY, parsed)
             has_id_name = table.has_header and IDENTIFIER.search(table.names[column])

@@ -42,6 +42,17 @@ def list_separator(cells: pa.Array) -> str | None:
     return None
 
 
+def are_listed_ids(cells: pa.Array) -> bool:
+    """Whether the cells are lists such as ``3|5|7``, whose lengths differ as no vectors' do."""
+    sample = cells[:_SAMPLE]
+    if not pc.any(pc.match_substring(sample, "|")).as_py():
+        return False
+    sample = sample.filter(~gaps(sample))
+    lengths = np.bincount(pc.count_substring(sample, "|"))
+    are_whole = pc.all(pc.match_substring_regex(sample, r"^\d+( ?\| ?\d+)*$")).as_py()
+    return are_whole and lengths.max() < (1 - _LEAST_SHARE) * len(sample)
+
+
 def is_free_text(cells: pa.Array) -> bool:
     """Whether the cells that are not empty have several words on average."""
     sample = cells.filter(~gaps(cells))[:_SAMPLE]

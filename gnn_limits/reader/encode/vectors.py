@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnn_limits.reader.encode.terms import are_listed_ids
 from gnn_limits.reader.numbers import Numbers, gaps
 from gnn_limits.reader.table import mask
 
@@ -80,8 +81,10 @@ def _plain(cells: pa.Array) -> pa.Array:
 
 
 def _reads_otherwise(numbers: Numbers, column: int) -> bool:
-    """Whether cells such as ``1,5`` or ``555 1234`` are single values, and so no vectors."""
+    """Whether cells such as ``1,5`` or ``555 1234`` are single values, or ``3|5`` a list."""
     table = numbers.table
+    if are_listed_ids(table.text(column)):
+        return True
     if _VECTOR_NAME.fullmatch(table.names[column]) and table.separator == "," != numbers.decimal:
         return False
     has_groups = pc.all(pc.match_substring_regex(table.text(column), _DIGIT_GROUPS)).as_py()

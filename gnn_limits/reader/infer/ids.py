@@ -70,17 +70,14 @@ def _default_ids(table: Table, targets: list[int], resolves: Resolves) -> int:
     )
 
 
-def checked_ids(table: Table, column: int, unit: str = "node") -> pa.Array:
+def checked_ids(table: Table, column: int, unit: str = "node", remedy: str = "") -> pa.Array:
     """The column as text, or an error at the first id that is empty or repeated."""
     check_node_count(table.source, len(table))
     ids = table.text(column)
     table.refuse_empty(column, f"is no id. Give the {unit} an id, or remove the row.")
     codes = ids.dictionary_encode().indices.to_numpy()  # they count up until the first repeat
     if len(repeated := np.flatnonzero(codes != np.arange(len(codes)))):
-        table.refuse(
-            repeated[0],
-            column,
-            f"repeats the id of {table.place(int(codes[repeated[0]]))}. Give each {unit} one "
-            "row, or name the ids' column with --id.",
-        )
+        remedy = remedy or f"Give each {unit} one row, or name the ids' column with --id."
+        earlier = table.place(int(codes[repeated[0]]))
+        table.refuse(repeated[0], column, f"repeats the id of {earlier}. {remedy}")
     return ids

@@ -1,6 +1,7 @@
 """The column of times by which a table is split."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from gnn_limits.reader.dates import AS_ISO, holds_dates, read_days
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table
+from gnn_limits.schema.columns import Dates, Numeric
 
 _REMEDY = f"--time needs a date or a number in every row. {AS_ISO}"
 
@@ -32,6 +34,13 @@ class Times(NamedTuple):
             times = cls(column, numbers.strict(column, _REMEDY), False)
         table.refuse_any(np.isnan(times.values), column, f"is no time. {_REMEDY}")
         return times
+
+    def as_column(self, table: Table) -> Numeric:
+        """The encoding of the times as a feature."""
+        name = table.label(self.column)
+        if self.are_dates:
+            return replace(Dates.of(name, self.values, standardise=True), day_first=self.day_first)
+        return Numeric.of(name, self.values, standardise=True)
 
     def parsed(self, text: str) -> float:
         """The time that ``--split`` names. Among dates, a year stands for its first day."""

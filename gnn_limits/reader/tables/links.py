@@ -1,8 +1,11 @@
 """Each table's key, and the columns that refer to other tables' keys."""
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,6 +16,7 @@ from gnn_limits.reader.numbers import MISSING, Numbers, gaps
 from gnn_limits.reader.table import Table, look_up, mask, numbers_rows
 from gnn_limits.reader.tables.sources import Sources
 from gnn_limits.runtime.text import key, listing
+from gnn_limits.schema.linkage import Lost
 
 Keys = dict[str, int | None]  # each table's column of ids, by the table's name
 
@@ -29,7 +33,7 @@ class Link(NamedTuple):
 def find_keys(sources: Sources, id_option: str | None, targets: list[int]) -> Keys:
     """Each table's key: a declared one, one named after the table, or else its first column.
 
-    A table has none if its first column repeats and is another's key, or does not look like ids.
+    The first column has to be distinct. It has to look like ids, or be referred to.
     """
     tables, first = sources.tables, next(iter(sources.tables))
     keys: Keys = {name: _named_key(name, table) for name, table in tables.items()}
@@ -41,16 +45,20 @@ def find_keys(sources: Sources, id_option: str | None, targets: list[int]) -> Ke
     settled = {*sources.keys, *[first] * (id_option is not None)}
     if keys[first] in targets:
         keys[first] = None
-    for name, table in tables.items():
-        if keys[name] is None and name not in settled:
-            column = _first_column(table)
-            may_be_ids = name != first or (column not in targets and _looks_like_ids(table, column))
-            keys[name] = (
-                column if may_be_ids and table.count_distinct(column) == len(table) else None
-            )
-    for name, table in list(tables.items())[1:]:
-        if keys[name] is None and name not in settled and _is_meant_as_key(sources, keys, name):
-            keys[name] = _first_column(table)
+    unknown = [name for name in tables if keys[name] is None and name not in settled]
+    for name in unknown:
+        column = _first_column(table := tables[name])
+        is_distinct = table.count_distinct(column) == len(table) and (
+            name != first or column not in targets
+        )
+        if is_distinct and (
+            _looks_like_ids(table, column)
+            or (name != first and _is_referred_to(sources, keys, name))
+        ):
+            keys[name] = column
+    for name in unknown:  # one that others refer to is refused later, with the lines that repeat
+        if keys[name] is None and name != first and _is_referred_to(sources, keys, name):
+            keys[name] = _first_column(tables[name])
     return keys
 
 
@@ -89,14 +97,15 @@ def _looks_like_ids(table: Table, column: int) -> bool:
     return not (holds_dates(cells) or is_free_text(cells) or gaps(cells).any())
 
 
-def _is_meant_as_key(sources: Sources, keys: Keys, name: str) -> bool:
-    """Whether others refer to a table's first column, although it repeats or has gaps."""
-    label = (table := sources.tables[name]).label(_first_column(table))
+def _is_referred_to(sources: Sources, keys: Keys, name: str) -> bool:
+    """Whether a join leads to the table, or only its first column's name can link it."""
     if any(join.target == name for join in sources.joins):
         return True
-    others = {own: each for own, each in sources.tables.items() if own != name}
-    is_theirs = any(key(label) in _names_for(own, others[own], keys[own]) for own in others)
-    return not is_theirs and any(each.search(label) is not None for each in others.values())
+    table, others = sources.tables[name], {k: t for k, t in sources.tables.items() if k != name}
+    theirs = set().union(*(_names_for(own, others[own], keys[own]) for own in others))
+    refers = theirs & set(map(key, table.names)) or any(j.source == name for j in sources.joins)
+    label = table.label(_first_column(table))
+    return not refers and any(other.search(label) is not None for other in others.values())
 
 
 def _names_for(name: str, table: Table, column: int | None) -> set[str]:
@@ -107,76 +116,103 @@ def _names_for(name: str, table: Table, column: int | None) -> set[str]:
     return {f"{one}id" for one in _singulars(name)} if own == "id" else {own}
 
 
-def find_links(sources: Sources, keys: Keys, ignored: dict[str, list[int]]) -> list[Link]:
-    """The references that were named or declared, and the columns with another's key's name."""
+def find_links(sources: Sources, keys: Keys, unused: dict[str, list[int]]) -> list[Link]:
+    """The references that were named or declared, and the columns with another's key's name.
+
+    ``unused`` has each table's columns that may not be followed, such as the target. A table that
+    only a database's keys brought is dropped from ``sources`` if no link is left to it.
+    """
     tables, links = sources.tables, {}
-    for order, (target, table) in enumerate(tables.items()):
-        names = _names_for(target, table, own := keys[target])
-        for place, (source, other) in enumerate(tables.items()):
-            for column, name in enumerate(other.names):
-                is_back = column == keys[source] and place > order  # of two tables with one key
-                is_free = (source, column) not in links or _named_key(target, table) == own
-                if (
-                    key(name) in names
-                    and source != target
-                    and own is not None
-                    and is_free
-                    and not is_back
-                ):
-                    links[source, column] = Link(source, column, target, own)
     for source, name, target, named in sources.joins:
-        own = keys[target] if named is None else tables[target].find(named, "--join")
-        if own is None:
+        if (own := keys[target] if named is None else tables[target].find(named, "--join")) is None:
             raise ValueError(
                 f"{target} has no key. Name one, as in --join {source}.{name}={target}.COLUMN."
             )
         column = tables[source].find(name, "--join")
         links[source, column] = Link(source, column, target, own)
-    found = [link for link in links.values() if link.column not in ignored[link.source]]
-    _refuse_loose_tables(sources, found)
+    # Of two tables that one column could refer to, the one that it is named after has it.
+    guesses = sorted(
+        _by_name(sources, keys), key=lambda g: _named_key(g.target, tables[g.target]) != g.key
+    )
+    for guess in sorted(guesses, key=lambda guess: guess.column == keys[guess.source]):
+        is_linked = any(
+            {own.source, own.target} == {guess.source, guess.target} for own in links.values()
+        )
+        if not (is_linked and guess.column == keys[guess.source]):  # two keys may be namesakes
+            links.setdefault((guess.source, guess.column), guess)
+    found = [link for link in links.values() if link.column not in unused[link.source]]
+    _drop_loose_tables(sources, found)
+    found = [link for link in found if link.source in sources.tables]
     return sorted(found, key=lambda link: (list(tables).index(link.source), link.column))
 
 
-def _refuse_loose_tables(sources: Sources, links: list[Link]) -> None:
+def _by_name(sources: Sources, keys: Keys) -> Iterator[Link]:
+    """Each column that is named like another table's key, unless a database has spoken for both."""
+    for (source, table), (target, other) in itertools.permutations(sources.tables.items(), 2):
+        if (own := keys[target]) is not None and not {source, target} <= sources.declared:
+            names = _names_for(target, other, own)
+            columns = (column for column, name in enumerate(table.names) if key(name) in names)
+            yield from (Link(source, column, target, own) for column in columns)
+
+
+def _drop_loose_tables(sources: Sources, links: list[Link]) -> None:
     reached = [first := next(iter(sources.tables))]
     for name in reached:
         ends = ({link.source, link.target} for link in links)
         reached += sorted({own for pair in ends if name in pair for own in pair} - set(reached))
-    if loose := [name for name in sources.tables if name not in reached]:
+    if loose := [name for name in sources.tables if name not in {*reached, *sources.declared}]:
         raise ValueError(
             f"No column links {listing(loose)} to {first}. Name one, as in --join "
-            f"{first}.COLUMN={loose[0]}, or leave the table out."
+            f"{first}.COLUMN={loose[0]} or --join {loose[0]}.COLUMN={first}, or leave the table "
+            "out. The target is never a link."
         )
+    for name in set(sources.tables) - set(reached):
+        del sources.tables[name]
 
 
-def referred_rows(sources: Sources, link: Link) -> tuple[np.ndarray, list[str]]:
-    """For each row, the row that it refers to or -1, and the summary's lines on the link."""
-    source, target = sources.tables[link.source], sources.tables[link.target]
-    cells, ids = source.text(link.column), checked_ids(target, link.key, "row")
-    rows = look_up(cells, ids)
-    rows = (
-        np.where(rows < 0, look_up(_plain(cells), _plain(ids)), rows) if (rows < 0).any() else rows
+class Referred(NamedTuple):
+    """For each row, the row that it refers to or -1, and the references that lead to no row."""
+
+    rows: np.ndarray
+    lost: Lost
+
+    @classmethod
+    def along(cls, link: Link, sources: Sources) -> "Referred":
+        cells = sources.tables[link.source].text(link.column)
+        rows = look_up(cells, ids := checked_keys(sources.tables[link.target], link.key))
+        if (rows < 0).any():
+            rows = np.where(rows < 0, look_up(plain_ids(cells), plain_ids(ids)), rows)
+        is_empty = pc.is_in(pc.utf8_lower(cells), pa.array((*MISSING, "na"), cells.type))
+        lost = np.flatnonzero((rows < 0) & ~mask(is_empty))
+        return cls(rows, Lost(lost, plain_ids(cells.take(lost)).to_numpy(zero_copy_only=False)))
+
+    def refuse_if_all_lost(self, link: Link, sources: Sources) -> None:
+        if len(self.lost.rows) and not (self.rows >= 0).any():
+            sources.tables[link.source].refuse(
+                self.lost.rows[0],
+                link.column,
+                f"is not in {link.target}.{sources.tables[link.target].label(link.key)}, and no "
+                "other is. Write both alike, name the right columns with --join, or leave this one "
+                "out with --ignore.",
+            )
+
+    def lines(self, link: Link, sources: Sources) -> list[str]:
+        """What the summary says of the link."""
+        words = f"{link.source}.{sources.tables[link.source].label(link.column)} -> {link.target}"
+        found, (rows, ids) = self.rows[self.rows >= 0], self.lost
+        lines = [f"  {words}: {len(found):,} rows refer to {len(np.unique(found)):,}"]
+        lost = f"    references to no row: {len(rows):,} ({listing(pd.unique(ids).tolist())})"
+        return lines + [lost] * bool(len(rows))
+
+
+def checked_keys(table: Table, column: int) -> pa.Array:
+    """The column as text, or an error at the first key that is empty or repeated."""
+    remedy = "Give each key one row, or name the right column with --id or --join."
+    return checked_ids(table, column, "row", remedy)
+
+
+def plain_ids(ids: pa.Array) -> pa.Array:
+    """Ids without what their type adds: ``.0`` to whole numbers with gaps, or midnight to dates."""
+    return pc.replace_substring_regex(
+        ids, r"^(-?\d+)[.,]0+$|^([\d-]{10})[ T]00:00:00(\.0+)?$", r"\1\2"
     )
-    is_lost = (rows < 0) & ~mask(
-        pc.is_in(pc.utf8_lower(cells), pa.array((*MISSING, "na"), cells.type))
-    )
-    words = f"{link.source}.{source.label(link.column)} -> {link.target}"
-    if is_lost.any() and not (rows >= 0).any():
-        source.refuse(
-            int(is_lost.argmax()),
-            link.column,
-            f"is not in {link.target}.{target.label(link.key)}, and no other is. Write both alike, "
-            "name the right columns with --join, or leave this one out with --ignore.",
-        )
-    lines = [f"  {words}: {(rows >= 0).sum():,} rows refer to {len(np.unique(rows[rows >= 0])):,}"]
-    if is_lost.any():
-        lost = listing(pc.unique(cells.filter(is_lost)).to_pylist())
-        lines.append(
-            f"    references to no row, which are not followed: {is_lost.sum():,} ({lost})"
-        )
-    return rows, lines
-
-
-def _plain(ids: pa.Array) -> pa.Array:
-    """Whole numbers without the ``.0`` that pandas gives them in a column with gaps."""
-    return pc.replace_substring_regex(ids, r"^(-?\d+)[.,]0+$", r"\1")

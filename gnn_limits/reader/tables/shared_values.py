@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from gnn_limits.reader.dates import holds_dates
 from gnn_limits.reader.encode.features import FEW_LEVELS, is_mostly_distinct
-from gnn_limits.reader.encode.terms import is_free_text, list_separator
+from gnn_limits.reader.encode.terms import are_listed_ids, is_free_text, list_separator
 from gnn_limits.reader.encode.vectors import read_vectors
 from gnn_limits.reader.infer.ids import IDENTIFIER
 from gnn_limits.reader.numbers import Numbers, gaps
 from gnn_limits.reader.table import Table, look_up
+from gnn_limits.reader.tables.links import plain_ids
 from gnn_limits.runtime.text import spelling
 
 # Shares of the cells that have to recur. Fewer are repeated rows, or hardly join other rows.
@@ -43,6 +44,8 @@ def _holds_names(numbers: Numbers, column: int) -> bool:
     table = numbers.table
     if pa.types.is_nested(table.columns[column].type) or read_vectors(numbers, column) is not None:
         return False
+    if are_listed_ids(table.text(column)):
+        return False
     if (parsed := numbers.parse(column)).mostly_numbers:
         known = parsed.values[~np.isnan(parsed.values)]
         is_named = table.names[column] in table.categories or IDENTIFIER.search(table.label(column))
@@ -66,7 +69,7 @@ def shared_values(table: Table, columns: list[int]) -> tuple[np.ndarray, np.ndar
     """
     cells = pa.concat_arrays([table.text(column) for column in columns])
     distinct = pc.unique(cells.filter(~gaps(cells)))
-    plain = pc.replace_substring_regex(distinct, r"^(-?\d+)\.0+$", r"\1").to_pylist()
+    plain = plain_ids(distinct).to_pylist()
     are_ids = all(IDENTIFIER.search(table.label(column)) for column in columns)
     names = np.array(plain if are_ids else list(map(spelling, plain)), object)
     ids, codes = np.unique(names, return_inverse=True)

@@ -34,11 +34,13 @@ class Sources:
     Attributes:
         keys: For a database's table, its declared column of ids, or "" if it has none.
         joins: The references that a database declares, and that the user named.
+        declared: The tables of a database that its foreign keys connect.
     """
 
     tables: dict[str, Table] = field(default_factory=dict)
     keys: dict[str, str] = field(default_factory=dict)
     joins: list[Join] = field(default_factory=list)
+    declared: set[str] = field(default_factory=set)
 
     @classmethod
     def opened(cls, rows: Any, others: Any, options: Options) -> "Sources":
@@ -101,6 +103,7 @@ class Sources:
                     )
                 elif self.search(table):
                     self.joins.append(Join(own, columns[0], self.find(table, "a key"), keys[0]))
+        self.declared |= set(waiting) if len(waiting) > 1 else set()
 
     def search(self, name: str) -> str | None:
         """The table of this name, in any letter case and spacing."""

@@ -1,8 +1,12 @@
 """Later tables, taken to be linked as those of a fitted model were."""
 
+import warnings
+
 from gnn_limits.reader.tables.links import Keys, Link
 from gnn_limits.reader.tables.sources import Sources
-from gnn_limits.schema.linkage import NodeType
+from gnn_limits.runtime.text import listing
+from gnn_limits.schema.columns import places_of
+from gnn_limits.schema.linkage import Lost, NodeType, Reference
 from gnn_limits.schema.schema import Schema
 
 
@@ -29,6 +33,19 @@ def as_for_the_model(sources: Sources, like: Schema) -> tuple[Keys, list[Link]]:
                 Link(source, column, target, tables[target].find(own.key, "the model's links"))
             )
     return keys, links
+
+
+def warn_of_unknown(reference: Reference, lost: Lost, like: Schema) -> None:
+    """Warn of the keys that neither the later tables nor the model have."""
+    assert like.linkage
+    target = like.linkage.types[reference.target]
+    is_unknown = places_of(lost.ids, target.ids if reference.target else like.nodes) < 0
+    if unknown := list(dict.fromkeys(lost.ids[is_unknown])):
+        warnings.warn(
+            f"{reference.name} has {listing(unknown)}, which is not in {target.name}. Rows whose "
+            f"reference is not followed: {is_unknown.sum():,}.",
+            stacklevel=1,
+        )
 
 
 def _stands_for(kind: NodeType, like: Schema, sources: Sources, others: list[str]) -> str:

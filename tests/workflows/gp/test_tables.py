@@ -55,3 +55,16 @@ def test_options_that_do_not_go_together_are_named(tmp_path, capsys):
     for words, options in mistakes.items():
         assert run_cli(*orders, *options) == 1
         assert words in capsys.readouterr().err
+
+
+def test_rows_without_a_key_are_known_by_their_contents(tmp_path):
+    orders = frames(220)["orders"][["customer_id", "product_id", "rating"]]
+    orders = orders.drop_duplicates(["customer_id", "product_id"])
+    written, _ = run_shop(tmp_path / "a", {"orders": orders[:180]}, "--target=rating")
+    load = "--load", tmp_path / "a/out/model.npz"
+    backwards, _ = run_shop(tmp_path / "b", {"orders": orders[:180][::-1]}, *load)
+    pd.testing.assert_series_equal(
+        backwards["prediction"][::-1], written["prediction"], check_index=False
+    )
+    new, _ = run_shop(tmp_path / "c", {"orders": orders[180:]}, *load)
+    assert set(new["split"]) == {"test"}
