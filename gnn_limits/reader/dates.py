@@ -13,7 +13,10 @@ from gnn_limits.reader.numbers import gaps
 from gnn_limits.reader.table import Table, mask
 
 _CLOCK = r"([T ,]+\d{1,2}:\d\d.*)?"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t(ember)?)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
+)
 _DAY_AND_MONTH = r"(0[1-9]|[12]\d|3[01])[-.](0[1-9]|1[0-2])[-.]"  # unlike most versions
 _YEAR_FIRST = rf"^[12]\d{{3}}([-/](0[1-9]|1[0-2])|[-/.]\d\d?[-/.]\d\d?{_CLOCK})$"
 _YEAR_LAST = rf"^(\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|{_DAY_AND_MONTH}\d\d){_CLOCK}$"

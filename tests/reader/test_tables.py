@@ -43,6 +43,9 @@ def test_files_other_names_and_a_database_give_the_same_graph(tmp_path):
     assert_same_graph(gl.read_tables(files[0], files[1:], "rating"), expected)
     bare = tables | {"customers": tables["customers"].rename(columns={"customer_id": "id"})}
     assert_same_graph(read(bare), expected)
+    people = tables["customers"][["age", "customer_id", "joined"]]
+    renamed = {"orders": tables["orders"], "people": people, "products": tables["products"]}
+    assert_same_graph(read(renamed), expected)
 
     tables["orders"] = tables["orders"].rename(columns={"customer_id": "buyer"})
     with pytest.raises(ValueError, match="No column links customers to orders"):

@@ -113,7 +113,7 @@ def encode_columns(
             and pa.types.is_large_string(table.columns[column].type)
             and are_listed_ids(table.text(column))
         ):
-            fate = _terms(encoding, name, table.text(column), "|")
+            fate = _terms(encoding, name, table.text(column), ";")  # which also cuts at |
         elif not is_forced and (parsed := numbers.parse(column)).mostly_numbers:
             values = numbers.strict(column, _REMEDY, parsed)
             has_id_name = table.has_header and IDENTIFIER.search(table.names[column])

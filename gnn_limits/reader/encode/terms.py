@@ -22,7 +22,8 @@ _WRAPPING = " \t[]{}'\""  # of Python's, JSON's and PostgreSQL's lists
 def list_separator(cells: pa.Array) -> str | None:
     """The sign between the items, if the cells are lists of short items that recur.
 
-    Commas also stand in ``Paris, France``, so those lists have to differ in their lengths.
+    Commas also stand in ``Paris, France``, so those lists have to differ in length, up to
+    three or more.
     """
     distinct = pc.unique(cells)[:_SAMPLE]
     for sign in _SEPARATORS:
@@ -37,7 +38,11 @@ def list_separator(cells: pa.Array) -> str | None:
             2 * counts[counts > 1].sum() > counts.sum(),
             words <= _MOST_ITEM_WORDS * counts.sum(),
         )
-        if recur and are_short and (sign != "," or len(set(map(len, lists))) > 1):
+        if (
+            recur
+            and are_short
+            and (sign != "," or max(map(len, lists)) > max(min(map(len, lists)), 2))
+        ):
             return sign
     return None
 
@@ -45,11 +50,11 @@ def list_separator(cells: pa.Array) -> str | None:
 def are_listed_ids(cells: pa.Array) -> bool:
     """Whether the cells are lists such as ``3|5|7``, whose lengths differ as no vectors' do."""
     sample = cells[:_SAMPLE]
-    if not pc.any(pc.match_substring(sample, "|")).as_py():
+    if not pc.any(pc.match_substring_regex(sample, "[|;]")).as_py():
         return False
     sample = sample.filter(~gaps(sample))
-    lengths = np.bincount(pc.count_substring(sample, "|"))
-    are_whole = pc.all(pc.match_substring_regex(sample, r"^\d+( ?\| ?\d+)*$")).as_py()
+    lengths = np.bincount(pc.count_substring_regex(sample, "[|;]"))
+    are_whole = pc.all(pc.match_substring_regex(sample, r"^\d+( ?[|;] ?\d+)*$")).as_py()
     return are_whole and lengths.max() < (1 - _LEAST_SHARE) * len(sample)
 
 

@@ -31,7 +31,7 @@ class Link(NamedTuple):
 
 
 def find_keys(sources: Sources, id_option: str | None, targets: list[int]) -> Keys:
-    """Each table's key: a declared one, one named after the table, or else its first column.
+    """Each table's key: a declared one, one named after it or shared, or else its first column.
 
     The first column has to be distinct. It has to look like ids, or be referred to.
     """
@@ -45,6 +45,9 @@ def find_keys(sources: Sources, id_option: str | None, targets: list[int]) -> Ke
     settled = {*sources.keys, *[first] * (id_option is not None)}
     if keys[first] in targets:
         keys[first] = None
+    for name in list(tables)[1:]:
+        if keys[name] is None and name not in settled:
+            keys[name] = _shared_ids(sources, keys, name)
     unknown = [name for name in tables if keys[name] is None and name not in settled]
     for name in unknown:
         column = _first_column(table := tables[name])
@@ -75,6 +78,21 @@ def _singulars(name: str) -> list[str]:
 
 def _named_key(name: str, table: Table) -> int | None:
     return table.search(*(f"{one}{end}" for one in _singulars(name) for end in ("id", "key")), "id")
+
+
+def _shared_ids(sources: Sources, keys: Keys, name: str) -> int | None:
+    """A distinct column such as ``shop_id`` that another table has too, but not as its key."""
+    table, others = sources.tables[name], {k: t for k, t in sources.tables.items() if k != name}
+    theirs = set().union(*(_names_for(own, others[own], keys[own]) for own in others))
+    for column, label in enumerate(table.names):
+        is_shared = (
+            label
+            and key(label) not in theirs
+            and any(t.search(label) is not None for t in others.values())
+        )
+        if is_shared and IDENTIFIER.search(label) and table.count_distinct(column) == len(table):
+            return column
+    return None
 
 
 def _first_column(table: Table) -> int:

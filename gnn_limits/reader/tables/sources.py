@@ -55,16 +55,19 @@ class Sources:
             ]
         is_among = isinstance(others, Mapping) and isinstance(rows, str) and rows in others
         first = (rows, others[rows]) if is_among else (_name_of(rows, "rows"), rows)
-        sources = cls()
+        sources, databases = cls(), []
         for name, source in [first, *(own for own in named if not (is_among and own[0] == rows))]:
             if database := Database.at(source):
                 sources._add_database(database, os.fspath(source).partition("::")[2], options)
+                databases.append(database)
             else:
                 found = open_input(source, "nodes", options)
                 if isinstance(found.value, nx.Graph | Data):
                     raise ValueError(f"{found.name} is a graph, and no table. Pass it as --edges.")
                 found = found._replace(name=name) if found.name == "the nodes" else found
                 sources._add(name, node_table(found, options))
+        for database in databases:
+            sources._note_unread(database, options)
         return sources
 
     def _add(self, name: str, table: Table) -> None:
@@ -104,6 +107,13 @@ class Sources:
                 elif self.search(table):
                     self.joins.append(Join(own, columns[0], self.find(table, "a key"), keys[0]))
         self.declared |= set(waiting) if len(waiting) > 1 else set()
+
+    def _note_unread(self, database: Database, options: Options) -> None:
+        if unread := [name for name in database.tables if name not in self.tables]:
+            options.notes.append(
+                f"No foreign key leads to {listing(unread)}. To read such a table, pass it as "
+                f"--table {database.path}::{unread[0]}."
+            )
 
     def search(self, name: str) -> str | None:
         """The table of this name, in any letter case and spacing."""

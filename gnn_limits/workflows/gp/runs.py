@@ -16,7 +16,6 @@ from gnn_limits.runtime.progress import say, status
 from gnn_limits.workflows.gp.evaluation import Evaluation
 
 _FEW = 10  # training labels
-_BY_CHANCE = 0.1  # the share of new rows without a key that may equal earlier ones
 
 
 class Outcome(NamedTuple):
@@ -95,7 +94,7 @@ def _is_its_own_graph(model: FittedModel, dataset: Dataset) -> bool:
     changes = Changes.between(model.dataset, dataset)
     if changes.is_same or dataset.examples.links is None:  # a known graph gets a note instead
         return bool(changes.is_same)
-    if model.schema.has_row_numbers and changes.shared <= _BY_CHANCE * len(dataset):
+    if model.schema.has_row_numbers and 2 * changes.shared < len(dataset):  # some equal by chance
         return False
     is_trained = model.dataset.roles.masks()["train"]
     sources = Identity.of(model.dataset).sources(Identity.of(dataset), is_trained)
