@@ -21,28 +21,33 @@ _SUSPECT_BELOW = 0.5  # times even odds, or for a rare value times its odds amon
 
 
 class Chance(NamedTuple):
-    """The log odds of a 1, as a rising function of a regression's mean ``m``.
+    """The log odds of a 1, from a regression's mean ``m``.
 
     They are ``offset + slope · (m - ½) + rate_power · logit m``, with a logit that goes on through
-    0 and 1.
+    0 and 1. First ``m`` is moderated: its distance from the base rate is multiplied by
+    ``usual_std`` over its own deviation, so that a less certain mean counts for less.
     """
 
     offset: float = 0.0
     slope: float = 0.0
     rate_power: float = 1.0
+    usual_std: float = 1.0
 
     @classmethod
-    def fit(cls, means: Tensor, y: Tensor) -> "Chance":
-        """The chances of least log loss on held-out ``means``, with Platt's smoothed labels."""
-        ones, zeros = y.sum(), (1 - y).sum()
+    def fit(cls, held_out: Moments, rate: Tensor, y: Tensor) -> "Chance":
+        """The chances of least log loss on the labels ``y``, which are smoothed as Platt's are."""
+        ones, zeros, usual = y.sum(), (1 - y).sum(), float(held_out.std.mean())
         smoothed = torch.where(y > 0, (ones + 1) / (ones + 2), 1 / (zeros + 2))
 
         def loss(point: np.ndarray) -> float:
-            return float(binary_cross_entropy_with_logits(cls(*point).logits(means), smoothed))
+            logits = cls(*point)._replace(usual_std=usual).logits(held_out, rate)
+            return float(binary_cross_entropy_with_logits(logits, smoothed))
 
-        return cls(*minimize(loss, cls(), bounds=[(-30, 30), (0, 100), (0.01, 5)]).x.tolist())
+        found = minimize(loss, cls()[:3], bounds=[(-30, 30), (0, 100), (0.01, 5)]).x
+        return cls(*found.tolist())._replace(usual_std=usual)
 
-    def logits(self, means: Tensor) -> Tensor:
+    def logits(self, moments: Moments, rate: Tensor) -> Tensor:
+        means = rate + (moments.mean - rate) * self.usual_std / moments.std.clamp_min(1e-150)
         as_rates = (means / _RATE_FLOOR).asinh() - ((1 - means) / _RATE_FLOOR).asinh()
         return self.offset + self.slope * (means - 0.5) + self.rate_power * as_rates
 
@@ -55,7 +60,7 @@ class Flag(Reals):
     """
 
     metric, modelled, stored = "average_precision", "the score", ("chance",)
-    needs_variance, has_outliers, calibration_labels = False, False, 10_000
+    mean_needs_variance, has_outliers = True, False
 
     chance: Chance = Chance()  # noqa: RUF009
 
@@ -67,7 +72,7 @@ class Flag(Reals):
         return bool(((y == 0) | (y == 1)).all())
 
     def _chances(self, moments: Moments) -> Tensor:
-        own = self.chance.logits(moments.mean).sigmoid()
+        own = self.chance.logits(moments, self.centre).sigmoid()
         return own if moments.dilution is None else own.lerp(self.centre, moments.dilution)
 
     def score(self, outputs: Tensor, y: Tensor) -> Tensor:
@@ -86,7 +91,7 @@ class Flag(Reals):
         }
 
     def calibrated(self, held_out: Moments, y: Tensor, left_out: int, tuned: int) -> Self:
-        return replace(self, chance=Chance.fit(held_out.mean, y.double()))
+        return replace(self, chance=Chance.fit(held_out, self.centre, y.double()))
 
     def fitted_values(self) -> dict[str, float]:
         return self.chance._asdict()

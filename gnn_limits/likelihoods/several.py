@@ -63,10 +63,6 @@ class Several(Reals):
         return metrics.pop() if len(metrics) == 1 else Reals.metric
 
     @property
-    def needs_variance(self) -> bool:  # type: ignore[override]
-        return any(member.needs_variance for member in self.members)
-
-    @property
     def mean_needs_variance(self) -> bool:  # type: ignore[override]
         return any(member.mean_needs_variance for member in self.members)
 
@@ -225,9 +221,9 @@ class Several(Reals):
                     known.of(held_out), known.y, own, tuned
                 )
         calibrated = self.joined(members)
-        if not self.needs_variance:
+        errors = self.errors(held_out, y)[:, [not isinstance(member, Flag) for member in members]]
+        if errors.isnan().all():
             return calibrated
-        errors = self.errors(held_out, y)[:, [member.needs_variance for member in members]]
         return replace(calibrated, tails=Tails.fit(errors[~errors.isnan()], tuned))
 
     def fitted_values(self) -> dict[str, Any]:

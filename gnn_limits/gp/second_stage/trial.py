@@ -1,5 +1,7 @@
 """Whether a second stage earns its place, on labels that it has not seen."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -50,7 +52,8 @@ def earned_stage(solver: Solver, dataset: Dataset) -> SecondStage | None:
     change = near[judges] * (regression.mean(inputs.of(judges, hidden)) - first)
     outputs = first.shape[1]  # real targets are judged one by one, and classes together
     masks = torch.ones(1, outputs) if dataset.class_names else torch.eye(outputs)
-    earned = [mask * _gains_clearly(likelihood, first, change * mask, y) for mask in masks]
+    errors_needed = _STANDARD_ERRORS + math.sqrt(math.log(len(masks))) / 2  # for so many trials
+    earned = [m * _gains_clearly(likelihood, first, change * m, y, errors_needed) for m in masks]
     if not any(mask.any() for mask in earned):
         return None
 
@@ -62,11 +65,13 @@ def earned_stage(solver: Solver, dataset: Dataset) -> SecondStage | None:
     return SecondStage.of(values, inputs, means) if any(values.shares) else None
 
 
-def _gains_clearly(likelihood: Likelihood, first: Tensor, change: Tensor, y: Tensor) -> bool:
+def _gains_clearly(
+    likelihood: Likelihood, first: Tensor, change: Tensor, y: Tensor, standard_errors: float
+) -> bool:
     """Whether the labels are clearly likelier once ``first`` has its best share of ``change``."""
     share = _best_share(likelihood.standard(y) - first, change)
     gains = _losses(likelihood, first, y) - _losses(likelihood, first + share * change, y)
-    return clear_gain(gains, _STANDARD_ERRORS) > 0
+    return clear_gain(gains, standard_errors) > 0
 
 
 def _best_share(errors: Tensor, change: Tensor) -> float:

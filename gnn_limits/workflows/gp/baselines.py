@@ -149,5 +149,7 @@ def _default_prior(
         warnings.filterwarnings("ignore", "The noise ended")  # its score shows that
         model = fit(settings, dataset)
     model = model if dataset.times is None else with_every_label(model, dataset)
-    moments = model.held_out(folds).moments if folds else model.held_out_moments(ids, False)
-    return model.dataset.likelihood.expected(moments)
+    likelihood = model.dataset.likelihood
+    if folds:
+        return likelihood.expected(model.held_out(folds).moments)
+    return likelihood.expected(model.held_out_moments(ids, likelihood.mean_needs_variance))
