@@ -84,7 +84,7 @@ class LabelledTable:
                 "day_first": self.times.day_first,
             }
         if labels:
-            masks = self._masks(labels)
+            masks = self.masks(labels)
             data.update({"y": labels.y} | masks)
             data.split_is_ours = not origin and options.train_size is None
             if (groups := self.split.groups) is not None:
@@ -110,7 +110,8 @@ class LabelledTable:
         data.summary = "\n".join(lines + list(dict.fromkeys(options.notes)))
         return matched_to(options.like, data) if options.like else data
 
-    def _masks(self, labels: Labels) -> Masks:
+    def masks(self, labels: Labels) -> Masks:
+        """The split of these labels."""
         options = self.options
         if not self.times:
             return self.split.of_labels(self.ids, labels, options.train_size, options.seed)

@@ -112,8 +112,12 @@ class _Reading:
         names, lines = list(self.sources.tables), []
         referred = self._follow_links()
         examples = self._labelled_table(referred)
-        for name in names:
-            lines += self._read_table(name, examples if name == names[0] else None)
+        given_away = self._giveaways(names[0], examples)
+        try:
+            for name in names:
+                lines += self._read_table(name, examples if name == names[0] else None)
+        except ValueError as error:  # such columns are often the ones that cannot be read
+            raise ValueError(" ".join([*given_away, str(error)])) from None
         references = tuple(reference for reference, _ in self._references)
         lost = tuple(own.lost for own in referred.values())
         linkage = Linkage((*self._types, *self._values), references, self._clock(examples), lost)
@@ -124,16 +128,16 @@ class _Reading:
         ]
         data = joined(linkage, features, [pairs for _, pairs in self._references])
 
-        lines += [f"Links: {len(references)}", *self._link_lines]
+        lines = [*given_away, *lines, f"Links: {len(references)}", *self._link_lines]
         columns = [column for own in self._encodings for column in own.columns]
-        data = examples.labelled(data, lines, columns, linkage.edge_types, linkage=linkage)
-        if (labels := examples.labels) and not self.options.like:
-            train = np.flatnonzero(data.train_mask)
-            data.giveaways = giveaways(
-                examples.numbers, self._free(names[0], examples), labels, train
-            )
-            data.summary = "\n".join([*data.giveaways, data.summary])
-        return data
+        data.giveaways = given_away
+        return examples.labelled(data, lines, columns, linkage.edge_types, linkage=linkage)
+
+    def _giveaways(self, name: str, examples: LabelledTable) -> list[str]:
+        if not (labels := examples.labels) or self.options.like:
+            return []
+        train = np.flatnonzero(examples.masks(labels)["train_mask"])
+        return giveaways(examples.numbers, self._free(name, examples), labels, train)
 
     def _follow_links(self) -> dict[Link, Referred]:
         """Add the references between tables, and return the rows that each one leads to."""

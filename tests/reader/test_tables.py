@@ -109,6 +109,9 @@ def test_a_column_that_gives_the_target_away_is_named_first():
     chosen = read(tables, columns="delivery_days,products.price")
     assert chosen.summary.startswith("Table orders")
     assert chosen.names.features == ["delivery_days", "age", "joined", "price"]
+    orders["rank"] = orders["rank"].astype(object).fillna("retired")
+    with pytest.raises(ValueError, match=r"^rank gives rating away.*'retired' in rank"):
+        read(tables)
 
 
 def test_the_times_may_be_another_tables_and_the_split_a_time():
