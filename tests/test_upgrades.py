@@ -14,6 +14,7 @@ from gnn_limits.training.quiet import without_advice
 from gnn_limits.workflows.sweep.runner import Sweep
 from tests.helpers import FIXTURES
 from tests.helpers.commands import run_cli, run_gp
+from tests.helpers.shop import frames, read
 from tests.helpers.tables import FILES
 
 
@@ -73,6 +74,22 @@ def test_model_9_opens_with_its_patches_its_solution_and_its_second_stage():
     np.testing.assert_allclose(found.probabilities[:, 1], expected["probability_1"], rtol=1e-3)
     np.testing.assert_allclose(found.variance[:, 1], expected["variance"], rtol=1e-6)
     assert {"second_stage", "residual"} < set(gp.fitted_values)
+
+
+def test_model_6_with_several_targets_predicts_what_it_predicted():
+    found = gl.NodeGP.load(FIXTURES / "gp-6-several/model.npz").predict()
+    shown = torch.cat([found.mean, found.std, *found.interval(), *found.conformal(0.8)], 1)
+    np.testing.assert_allclose(shown, predictions("gp-6-several"), rtol=1e-6)
+
+
+def test_model_10_opens_with_its_tables_its_times_and_its_targets():
+    gp = gl.NodeGP.load(FIXTURES / "gp-10/model.npz")
+    tables = frames(70)
+    tables["orders"] = tables["orders"][60:].reset_index(drop=True)
+    found = gp.predict(data=read(tables, None, like=gp))
+    np.testing.assert_allclose(
+        torch.cat([found.mean, found.std], 1), predictions("gp-10"), rtol=1e-5
+    )
 
 
 def test_a_format_that_no_release_wrote_is_named(tmp_path):

@@ -8,15 +8,12 @@ from torch_geometric.data import Data
 from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.reader.encode.connecting import add_edges
 from gnn_limits.reader.encode.features import encode_columns, encode_like
-from gnn_limits.reader.infer.ids import checked_ids, with_id_column
+from gnn_limits.reader.infer.ids import checked_ids, ends_in_sums, with_id_column
 from gnn_limits.reader.infer.targets import target_columns
 from gnn_limits.reader.inputs import EdgeInput, feature_file, node_table, open_input
 from gnn_limits.reader.labelled_table import LabelledTable
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table
-from gnn_limits.runtime.text import key
-
-_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 def read_graph(
@@ -139,5 +136,5 @@ def read_graph(
 
 def _refuse_a_row_of_sums(table: Table, id_column: int, data: Data) -> None:
     last = len(table) - 1
-    if key(table.text(id_column)[last].as_py()) in _TOTALS and not (data.edge_index == last).any():
+    if ends_in_sums(table, id_column) and not (data.edge_index == last).any():
         table.refuse(last, id_column, "has no edges, and looks like a row of sums. Remove it.")

@@ -175,3 +175,9 @@ def test_two_keys_of_one_name_are_no_link_where_the_tables_have_one():
     items = pd.DataFrame({"code": ["a", "x", "y"], "kind": ["b", "a", "b"], "y": [0.5, 1.5, 2]})
     data = gl.read_tables(items, {"kinds": kinds}, "y", join="kind=kinds")
     assert links(data) == [("rows", "kind", "kinds")]
+
+
+def test_a_row_of_sums_is_no_label():
+    table = pd.DataFrame({"shop": ["a", "b", "Total"], "sales": [1.5, 2.0, 3.5]})
+    with pytest.raises(ValueError, match="row 3: 'Total' in shop looks like a row of sums"):
+        gl.read_tables(table, target="sales")

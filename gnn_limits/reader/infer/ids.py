@@ -9,9 +9,11 @@ import pyarrow as pa
 from gnn_limits.reader.formats.contents import check_node_count
 from gnn_limits.reader.infer.exports import is_from_cytoscape
 from gnn_limits.reader.table import Table, numbers_rows
+from gnn_limits.runtime.text import key
 
 Resolves = Callable[[pa.Array], bool]  # whether every edge joins two of these ids
 IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index|key)$|^unnamed: \d+$)|[a-z]I[dD]$|^$")
+_TOTALS = "total", "totals", "grandtotal", "sum"
 _NEO4J_ID = re.compile(r":ID(\(.*\))?$")
 
 
@@ -68,6 +70,11 @@ def _default_ids(table: Table, targets: list[int], resolves: Resolves) -> int:
         f"{table.source}: the ids may be in {table.label(0)!r} or in {table.label(1)!r}. Name "
         "their column with --id."
     )
+
+
+def ends_in_sums(table: Table, column: int) -> bool:
+    """Whether the column's last cell is a word such as "Total"."""
+    return key(table.text(column)[-1].as_py()) in _TOTALS
 
 
 def checked_ids(table: Table, column: int, unit: str = "node", remedy: str = "") -> pa.Array:

@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import networkx as nx
+import pyarrow as pa
+import pyarrow.compute as pc
 from torch_geometric.data import Data
 
 from gnn_limits.reader.formats.databases import Database
 from gnn_limits.reader.formats.frames import from_frame
+from gnn_limits.reader.infer.ids import ends_in_sums
 from gnn_limits.reader.inputs import node_table, open_input
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table
@@ -75,6 +78,13 @@ class Sources:
             raise ValueError(f"Two tables are called {name!r}. Rename one, or pass it only once.")
         if not len(table):
             raise ValueError(f"{table.source} has no rows. Fill it, or leave it out.")
+        is_text = pa.types.is_large_string(table.columns[0].type)
+        if (
+            is_text
+            and ends_in_sums(table, 0)
+            and pc.index(first := table.text(0), first[-1]).as_py() == len(table) - 1
+        ):
+            table.refuse(len(table) - 1, 0, "looks like a row of sums. Remove it, or move it up.")
         self.tables[name] = table
 
     def _add_database(self, database: Database, name: str, options: Options) -> None:
