@@ -159,6 +159,17 @@ def show(function: Callable[..., Figures], *args: Any) -> None:
     print(f"{function.__name__}({what}): {', '.join(values)}, GB {gigabytes:.1f}", flush=True)
 
 
+def show_chosen(cases: dict[str, list[tuple[Any, ...]]], description: str) -> None:
+    """``show`` each run of the cases that the command line names, or of all."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; by default all")
+    if unknown := set(chosen := parser.parse_args().cases or cases) - set(cases):
+        parser.error(f"there is no case {unknown.pop()}")
+    for case in chosen:
+        for arguments in cases[case]:
+            show(*arguments)
+
+
 def run(case: str, scratch: Path) -> None:
     match case:
         case "exact":

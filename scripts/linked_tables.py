@@ -6,7 +6,6 @@ Each line is one run in a process of its own, whose memory includes the imports.
 the whole of ``gnn-limits gp``, with its baselines and its report.
 """
 
-import argparse
 import contextlib
 import io
 import json
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from benchmark_scale import Figures, show
+from benchmark_scale import Figures, show_chosen
 from measuring import timed
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import r2_score
@@ -150,13 +149,7 @@ def main() -> None:
         "tox21": [(tox21,)],
         "million": [(made_up, 1_000_000)],
     }
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; by default all")
-    if unknown := set(chosen := parser.parse_args().cases or cases) - set(cases):
-        parser.error(f"there is no case {unknown.pop()}")
-    for case in chosen:
-        for run in cases[case]:
-            show(*run)
+    show_chosen(cases, __doc__)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,12 @@ Each line is one run in a process of its own, which fits and then predicts the t
 variances. Its memory includes the imports and the graph.
 """
 
-import argparse
 import math
 from typing import Any
 
 import numpy as np
 import torch
-from benchmark_scale import Figures, show
+from benchmark_scale import Figures, show_chosen
 from measuring import timed
 from node_tasks import TABLES, table_arguments
 from torch_geometric.data import Data
@@ -68,13 +67,7 @@ def main() -> None:
         "nystrom": [(gntk, "facebook", 4096), (gntk, "facebook", "auto")],
         "growth": [(block_model, labels) for labels in (10_000, 30_000, 100_000)],
     }
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(cases)}; by default all")
-    if unknown := set(chosen := parser.parse_args().cases or cases) - set(cases):
-        parser.error(f"there is no case {unknown.pop()}")
-    for case in chosen:
-        for run in cases[case]:
-            show(*run)
+    show_chosen(cases, __doc__)
 
 
 if __name__ == "__main__":

@@ -14,12 +14,11 @@ from torch_geometric.data import Data
 from gnn_limits.data.examples import Examples
 from gnn_limits.data.kinds import examples_of
 from gnn_limits.data.roles import Roles
-from gnn_limits.data.splits import PARTS, latest, sample
+from gnn_limits.data.splits import PARTS, sample
+from gnn_limits.data.times import check_test_is_last, checked_times, latest, tamed
 from gnn_limits.graph.graph import fingerprint
 from gnn_limits.likelihoods import Likelihood, likelihood_of
 from gnn_limits.schema.schema import Schema
-
-_TAIL, _FENCE = 0.02, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +82,7 @@ class Dataset:
         groups = given.split_group.numpy(force=True).copy() if "split_group" in given else None
         if "split_time" not in data:
             return cls(schema, examples, likelihood, y, roles, groups)
-        times = _checked_times(data.split_time, schema)
+        times = checked_times(data.split_time, schema)
         schema = replace(schema, time=schema.time or "split_time")
         return cls(schema, examples.in_time(times), likelihood, y, roles, times=times)
 
@@ -126,22 +125,9 @@ class Dataset:
     def until_the_test(self) -> Self:
         """Under times, the data set that trains, and is settled, on all labels before the test."""
         assert self.times is not None
-        train, test = np.union1d(self.roles.train, self.validation), self.roles.test
-        if (
-            len(test := np.setdiff1d(test, train))
-            and self.times[test].min() < self.times[train].max()
-        ):
-            unit, (first, last) = (
-                self.schema.unit,
-                self.schema.nodes[
-                    [test[self.times[test].argmin()], train[self.times[train].argmax()]]
-                ],
-            )
-            raise ValueError(
-                f"The split is not by time: the test {unit} {first} is earlier than {last}, which "
-                "trains or validates. Put the test part last, or leave out the split."
-            )
-        return replace(self.with_roles(train=train), settled=_tamed(self.y[train]))
+        train = np.union1d(self.roles.train, self.validation)
+        check_test_is_last(self.times, train, self.roles.test, self.schema)
+        return replace(self.with_roles(train=train), settled=tamed(self.y[train]))
 
     def times_with(self, other: Self) -> np.ndarray | None:
         """Any times of these examples, and then of the others."""
@@ -267,26 +253,6 @@ class Dataset:
         split = str(self.roles.described())
         parts = self.examples.graph.fingerprint(), self.labels_fingerprint(), split
         return hashlib.sha256("".join(parts).encode()).hexdigest()
-
-
-def _tamed(y: Tensor) -> Tensor:
-    """Real labels, with any that lie far beyond nearly all others moved to the last of those."""
-    if not y.is_floating_point():
-        return y
-    low, high = y.nanquantile(y.new_tensor([_TAIL, 1 - _TAIL]), 0)
-    is_far = (y - y.clamp(low, high)).abs() > _FENCE * (high - low)
-    return y.clamp(low, high).where(is_far & (low < high), y)
-
-
-def _checked_times(times: Tensor, schema: Schema) -> np.ndarray:
-    if not (
-        isinstance(times, Tensor) and times.shape == schema.nodes.shape and times.isfinite().all()
-    ):
-        raise ValueError(
-            f"data.split_time has to be a tensor with a finite number for each of the "
-            f"{len(schema.nodes):,} {schema.unit}s."
-        )
-    return times.double().numpy(force=True).copy()
 
 
 def _labels_of(data: Data, schema: Schema) -> tuple[Likelihood, Tensor, Roles]:

@@ -7,7 +7,6 @@ from torch import Tensor
 from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.runtime.checks import check_count
 
-_FEWEST_TIMES = 4
 PARTS = ("train", "val", "test")
 Masks = dict[str, Tensor]  # ``train_mask``, ``val_mask`` and ``test_mask``
 
@@ -96,14 +95,6 @@ def masks_by_time(times: np.ndarray, first_test: float | None = None) -> Masks:
     is_train = times < cut(times[~is_test], 0.75)
     masks = is_train, ~(is_train | is_test), is_test
     return {f"{part}_mask": torch.from_numpy(own) for part, own in zip(PARTS, masks, strict=True)}
-
-
-def latest(ids: np.ndarray, times: np.ndarray, most: int) -> np.ndarray:
-    """Up to ``most`` of the latest ``ids``, in order. Where few times hold more, a sample."""
-    ranked = np.sort(times[ids])
-    start = min(ranked[-most:][0], np.unique(ranked)[-_FEWEST_TIMES:][0])
-    chosen = sample(ids[times[ids] >= start], most)
-    return chosen[np.argsort(times[chosen], kind="stable")]
 
 
 def sample(ids: np.ndarray, most: int, seed: int = 0) -> np.ndarray:

@@ -40,7 +40,9 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
     """
     prior, criterion, unit = settings.prior, settings.criterion, settings.unit_diagonal
     dataset.require("train", *["val"] * (criterion == SCORE and not settings.learns_prior))
-    dataset = dataset if dataset.times is None else dataset.until_the_test()
+    if dataset.times is not None:
+        _refuse_a_look_ahead(settings, dataset)
+        dataset = dataset.until_the_test()
     labels = len(dataset.roles.labelled_in_split if before_every_label else dataset.roles.train)
     if settings.approximation == "exact":
         selection.require_exact(labels)  # before a list is searched
@@ -75,6 +77,14 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
     allows_for_distance = settings.learns_prior and dataset.times is None
     model = FittedModel(settings, prior, dataset, solver, scheme, allows_for_distance, stage)
     return calibrated(model)
+
+
+def _refuse_a_look_ahead(settings: Settings, dataset: Dataset) -> None:
+    if dataset.examples.links and any(each.layers.reads_both_ways for each in settings.offered):
+        raise ValueError(
+            "This architecture follows edges backwards, and so would read later nodes. Choose "
+            "another adjacency, or leave out the times."
+        )
 
 
 def _solver(settings: Settings, kernel: LimitKernel, dataset: Dataset, labels: int) -> Solver:

@@ -9,7 +9,6 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,6 @@ from gnn_limits.layers.inputs import (
     OneHot,
     Propagated,
     Standardised,
-    Words,
 )
 from gnn_limits.layers.sparse_inputs import Crossed, Packed, Periods
 from gnn_limits.models.architecture import Part
@@ -49,11 +47,8 @@ _TABLE_UP_TO = 256  # columns of one type
 _MOST_PATHS = 12
 _WALKS = 4, 8, 16  # hops
 _CROWDED, _MOST_CROSSED = 5, 3  # rows for each node that they refer to, and such references
-_MEMORIES = {
-    "lately": 8,
-    "for a while": 32,
-    "for long": 128,
-}  # times the usual time between two rows
+# The lengths of time over which a part fades, in usual intervals between two rows.
+_MEMORIES = {"lately": 8, "for a while": 32, "for long": 128}
 
 
 @dataclass(kw_only=True)
@@ -77,9 +72,8 @@ class PathOffer(NodeOffer):
     @property
     def remarks(self) -> list[str]:
         followed = {step.edge_type // 2 for path in paths_of(self._steps) for step in path}
-        if not (
-            idle := [r.name for k, r in enumerate(self.linkage.references) if k not in followed]
-        ):
+        idle = [own.name for k, own in enumerate(self.linkage.references) if k not in followed]
+        if not idle:
             return []
         return [
             f"No path follows {listing(idle)}. A path has at most two steps, and under times leads "
@@ -91,10 +85,17 @@ class PathOffer(NodeOffer):
         found = []
         for span in self.linkage.spans:
             own = Sources.of(self.graph, span, _TABLE_UP_TO)
-            tables: dict[Any, Any] = {
-                t: with_plain_flags(t, self.graph, span.rows) for t in own[:2] if t
+            plain = {
+                t: with_plain_flags(t, self.graph, span.rows)
+                for t in (own.table, own.as_given)
+                if t
             }
-            found.append(Sources(*(tables.get(each, each) for each in own)))
+            if own.table and own.as_given:
+                table, as_given = plain[own.table], plain[own.as_given]
+                own = own._replace(
+                    table=table, as_given=as_given, plain=own.plain if own.words else table
+                )
+            found.append(own)
         return found
 
     def _table(self, *sources: Input) -> Standardised:
@@ -130,17 +131,17 @@ class PathOffer(NodeOffer):
     def _who(self, path: Path) -> Input:
         return path.of(OneHot(len(self.graph)))
 
-    def _can_hold(self, name: str, entries: np.ndarray) -> bool:
+    def _can_hold(self, name: str, path: Path, source: Input) -> bool:
+        """Whether the means of a sparse ``source`` along a path have few enough non-zeros."""
+        rows = source.features(self.graph).stored_sparse()
+        entries = path.entries(np.diff(rows.indptr)).clip(max=rows.shape[1])
         return self._allows(name, entries.sum() <= MOST_ENTRIES)
 
     def _who_parts(self, path: Path) -> Iterator[Part]:
         name = f"{'the same' if path.is_to_one else 'shared'} {path.words}"
-        if path.repeats_its_start or not self._can_hold(
-            name, path.entries(np.ones(len(self.graph)))
-        ):
-            return
-        network = [Dense()] if path.is_to_one else mlp()
-        yield Part(name, path[0].words, [Packed.on(self.graph, self._who(path)), *network])
+        if not path.repeats_its_start and self._can_hold(name, path, OneHot(len(self.graph))):
+            network = [Dense()] if path.is_to_one else mlp()
+            yield Part(name, path[0].words, [Packed.on(self.graph, self._who(path)), *network])
 
     def _feature_parts(self, path: Path) -> Iterator[Part]:
         there, reads = self._sources[path.end], path[0].words
@@ -148,13 +149,9 @@ class PathOffer(NodeOffer):
         if there.table and self._can_tabulate(name, there.table.width, len(path)):
             yield Part(name, reads, [self._table(path.of(there.table)), *mlp(TABLE_BIAS)])
         for what, words in there.bags.items():
-            entries = path.entries(self._entries(words)).clip(max=words.count)
-            if self._can_hold(name := f"{what} along {path.words}", entries):
+            if self._can_hold(name := f"{what} along {path.words}", path, words):
                 theirs = Packed.on(self.graph, path.of(replace(words, unit=True)))
                 yield Part(name, reads, [theirs, *mlp()])
-
-    def _entries(self, words: Words) -> np.ndarray:
-        return np.diff(words.features(self.graph).stored_sparse().indptr)
 
     def _parents(self, step: Step) -> np.ndarray:
         """For each example, the node that a step to one leads to, or 0 for none."""
@@ -176,36 +173,23 @@ class PathOffer(NodeOffer):
     def _product_parts(self) -> Iterator[Part]:
         """The same parent, times how alike two examples' other parents are."""
         for same, other in itertools.permutations(self._crowded, 2):
-            alike = dict(self._likeness(other, same))
-            if same.edge_type < other.edge_type:
-                alike[f"the same {other.words}"] = (
-                    self._who(Path([other])),
-                    np.ones(len(self.graph)),
-                )
-            for words, (source, entries) in alike.items():
-                if self._can_hold(name := f"the same {same.words} and {words}", entries):
-                    product = Packed.on(self.graph, Crossed(self._who(Path([same])), source))
+            for words, path, source in self._likenesses(other, same):
+                if self._can_hold(name := f"the same {same.words} and {words}", path, source):
+                    product = Packed.on(
+                        self.graph, Crossed(self._who(Path([same])), path.of(source))
+                    )
                     yield Part(name, f"{same.words} and {other.words} together", [product, Dense()])
 
-    def _likeness(self, step: Step, beside: Step) -> Iterator[tuple[str, tuple[Input, np.ndarray]]]:
-        """What makes two parents alike, with the non-zeros of each node's row."""
-        path, there = Path([step]), self._sources[step.end]
-        if there.table:
-            yield (
-                f"like columns of {step.words}",
-                (path.of(there.table), path.entries(np.full(len(self.graph), there.table.width))),
-            )
-        for what, words in there.bags.items():
-            yield (
-                f"like {what} of {step.words}",
-                (path.of(words), path.entries(self._entries(words))),
-            )
+    def _likenesses(self, step: Step, beside: Step) -> Iterator[tuple[str, Path, Input]]:
+        """What makes two parents alike: in words, and as a path with what it reads at its ends."""
+        path, there, who = Path([step]), self._sources[step.end], OneHot(len(self.graph))
+        for what, source in {"columns": there.table, **there.bags}.items():
+            if source:
+                yield f"like {what} of {step.words}", path, source
         for back in (own for own in self._steps if own.reverses(step)):
-            company = Path([step, back, beside])
-            yield (
-                f"{step.words} in like company",
-                (self._who(company), company.entries(np.ones(len(self.graph)))),
-            )
+            yield f"{step.words} in like company", Path([step, back, beside]), who
+        if beside.edge_type < step.edge_type:  # once for each pair
+            yield f"the same {step.words}", path, who
 
     @cached_property
     def _times(self) -> np.ndarray | None:

@@ -35,28 +35,20 @@ class Step(NamedTuple):
 
 def steps_of(topology: Topology, linkage: Linkage) -> list[Step]:
     """Each reference in each direction that has edges. One that is mutual counts once."""
-    steps: list[Step] = []
+    steps, types = [], linkage.types
+    ends = [{own.source, own.target} for own in linkage.references]
     for k, (name, source, target, *_) in enumerate(linkage.references):
-        forth, back = linkage.types[target].name, linkage.types[source].name
-        if (
-            sum({own.source, own.target} == {source, target} for own in linkage.references) > 1
-            or source == target
-        ):
-            forth, back = name, f"{name} reversed"
-        for edge_type, *about in (
-            (2 * k, source, target, forth),
-            (2 * k + 1, target, source, back),
-        ):
-            mean = topology.operator(typed_name("mean", edge_type)).csr
-            is_mutual = (
-                edge_type % 2
-                and steps
-                and steps[-1].edge_type == 2 * k
-                and not (steps[-1].mean != mean).nnz
-            )
-            if mean.nnz and not is_mutual:
-                steps.append(Step(edge_type, *about, mean))  # type: ignore[call-arg, arg-type]
-    return steps
+        is_told_by_types = source != target and ends.count({source, target}) == 1
+        words = (
+            (types[target].name, types[source].name)
+            if is_told_by_types
+            else (name, f"{name} reversed")
+        )
+        forth, back = (topology.operator(typed_name("mean", t)).csr for t in (2 * k, 2 * k + 1))
+        steps.append(Step(2 * k, source, target, words[0], forth))
+        if source != target or (forth != back).nnz:
+            steps.append(Step(2 * k + 1, target, source, words[1], back))
+    return [step for step in steps if step.mean.nnz]
 
 
 class Path(tuple[Step, ...]):
@@ -73,6 +65,11 @@ class Path(tuple[Step, ...]):
     @property
     def is_to_one(self) -> bool:
         return all(step.is_to_one for step in self)
+
+    @property
+    def turns_back(self) -> bool:
+        """Whether its last step reverses its first. Along a step to one, that leads nowhere new."""
+        return self[-1].reverses(self[0])
 
     @property
     def repeats_its_start(self) -> bool:
@@ -97,7 +94,5 @@ def paths_of(steps: list[Step]) -> Iterator[Path]:
     firsts = [step for step in steps if step.start == 0]
     yield from (Path([step]) for step in firsts)
     pairs = [Path([a, b]) for a in firsts for b in steps if b.start == a.end]
-    useful = (
-        p for p in pairs if not (p[1].reverses(p[0]) and p[1].is_to_one)
-    )  # not back to itself
-    yield from sorted(useful, key=lambda path: path[1].reverses(path[0]))
+    useful = (path for path in pairs if not (path.turns_back and path[1].is_to_one))
+    yield from sorted(useful, key=lambda path: path.turns_back)

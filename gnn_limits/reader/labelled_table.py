@@ -10,11 +10,11 @@ from torch_geometric.data import Data
 
 from gnn_limits.data.roles import Roles
 from gnn_limits.data.splits import PARTS, Masks
+from gnn_limits.reader.infer.several_targets import read_several
 from gnn_limits.reader.infer.split import Split
 from gnn_limits.reader.infer.targets import (
     Labels,
     read_labels,
-    read_several,
     refuse_unlike_values,
     target_columns,
 )

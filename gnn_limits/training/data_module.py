@@ -70,6 +70,8 @@ class GraphDataModule(LightningDataModule):
         check_count("batch_size", batch_size)
         graph = load_graph(dataset, root, seed, directed, train_size, **options)
         self.dataset = own = _read(graph)
+        if own.schema.linkage:
+            raise ValueError("Linked tables are for NodeGP. A network needs a label at each node.")
         own.require(*["train"] * (not options.get("like")))
         # A Batch is cut up by the attributes that it was made with.
         self._given = (

@@ -105,6 +105,8 @@ def test_molecules_by_date_and_a_split_against_time():
     torch.testing.assert_close(again.mean, own.mean)
     assert own.mean[0] == own.mean[1]  # neither has any label before it
     data = dated_graph()
+    with pytest.raises(ValueError, match="would read later nodes"):
+        gl.NodeGP(gl.GCN(adjacency="undirected_sym")).fit(data)
     data.train_mask, data.test_mask = data.test_mask, data.train_mask
     with pytest.raises(ValueError, match="The split is not by time"):
         gl.NodeGP().fit(data)
