@@ -35,7 +35,7 @@ _COMMON: dict[str, tuple[Any, str, str]] = {
 _FILES: dict[str, tuple[Any, str, str]] = {
     "nodes": (str, "FILE", "a row per node: CSV, TSV, Parquet, xlsx or SQLite, perhaps gzipped"),
     "edges": (str, "FILE", "an edge list in one of those forms, a graph file or a matrix"),
-    "target": (_COLUMNS, "COLUMN", "what to predict; an empty cell means no label"),
+    "target": (_COLUMNS, "COLUMN", "what to predict, or several; an empty cell means no label"),
     "id": (str, "COLUMN", "the ids, if they are not in the first column, or none"),
     "features": (str, "FILE", "more features: MUSAE's JSON, or a matrix"),
     "ignore": (_COLUMNS, "A,B", "columns to leave out"),

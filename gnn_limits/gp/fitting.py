@@ -156,9 +156,8 @@ def updated(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
     if not likelihood.can_model(later.y[later.roles.train]):
         if later.times is not None:  # a new fit would change the earlier predictions
             raise ValueError("The new labels do not suit the scale of the model's. Fit again.")
-        return fit(
-            model.settings, later
-        ), "The labels no longer suit its scale, so it was fitted anew."
+        news = "The labels no longer suit its scale, so it was fitted anew."
+        return fit(model.settings, later), news
     return _relabelled(model, later), news
 
 
