@@ -32,7 +32,7 @@ Graphs = Iterable[Any]
 
 def listed(graphs: Graphs, what: str) -> list[Data]:
     """A list from a list, a PyG data set, a ``Batch`` or a single ``Data``."""
-    from torch_geometric.data import Batch, Data
+    from torch_geometric.data import Batch, Data, HeteroData
     from torch_geometric.data.data import BaseData
 
     if isinstance(graphs, Batch):
@@ -46,7 +46,8 @@ def listed(graphs: Graphs, what: str) -> list[Data]:
         raise ValueError(f"{what} is empty. Pass at least one graph.")
     for graph in found:
         if not isinstance(graph, Data):
-            remedy = "to_homogeneous()" if hasattr(graph, "to_homogeneous") else "PyG Data objects"
+            is_typed = isinstance(graph, HeteroData)
+            remedy = "gnn_limits.typed_graph(graph) of each" if is_typed else "PyG Data objects"
             raise TypeError(f"{what} holds a {type(graph).__name__}. Pass {remedy}.")
     return found
 
