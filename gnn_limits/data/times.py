@@ -52,3 +52,8 @@ def latest(ids: np.ndarray, times: np.ndarray, most: int) -> np.ndarray:
     start = min(ranked[-most:][0], np.unique(ranked)[-_FEWEST_TIMES:][0])
     chosen = sample(ids[times[ids] >= start], most)
     return chosen[np.argsort(times[chosen], kind="stable")]
+
+
+def too_early(labels: int) -> int:
+    """How many of so many labels, the first quarter, have too few before them to be scored."""
+    return labels // 4

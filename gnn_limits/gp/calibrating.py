@@ -6,6 +6,7 @@ import numpy as np
 
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
+from gnn_limits.data.times import too_early
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.solvers import Solver
 from gnn_limits.gp.tuning.selection import LIKELIHOOD
@@ -33,8 +34,9 @@ def calibrated(model: FittedModel) -> FittedModel:
     near = replace(model, allows_for_distance=False)
     if model.scheme.groups is None:
         which = sample(np.arange(len(train)), _LEFT_OUT)
-        if dataset.times is not None:  # the first labels have too few before them
-            which = np.argsort(dataset.times[train], kind="stable")[len(train) // 4 :][-_HELD_OUT:]
+        if dataset.times is not None:
+            in_order = np.argsort(dataset.times[train], kind="stable")
+            which = in_order[too_early(len(train)) :][-_HELD_OUT:]
         left_out = train[which]
         validated = near.predict(val, likelihood.needs_variance).moments
         held_out = model.leave_one_out(which).moments.followed_by(validated)

@@ -14,6 +14,7 @@ from gnn_limits.data.folds import without_labels
 from gnn_limits.data.gaps import noises, patterns
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.data.splits import sample
+from gnn_limits.data.times import too_early
 from gnn_limits.gp.tuning.outliers import Precision, amended_targets
 from gnn_limits.likelihoods import Likelihood
 from gnn_limits.likelihoods.minimize import minimize
@@ -30,7 +31,6 @@ _FEW = 30  # labels, at which that pull is twice as strong
 _RIDGE_STEPS = {4.0: 0.0, 0.25: 2.0}  # factors on the ridge, and the nats that each has to gain
 _MOST_HIDDEN, _MOST_VALIDATION = 128, 300  # where more than single labels are held out
 _ENTRIES = 2**21  # of all the hidden labels' blocks together, which decides how many are scored
-_UNSCORED = 0.25  # in the order of time, the share of the labels that have too few before them
 _NEGLIGIBLE_NATS = 0.02  # a step that gains less is the last
 
 
@@ -61,7 +61,7 @@ class HeldOutLoss:
         self._scheme, self._places, self._is_earlier = scheme, None, None
         if dataset.times is not None:  # the sample is in their order
             times = torch.from_numpy(dataset.times[self.train])
-            self._is_earlier = (times < times[:, None])[int(_UNSCORED * len(times)) :]
+            self._is_earlier = (times < times[:, None])[too_early(len(times)) :]
             self._scored = self.train[-len(self._is_earlier) :]
         if scheme.is_plain:
             return
