@@ -131,12 +131,16 @@ class Chronological(Solver):
             if (surprises > before.minimum(self._limits)).any():
                 self.condition(dataset, self.values)
         mean, variance = self.leave_one_out(latest)
-        most = self._limits * ((variance + self.noise) / self.values.scale).sqrt()
+        most = self._limits * self._unscaled_std(variance)
         self.scale_to_errors(self.targets[latest].clamp(mean - most, mean + most), mean, variance)
 
     def _surprises(self, which: np.ndarray) -> Tensor:
         mean, variance = self.leave_one_out(which)
-        return (self.targets[which] - mean) / ((variance + self.noise) / self.values.scale).sqrt()
+        return (self.targets[which] - mean) / self._unscaled_std(variance)
+
+    def _unscaled_std(self, variance: Tensor) -> Tensor:
+        """The deviation of a label with this latent variance, in the units of ``L``."""
+        return ((variance + self.noise) / self.values.scale).sqrt()
 
     @property
     def _limits(self) -> Tensor:
