@@ -85,13 +85,9 @@ class PathOffer(NodeOffer):
         found = []
         for span in self.linkage.spans:
             own = Sources.of(self.graph, span, _TABLE_UP_TO)
-            plain = {
-                t: with_plain_flags(t, self.graph, span.rows)
-                for t in (own.table, own.as_given)
-                if t
-            }
             if own.table and own.as_given:
-                table, as_given = plain[own.table], plain[own.as_given]
+                table = with_plain_flags(own.table, self.graph, span.rows)
+                as_given = with_plain_flags(own.as_given, self.graph, span.rows)
                 own = own._replace(
                     table=table, as_given=as_given, plain=own.plain if own.words else table
                 )
