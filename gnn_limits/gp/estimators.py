@@ -3,8 +3,6 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -15,10 +13,10 @@ from torch_geometric.data import Dataset as PyGDataset
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.examples import unseen_in_words
 from gnn_limits.data.labelled_set import labelled_set, unlabelled_set
-from gnn_limits.gp import fitting, model_file, suggestions
+from gnn_limits.gp import fitting, suggestions
+from gnn_limits.gp.estimator_base import Estimator
 from gnn_limits.gp.explanation import Explanation, explain
-from gnn_limits.gp.fitted_model import FittedModel
-from gnn_limits.gp.settings import Prior, Settings
+from gnn_limits.gp.settings import Settings
 from gnn_limits.graph.joining import Graphs
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.likelihoods.prediction import Prediction
@@ -29,10 +27,8 @@ from gnn_limits.schema.matching import matched_to, with_features_of
 from gnn_limits.schema.schema import NamedNodes, Schema
 from gnn_limits.schema.typed_graph import typed_graph
 
-_ARGUMENTS = {field.name for field in fields(Settings)}
 
-
-class NodeGP:
+class NodeGP(Estimator):
     """GP regression or classification on the nodes of a graph.
 
     Targets are centred and scaled inside, and results come back in their own units. Classes are
@@ -94,34 +90,7 @@ class NodeGP:
         device: torch.device | str = "cpu",
     ) -> None:
         fitting_options = method, learn, unit_diagonal, unit_features, inducing, log_target
-        self._settings = Settings(architecture, kind, *fitting_options, max_memory, dtype, device)
-        self._model: FittedModel | None = None
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, which no fit changes. ``sklearn.clone`` reads them."""
-        return {name: value for name, value in vars(self._settings).items() if name != "pooling"}
-
-    def __getattr__(self, name: str) -> Any:
-        """An argument, as it was given."""
-        if name not in _ARGUMENTS:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._settings, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Setting an argument checks it, and takes effect at the next ``fit``."""
-        if name in _ARGUMENTS:
-            name, value = "_settings", replace(self._settings, **{name: value})
-        super().__setattr__(name, value)
-
-    @property
-    def _fitted(self) -> FittedModel:
-        if self._model is None:
-            raise ValueError(f"This {type(self).__name__} is not fitted. Call fit(data) first.")
-        return self._model
-
-    @property
-    def _prior(self) -> Prior:
-        return self._model.prior if self._model else self._settings.prior
+        super().__init__(Settings(architecture, kind, *fitting_options, max_memory, dtype, device))
 
     def _read(self, data: Data) -> Dataset:
         settings = self._settings
@@ -173,10 +142,6 @@ class NodeGP:
             progress.say(news + unused * (held_out > 0))
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the settings, the fitted values, the training labels and the graph with its ids."""
-        model_file.save(self._fitted, Path(path))
-
     @classmethod
     def load(
         cls,
@@ -197,27 +162,13 @@ class NodeGP:
             max_memory: As for ``NodeGP``.
             device: Where the kernels are computed.
         """
-        model = model_file.load(Path(path), lambda: data, architecture, max_memory, device)
-        if (unit := model.schema.unit) != cls._unit:
-            raise ValueError(f"{path} is a model of {unit}s. Open it with {unit.title()}GP.load.")
+        model = cls._opened(path, data, architecture, max_memory, device)
         if data is not None:
             later = model.read(with_features_of(model.schema, data), labels=False)
             model, news = fitting.followed(model, later)
             if news:
                 progress.say(news)
-        loaded = cls()
-        loaded._settings, loaded._model = model.settings, model
-        return loaded
-
-    @property
-    def architecture(self) -> Any:
-        """The prior's architecture: the given one, or after ``fit`` the learnt or chosen one."""
-        return self._prior.architecture
-
-    @property
-    def kind(self) -> str:
-        """Whether the prior is the ``"nngp"`` or the ``"ntk"``, as given or as chosen."""
-        return self._prior.kind
+        return cls._holding(model)
 
     @property
     def unit_features(self) -> bool:
@@ -228,24 +179,6 @@ class NodeGP:
     def class_names(self) -> list[str]:
         """The class of each column of the probabilities, once it is fitted."""
         return self._model.dataset.class_names if self._model else []
-
-    @property
-    def fitted_values(self) -> dict[str, Any]:
-        """The variances, and ``scale``, ``noise`` and ``jitter`` in the targets' squared units.
-
-        Also ``unit_diagonal``, ``log_marginal_likelihood``, and what calibrates it: for classes
-        ``temperature``, ``exponent`` and ``rate_power``, and else ``tail_degrees`` and
-        ``tail_scale``. A value is a list where layers or targets differ. A sum adds ``weights``,
-        and has those and its variances by the name of the summand. An approximation adds
-        ``inducing``, and its ``kernel_error`` and ``missed_variance`` on exact sampled entries.
-        The iterative solver adds its ``residual``, and a ``second_stage`` its share.
-        """
-        return self._fitted.fitted_values
-
-    @property
-    def summary(self) -> str:
-        """The prior in words. For the default prior, that is the shares of what it draws on."""
-        return self._fitted.summary
 
     @property
     def training_nodes(self) -> Tensor:
@@ -397,10 +330,6 @@ class GraphGP(NodeGP):
     ) -> None:
         super().__init__(architecture, kind, **options)
         self.pooling = pooling
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The arguments that it was made with, ``pooling`` among them."""
-        return dict(vars(self._settings))
 
     def fit(self, graphs: Graphs, y: Any = None) -> Self:
         """Fit to the graphs' labels, and return this GP.
