@@ -17,7 +17,8 @@ from gnn_limits.gp.solvers import SOLVERS, Cholesky
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.likelihoods import LIKELIHOODS, Reals
 from gnn_limits.workflows.gp import runs
-from gnn_limits.workflows.gp.report import Report, result_folder
+from gnn_limits.workflows.gp.report import RESULTS, Report
+from gnn_limits.workflows.model_folder import result_folder
 from tests.helpers.graphs import random_graph, regression
 
 
@@ -69,7 +70,7 @@ class Shrunk(Cholesky):
 def reported(data, out):
     """All that the command ``gp`` does after reading: its predictions, and the model it saved."""
     outcome = runs.fitted(Settings(), Dataset.of(data), split_is_ours=False)
-    Report("new", data, outcome, 0.8, 3).write(result_folder(out, [], None), "")
+    Report("new", data, outcome, 0.8, 3).write(result_folder(out, RESULTS, [], None), "")
     table, model = pd.read_csv(out / "predictions.csv"), model_file.load(out / "model.npz", None)
     again = model.out_of_sample(np.arange(len(table)))
     np.testing.assert_allclose(again.median, table["prediction"], rtol=1e-6)

@@ -70,10 +70,11 @@ def run(command: str, arguments: list[str]) -> None:
     _check(options)
 
     from gnn_limits.reader.infer.targets import NothingToLearn
-    from gnn_limits.workflows.gp.report import Report, result_folder
+    from gnn_limits.workflows.gp.report import RESULTS, Report
+    from gnn_limits.workflows.model_folder import result_folder
 
     loaded_from = Path(options.load) if options.load else None
-    results = result_folder(Path(options.out), data.input_files(options), loaded_from)
+    results = result_folder(Path(options.out), RESULTS, data.input_files(options), loaded_from)
     may_lack_labels = options.suggest and not (options.data or options.load)
     if not may_lack_labels:
         results.check()

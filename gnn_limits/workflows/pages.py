@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_ROWS = 15  # of a list, whose rest is in its file
 
 
 class Table(NamedTuple):
@@ -19,6 +22,21 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     words: int = 1
+
+
+def first_rows(columns: Mapping[str, Any], words: int) -> Table:
+    """The top of a file's columns, of which the first so many are text."""
+    rows = zip(*(column[:_ROWS].tolist() for column in columns.values()), strict=True)
+    count = len(next(iter(columns.values())))
+    title = f"The first {_ROWS} of {count:,}" if count > _ROWS else ""
+    return Table(title, list(columns), [list(map(cell, row)) for row in rows], words)
+
+
+def cell(value: object) -> str:
+    """A value as a table shows it: a real number has three digits."""
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.3g}".rstrip(".")
 
 
 def write_page(path: Path, template: str, command: str, content: dict[str, Any]) -> None:

@@ -12,9 +12,8 @@ from gnn_limits.workflows.gp import figures
 from gnn_limits.workflows.gp.evaluation import PART_NAMES
 from gnn_limits.workflows.gp.link_figure import link_figure
 from gnn_limits.workflows.gp.runs import Outcome
-from gnn_limits.workflows.pages import Table
+from gnn_limits.workflows.pages import Table, cell, first_rows
 
-_ROWS = 15  # of a list, whose rest is in its file
 _MOST_CLASSES = 60  # in the confusion matrix
 _ROUGH_BELOW = 100  # scored labels
 _SCORES = {
@@ -75,10 +74,10 @@ def page_content(
         "check": _check(outcome, baselines),
         "sources": shares_by_source(learnt_parts(model.prior.architecture)),
         "model": f"{type(model.prior.architecture).__name__} ({model.prior.kind.upper()})",
-        "suspects": _first_rows(suspects, words=3 if is_classes else 1 + is_several),
+        "suspects": first_rows(suspects, words=3 if is_classes else 1 + is_several),
         "has_labels": outcome.evaluation.dataset.roles.labelled.any(),
         "suspect_count": len(suspects["id"]),
-        "suggestions": suggestions and _first_rows(suggestions, words=1),
+        "suggestions": suggestions and first_rows(suggestions, words=1),
     }
 
 
@@ -104,7 +103,7 @@ def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None
             n for n in dict.fromkeys(n for own in by_target.values() for n in own) if n in _SCORES
         ]
         rows = [
-            [target, *(_cell(own.get(n, "")) for n in names)] for target, own in by_target.items()
+            [target, *(cell(own.get(n, "")) for n in names)] for target, own in by_target.items()
         ]
         return check | {"targets": Table("", ["Target", *map(_SCORES.__getitem__, names)], rows)}
     if prediction.probabilities is None:
@@ -113,16 +112,3 @@ def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None
     names = prediction.likelihood.covering(torch.cat([y, predicted])).class_names(schema.classes)
     confusion = Confusion.of(y, predicted, names)
     return check | {"confusion": confusion, "confidence": float(confidence.mean())}
-
-
-def _first_rows(columns: Columns, words: int) -> Table:
-    rows = zip(*(column[:_ROWS].tolist() for column in columns.values()), strict=True)
-    count = len(columns["id"])
-    title = f"The first {_ROWS} of {count:,}" if count > _ROWS else ""
-    return Table(title, list(columns), [list(map(_cell, row)) for row in rows], words)
-
-
-def _cell(value: object) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.3g}".rstrip(".")

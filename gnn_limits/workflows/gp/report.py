@@ -1,14 +1,10 @@
 """All that ``gnn-limits gp`` reports, and the files that it writes."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch_geometric.data import Data
 
-from gnn_limits.gp import model_file
 from gnn_limits.likelihoods.base import Columns
 from gnn_limits.runtime.files import write_columns, write_json
 from gnn_limits.runtime.progress import status
@@ -18,21 +14,14 @@ from gnn_limits.workflows.gp.notes import notes_and_remarks, on_the_fit, with_ro
 from gnn_limits.workflows.gp.outlook import outlook
 from gnn_limits.workflows.gp.page import page_content
 from gnn_limits.workflows.gp.runs import Outcome
+from gnn_limits.workflows.model_folder import MODEL, UPDATED_MODEL, with_model
 from gnn_limits.workflows.pages import write_page
 
-MODEL, UPDATED_MODEL, SUGGESTIONS = "model.npz", "model-updated.npz", "suggestions.csv"
+SUGGESTIONS = "suggestions.csv"
 RESULTS = (
     *("report.html", "predictions.csv", "suspects.csv", SUGGESTIONS),
     *("metrics.json", "calibration.png", MODEL, UPDATED_MODEL),
 )
-
-
-def result_folder(out: Path, inputs: Sequence[Path], loaded_from: Path | None) -> ResultFolder:
-    """The output folder. If the model was loaded from there, its ``model.npz`` is left alone."""
-    results, loaded = ResultFolder(out, RESULTS, inputs), [loaded_from] if loaded_from else []
-    if results.holds(MODEL, loaded) or results.holds(UPDATED_MODEL, loaded):
-        return replace(results, names=[name for name in RESULTS if name != MODEL])
-    return results
 
 
 class Report:
@@ -62,10 +51,7 @@ class Report:
     def write(self, results: ResultFolder, command: str) -> list[str]:
         """Write all files or none into a folder from ``result_folder``, and return their names."""
         evaluation, unit = self.outcome.evaluation, self.outcome.given.schema.unit
-        model = MODEL if MODEL in results.names else UPDATED_MODEL
-        with results.replacing(keep=[model]) as folder:
-            if model == MODEL or self.outcome.is_updated:
-                model_file.save(self.outcome.model, folder / model)
+        with with_model(results, self.outcome.model, self.outcome.is_updated) as folder:
             write_columns(folder / "predictions.csv", self._predictions())
             write_columns(folder / "suspects.csv", self.suspects)
             if self.suggestions:
