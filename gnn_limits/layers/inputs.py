@@ -14,6 +14,7 @@ import scipy.sparse as sp
 import torch
 from torch import nn
 
+from gnn_limits.engine.pair_kernel import PAIR_TABLE
 from gnn_limits.graph.features import Features
 from gnn_limits.graph.field import ReceptiveField
 from gnn_limits.graph.graph import Graph
@@ -85,6 +86,15 @@ class Columns(Input):
             return graph.features
         table = Sparse(x.csr[:, chosen]) if isinstance(x, Sparse) else x[:, chosen]
         return Features(Features(table, graph.features.like).dense(), graph.features.like)
+
+
+@dataclass(frozen=True)
+class PairColumns(Columns):
+    """``Columns`` of the features of pairs. A network that reads them needs no decoder."""
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return PAIR_TABLE
 
 
 @dataclass(frozen=True)
@@ -320,6 +330,7 @@ class Standardised(Input):
 
 INPUTS = (
     Columns,
+    PairColumns,
     Words,
     OneHot,
     Categories,

@@ -56,6 +56,15 @@ class LayerSequence(tuple[Layer, ...]):
         """Whether its kernels, or those of a summand, are estimates."""
         return any(isinstance(part, Sampled) for _, part in walk(self))
 
+    def scaled_terms(self) -> list[tuple[float, LayerSequence]]:
+        """The networks that it adds up, each with the square of the gains that it ends in."""
+        *others, last = self
+        if others and isinstance(last, Scale):
+            return [(last.gain**2 * w, term) for w, term in LayerSequence(others).scaled_terms()]
+        if others or not last.added_branches:
+            return [(1.0, self)]
+        return [term for own in last.added_branches for term in LayerSequence(own).scaled_terms()]
+
     def sampled_terms(self) -> list[tuple[float, Sampler | LayerSequence]]:
         """Its kernels as a weighted sum of those of samplers and of exact layers."""
         if not self.is_sampled:

@@ -11,9 +11,11 @@ import torch
 
 from gnn_limits.engine.kernels import Kernels
 from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.engine.pair_kernel import PairKernel
 from gnn_limits.graph.graph import Graph, Nodes, node_ids
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.joining import Graphs, listed
+from gnn_limits.graph.pair_set import PairSet, two_rows
 from gnn_limits.layers.base import Build, Layer
 from gnn_limits.layers.branches import Parallel
 from gnn_limits.layers.sequence import LayerSequence
@@ -166,6 +168,47 @@ class Architecture:
         limit = LimitKernel(self.layers, both, kind, max_memory, pooling)
         warn_unless_gaussian(self.layers, both.union.features)
         return limit.with_errors(rows, across)
+
+    def pair_kernels(
+        self,
+        data: Data,
+        pairs: Any,
+        others: Any = None,
+        *,
+        directed: bool = False,
+        dtype: torch.dtype = torch.float64,
+        kind: str | None = None,
+        max_memory: float | str | None = None,
+        device: torch.device | str | None = None,
+    ) -> Kernels:
+        """The exact NNGP and NTK between pairs of nodes, for this encoder under a product decoder.
+
+        The decoder is a dense layer of variance 1 on ``z_a ⊙ z_b``, where the network has as many
+        outputs ``z`` as it is wide. Each summand of ``a + b`` has its own decoder, and a last
+        ``Scale`` comes after that.
+
+        Args:
+            data: As for ``kernels``. Likewise ``dtype``, ``kind``, ``max_memory`` and ``device``.
+            pairs: Node ids of shape ``(2, pairs)``.
+            others: The pairs of the columns. By default the same ones.
+            directed: Add a decoder on ``u_a ⊙ v_b``, for two further groups of outputs.
+
+        Returns:
+            ``nngp`` and ``ntk``, each of shape ``(pairs, others)``.
+
+        Example:
+            >>> gl.GCN().pair_kernels(data, [[0, 1, 2], [33, 9, 5]]).ntk.shape
+            torch.Size([3, 3])
+        """
+        graph = Graph.read(typed_graph(data), dtype, device, self.layers.reads)
+        sides = [pairs, pairs if others is None else others]
+        ours, theirs = (
+            np.stack([node_ids(end, len(graph)) for end in two_rows(own)]) for own in sides
+        )
+        both = PairSet.of(graph, np.hstack([ours, theirs]), directed)
+        warn_unless_gaussian(self.layers, graph.features)
+        rows, cols = np.split(np.arange(len(both)), [ours.shape[1]])
+        return PairKernel(self.layers, both, kind, max_memory).compute(rows, cols)[0]
 
     def network(
         self,
