@@ -1,0 +1,140 @@
+"""The few pairs of a node that are worth a model's time: near ones, alike ones, and hubs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from gnn_limits.links.kinds import UNKNOWN
+from gnn_limits.links.pair_features import PairFeatures
+from gnn_limits.links.walks import BATCH, Reach
+from gnn_limits.primitives.row_tiles import even_slices
+
+_SHORT_STEPS, _MOST_STEPS = 3, 8
+_COMPARED = 50_000  # nodes of the highest degree, among which alike ones are looked for
+
+
+class Found(NamedTuple):
+    """Pairs that could be edges, and a rough closeness of each by which nodes can be compared."""
+
+    pairs: np.ndarray
+    closeness: np.ndarray
+
+    @classmethod
+    def joined(cls, each: list["Found"]) -> "Found":
+        return cls(
+            np.hstack([own.pairs for own in each]), np.hstack([own.closeness for own in each])
+        )
+
+    def distinct(self, keys: np.ndarray) -> "Found":
+        """Each pair once, by its key and at its greatest closeness, the closest first."""
+        order = np.argsort(-self.closeness, kind="stable")
+        kept = order[np.sort(np.unique(keys[order], return_index=True)[1])]
+        return Found(self.pairs[:, kept], self.closeness[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Finds for a node its ``count`` best partners by each of several scores.
+
+    The scores are the walks of one, two and three steps, the longer walks together, the cosine of
+    the features, and the degree. By the last, a node gets ``count`` if it has so many to gain.
+    """
+
+    features: PairFeatures
+    count: int
+
+    @property
+    def steps(self) -> int:
+        return min(self.features.recipe.steps - 1, _MOST_STEPS)
+
+    def batches(self, nodes: np.ndarray) -> list[np.ndarray]:
+        """Those of some distinct nodes whose kind is known, in batches of one kind."""
+        kinds = self.features.known.kinds.of_nodes[nodes]
+        groups = (nodes[kinds == kind] for kind in np.unique(kinds[kinds != UNKNOWN]))
+        return [own[batch] for own in groups for batch in even_slices(len(own), BATCH)]
+
+    def of(self, starts: np.ndarray) -> Found:
+        """The pairs of one of ``batches``, which begin with its nodes."""
+        known = self.features.known
+        kinds, degrees = known.kinds, known.walks.degrees
+        may_join = kinds.joined[kinds.of_nodes[starts[0]]][kinds.of_nodes]
+        lanes, taken = self._taken[starts].tocoo().coords
+        found = []
+        for reach, gains, is_a_walk in self._scores(starts, may_join):
+            nodes, rows = reach.nodes, reach.rows
+            scores = torch.empty(len(starts), len(nodes) + 1)
+            torch.mul(
+                torch.from_numpy(reach.values[: len(nodes)].T),
+                torch.from_numpy((gains * may_join)[nodes]).float(),
+                out=scores[:, :-1],
+            )
+            scores[lanes, rows[taken]] = 0
+            best, places = (
+                own.numpy()
+                for own in scores[:, :-1].topk(min(self.count, len(nodes)), sorted=False)
+            )
+            own, _ = cells = np.nonzero(best > 0)
+            closeness = best[cells] * np.sqrt(degrees[starts[own]]) * is_a_walk
+            found.append(Found(np.stack([starts[own], nodes[places[cells]]]), closeness))
+        every = Found.joined(found)
+        return every.distinct(every.pairs[0] * len(known) + every.pairs[1])
+
+    def _scores(
+        self, starts: np.ndarray, may_join: np.ndarray
+    ) -> Iterator[tuple[Reach, np.ndarray, bool]]:
+        """Each score's values, the factor on each node's, and whether it is a walk's."""
+        walks, likeness = self.features.known.walks, self.features.likeness
+        by_degree, longer = np.sqrt(walks.degrees), None
+        for steps, reach in enumerate(walks.reaches(starts, self.steps), 1):
+            if steps <= _SHORT_STEPS:
+                yield reach, by_degree, True
+            else:
+                earlier = 0 if longer is None else longer.values[longer.rows[reach.nodes]]
+                longer = self._on(reach.nodes, reach.values[: len(reach.nodes)] + earlier)
+        if longer is not None:
+            yield longer, by_degree / (_MOST_STEPS - _SHORT_STEPS), True
+
+        hubs, plain = self._by_degree[may_join[self._by_degree]], np.ones(len(may_join))
+        if likeness:
+            rows = likeness.embedding
+            yield (
+                self._on(hubs[:_COMPARED], 2 + rows[hubs[:_COMPARED]] @ rows[starts].T),
+                plain,
+                False,
+            )
+        hubs = hubs[: self.count + np.diff(self._taken.indptr)[starts].max()]
+        ranks = np.arange(len(hubs), 0, -1, dtype=np.float32)
+        yield self._on(hubs, ranks[:, None].repeat(len(starts), 1)), plain, False
+
+    def _on(self, nodes: np.ndarray, values: np.ndarray) -> Reach:
+        return Reach.of(nodes, np.pad(values, ((0, 1), (0, 0))), len(self.features.known))
+
+    @cached_property
+    def _by_degree(self) -> np.ndarray:
+        return np.argsort(-self.features.known.walks.degrees, kind="stable")
+
+    @cached_property
+    def _taken(self) -> sp.csr_array:
+        """For each node, itself and the nodes to which it has the edge already."""
+        known = self.features.known
+        shape, ones = (len(known), len(known)), np.ones(known.edge_count, bool)
+        edges = sp.csr_array((ones, tuple(known.edges)), shape)
+        edges = edges if known.is_directed else edges + edges.T
+        return (edges + sp.eye_array(len(known), dtype=bool)).tocsr()
+
+
+def ranks_within(groups: np.ndarray) -> np.ndarray:
+    """Each item's place in its run of equal ``groups``, from 0."""
+    places = np.arange(len(groups))
+    return places - np.maximum.accumulate(np.where(np.diff(groups, prepend=-1) != 0, places, 0))
+
+
+def best_of_each(groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of each group's best so many scores, by group and then from the best down."""
+    order = np.lexsort((-scores, groups))
+    return order[ranks_within(groups[order]) < count]

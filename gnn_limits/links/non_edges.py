@@ -1,0 +1,120 @@
+"""Drawing pairs that are no edges, from distributions whose densities are known.
+
+Uniform pairs of nodes with edges are nearly all far apart, and teach nothing about the top of a
+list. So others are the ends of short walks. A last source pairs each node that has no edge.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gnn_limits.links.kinds import UNKNOWN
+from gnn_limits.links.known import KnownGraph
+
+ROUNDS = 16  # pairs that are drawn from each starting node, and so share its walks
+_UNIFORM, _NEAR = 1.0, 0.4  # non-edges for each hidden edge, in one round
+_TRIALS, _LEAST_ACCEPTED = 1000, 0.005  # starting nodes, and the share of draws that are non-edges
+
+
+class Rates(NamedTuple):
+    """For each hidden edge, a round's draws from each source. Some of them give no non-edge."""
+
+    uniform: float = 0.0
+    two_steps: float = 0.0
+    three_steps: float = 0.0
+    isolated: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class NonEdges:
+    """The sources of pairs among those nodes of ``graph`` that are in the mask ``is_present``."""
+
+    graph: KnownGraph
+    is_present: np.ndarray
+
+    def rates(self, known: KnownGraph, isolated: float, random: np.random.Generator) -> Rates:
+        """The rates that make up for the draws that ``known`` rejects.
+
+        ``isolated`` is the share of the hidden edges that have an end without edges.
+        """
+        trials = Rates(uniform=1), Rates(two_steps=1), Rates(three_steps=1)
+        counts = [len(self.drawn(own, _TRIALS, known, random)[1]) for own in trials]
+        accepted = np.array([*counts, counts[0]]) / (_TRIALS * ROUNDS)
+        is_useful = accepted[1:3] > _LEAST_ACCEPTED
+        wanted = _UNIFORM, *(_NEAR * is_useful / max(is_useful.sum(), 1)), isolated
+        return Rates(*(wanted / accepted.clip(min=_LEAST_ACCEPTED)).tolist())
+
+    def drawn(
+        self, rates: Rates, edges: float, known: KnownGraph, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs that ``known`` could gain, drawn for so many edges, and each one's round."""
+        uniform, two, three, isolated = random.poisson(edges * np.array(rates))
+        pairs = np.hstack(
+            [
+                self.uniform(self._has_edges, self._has_edges, uniform, random),
+                self._walked(2, two, random),
+                self._walked(3, three, random),
+                self.uniform(self._is_isolated, self.is_present, isolated, random),
+            ]
+        )
+        kept = np.flatnonzero(known.could_gain(pairs))
+        return pairs[:, kept], kept % ROUNDS
+
+    def draws(self, rates: Rates, pairs: np.ndarray, walks: np.ndarray) -> np.ndarray:
+        """How often one round gives each pair, for each hidden edge. ``walks`` are the pairs'."""
+        graph = self.graph.walks
+        by_walks = walks[:, 1:3] @ [rates.two_steps, rates.three_steps]
+        ordered = by_walks * np.sqrt(graph.degrees[pairs].prod(0)) / graph.adjacency.nnz
+        among_linked = 2 * rates.uniform / self._counts(self._has_edges, self._has_edges).sum()
+        with_isolated = rates.isolated / max(
+            self._counts(self._is_isolated, self.is_present).sum(), 1
+        )
+        isolated_ends = self._is_isolated[pairs].sum(0)
+        ordered += np.where(isolated_ends, isolated_ends * with_isolated, among_linked)
+        return ordered if self.graph.is_directed else 2 * ordered
+
+    @cached_property
+    def _has_edges(self) -> np.ndarray:
+        return self.graph.walks.degrees > 0
+
+    @cached_property
+    def _is_isolated(self) -> np.ndarray:
+        return self.is_present & ~self._has_edges
+
+    def _counts(self, mask: np.ndarray, partners: np.ndarray) -> np.ndarray:
+        """``[end, i, j]``: the ordered pairs of joined kinds with that end in ``mask``."""
+        kinds = self.graph.kinds
+        counts = np.outer(kinds.sizes(mask), kinds.sizes(partners)).astype(float)
+        return np.stack([counts, counts.T]) * kinds.joined
+
+    def uniform(
+        self, mask: np.ndarray, partners: np.ndarray, starts: int, random: np.random.Generator
+    ) -> np.ndarray:
+        """``ROUNDS`` pairs for each start, between the nodes of two masks and in either order."""
+        if not (counts := self._counts(mask, partners)).any():
+            return np.empty((2, 0), int)
+        cells = random.choice(counts.size, starts, p=counts.ravel() / counts.sum())
+        is_second, *kinds = np.unravel_index(cells, counts.shape)
+        own, others = np.where(is_second, kinds[::-1], kinds)
+        ends = self._one_of(partners, others.repeat(ROUNDS), random)
+        pairs = np.stack([self._one_of(mask, own, random).repeat(ROUNDS), ends])
+        return np.where(is_second.repeat(ROUNDS), pairs[::-1], pairs)
+
+    def _one_of(
+        self, mask: np.ndarray, kinds: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """A random node of each of these kinds, among those in a mask."""
+        of_nodes, sizes = self.graph.kinds.of_nodes, self.graph.kinds.sizes(mask)
+        nodes = np.flatnonzero(mask & (of_nodes != UNKNOWN))
+        nodes = nodes[np.argsort(of_nodes[nodes], kind="stable")]
+        return nodes[(sizes.cumsum() - sizes)[kinds] + random.integers(sizes[kinds])]
+
+    def _walked(self, steps: int, starts: int, random: np.random.Generator) -> np.ndarray:
+        """The two ends of random walks that start at an end of a random edge."""
+        walks = self.graph.walks
+        first = last = random.choice(walks.adjacency.indices, starts).astype(int).repeat(ROUNDS)
+        for _ in range(steps):
+            last = walks.step_from(last, random)
+        return np.stack([first, last])

@@ -1,0 +1,184 @@
+"""The sample that a model of links learns from: hidden edges, and pairs that are no edges.
+
+Each pair is drawn in one of ``ROUNDS``. A linear pilot, which is fitted to the first round, decides
+from how many rounds a non-edge is kept: the more it looks like an edge, the more. This is the local
+case-control sampling of Fithian and Hastie 2014, and it spends the labels where the list begins.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from gnn_limits.graph.pair_set import PairSet
+from gnn_limits.links import hiding
+from gnn_limits.links.hiding import Fold
+from gnn_limits.links.known import KnownGraph
+from gnn_limits.links.non_edges import ROUNDS, NonEdges, Rates
+from gnn_limits.links.pair_features import PairFeatures
+from gnn_limits.runtime import progress
+
+_HIDDEN = 7000  # edges
+_LEAST_KEPT = 0.3  # rounds, for a pair that is nothing like an edge
+_FEWEST = 10  # hidden edges, and non-edges in all rounds
+
+
+class Drawn(NamedTuple):
+    """Some pairs, with ``Examples.draws`` for each, and the logarithm of the pilot's chance."""
+
+    pairs: PairSet
+    draws: np.ndarray
+    rough: np.ndarray
+
+    def at(self, index: np.ndarray) -> "Drawn":
+        return Drawn(self.pairs[index], self.draws[index], self.rough[index])
+
+
+class _Offered(NamedTuple):
+    """Pairs with their features, their draws in one round, and the round, or -1 for an edge."""
+
+    pairs: np.ndarray
+    rows: np.ndarray
+    draws: np.ndarray
+    rounds: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """How the pairs of one graph are drawn and described.
+
+    Attributes:
+        features: Those of pairs in the whole graph.
+        missing: The share of all true edges that the graph is taken to lack.
+        has_encoder: Whether a kernel reads the edges themselves, and not only ``features``.
+        hidden: The number of hidden edges that the sample stands for.
+        pilot: The weight of each feature in the pilot's log odds, and then the bias.
+    """
+
+    features: PairFeatures
+    missing: float
+    has_encoder: bool
+    rates: Rates = Rates()  # noqa: RUF009
+    hidden: float = 0.0
+    pilot: tuple[float, ...] = ()
+
+    @property
+    def known(self) -> KnownGraph:
+        return self.features.known
+
+    def missing_edges(self, known: KnownGraph) -> float:
+        """How many edges a graph is taken to lack."""
+        return known.edge_count * self.missing / (1 - self.missing)
+
+    def described(self, pairs: np.ndarray, fold: Fold | None = None) -> Drawn:
+        """At least one pair as examples, in the whole graph or in what a fold leaves of it."""
+        graph = fold.visible if fold else self.known
+        return self._drawn(graph, pairs, *self._rows_and_draws(pairs, fold))
+
+    def _drawn(
+        self, graph: KnownGraph, pairs: np.ndarray, rows: np.ndarray, once: np.ndarray
+    ) -> Drawn:
+        """The examples, given how often one round draws each for a hidden edge.
+
+        A pair that all folds draw several times is kept once, or a model would learn it by heart.
+        Only one with an isolated end, which belongs to its own fold, is kept each time.
+        """
+        kept, missing = once * self._rounds_kept(rows), self.missing_edges(graph)
+        distinct = np.where(graph.are_isolated(pairs), 1, special.exprel(-self.hidden * kept))
+        nodes = graph.with_edges if self.has_encoder else graph.bare
+        examples = PairSet.of(nodes, pairs, graph.is_directed, rows)
+        rough = self._log_odds(rows) + np.log(missing * once)
+        return Drawn(examples, missing * kept * distinct, rough)
+
+    def _rows_and_draws(
+        self, pairs: np.ndarray, fold: Fold | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs' features, and how often one round draws each for a hidden edge."""
+        features = replace(self.features, known=fold.visible) if fold else self.features
+        graph, found = features.known, features.of(pairs)
+        sources = NonEdges(graph, fold.is_present if fold else np.ones(len(graph), bool))
+        return found.rows, sources.draws(self.rates, pairs, found.walks)
+
+    def _log_odds(self, rows: np.ndarray) -> np.ndarray:
+        return rows @ np.array(self.pilot[:-1]) + self.pilot[-1]
+
+    def _rounds_kept(self, rows: np.ndarray) -> np.ndarray:
+        return _LEAST_KEPT + np.exp(self._log_odds(rows).clip(max=np.log(ROUNDS - _LEAST_KEPT)))
+
+    def sample(self, random: np.random.Generator) -> tuple[Self, Drawn, np.ndarray]:
+        """The sampling with its rates and pilot, the pairs that it draws, and a 1 for each edge."""
+        known, folds = self.known, self._folds(random)
+        hidden = sum(fold.size for fold in folds)
+        isolated = 1 + sum(f.visible.are_isolated(known.edges[:, f.places]).sum() for f in folds)
+        sources = NonEdges(folds[0].visible, folds[0].is_present)
+        rates = sources.rates(folds[0].known, isolated / hidden, random)
+        offered = dict(replace(self, rates=rates)._offered(folds, random))
+        sampling = replace(self, rates=rates, hidden=hidden, pilot=_pilot(list(offered.values())))
+        each = [sampling._drawn(folds[k].visible, *own[:-1]) for k, own in offered.items()]
+        sets, draws, rough = zip(*each, strict=True)
+        drawn = Drawn(reduce(PairSet.beside, sets), np.hstack(draws), np.hstack(rough))
+
+        rounds = np.hstack([own.rounds for own in offered.values()])
+        most = np.hstack([sampling._rounds_kept(own.rows) for own in offered.values()])
+        kept = random.permutation(np.flatnonzero(rounds + random.random(len(rounds)) < most))
+        is_apart = np.hstack(
+            [folds[k].visible.are_isolated(own.pairs) for k, own in offered.items()]
+        )
+        keys = 2 * known.keys(drawn.pairs.ends % len(known)) + (rounds < 0)
+        keys = np.where(is_apart, -1 - np.arange(len(keys)), keys)
+        kept = kept[np.unique(keys[kept], return_index=True)[1]]
+        return sampling, drawn.at(kept), (rounds[kept] < 0).astype(int)
+
+    def _offered(
+        self, folds: list[Fold], random: np.random.Generator
+    ) -> Iterator[tuple[int, _Offered]]:
+        """The number of each fold that has any pairs, with its edges and all its non-edges."""
+        known, starts = self.known, 3 * sum(len(fold.places) for fold in folds)
+        with progress.job(
+            "drawing pairs", known.walks.cost(starts, self.features.recipe.steps), 2**29
+        ) as track:
+            for k, fold in enumerate(track(folds, len(folds))):
+                edges = (hidden := known.edges[:, fold.places])[:, known.kinds.allow(hidden)]
+                sources = NonEdges(fold.visible, fold.is_present)
+                others, rounds = sources.drawn(self.rates, fold.size, fold.known, random)
+                if (pairs := np.hstack([edges, others])).size:
+                    rounds = np.append(np.full(edges.shape[1], -1), rounds)
+                    yield k, _Offered(pairs, *self._rows_and_draws(pairs, fold), rounds)
+
+    def _folds(self, random: np.random.Generator) -> list[Fold]:
+        known = self.known
+        if known.listed.times is None:
+            isolated = (known.walks.degrees == 0).sum() if self.features.likeness else 0
+            places = random.permutation(known.edge_count)[:_HIDDEN]
+            return list(
+                hiding.at_random(known, places, random, isolated / self.missing_edges(known))
+            )
+        folds = list(hiding.by_time(known, self.missing, _HIDDEN, random))
+        if sum(len(fold.places) for fold in folds) < _FEWEST:
+            raise ValueError(
+                "Too few of the latest edges join nodes that have earlier ones, so the times teach "
+                "nothing. Give edges from more times, or leave the times out."
+            )
+        return folds
+
+
+def _pilot(offered: list[_Offered]) -> tuple[float, ...]:
+    """``Sampling.pilot``, from the hidden edges and the first round."""
+    rows = np.vstack([own.rows[own.rounds < 1] for own in offered]).astype(float)
+    is_edge = np.concatenate([own.rounds[own.rounds < 1] < 0 for own in offered])
+    if (~is_edge).sum() < _FEWEST // 2:
+        raise ValueError(
+            "Nearly every pair that this graph could have is an edge, so too few are missing to "
+            "learn from. Keep only the edges that are certain, or add the nodes that lack edges."
+        )
+    scaler = StandardScaler().fit(rows)
+    fitted = LogisticRegression(C=0.3, solver="newton-cholesky").fit(
+        scaler.transform(rows), is_edge
+    )
+    weights = fitted.coef_[0] / scaler.scale_
+    return *weights.tolist(), float(fitted.intercept_[0] - weights @ scaler.mean_)
