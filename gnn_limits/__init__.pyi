@@ -7,6 +7,7 @@ from .adapters.transformer import GraphKernelTransformer as GraphKernelTransform
 from .datasets.catalogue import load_dataset as load_dataset
 from .gp.estimators import GraphGP as GraphGP
 from .gp.estimators import NodeGP as NodeGP
+from .gp.link_estimator import LinkGP as LinkGP
 from .graph.sparsify import EffectiveResistance as EffectiveResistance
 from .models.architecture import Architecture as Architecture
 from .models.from_pyg import from_pyg as from_pyg
@@ -20,6 +21,7 @@ from .models.recipes import GraphSAGE as GraphSAGE
 from .models.recipes import ResGCN as ResGCN
 from .models.recipes import SkipGNN as SkipGNN
 from .reader.read import read_graph as read_graph
+from .reader.read_links import read_links as read_links
 from .reader.read_set import read_graphs as read_graphs
 from .reader.read_tables import read_tables as read_tables
 from .runtime.cluster import scheduler as scheduler

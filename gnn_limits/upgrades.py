@@ -29,7 +29,7 @@ from gnn_limits.runtime.results import ResultFolder
 Stored = dict[str, Any]
 Steps = dict[int, Callable[[], None]]  # by the format that each one reads
 
-MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 10, 3, 2
+MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 11, 3, 2
 
 
 def _run(what: str, found: Any, newest: int, steps: Steps) -> None:
@@ -63,6 +63,7 @@ def upgrade_model(
         7: lambda: _model_7_to_8(header),
         8: lambda: None,  # it has no second stage, and fewer kinds of solver
         9: lambda: _model_9_to_10(header),
+        10: lambda: None,  # it has no model of links
     }
     _run("model", header.get("format"), MODEL_FORMAT, steps)
 

@@ -103,6 +103,13 @@ class Examples(ABC):
     ) -> np.ndarray:
         """``closeness(ids, labels) @ counts``, where ``ids`` may be those of ``other`` examples."""
 
+    def draws(self, ids: np.ndarray) -> Tensor | None:
+        """If the examples are a sample that favours some, by how much it favours each of ``ids``.
+
+        That is how often it would be drawn if its label were 0, over how often if that were 1.
+        """
+        return None
+
     def in_time(self, times: np.ndarray) -> Self:
         """The examples without the links by which one would hear another that is not earlier."""
         return self

@@ -107,9 +107,8 @@ class FittedModel:
             both = self.dataset.examples.graph.beside(other.examples.graph)
             kernel = replace(kernel, graph=self.settings.kernel(self.prior, both).graph)
             solver = self.solver.at_times(self.dataset.times_with(other))
-            moments = self._unstandardised(
-                *_solved(solver, kernel, len(self.dataset) + ids, variance)
-            )
+            solved = _solved(solver, kernel, len(self.dataset) + ids, variance)
+            moments = replace(self._unstandardised(*solved), draws=other.examples.draws(ids))
         else:
             moments = self._own_moments(ids, variance, self.is_scored(ids), with_copies=True)
         return self._prediction(moments, partial(self._support, ids, other))
@@ -207,7 +206,8 @@ class FittedModel:
     ) -> Moments:
         """``_unstandardised``, with any second stage's share in those of ``ids`` in the mask."""
         mean, gains = self._blended(mean, ids, mask)
-        return self._unstandardised(mean, variance, gains)
+        moments = self._unstandardised(mean, variance, gains)
+        return replace(moments, draws=self.dataset.examples.draws(ids))
 
     def _blended(self, mean: Tensor, ids: np.ndarray, mask: np.ndarray) -> tuple[Tensor, Tensor]:
         """Those means, and the factors on their variances."""

@@ -132,7 +132,7 @@ def _robustly(
 def with_every_label(model: FittedModel, dataset: Dataset) -> FittedModel:
     """The model, at its fitted values, with the validation and the test labels of its data set."""
     every = dataset.with_roles(train=dataset.roles.labelled_in_split)
-    return model if len(every.roles.train) == len(model.solver.train) else _relabelled(model, every)
+    return model if len(every.roles.train) == len(model.solver.train) else relabelled(model, every)
 
 
 @torch.inference_mode(False)
@@ -158,10 +158,10 @@ def updated(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
             raise ValueError("The new labels do not suit the scale of the model's. Fit again.")
         news = "The labels no longer suit its scale, so it was fitted anew."
         return fit(model.settings, later), news
-    return _relabelled(model, later), news
+    return relabelled(model, later), news
 
 
-def _relabelled(model: FittedModel, later: Dataset) -> FittedModel:
+def relabelled(model: FittedModel, later: Dataset) -> FittedModel:
     """The model at its fitted values, with the training labels of ``later``."""
     settings = model.settings
     if settings.log_target:

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import torch
 
 from gnn_limits.engine.limit import KINDS, LimitKernel
+from gnn_limits.engine.pair_kernel import PairKernel
 from gnn_limits.gp.tuning.selection import LIKELIHOOD, SCORE
-from gnn_limits.graph.graph import Graph, checked_device
-from gnn_limits.graph.graph_set import POOLINGS, GraphSet
+from gnn_limits.graph.graph import checked_device
+from gnn_limits.graph.graph_set import POOLINGS
+from gnn_limits.graph.pair_set import PairSet
 from gnn_limits.graph.pyg import TYPES
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.models.calling import refuse_a_bare_model
 from gnn_limits.models.recipes import FCN
-from gnn_limits.runtime.checks import check_choice, check_count
+from gnn_limits.runtime.checks import check_choice, check_count, check_level
 
 
 class Prior(NamedTuple):
@@ -43,7 +45,7 @@ def _brief(architecture: Any) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of ``NodeGP`` and ``GraphGP``: checked, and kept exactly as they were given."""
+    """The arguments of the estimators: checked, and kept exactly as they were given."""
 
     architecture: Architecture | Sequence[Architecture] | None = None
     kind: str | None = None
@@ -57,6 +59,9 @@ class Settings:
     dtype: torch.dtype = torch.float64
     device: torch.device | str = "cpu"
     pooling: str | None = None
+    missing: float = 0.1
+    edge_type: Any = None
+    seed: int = 0
 
     def __post_init__(self) -> None:
         for architecture in self.offered:
@@ -78,6 +83,8 @@ class Settings:
             check_count("inducing, unless it is 'auto', 'iterative' or 'exact',", self.inducing)
         for name in self.learnt_variances:
             check_choice("variance", name, VARIANCES)
+        check_level("missing", self.missing, usual=0.1)
+        check_count("seed", self.seed, minimum=0)
         checked_device(self.device)
 
     @property
@@ -117,8 +124,9 @@ class Settings:
         reads = (each.layers.reads for each in self.offered)
         return TYPES if self.learns_prior else frozenset().union(*reads)
 
-    def kernel(self, prior: Prior, graph: Graph | GraphSet) -> LimitKernel:
+    def kernel(self, prior: Prior, graph: Any) -> LimitKernel:
         """The prior's kernel. An FCN, which costs about as much, stands in for unknown parts."""
         graph = graph.unit_features() if prior.unit_features else graph
         layers = (prior.architecture or FCN()).layers
-        return LimitKernel(layers, graph, prior.kind, self.max_memory, self.pooling or "sum")
+        kernel = PairKernel if isinstance(graph, PairSet) else LimitKernel
+        return kernel(layers, graph, prior.kind, self.max_memory, self.pooling or "sum")

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gnn_limits.likelihoods.base import Likelihood
 from gnn_limits.likelihoods.classes import Classes
+from gnn_limits.likelihoods.edge import Edge
 from gnn_limits.likelihoods.flag import Flag
 from gnn_limits.likelihoods.ordered import Ordered
 from gnn_limits.likelihoods.reals import Reals
@@ -14,7 +15,8 @@ from gnn_limits.runtime.checks import check_choice
 
 # By the name that a model file stores. Of those that suit a tensor or a task, the last is taken.
 LIKELIHOODS: dict[str, type[Likelihood]] = {
-    kind.__name__: kind for kind in (Flag, LogReals, RootReals, Reals, Ordered, Classes, Several)
+    kind.__name__: kind
+    for kind in (Edge, Flag, LogReals, RootReals, Reals, Ordered, Classes, Several)
 }
 
 

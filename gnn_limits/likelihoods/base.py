@@ -26,13 +26,15 @@ Scores = dict[str, float]
 class Moments:
     """A regression's mean at some examples, and any variances: with the noise, and without it.
 
-    ``dilution`` is the weight of the base rates in each example's probabilities.
+    ``dilution`` is the weight of the base rates in each example's probabilities. ``draws`` is as in
+    ``Examples.draws``.
     """
 
     mean: Tensor
     variance: Tensor | None = None
     latent_variance: Tensor | None = None
     dilution: Tensor | None = None
+    draws: Tensor | None = None
 
     def __getitem__(self, index: Any) -> Moments:
         return self.mapped(lambda each: each[index])

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ class Classes(Likelihood):
     losses = "cross_entropy", *Likelihood.losses
     needs_variance, calibration_labels = False, 10_000
     constant_guess, conformal_noun, conformal_size = "majority", "set", "hold {:.2f} classes"
-    stored = ("calibration",)
+    stored: ClassVar[tuple[str, ...]] = ("calibration",)
 
     calibration: Calibration = Calibration()  # noqa: RUF009
 

@@ -130,6 +130,8 @@ class EdgeInput:
         if not len(table) and ids is not None:
             return table, (0, 0)
         exports.refuse_shared_ids(table, ends := end_columns(table, ids, self.options.ends))
+        if self.options.bipartite:
+            return edge_lists.with_sides(table, ends, self.options), ends
         if self.options.ends is None and len(table):
             text = self.source.value if isinstance(self.source.value, str) else ""
             refuse_two_kinds(table, ends, is_declared=text.startswith("% bip"))

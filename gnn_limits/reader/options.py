@@ -1,4 +1,4 @@
-"""The options that ``read_graph`` and ``read_graphs`` share."""
+"""The options that the readers share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -22,6 +22,8 @@ class Options:
     Attributes:
         unit: The kind of example that is read.
         like: The schema of the graph or the model that was passed. It supplies the edges' options.
+        edge_time, node_type, bipartite: As ``read_links`` takes them.
+        sides: The names that the two ends' ids begin with, if an earlier reading gave them some.
         notes: What the reader had to decide, for the summary.
     """
 
@@ -47,6 +49,10 @@ class Options:
     like: Schema | None = None
     edge_type: str | None = None
     time: str | None = None
+    edge_time: str | None = None
+    node_type: str | None = None
+    bipartite: bool = False
+    sides: Sequence[str] = ()
     notes: list[str] = field(default_factory=list, init=False)
 
     @classmethod
@@ -69,9 +75,12 @@ class Options:
             self.like = like = self._schema_of(self.like)
             self.weight, self.directed = self.weight or like.weight, self.directed or like.directed
             self.edge_type = self.edge_type or like.edge_type
-            if self.time and not like.time:
+            if (self.time and not like.time) or (self.edge_time and not like.edge_time):
                 raise ValueError("The model was fitted without --time. Leave it out, or fit again.")
             self.time = self.time or like.time or None
+            self.edge_time = self.edge_time or like.edge_time
+            self.node_type, self.sides = self.node_type or like.node_type, like.sides
+        self.bipartite = self.bipartite or bool(self.sides)
 
     def _schema_of(self, like: Any) -> Schema:
         schema = Schema.of(like) if isinstance(like, Data) else getattr(like, "names", like)

@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.likelihoods import likelihood_of
 from gnn_limits.reader.encode.connecting import add_edges
+from gnn_limits.reader.encode.edges import Edges
 from gnn_limits.reader.encode.features import encode_columns, encode_like
 from gnn_limits.reader.infer.ids import checked_ids, ends_in_sums, with_id_column
 from gnn_limits.reader.infer.targets import target_columns
@@ -98,7 +99,13 @@ def read_graph(
         features = edges.x if features is None else features
         if target is None and edges.y is not None:
             target, task = "y", task or likelihood_of(edges.y).task
-    options = Options.among(locals(), unit="node")
+    return read_under(Options.among(locals(), unit="node"), nodes, edges, features)[0]
+
+
+def read_under(
+    options: Options, nodes: Any, edges: Any, features: Any
+) -> tuple[Data, Table, Edges]:
+    """The graph of ``read_graph``, and the node table and the edges that it was made from."""
     if options.like and options.like.linkage:
         raise ValueError(
             "The model was fitted to tables alone. Leave out --edges, or use read_tables."
@@ -111,17 +118,17 @@ def read_graph(
         table = node_table(open_input(nodes, "nodes", options), options)
 
     joins = None if nodes is None else links.join
-    table, id_column = with_id_column(table, id, target_columns(table, options), joins)
+    table, id_column = with_id_column(table, options.id, target_columns(table, options), joins)
     ids, id_origin = checked_ids(table, id_column), f"{table.source}, {table.label(id_column)}"
-    ignored = table.find_all(ignore, "--ignore")
-    forced = table.find_all(categorical, "--categorical")
+    ignored = table.find_all(options.ignore, "--ignore")
+    forced = table.find_all(options.categorical, "--categorical")
     examples = LabelledTable(table, id_column, options, ignored, forced)
 
     free = [column for column in examples.free if column != id_column]
     if options.like:
         encoded = encode_like(examples.numbers, free, options.like.columns)
     else:
-        encoded = encode_columns(examples.numbers, free, forced, raw_features)
+        encoded = encode_columns(examples.numbers, free, forced, options.raw_features)
     encoded.fates["left out, as asked"] = list(map(table.label, ignored))
     encoded.finish(more and feature_file(more, ids, options), ids, options.like)
     data = Data(x=encoded.take_matrix(), standardized=encoded.standardized)
@@ -131,7 +138,7 @@ def read_graph(
     lines = [f"Nodes: {len(ids):,} from {id_origin}", *add_edges(data, pairs, options.directed)]
     lines += [f"Features: {data.num_features:,}", *encoded.summary()]
     _refuse_a_row_of_sums(table, id_column, data)
-    return examples.labelled(data, lines, encoded.columns, pairs.type_names)
+    return examples.labelled(data, lines, encoded.columns, pairs.type_names), table, pairs
 
 
 def _refuse_a_row_of_sums(table: Table, id_column: int, data: Data) -> None:

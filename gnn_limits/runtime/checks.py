@@ -42,10 +42,10 @@ def check_number(what: str, value: object, *, positive: bool = False) -> None:
         raise ValueError(f"{what} must be a finite number {bound}, not {value!r}.")
 
 
-def check_level(what: str, level: object) -> None:
+def check_level(what: str, level: object, usual: float = 0.95) -> None:
     """Refuse anything but a probability strictly between 0 and 1."""
     if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise ValueError(f"{what} must lie between 0 and 1, such as 0.95, not {level!r}.")
+        raise ValueError(f"{what} must lie between 0 and 1, such as {usual}, not {level!r}.")
 
 
 def check_format(what: str, found: object, newest: int) -> None:

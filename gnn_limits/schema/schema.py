@@ -50,6 +50,8 @@ class Schema:
         drawn_split: The fingerprint of the split, if the reader drew it and nobody asked for one.
         time, day_first: The column of the examples' times, if any, and the order within its dates.
         linkage: For linked tables, the types of node. ``nodes`` are then the labelled type's.
+        edge_time, node_type: The columns that ``read_links`` took for those.
+        sides: Under its option ``bipartite``, what the sources' and the targets' ids begin with.
     """
 
     nodes: np.ndarray
@@ -74,6 +76,9 @@ class Schema:
     time: str = ""
     day_first: bool | None = None
     linkage: Linkage | None = None
+    edge_time: str | None = None
+    node_type: str | None = None
+    sides: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return f"Schema(nodes={len(self.nodes)}, classes={len(self.classes)})"

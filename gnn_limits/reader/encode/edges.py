@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from gnn_limits.reader.formats.matrices import Matrix, row_order
 from gnn_limits.reader.infer.ends import Ends, weight_column
+from gnn_limits.reader.infer.times import Times
 from gnn_limits.reader.numbers import Numbers
 from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Table, look_up, mask, texts
@@ -28,6 +29,8 @@ class Edges:
         origin: Words for the summary.
         undirected: Whether the input itself says that a pair stands for both directions.
         types: The type of each edge, if a column was named for them.
+        times: Likewise, the time of each.
+        sides: As in ``Schema``.
     """
 
     pairs: np.ndarray
@@ -35,6 +38,8 @@ class Edges:
     origin: str
     undirected: bool | np.ndarray = False
     types: Texts | None = None
+    times: Times | None = None
+    sides: Sequence[str] = ()
 
     @property
     def type_names(self) -> Sequence[str]:
@@ -49,6 +54,7 @@ class Edges:
             pairs=np.hstack([self.pairs, self.pairs[::-1, again]]),
             weights=None if self.weights is None else self.weights[order],
             types=self.types and self.types._replace(codes=self.types.codes[order]),
+            times=self.times and self.times._replace(values=self.times.values[order]),
         )
 
 
@@ -98,27 +104,48 @@ def listed_edges(
         return Edges(np.empty((2, 0), np.int64), None, table.source)
     pairs, edge_type = _node_pairs(table, ends, ids, id_origin), options.edge_type
     type_column = None if edge_type is None else table.find(edge_type, "--edge-type")
-    column = weight_column(table, ends, options.weight)
-    if options.weight is None and column == type_column:
-        column = None
+    times = None
+    if options.edge_time is not None:
+        time_column = table.find(options.edge_time, "--time")
+        times = Times.read(_numbers_in(table, time_column, options), time_column, options)
+    taken = type_column, times and times.column
+    column = weight_column(table, ends, options.weight, taken)
     types = None if type_column is None else _types(table, type_column, ends)
     origin = f"{table.source}, {table.label(ends[0])} to {table.label(ends[1])}"
     origin += "" if table.has_header else " (no header)"
-    read = *ends, column, type_column
+    read = *ends, column, *taken
     if rest := [table.label(i) for i in range(len(table.names)) if i not in read]:
         origin += f" (left out: {listing(rest)}; see --weight and --edge-type)"
     both_ways = np.zeros(len(table), bool)
     for kind in (i for i, name in enumerate(table.names) if key(name) == "type"):
         both_ways |= mask(pc.equal(pc.utf8_lower(table.text(kind)), "undirected"))
+    sides = _sides(table, ends, options) if options.bipartite else ()
+    edges = Edges(pairs, None, origin, both_ways, types, times, sides)
     if column is None:
-        return Edges(pairs, None, origin, both_ways, types)
+        return edges
 
     remedy = "Give every edge a weight of at least 0, or pass --weight none."
-    numbers = Numbers(table, options.decimal, tuple(set(range(len(table.names))) - {column}))
-    weights = numbers.strict(column, remedy)
+    weights = _numbers_in(table, column, options).strict(column, remedy)
     table.refuse_any(np.isnan(weights), column, f"is no weight. {remedy}")
     table.refuse_any(weights < 0, column, f"is negative. {remedy}")
-    return Edges(pairs, weights, f"{origin}, weighted by {table.label(column)}", both_ways, types)
+    return replace(edges, weights=weights, origin=f"{origin}, weighted by {table.label(column)}")
+
+
+def _numbers_in(table: Table, column: int, options: Options) -> Numbers:
+    return Numbers(table, options.decimal, tuple(set(range(len(table.names))) - {column}))
+
+
+def _sides(table: Table, ends: Ends, options: Options) -> Sequence[str]:
+    return options.sides or [f"{table.label(end)}:" for end in ends]
+
+
+def with_sides(table: Table, ends: Ends, options: Options) -> Table:
+    """The table in which the ids of each end begin with the name of its side."""
+    columns = list(table.columns)
+    for end, side in zip(ends, _sides(table, ends, options), strict=True):
+        table.refuse_empty(end, "is no id. Give the edge both its ends, or remove it.")
+        columns[end] = pc.utf8_replace_slice(table.text(end), 0, 0, side)
+    return replace(table, columns=columns)
 
 
 def _types(table: Table, column: int, ends: Ends) -> Texts:
@@ -133,10 +160,10 @@ def _types(table: Table, column: int, ends: Ends) -> Texts:
 
 def matrix_edges(name: str, matrix: Matrix, ids: pa.Array, options: Options) -> Edges:
     """The edges of an adjacency matrix. Entry ``(i, j)`` is one from ``i`` to ``j``."""
-    if options.edge_type is not None:
+    if options.edge_type is not None or options.edge_time is not None or options.bipartite:
         raise ValueError(
-            f"{name} has no columns for --edge-type. Give the edges as a list. A PyG Data with "
-            "edge_type can be used as it is."
+            f"{name} has no columns for --edge-type, --time or --bipartite. Give the edges as a "
+            "list. A PyG Data with edge_type can be used as it is."
         )
     order, origin = row_order(name, matrix, ids)
     if matrix.shape[0] != matrix.shape[1]:

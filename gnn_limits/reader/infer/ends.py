@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -171,14 +171,16 @@ def _ask(table: Table, columns: list[int]) -> NoReturn:
     )
 
 
-def weight_column(table: Table, ends: Ends, name: str | None) -> int | None:
-    """The column of that name, or one called weight, or by custom the third of a bare list."""
+def weight_column(
+    table: Table, ends: Ends, name: str | None, taken: Collection[int | None]
+) -> int | None:
+    """The column of that name, or one not ``taken``: called weight, or a bare list's third."""
     if name is not None:
         return None if name == "none" else table.find(name, "--weight")
     if (column := table.search(*_WEIGHTS)) is not None:
-        return column
+        return None if column in taken else column
     is_bare = not table.has_header or table.names == table.remark
-    if not is_bare or len(table.names) < 3 or set(ends) != {0, 1}:
+    if not is_bare or len(table.names) < 3 or set(ends) != {0, 1} or 2 in taken:
         return None
     has_digits = pc.any(pc.match_substring_regex(table.text(2)[:1000], r"^[+-]?[.,]?\d")).as_py()
     is_other = any(word in key(table.names[2]) for word in (*_NO_WEIGHTS, "id"))
@@ -214,8 +216,9 @@ def refuse_two_kinds(table: Table, ends: Ends, is_declared: bool) -> None:
         raise ValueError(
             f"{table.source} seems bipartite: {first or 'its first column'} and "
             f"{second or 'its second'} number two kinds of node, and equal numbers would be one "
-            "node. Give each kind its own ids, such as u7 and i7. If they are of one kind, say so "
-            f"with --ends {first or ends[0] + 1},{second or ends[1] + 1}."
+            "node. Give each kind its own ids, such as u7 and i7, or for links pass --bipartite. "
+            f"If they are of one kind, say so with "
+            f"--ends {first or ends[0] + 1},{second or ends[1] + 1}."
         )
 
 

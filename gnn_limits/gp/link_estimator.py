@@ -1,0 +1,181 @@
+"""``LinkGP``: settings, and the model of links that its methods hand on to."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from gnn_limits.gp.estimator_base import Estimator
+from gnn_limits.gp.link_model import LinkModel
+from gnn_limits.gp.link_search import top_of_each, top_of_graph
+from gnn_limits.gp.settings import Settings
+from gnn_limits.graph.graph import node_ids
+from gnn_limits.graph.pair_set import two_rows
+from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.links.known import KnownGraph
+from gnn_limits.links.reading import as_one_graph, known_graph
+from gnn_limits.models.architecture import Architecture
+from gnn_limits.runtime import progress
+from gnn_limits.runtime.checks import check_count
+from gnn_limits.schema.matching import with_features_of
+from gnn_limits.schema.schema import NamedNodes, Schema
+
+
+class LinkGP(Estimator):
+    """The chance that a pair of nodes is an edge which the graph lacks.
+
+    It hides known edges a few at a time, and learns to tell those from pairs that are no edges.
+    A graph is undirected if it has each edge both ways. It may have ``x``, ``edge_weight``,
+    ``edge_type`` and ``node_type``. With ``edge_time``, the missing edges are the next ones.
+
+    Args:
+        architecture: An encoder of nodes, whose limit under a product decoder is the prior, at its
+            given variances. Without one, ``fit`` learns a sum of networks on the pair's structure
+            and on the nodes' features, which predicts better.
+        kind: ``"nngp"`` or ``"ntk"``, as for ``NodeGP``.
+        missing: The share of all true edges that the graph lacks. No graph tells it. The chances
+            grow with it, and their order hardly changes.
+        edge_type: The type of edge to predict, by its number or its name, or a relation of a
+            ``HeteroData``. By default an edge of any type counts.
+        seed: Decides which edges are hidden, and which other pairs are drawn.
+        max_memory: As for ``NodeGP``. Likewise ``dtype`` and ``device``.
+
+    Example:
+        >>> gp = gl.LinkGP().fit(data)
+        >>> gp.predict([[0, 5], [9, 33]]).probabilities.shape
+        torch.Size([2, 2])
+        >>> pairs, chances = gp.top(3, nodes=[0, 33])
+        >>> pairs[0].tolist()
+        [0, 0, 0, 33, 33, 33]
+    """
+
+    _unit = "pair"
+
+    def __init__(
+        self,
+        architecture: Architecture | None = None,
+        kind: str | None = None,
+        *,
+        missing: float = 0.1,
+        edge_type: int | str | tuple[str, str, str] | None = None,
+        seed: int = 0,
+        max_memory: float | str | None = None,
+        dtype: torch.dtype = torch.float64,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        if isinstance(architecture, list | tuple):
+            raise TypeError("LinkGP takes one architecture. Add several up, as in GCN() + FCN().")
+        machine: dict[str, Any] = {"max_memory": max_memory, "dtype": dtype, "device": device}
+        task: dict[str, Any] = {"missing": missing, "edge_type": edge_type, "seed": seed}
+        super().__init__(Settings(architecture, kind, learn=(), **machine, **task))
+
+    @property
+    def _links(self) -> LinkModel:
+        return LinkModel(self._fitted)
+
+    @property
+    def names(self) -> Schema:
+        """The ``data.names`` of the graph that it was fitted on, or last updated with."""
+        return self._links.names
+
+    def fit(self, data: Data) -> Self:
+        """Fit to the edges of ``data``, and return this GP. Labels and masks are not read."""
+        graph = as_one_graph(data)
+        self._model = LinkModel.fit(
+            self._settings, read(self._settings, graph), Schema.of(graph)
+        ).fitted
+        return self
+
+    def update(self, data: Data) -> Self:
+        """Take in a later state of the graph, say so, and return this GP.
+
+        It draws its pairs anew, and keeps the prior's fitted values. Columns and types of edge from
+        ``read_graph`` are matched by name.
+        """
+        graph = with_features_of(self.names, as_one_graph(data, self.names))
+        model, news = self._links.updated(read(self._fitted.settings, graph), Schema.of(graph))
+        self._model = model.fitted
+        if news:
+            progress.say(news)
+        return self
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        data: Data | None = None,
+        *,
+        architecture: Architecture | None = None,
+        max_memory: float | str | None = None,
+        device: torch.device | str = "cpu",
+    ) -> Self:
+        """Open a saved model, which holds its graph, and ``update`` it with any ``data``.
+
+        The other arguments are those of ``NodeGP.load``.
+        """
+        loaded = cls._holding(cls._opened(path, None, architecture, max_memory, device))
+        return loaded if data is None else loaded.update(data)
+
+    def predict(self, pairs: Any) -> Prediction:
+        """Predict pairs of the fitted graph's nodes.
+
+        Args:
+            pairs: Sources and targets, of shape ``(2, pairs)``: rows of ``data.x``, or as text the
+                ids in your table. In a ``HeteroData``, each end counts within its own type.
+
+        Returns:
+            A prediction whose ``probabilities[:, 1]`` is the chance of an edge. That is 1 for a
+            known edge, and 0 for a pair that the graph could not have.
+        """
+        rows = [self._rows(nodes, end) for end, nodes in enumerate(two_rows(pairs))]
+        return self._links.predict(np.stack(rows))
+
+    def top(self, count: int, nodes: NamedNodes = None) -> tuple[Tensor, Tensor]:
+        """The likeliest missing edges of shape ``(2, pairs)``, and their chances.
+
+        It looks among the nodes that are near, alike or hubs, and never forms all pairs.
+
+        Args:
+            count: How many, for each of ``nodes`` or else for the whole graph. The best come first.
+            nodes: Rows, a mask or ids, whose edges then follow each other. A node is the source of
+                its own, unless edges only lead to its type.
+        """
+        check_count("count", count)
+        if nodes is None:
+            return self._as_given(*top_of_graph(self._links, count))
+        pairs, chances = top_of_each(self._links, count, self._rows(nodes, 0))
+        return self._as_given(self._links.known.kinds.oriented(pairs), chances)
+
+    def suspects(self, count: int) -> tuple[Tensor, Tensor]:
+        """The ``count`` known edges that look most wrong, and the chance of each if it were hidden.
+
+        In a large graph, it looks at a sample of the edges.
+        """
+        check_count("count", count)
+        pairs, chances = self._links.chances_if_hidden()
+        return self._as_given(pairs[:, :count], chances[:count])
+
+    def _spans(self) -> list[range]:
+        """The rows of the nodes that a source counts among, and those for a target."""
+        known, linkage = self._links.known, self.names.linkage
+        if not linkage or known.edge_type is None:
+            return [range(len(known))] * 2
+        relation = linkage.references[known.edge_type // 2]
+        return [range(*linkage.starts[k : k + 2]) for k in (relation.source, relation.target)]
+
+    def _rows(self, nodes: Any, end: int) -> np.ndarray:
+        if not self.names.linkage:
+            return self.names.rows_of(nodes)
+        return (span := self._spans()[end]).start + node_ids(nodes, len(span))
+
+    def _as_given(self, pairs: np.ndarray, chances: np.ndarray) -> tuple[Tensor, Tensor]:
+        starts = [[span.start] for span in self._spans()]
+        return torch.from_numpy(pairs - starts), torch.from_numpy(chances)
+
+
+def read(settings: Settings, data: Data) -> KnownGraph:
+    """The result of ``as_one_graph``, as these settings read it."""
+    return known_graph(data, settings.edge_type, settings.dtype, settings.device, settings.used)

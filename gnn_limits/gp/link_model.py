@@ -1,0 +1,193 @@
+"""A GP on pairs of nodes: fitting it to a graph, and asking it about that graph's edges."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+
+from gnn_limits.data.dataset import Dataset
+from gnn_limits.data.pairs import Pairs
+from gnn_limits.data.roles import Roles
+from gnn_limits.gp import fitting
+from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.settings import Settings
+from gnn_limits.likelihoods.base import Moments
+from gnn_limits.likelihoods.edge import Edge
+from gnn_limits.likelihoods.prediction import Prediction
+from gnn_limits.links import hiding
+from gnn_limits.links.candidates import best_of_each
+from gnn_limits.links.kinds import UNKNOWN
+from gnn_limits.links.known import KnownGraph
+from gnn_limits.links.pair_features import PairFeatures
+from gnn_limits.links.sampling import Drawn, Sampling
+from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.runtime import progress
+from gnn_limits.schema.columns import text_width
+from gnn_limits.schema.schema import Schema
+
+_TRAINING = 3000  # pairs. The others calibrate.
+PAIRS_AT_ONCE = 2**16
+_MOST_CHECKED, _CHECKING = 50_000, 2e12  # edges that are looked at for suspects, and operations
+_CLASSES = "no edge", "edge"
+
+
+@dataclass(frozen=True, eq=False)
+class LinkModel:
+    """A ``FittedModel`` whose examples are ``Pairs``. Its methods take rows of the whole graph."""
+
+    fitted: FittedModel
+
+    @classmethod
+    def fit(cls, settings: Settings, known: KnownGraph, names: Schema) -> Self:
+        features = PairFeatures.on(known, text_width(names.columns))
+        return cls(fitting.fit(settings, _drawn(settings, features, names)))
+
+    def updated(self, known: KnownGraph, names: Schema) -> tuple[Self, str]:
+        """The model of a later state of its graph, and in a sentence what became of it.
+
+        It learns from pairs of that graph. The prior keeps its fitted values if those pairs have
+        the same features.
+        """
+        fitted, earlier = self.fitted, self.sampling.features
+        if known.fingerprint() == self.known.fingerprint():
+            dataset = replace(fitted.dataset, schema=_of_pairs(names))
+            return type(self)(replace(fitted, dataset=dataset)), ""
+        features = PairFeatures.on(known, text_width(names.columns))
+        dataset = _drawn(fitted.settings, features, names)
+        sizes = (
+            f"The graph has {len(known):,} nodes and {known.edge_count:,} edges, and the model's "
+            f"had {len(self.known):,} and {self.known.edge_count:,}."
+        )
+        if not features.is_like(earlier):
+            news = f"{sizes} Its pairs have other features, so it was fitted anew."
+            return type(self)(fitting.fit(fitted.settings, dataset)), news
+        return type(self)(fitting.relabelled(fitted, dataset)), f"{sizes} The prior is kept."
+
+    @property
+    def examples(self) -> Pairs:
+        examples = self.fitted.dataset.examples
+        assert isinstance(examples, Pairs)
+        return examples
+
+    @property
+    def sampling(self) -> Sampling:
+        return self.examples.sampling
+
+    @property
+    def known(self) -> KnownGraph:
+        return self.sampling.known
+
+    @property
+    def names(self) -> Schema:
+        """The schema of the graph's nodes."""
+        return replace(self.fitted.schema, unit="node", classes=())
+
+    def cost(self, starts: int, pairs: int) -> float:
+        """The time of so many pairs from so many nodes, as ``progress.job`` takes it."""
+        solver = self.fitted.solver
+        each = solver.kernel.cost(solver.train, solver.train[::-1]) / len(solver.train)
+        return self.known.walks.cost(starts, self.sampling.features.recipe.steps) + pairs * each
+
+    def predict(self, pairs: np.ndarray) -> Prediction:
+        """A known edge has the chance 1, and a pair that cannot be one has 0."""
+        is_edge = self.known.places(pairs) >= 0
+        mean = torch.from_numpy(np.stack([~is_edge, is_edge], 1)).double()
+        draws = torch.from_numpy(np.where(is_edge, np.inf, 0))
+        unknown = np.flatnonzero(~is_edge & ~self.known.kinds.rule_out(pairs))
+        unknown = unknown[np.argsort(pairs[0, unknown], kind="stable")]
+        batches = [unknown[batch] for batch in even_slices(len(unknown), PAIRS_AT_ONCE)]
+        cost = self.cost(len(np.unique(pairs[0, unknown])), len(unknown))
+        with progress.job(f"predicting {len(unknown):,} pairs", cost, 2**29) as track:
+            for rows in track(batches, len(batches)):
+                moments = self._predict(self.sampling.described(pairs[:, rows])).moments
+                assert moments.draws is not None
+                mean[rows], draws[rows] = moments.mean, moments.draws
+        return Prediction.of(self.fitted.dataset.likelihood, Moments(mean, draws=draws))
+
+    def chances(self, pairs: np.ndarray) -> np.ndarray:
+        return _chances(self.predict(pairs))
+
+    def shortlisted(
+        self, pairs: np.ndarray, groups: np.ndarray, most: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's ``most`` missing pairs that the pilot likes best, and their chances."""
+        drawn = self.sampling.described(pairs)
+        kept = best_of_each(groups, drawn.rough, most)
+        return pairs[:, kept], _chances(self._predict(drawn.at(kept)))
+
+    def _predict(self, drawn: Drawn) -> Prediction:
+        examples, count = Pairs(drawn.pairs, drawn.draws, self.sampling), len(drawn.draws)
+        y, none = torch.full((count,), -1), np.empty(0, int)
+        roles, schema = Roles(none, none, none, np.zeros(count, bool)), Schema(np.arange(count))
+        other = Dataset(schema, examples, self.fitted.dataset.likelihood, y, roles)
+        return self.fitted.predict(np.arange(count), False, other)
+
+    @property
+    def usual_chance(self) -> float:
+        """The mean chance of the pairs that could be edges."""
+        return min(self.sampling.missing_edges(self.known) / self.known.missing_pairs, 1)
+
+    def chances_if_hidden(self) -> tuple[np.ndarray, np.ndarray]:
+        """Known edges, and the chance that each would have if it were not. The lowest are first.
+
+        It takes all edges or, in a large graph, a sample.
+        """
+        known, fitted = self.known, self.fitted
+        most = min(int(_CHECKING / self.cost(1, 1)), _MOST_CHECKED)
+        random = np.random.default_rng(fitted.settings.seed)
+        places = random.permutation(np.flatnonzero(known.kinds.allow(known.edges)))[:most]
+        chances, train = np.zeros(known.edge_count), fitted.solver.train
+        folds = hiding.at_random(known, places, random)
+        with progress.job(
+            f"checking {len(places):,} edges", self.cost(*[len(places)] * 2), 2**29
+        ) as track:
+            for fold in track(folds, hiding.FOLDS):
+                drawn = self.sampling.described(known.edges[:, fold.places], fold)
+                chances[fold.places] = _chances(self._predict(drawn))
+        learnt = np.flatnonzero(fitted.training_labels)  # which must do without their own label
+        chances[known.places(self.examples.ends[:, train[learnt]])] = _chances(
+            fitted.leave_one_out(learnt)
+        )
+        places = places[np.argsort(chances[places], kind="stable")]
+        return known.kinds.oriented(known.edges[:, places]), chances[places]
+
+
+def _chances(prediction: Prediction) -> np.ndarray:
+    return prediction.mean[:, 1].numpy()
+
+
+def _of_pairs(names: Schema) -> Schema:
+    """The schema of a model of pairs, whose ids stay those of the nodes."""
+    return replace(
+        names,
+        unit="pair",
+        classes=_CLASSES,
+        target="",
+        targets=(),
+        time="",
+        split="",
+        drawn_split="",
+        may_be_ordered=False,
+    )
+
+
+def _drawn(settings: Settings, features: PairFeatures, names: Schema) -> Dataset:
+    """The data set of hidden edges and drawn pairs."""
+    if unplaced := (features.known.kinds.of_nodes == UNKNOWN).sum():
+        progress.say(
+            f"The graph is bipartite, and the side of {unplaced:,} nodes is unknown, so no edge is "
+            "proposed for those. Give each node's type to mend that."
+        )
+    random = np.random.default_rng(settings.seed)
+    sampling = Sampling(features, settings.missing, has_encoder=not settings.learns_prior)
+    sampling, drawn, y = sampling.sample(random)
+    train, val = map(np.sort, np.split(random.permutation(len(y)), [_TRAINING]))
+    roles = Roles(train, val, val[:0], np.ones(len(y), bool))
+    return Dataset(
+        _of_pairs(names),
+        Pairs(drawn.pairs, drawn.draws, sampling),
+        Edge((2,)),
+        torch.from_numpy(y),
+        roles,
+    )
