@@ -79,6 +79,9 @@ _TABLES: dict[str, tuple[Any, str, str]] = {
     "time": (str, "COLUMN", "split by these times, and predict each row from earlier ones"),
 }
 _ALL = _COMMON | _FILES | _SPARSIFY
+WITHOUT_LABELS = [
+    n for n in (*_FILES, "directed") if n not in ("target", "task", "missing", "split")
+]
 
 
 def _flag(name: str) -> str:
@@ -96,6 +99,11 @@ def add_options(parser: Parser, data_type: Any = str, more: str = "") -> None:
 
 def add_set_options(parser: Parser) -> None:
     _add_to(parser.add_argument_group("your own set of graphs"), _SETS)
+
+
+def add_files_without_labels(group: Any) -> None:
+    """The options of ``read_links`` that ``read_graph`` has too."""
+    _add_to(group, {name: _ALL[name] for name in WITHOUT_LABELS})
 
 
 def add_table_options(parser: Parser) -> None:
@@ -163,7 +171,7 @@ def title(name: str | None, options: Namespace) -> str:
 
 def input_files(options: Namespace) -> list[Path]:
     """The files that the options name, without any ``::SHEET``."""
-    named = [options.get(option) for option in ("nodes", "edges", "features", "graphs")]
+    named = [options.get(option) for option in ("nodes", "edges", "features", "graphs", "pairs")]
     named += [*(options.get("table") or []), *(options.get("config") or [])]
     return [Path(os.fspath(name).partition("::")[0]).expanduser() for name in named if name]
 

@@ -13,6 +13,7 @@ from importlib.metadata import version
 _COMMANDS = {
     "compare": ("compare", "score models side by side on a data set"),
     "gp": ("gp", "fit a GP and predict every node or graph with uncertainty"),
+    "links": ("links", "predict the edges that a graph lacks"),
     "fit": ("training", "train a finite network"),
     "validate": ("training", "score a trained network on the validation nodes"),
     "test": ("training", "score a trained network on the test nodes"),

@@ -1,0 +1,1 @@
+"""What ``gnn-limits links`` does."""
