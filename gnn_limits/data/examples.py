@@ -19,6 +19,7 @@ from gnn_limits.graph.colours import rounded_colours, segment_sums
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.pyg import labels_graphs
+from gnn_limits.likelihoods.base import Moments
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.priors.node_parts import NodeOffer, table_and_words
 from gnn_limits.priors.offer import Offer
@@ -103,12 +104,9 @@ class Examples(ABC):
     ) -> np.ndarray:
         """``closeness(ids, labels) @ counts``, where ``ids`` may be those of ``other`` examples."""
 
-    def draws(self, ids: np.ndarray) -> Tensor | None:
-        """If the examples are a sample that favours some, by how much it favours each of ``ids``.
-
-        That is how often it would be drawn if its label were 0, over how often if that were 1.
-        """
-        return None
+    def with_draws(self, moments: Moments, ids: np.ndarray) -> Moments:
+        """The moments at ``ids``, with ``draws`` if the examples are a sample that favours some."""
+        return moments
 
     def in_time(self, times: np.ndarray) -> Self:
         """The examples without the links by which one would hear another that is not earlier."""

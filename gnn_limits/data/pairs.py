@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from gnn_limits.data.examples import Examples
 from gnn_limits.graph.arrays import Arrays, graph_arrays, graph_from_arrays
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.pair_set import PairSet
+from gnn_limits.likelihoods.base import Moments
 from gnn_limits.links.kinds import Kinds
 from gnn_limits.links.known import EdgeList, KnownGraph
 from gnn_limits.links.non_edges import Rates
@@ -30,13 +31,14 @@ class Pairs(Examples):
     """Pairs of a graph's nodes, each in a graph that lacks the edge between the two.
 
     Attributes:
-        all_draws: ``draws`` for each.
+        draws, pilot: As in ``Moments``.
         sampling: Has the whole graph, and describes further pairs.
     """
 
     unit, whole = "pair", "graph"
     graph: PairSet
-    all_draws: np.ndarray
+    draws: np.ndarray
+    pilot: np.ndarray
     sampling: Sampling
 
     @staticmethod
@@ -60,8 +62,9 @@ class Pairs(Examples):
         """Each pair's nodes in the whole graph."""
         return self.graph.ends % len(self.sampling.known)
 
-    def draws(self, ids: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.all_draws[ids])
+    def with_draws(self, moments: Moments, ids: np.ndarray) -> Moments:
+        draws, pilot = (torch.from_numpy(own[ids]) for own in (self.draws, self.pilot))
+        return replace(moments, draws=draws, pilot=pilot)
 
     def offer(self, labels: int, rank: int | None, variances: bool, schema: Schema) -> Offer:
         features = self.sampling.features
@@ -101,7 +104,7 @@ class Pairs(Examples):
         groups = {
             "known": known.listed.arrays(),
             "kinds": {"of_nodes": known.kinds.of_nodes, "leads": known.kinds.leads},
-            "pair": {"ends": pairs.ends, "rows": rows, "draws": self.all_draws},
+            "pair": {"ends": pairs.ends, "rows": rows, "draws": self.draws, "pilot": self.pilot},
             "copies": graph_arrays(pairs.nodes) if sampling.has_encoder else {},
         }
         named = {f"{group}_{k}": own for group in groups for k, own in groups[group].items()}
@@ -136,4 +139,4 @@ class Pairs(Examples):
         )
         nodes = graph_from_arrays(copies, like) if copies else known.bare
         pairs = PairSet.of(nodes, pair["ends"], known.is_directed, pair["rows"])
-        return cls(pairs, pair["draws"], sampling)
+        return cls(pairs, pair["draws"], pair["pilot"], sampling)

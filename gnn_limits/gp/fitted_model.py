@@ -108,7 +108,7 @@ class FittedModel:
             kernel = replace(kernel, graph=self.settings.kernel(self.prior, both).graph)
             solver = self.solver.at_times(self.dataset.times_with(other))
             solved = _solved(solver, kernel, len(self.dataset) + ids, variance)
-            moments = replace(self._unstandardised(*solved), draws=other.examples.draws(ids))
+            moments = other.examples.with_draws(self._unstandardised(*solved), ids)
         else:
             moments = self._own_moments(ids, variance, self.is_scored(ids), with_copies=True)
         return self._prediction(moments, partial(self._support, ids, other))
@@ -206,8 +206,7 @@ class FittedModel:
     ) -> Moments:
         """``_unstandardised``, with any second stage's share in those of ``ids`` in the mask."""
         mean, gains = self._blended(mean, ids, mask)
-        moments = self._unstandardised(mean, variance, gains)
-        return replace(moments, draws=self.dataset.examples.draws(ids))
+        return self.dataset.examples.with_draws(self._unstandardised(mean, variance, gains), ids)
 
     def _blended(self, mean: Tensor, ids: np.ndarray, mask: np.ndarray) -> tuple[Tensor, Tensor]:
         """Those means, and the factors on their variances."""

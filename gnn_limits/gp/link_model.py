@@ -92,18 +92,18 @@ class LinkModel:
     def predict(self, pairs: np.ndarray) -> Prediction:
         """A known edge has the chance 1, and a pair that cannot be one has 0."""
         is_edge = self.known.places(pairs) >= 0
-        mean = torch.from_numpy(np.stack([~is_edge, is_edge], 1)).double()
-        draws = torch.from_numpy(np.where(is_edge, np.inf, 0))
+        certain = torch.from_numpy(np.where(is_edge, np.inf, 0))
+        moments = Moments(torch.zeros(len(is_edge), 2).double(), draws=certain, pilot=certain.log())
         unknown = np.flatnonzero(~is_edge & ~self.known.kinds.rule_out(pairs))
         unknown = unknown[np.argsort(pairs[0, unknown], kind="stable")]
         batches = [unknown[batch] for batch in even_slices(len(unknown), PAIRS_AT_ONCE)]
         cost = self.cost(len(np.unique(pairs[0, unknown])), len(unknown))
         with progress.job(f"predicting {len(unknown):,} pairs", cost, 2**29) as track:
             for rows in track(batches, len(batches)):
-                moments = self._predict(self.sampling.described(pairs[:, rows])).moments
-                assert moments.draws is not None
-                mean[rows], draws[rows] = moments.mean, moments.draws
-        return Prediction.of(self.fitted.dataset.likelihood, Moments(mean, draws=draws))
+                found = self._predict(self.sampling.described(pairs[:, rows])).moments
+                for name in ("mean", "draws", "pilot"):
+                    getattr(moments, name)[rows] = getattr(found, name)
+        return Prediction.of(self.fitted.dataset.likelihood, moments)
 
     def chances(self, pairs: np.ndarray) -> np.ndarray:
         return _chances(self.predict(pairs))
@@ -113,11 +113,11 @@ class LinkModel:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each group's ``most`` missing pairs that the pilot likes best, and their chances."""
         drawn = self.sampling.described(pairs)
-        kept = best_of_each(groups, drawn.rough, most)
+        kept = best_of_each(groups, drawn.pilot, most)
         return pairs[:, kept], _chances(self._predict(drawn.at(kept)))
 
     def _predict(self, drawn: Drawn) -> Prediction:
-        examples, count = Pairs(drawn.pairs, drawn.draws, self.sampling), len(drawn.draws)
+        examples, count = Pairs(*drawn, self.sampling), len(drawn.draws)
         y, none = torch.full((count,), -1), np.empty(0, int)
         roles, schema = Roles(none, none, none, np.zeros(count, bool)), Schema(np.arange(count))
         other = Dataset(schema, examples, self.fitted.dataset.likelihood, y, roles)
@@ -186,7 +186,7 @@ def _drawn(settings: Settings, features: PairFeatures, names: Schema) -> Dataset
     roles = Roles(train, val, val[:0], np.ones(len(y), bool))
     return Dataset(
         _of_pairs(names),
-        Pairs(drawn.pairs, drawn.draws, sampling),
+        Pairs(*drawn, sampling),
         Edge((2,)),
         torch.from_numpy(y),
         roles,

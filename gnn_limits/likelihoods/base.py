@@ -26,8 +26,10 @@ Scores = dict[str, float]
 class Moments:
     """A regression's mean at some examples, and any variances: with the noise, and without it.
 
-    ``dilution`` is the weight of the base rates in each example's probabilities. ``draws`` is as in
-    ``Examples.draws``.
+    Attributes:
+        dilution: The weight of the base rates in each example's probabilities.
+        draws: In a sample, how often each is drawn if its label is 0, over how often if that is 1.
+        pilot: The logarithm of a first guess at each one's chance, by which that sample was drawn.
     """
 
     mean: Tensor
@@ -35,6 +37,7 @@ class Moments:
     latent_variance: Tensor | None = None
     dilution: Tensor | None = None
     draws: Tensor | None = None
+    pilot: Tensor | None = None
 
     def __getitem__(self, index: Any) -> Moments:
         return self.mapped(lambda each: each[index])

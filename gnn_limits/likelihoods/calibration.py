@@ -52,12 +52,6 @@ class Calibration(NamedTuple):
         return tempered(scores, self.exponent) / self.temperature + self.rate_power * log_rates
 
 
-def soft_logit(means: Tensor) -> Tensor:
-    """The logit of a regression's means on 0 and 1, which goes on rising through both."""
-    floor = _RATE_FLOOR / 2
-    return (means / floor).asinh() - ((1 - means) / floor).asinh()
-
-
 def tempered(scores: Tensor, exponent: float = 0.5, gain: Tensor | float = 1.0) -> Tensor:
     """``gain · c / ‖c‖^exponent``, where ``c`` is each example's scores less their mean."""
     centred = scores - scores.mean(-1, keepdim=True)

@@ -14,31 +14,34 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
 from gnn_limits.likelihoods.base import Moments
-from gnn_limits.likelihoods.calibration import soft_logit
 from gnn_limits.likelihoods.classes import Classes
 from gnn_limits.likelihoods.minimize import minimize
 
 _PULL = 1.0  # nats for each squared unit by which a value leaves its start
+_PILOT_SHARE = 0.3
 _QUANTILES = 0.5, 0.75, 0.9, 0.97
 
 
 class EdgeScore(NamedTuple):
-    """A first estimate of ``log r``, from the regression's mean ``m``. It decides the order.
+    """An estimate of ``log r`` from the regression's mean ``m``.
 
-    It is ``offset + slope · (m - ½) + rate_power · logit m + draws_power · log draws``. The
-    defaults would be right if ``m`` were exactly the share of hidden edges among such examples.
+    It is ``offset + slope · 4 (m - ½) + draws_power · log draws``, where ``4 (m - ½)`` stands for
+    the log odds in the sample. Those of ``m`` itself would magnify its errors near 0 and 1.
     """
 
     offset: float = 0.0
-    slope: float = 0.0
-    rate_power: float = 1.0
+    slope: float = 1.0
     draws_power: float = 1.0
 
     def of(self, moments: Moments) -> Tensor:
         assert moments.draws is not None
-        means = moments.mean[:, 1]
-        by_means = self.slope * (means - 0.5) + self.rate_power * soft_logit(means)
-        return self.offset + by_means + self.draws_power * moments.draws.log()
+        in_sample = self.slope * 4 * (moments.mean[:, 1] - 0.5)
+        return self.offset + in_sample + self.draws_power * moments.draws.log()
+
+    def with_pilot(self, moments: Moments) -> Tensor:
+        """The score that orders the pairs, in which the pilot steadies those that are far apart."""
+        assert moments.pilot is not None
+        return (1 - _PILOT_SHARE) * self.of(moments) + _PILOT_SHARE * moments.pilot
 
 
 class Knots(NamedTuple):
@@ -105,11 +108,14 @@ class Edge(Classes):
 
     def calibrated(self, held_out: Moments, y: Tensor, left_out: int, tuned: int) -> Self:
         assert held_out.draws is not None
-        labelled, bounds = (held_out.draws, y), [(-30, 30), (0, 100), (0.01, 5), (0.01, 3)]
+        labelled, bounds = (held_out.draws, y), [(-30, 30), (0, 10), (0.01, 3)]
         score = EdgeScore(
             *_likeliest(lambda p: EdgeScore(*p).of(held_out), EdgeScore(), bounds, *labelled)
         )
-        scores, bounds = score.of(held_out), [(-30, 30), *[(0.05, 5)] * (1 + len(_QUANTILES))]
+        scores, bounds = (
+            score.with_pilot(held_out),
+            [(-30, 30), *[(0.05, 5)] * (1 + len(_QUANTILES))],
+        )
         knots = Knots(*np.quantile(scores[y > 0].numpy(), _QUANTILES).tolist())
         curve = Curve(
             *_likeliest(lambda p: Curve(*p).of(scores, knots), Curve(), bounds, *labelled)
@@ -120,7 +126,7 @@ class Edge(Classes):
         return self.edge_score._asdict() | {"knots": list(self.knots), "curve": list(self.curve)}
 
     def probabilities(self, moments: Moments) -> Tensor:
-        logs = _log_chances(self.curve.of(self.edge_score.of(moments), self.knots))
+        logs = _log_chances(self.curve.of(self.edge_score.with_pilot(moments), self.knots))
         return torch.stack([logs.expm1().abs(), logs.exp()], 1)
 
     def target_moments(self, moments: Moments) -> Moments:

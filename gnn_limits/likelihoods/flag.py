@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from gnn_limits.likelihoods.base import Columns, Moments, Scores
-from gnn_limits.likelihoods.calibration import reliability, soft_logit
+from gnn_limits.likelihoods.calibration import reliability
 from gnn_limits.likelihoods.conformal import thresholds
 from gnn_limits.likelihoods.minimize import minimize
 from gnn_limits.likelihoods.reals import Intervals, Reals
 
+_RATE_FLOOR = 0.025  # below about this, a regression's mean is no longer a rate
 _SUSPECT_BELOW = 0.5  # times even odds, or for a rare value times its odds among all labels
 
 
@@ -47,7 +48,8 @@ class Chance(NamedTuple):
 
     def logits(self, moments: Moments, rate: Tensor) -> Tensor:
         means = rate + (moments.mean - rate) * self.usual_std / moments.std.clamp_min(1e-150)
-        return self.offset + self.slope * (means - 0.5) + self.rate_power * soft_logit(means)
+        as_rates = (means / _RATE_FLOOR).asinh() - ((1 - means) / _RATE_FLOOR).asinh()
+        return self.offset + self.slope * (means - 0.5) + self.rate_power * as_rates
 
 
 @dataclass(frozen=True, eq=False)

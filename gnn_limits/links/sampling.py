@@ -29,14 +29,14 @@ _FEWEST = 10  # hidden edges, and non-edges in all rounds
 
 
 class Drawn(NamedTuple):
-    """Some pairs, with ``Examples.draws`` for each, and the logarithm of the pilot's chance."""
+    """Some pairs, with the ``draws`` and the ``pilot`` of their ``Moments``."""
 
     pairs: PairSet
     draws: np.ndarray
-    rough: np.ndarray
+    pilot: np.ndarray
 
     def at(self, index: np.ndarray) -> "Drawn":
-        return Drawn(self.pairs[index], self.draws[index], self.rough[index])
+        return Drawn(self.pairs[index], self.draws[index], self.pilot[index])
 
 
 class _Offered(NamedTuple):
@@ -92,8 +92,8 @@ class Sampling:
         distinct = np.where(graph.are_isolated(pairs), 1, special.exprel(-self.hidden * kept))
         nodes = graph.with_edges if self.has_encoder else graph.bare
         examples = PairSet.of(nodes, pairs, graph.is_directed, rows)
-        rough = self._log_odds(rows) + np.log(missing * once)
-        return Drawn(examples, missing * kept * distinct, rough)
+        pilot = self._log_odds(rows) + np.log(missing * once)
+        return Drawn(examples, missing * kept * distinct, pilot)
 
     def _rows_and_draws(
         self, pairs: np.ndarray, fold: Fold | None
@@ -120,8 +120,8 @@ class Sampling:
         offered = dict(replace(self, rates=rates)._offered(folds, random))
         sampling = replace(self, rates=rates, hidden=hidden, pilot=_pilot(list(offered.values())))
         each = [sampling._drawn(folds[k].visible, *own[:-1]) for k, own in offered.items()]
-        sets, draws, rough = zip(*each, strict=True)
-        drawn = Drawn(reduce(PairSet.beside, sets), np.hstack(draws), np.hstack(rough))
+        sets, draws, pilot = zip(*each, strict=True)
+        drawn = Drawn(reduce(PairSet.beside, sets), np.hstack(draws), np.hstack(pilot))
 
         rounds = np.hstack([own.rounds for own in offered.values()])
         most = np.hstack([sampling._rounds_kept(own.rows) for own in offered.values()])
