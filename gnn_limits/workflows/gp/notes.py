@@ -20,7 +20,8 @@ def on_the_fit(outcome: Outcome) -> list[str]:
     if dataset.times is not None:
         remarks.append(
             f"Each {unit} is predicted from the labels that are strictly earlier in "
-            f"{dataset.schema.time}, those of the test part too. No test label tuned the model."
+            f"{dataset.schema.time}, those of the test part too. No test label tuned the model. "
+            "The constant guess and boosting are at a disadvantage, as they read no scored label."
         )
     if stage := outcome.model.stage:
         remarks.append(
