@@ -13,6 +13,7 @@ from gnn_limits.training.quiet import train
 from tests.helpers.architectures import ARCHITECTURES
 from tests.helpers.commands import run_cli
 from tests.helpers.graphs import random_graph, suited
+from tests.helpers.links import neighbourly, undirected
 from tests.helpers.oracles import assert_same
 
 DEVICE = os.environ["GNN_LIMITS_TEST_DEVICE"]
@@ -74,6 +75,17 @@ def test_the_graph_gp():
         graph.y = graph.x.sum().float()[None]
     here, there = (gl.GraphGP(device=d).fit(graphs).predict() for d in ("cpu", DEVICE))
     assert_same([there.mean, there.variance], [here.mean, here.variance], 1e-3)
+
+
+@pytest.mark.parametrize("architecture", [None, gl.GCN()], ids=["default", "gcn"])
+def test_the_link_gp(architecture, tmp_path):
+    places, edges, others = neighbourly(40, reach=0.2)
+    data = undirected(edges, 40, x=torch.from_numpy(places))
+    here, there = (gl.LinkGP(architecture, device=d).fit(data) for d in ("cpu", DEVICE))
+    there.save(tmp_path / "model.npz")
+    loaded = gl.LinkGP.load(tmp_path / "model.npz", device=DEVICE)
+    found = loaded.predict(others).mean, there.top(3, [0])[1]
+    assert_same(found, [here.predict(others).mean, here.top(3, [0])[1]], 1e-3)
 
 
 def test_the_gpytorch_kernel_and_its_gradient_follow_the_model():

@@ -139,16 +139,14 @@ class LinkModel:
         places = random.permutation(np.flatnonzero(known.kinds.allow(known.edges)))[:most]
         chances, train = np.zeros(known.edge_count), fitted.solver.train
         folds = hiding.at_random(known, places, random)
-        with progress.job(
-            f"checking {len(places):,} edges", self.cost(*[len(places)] * 2), 2**29
-        ) as track:
+        cost = self.cost(len(places), len(places))
+        with progress.job(f"checking {len(places):,} edges", cost, 2**29) as track:
             for fold in track(folds, hiding.FOLDS):
                 drawn = self.sampling.described(known.edges[:, fold.places], fold)
                 chances[fold.places] = _chances(self._predict(drawn))
         learnt = np.flatnonzero(fitted.training_labels)  # which must do without their own label
-        chances[known.places(self.examples.ends[:, train[learnt]])] = _chances(
-            fitted.leave_one_out(learnt)
-        )
+        own = known.places(self.examples.ends[:, train[learnt]])
+        chances[own] = _chances(fitted.leave_one_out(learnt))
         places = places[np.argsort(chances[places], kind="stable")]
         return known.kinds.oriented(known.edges[:, places]), chances[places]
 
@@ -159,17 +157,8 @@ def _chances(prediction: Prediction) -> np.ndarray:
 
 def _of_pairs(names: Schema) -> Schema:
     """The schema of a model of pairs, whose ids stay those of the nodes."""
-    return replace(
-        names,
-        unit="pair",
-        classes=_CLASSES,
-        target="",
-        targets=(),
-        time="",
-        split="",
-        drawn_split="",
-        may_be_ordered=False,
-    )
+    of_labels = {"target": "", "targets": (), "time": "", "split": "", "drawn_split": ""}
+    return replace(names, unit="pair", classes=_CLASSES, may_be_ordered=False, **of_labels)  # type: ignore[arg-type]
 
 
 def _drawn(settings: Settings, features: PairFeatures, names: Schema) -> Dataset:
@@ -184,10 +173,5 @@ def _drawn(settings: Settings, features: PairFeatures, names: Schema) -> Dataset
     sampling, drawn, y = sampling.sample(random)
     train, val = map(np.sort, np.split(random.permutation(len(y)), [_TRAINING]))
     roles = Roles(train, val, val[:0], np.ones(len(y), bool))
-    return Dataset(
-        _of_pairs(names),
-        Pairs(*drawn, sampling),
-        Edge((2,)),
-        torch.from_numpy(y),
-        roles,
-    )
+    examples = Pairs(*drawn, sampling)
+    return Dataset(_of_pairs(names), examples, Edge((2,)), torch.from_numpy(y), roles)

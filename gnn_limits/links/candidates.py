@@ -1,5 +1,6 @@
 """The few pairs of a node that are worth a model's time: near ones, alike ones, and hubs."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,9 +27,7 @@ class Found(NamedTuple):
 
     @classmethod
     def joined(cls, each: list["Found"]) -> "Found":
-        return cls(
-            np.hstack([own.pairs for own in each]), np.hstack([own.closeness for own in each])
-        )
+        return cls(*map(np.hstack, zip(*each, strict=True)))
 
     def distinct(self, keys: np.ndarray) -> "Found":
         """Each pair once, by its key and at its greatest closeness, the closest first."""
@@ -60,56 +59,53 @@ class Candidates:
 
     def of(self, starts: np.ndarray) -> Found:
         """The pairs of one of ``batches``, which begin with its nodes."""
-        known = self.features.known
-        kinds, degrees = known.kinds, known.walks.degrees
-        may_join = kinds.joined[kinds.of_nodes[starts[0]]][kinds.of_nodes]
-        lanes, taken = self._taken[starts].tocoo().coords
-        found = []
-        for reach, gains, is_a_walk in self._scores(starts, may_join):
-            nodes, rows = reach.nodes, reach.rows
-            scores = torch.empty(len(starts), len(nodes) + 1)
-            torch.mul(
-                torch.from_numpy(reach.values[: len(nodes)].T),
-                torch.from_numpy((gains * may_join)[nodes]).float(),
-                out=scores[:, :-1],
-            )
-            scores[lanes, rows[taken]] = 0
-            best, places = (
-                own.numpy()
-                for own in scores[:, :-1].topk(min(self.count, len(nodes)), sorted=False)
-            )
-            own, _ = cells = np.nonzero(best > 0)
-            closeness = best[cells] * np.sqrt(degrees[starts[own]]) * is_a_walk
-            found.append(Found(np.stack([starts[own], nodes[places[cells]]]), closeness))
+        known, likeness = self.features.known, self.features.likeness
+        may_join = known.kinds.joined[known.kinds.of_nodes[starts[0]]][known.kinds.of_nodes]
+        roots, found = np.sqrt(known.walks.degrees), []
+        for reach in self._walks(starts):  # times both roots, that is the flow of walks
+            pairs, scores = self._best(starts, reach, roots * may_join)
+            found.append(Found(pairs, scores * roots[pairs[0]]))
+
+        hubs = self._by_degree[may_join[self._by_degree]]
+        first = hubs[: self.count + np.diff(self._taken.indptr)[starts].max()]
+        ranks = np.arange(len(first), 0, -1, dtype=np.float32)
+        others = [self._on(first, ranks[:, None].repeat(len(starts), 1))]
+        if likeness:
+            cosines = likeness.embedding[hubs[:_COMPARED]] @ likeness.embedding[starts].T
+            others.append(self._on(hubs[:_COMPARED], 2 + cosines))
+        for reach in others:
+            pairs, scores = self._best(starts, reach, may_join)
+            found.append(Found(pairs, np.zeros_like(scores)))
         every = Found.joined(found)
         return every.distinct(every.pairs[0] * len(known) + every.pairs[1])
 
-    def _scores(
-        self, starts: np.ndarray, may_join: np.ndarray
-    ) -> Iterator[tuple[Reach, np.ndarray, bool]]:
-        """Each score's values, the factor on each node's, and whether it is a walk's."""
-        walks, likeness = self.features.known.walks, self.features.likeness
-        by_degree, longer = np.sqrt(walks.degrees), None
-        for steps, reach in enumerate(walks.reaches(starts, self.steps), 1):
-            if steps <= _SHORT_STEPS:
-                yield reach, by_degree, True
-            else:
-                earlier = 0 if longer is None else longer.values[longer.rows[reach.nodes]]
-                longer = self._on(reach.nodes, reach.values[: len(reach.nodes)] + earlier)
-        if longer is not None:
-            yield longer, by_degree / (_MOST_STEPS - _SHORT_STEPS), True
+    def _walks(self, starts: np.ndarray) -> Iterator[Reach]:
+        """The reach of each short walk, and then the mean of the longer ones."""
+        reaches = self.features.known.walks.reaches(starts, self.steps)
+        yield from itertools.islice(reaches, _SHORT_STEPS)
+        mean = None
+        for reach in reaches:
+            earlier = 0 if mean is None else mean.values[mean.rows[reach.nodes]]
+            own = reach.values[: len(reach.nodes)] / (self.steps - _SHORT_STEPS)
+            mean = self._on(reach.nodes, earlier + own)
+        if mean is not None:
+            yield mean
 
-        hubs, plain = self._by_degree[may_join[self._by_degree]], np.ones(len(may_join))
-        if likeness:
-            rows = likeness.embedding
-            yield (
-                self._on(hubs[:_COMPARED], 2 + rows[hubs[:_COMPARED]] @ rows[starts].T),
-                plain,
-                False,
-            )
-        hubs = hubs[: self.count + np.diff(self._taken.indptr)[starts].max()]
-        ranks = np.arange(len(hubs), 0, -1, dtype=np.float32)
-        yield self._on(hubs, ranks[:, None].repeat(len(starts), 1)), plain, False
+    def _best(
+        self, starts: np.ndarray, reach: Reach, gains: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each start's missing pairs of the highest scores above 0, and those scores.
+
+        A score is a value of ``reach``, times the gain of its node.
+        """
+        nodes, (lanes, taken) = reach.nodes, self._taken[starts].tocoo().coords
+        values, factors = reach.values[: len(nodes)].T, gains[nodes].astype(np.float32)
+        scores = torch.empty(len(starts), len(nodes) + 1)
+        torch.mul(torch.from_numpy(values), torch.from_numpy(factors), out=scores[:, :-1])
+        scores[lanes, reach.rows[taken]] = 0
+        top = scores[:, :-1].topk(min(self.count, len(nodes)), sorted=False)
+        own, _ = cells = np.nonzero(top.values.numpy() > 0)
+        return np.stack([starts[own], nodes[top.indices.numpy()[cells]]]), top.values.numpy()[cells]
 
     def _on(self, nodes: np.ndarray, values: np.ndarray) -> Reach:
         return Reach.of(nodes, np.pad(values, ((0, 1), (0, 0))), len(self.features.known))

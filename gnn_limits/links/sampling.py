@@ -25,7 +25,7 @@ from gnn_limits.runtime import progress
 
 _HIDDEN = 7000  # edges
 _LEAST_KEPT = 0.3  # rounds, for a pair that is nothing like an edge
-_FEWEST = 10  # hidden edges, and non-edges in all rounds
+_FEWEST_EDGES, _FEWEST_NON_EDGES = 10, 5  # in the sample
 
 
 class Drawn(NamedTuple):
@@ -40,11 +40,19 @@ class Drawn(NamedTuple):
 
 
 class _Offered(NamedTuple):
-    """Pairs with their features, their draws in one round, and the round, or -1 for an edge."""
+    """A fold's pairs before the pilot has chosen among them.
 
+    Attributes:
+        graph: What the fold leaves of the whole graph.
+        rows: Each pair's features there.
+        once: How often one round draws it, for each hidden edge.
+        rounds: The round that drew it, or -1 for a hidden edge.
+    """
+
+    graph: KnownGraph
     pairs: np.ndarray
     rows: np.ndarray
-    draws: np.ndarray
+    once: np.ndarray
     rounds: np.ndarray
 
 
@@ -85,8 +93,7 @@ class Sampling:
     ) -> Drawn:
         """The examples, given how often one round draws each for a hidden edge.
 
-        A pair that all folds draw several times is kept once, or a model would learn it by heart.
-        Only one with an isolated end, which belongs to its own fold, is kept each time.
+        ``_chosen`` keeps a pair once, however often it is drawn, unless it has an isolated end.
         """
         kept, missing = once * self._rounds_kept(rows), self.missing_edges(graph)
         distinct = np.where(graph.are_isolated(pairs), 1, special.exprel(-self.hidden * kept))
@@ -117,49 +124,52 @@ class Sampling:
         isolated = 1 + sum(f.visible.are_isolated(known.edges[:, f.places]).sum() for f in folds)
         sources = NonEdges(folds[0].visible, folds[0].is_present)
         rates = sources.rates(folds[0].known, isolated / hidden, random)
-        offered = dict(replace(self, rates=rates)._offered(folds, random))
-        sampling = replace(self, rates=rates, hidden=hidden, pilot=_pilot(list(offered.values())))
-        each = [sampling._drawn(folds[k].visible, *own[:-1]) for k, own in offered.items()]
-        sets, draws, pilot = zip(*each, strict=True)
+        offered = list(replace(self, rates=rates)._offered(folds, random))
+        sampling = replace(self, rates=rates, hidden=hidden, pilot=_pilot(offered))
+        return sampling, *sampling._chosen(offered, random)
+
+    def _chosen(
+        self, offered: list[_Offered], random: np.random.Generator
+    ) -> tuple[Drawn, np.ndarray]:
+        """The hidden edges and the non-edges that the pilot keeps, and their labels.
+
+        A model would learn by heart a pair that several folds drew, so only one of those stays. A
+        pair with an isolated end has that in one fold only, and is no such repeat.
+        """
+        sets, draws, pilot = zip(*(self._drawn(*own[:-1]) for own in offered), strict=True)
         drawn = Drawn(reduce(PairSet.beside, sets), np.hstack(draws), np.hstack(pilot))
-
-        rounds = np.hstack([own.rounds for own in offered.values()])
-        most = np.hstack([sampling._rounds_kept(own.rows) for own in offered.values()])
+        rounds = np.hstack([own.rounds for own in offered])
+        most = np.hstack([self._rounds_kept(own.rows) for own in offered])
         kept = random.permutation(np.flatnonzero(rounds + random.random(len(rounds)) < most))
-        is_apart = np.hstack(
-            [folds[k].visible.are_isolated(own.pairs) for k, own in offered.items()]
-        )
-        keys = 2 * known.keys(drawn.pairs.ends % len(known)) + (rounds < 0)
-        keys = np.where(is_apart, -1 - np.arange(len(keys)), keys)
-        kept = kept[np.unique(keys[kept], return_index=True)[1]]
-        return sampling, drawn.at(kept), (rounds[kept] < 0).astype(int)
 
-    def _offered(
-        self, folds: list[Fold], random: np.random.Generator
-    ) -> Iterator[tuple[int, _Offered]]:
-        """The number of each fold that has any pairs, with its edges and all its non-edges."""
+        keys = 2 * self.known.keys(np.hstack([own.pairs for own in offered])) + (rounds < 0)
+        is_isolated = np.hstack([own.graph.are_isolated(own.pairs) for own in offered])
+        keys = np.where(is_isolated, -1 - np.arange(len(keys)), keys)
+        kept = kept[np.unique(keys[kept], return_index=True)[1]]
+        return drawn.at(kept), (rounds[kept] < 0).astype(int)
+
+    def _offered(self, folds: list[Fold], random: np.random.Generator) -> Iterator[_Offered]:
+        """For each fold that has any, its hidden edges and all rounds of non-edges."""
         known, starts = self.known, 3 * sum(len(fold.places) for fold in folds)
-        with progress.job(
-            "drawing pairs", known.walks.cost(starts, self.features.recipe.steps), 2**29
-        ) as track:
-            for k, fold in enumerate(track(folds, len(folds))):
+        cost = known.walks.cost(starts, self.features.recipe.steps)
+        with progress.job("drawing pairs", cost, 2**29) as track:
+            for fold in track(folds, len(folds)):
                 edges = (hidden := known.edges[:, fold.places])[:, known.kinds.allow(hidden)]
                 sources = NonEdges(fold.visible, fold.is_present)
                 others, rounds = sources.drawn(self.rates, fold.size, fold.known, random)
                 if (pairs := np.hstack([edges, others])).size:
                     rounds = np.append(np.full(edges.shape[1], -1), rounds)
-                    yield k, _Offered(pairs, *self._rows_and_draws(pairs, fold), rounds)
+                    yield _Offered(fold.visible, pairs, *self._rows_and_draws(pairs, fold), rounds)
 
     def _folds(self, random: np.random.Generator) -> list[Fold]:
         known = self.known
         if known.listed.times is None:
             isolated = (known.walks.degrees == 0).sum() if self.features.likeness else 0
             places = random.permutation(known.edge_count)[:_HIDDEN]
-            return list(
-                hiding.at_random(known, places, random, isolated / self.missing_edges(known))
-            )
+            emptied = isolated / self.missing_edges(known)
+            return list(hiding.at_random(known, places, random, emptied))
         folds = list(hiding.by_time(known, self.missing, _HIDDEN, random))
-        if sum(len(fold.places) for fold in folds) < _FEWEST:
+        if sum(len(fold.places) for fold in folds) < _FEWEST_EDGES:
             raise ValueError(
                 "Too few of the latest edges join nodes that have earlier ones, so the times teach "
                 "nothing. Give edges from more times, or leave the times out."
@@ -171,14 +181,13 @@ def _pilot(offered: list[_Offered]) -> tuple[float, ...]:
     """``Sampling.pilot``, from the hidden edges and the first round."""
     rows = np.vstack([own.rows[own.rounds < 1] for own in offered]).astype(float)
     is_edge = np.concatenate([own.rounds[own.rounds < 1] < 0 for own in offered])
-    if (~is_edge).sum() < _FEWEST // 2:
+    if (~is_edge).sum() < _FEWEST_NON_EDGES:
         raise ValueError(
             "Nearly every pair that this graph could have is an edge, so too few are missing to "
             "learn from. Keep only the edges that are certain, or add the nodes that lack edges."
         )
     scaler = StandardScaler().fit(rows)
-    fitted = LogisticRegression(C=0.3, solver="newton-cholesky").fit(
-        scaler.transform(rows), is_edge
-    )
+    fitted = LogisticRegression(C=0.3, solver="newton-cholesky")
+    fitted.fit(scaler.transform(rows), is_edge)
     weights = fitted.coef_[0] / scaler.scale_
     return *weights.tolist(), float(fitted.intercept_[0] - weights @ scaler.mean_)
