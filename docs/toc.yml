@@ -4,6 +4,7 @@ subtrees:
     entries:
       - file: docs/tutorials/own-graph
       - file: docs/tutorials/linked-tables
+      - file: docs/tutorials/links
       - file: docs/tutorials/lazy
       - file: docs/tutorials/pyg-model
       - file: docs/tutorials/more-labels
@@ -20,6 +21,7 @@ subtrees:
       - file: docs/real-data
       - file: docs/decisions
       - file: docs/graph-gp
+      - file: docs/links
       - file: docs/scale
   - caption: Networks and their limits
     entries:
