@@ -1,5 +1,6 @@
 """A GP on pairs of nodes: fitting it to a graph, and asking it about that graph's edges."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -41,7 +42,7 @@ class LinkModel:
     @classmethod
     def fit(cls, settings: Settings, known: KnownGraph, names: Schema) -> Self:
         features = PairFeatures.on(known, text_width(names.columns))
-        return cls(fitting.fit(settings, _drawn(settings, features, names)))
+        return cls(_fit(settings, _drawn(settings, features, names)))
 
     def updated(self, known: KnownGraph, names: Schema) -> tuple[Self, str]:
         """The model of a later state of its graph, and in a sentence what became of it.
@@ -61,7 +62,7 @@ class LinkModel:
         )
         if not features.is_like(earlier):
             news = f"{sizes} Its pairs have other features, so it was fitted anew."
-            return type(self)(fitting.fit(fitted.settings, dataset)), news
+            return type(self)(_fit(fitted.settings, dataset)), news
         return type(self)(fitting.relabelled(fitted, dataset)), f"{sizes} The prior is kept."
 
     @property
@@ -139,7 +140,7 @@ class LinkModel:
         places = random.permutation(np.flatnonzero(known.kinds.allow(known.edges)))[:most]
         chances, train = np.zeros(known.edge_count), fitted.solver.train
         folds = hiding.at_random(known, places, random)
-        cost = self.cost(len(places), len(places))
+        cost = self.cost(min(len(places) // 2, hiding.FOLDS * len(known)), len(places))
         with progress.job(f"checking {len(places):,} edges", cost, 2**29) as track:
             for fold in track(folds, hiding.FOLDS):
                 drawn = self.sampling.described(known.edges[:, fold.places], fold)
@@ -149,6 +150,12 @@ class LinkModel:
         chances[own] = _chances(fitted.leave_one_out(learnt))
         places = places[np.argsort(chances[places], kind="stable")]
         return known.kinds.oriented(known.edges[:, places]), chances[places]
+
+
+def _fit(settings: Settings, dataset: Dataset) -> FittedModel:
+    with warnings.catch_warnings():  # the GP may have nothing to add to a good pilot
+        warnings.filterwarnings("ignore", "The noise ended")
+        return fitting.fit(settings, dataset)
 
 
 def _chances(prediction: Prediction) -> np.ndarray:

@@ -150,7 +150,8 @@ class Sampling:
 
     def _offered(self, folds: list[Fold], random: np.random.Generator) -> Iterator[_Offered]:
         """For each fold that has any, its hidden edges and all rounds of non-edges."""
-        known, starts = self.known, 3 * sum(len(fold.places) for fold in folds)
+        known = self.known
+        starts = sum(min(2 * len(fold.places), len(known)) for fold in folds)
         cost = known.walks.cost(starts, self.features.recipe.steps)
         with progress.job("drawing pairs", cost, 2**29) as track:
             for fold in track(folds, len(folds)):

@@ -12,8 +12,6 @@ from gnn_limits.gp import link_model
 from gnn_limits.links import sampling
 from tests.helpers.links import as_set, auc, drawn, neighbourly, undirected
 
-pytestmark = pytest.mark.filterwarnings("ignore:The noise ended")
-
 
 @pytest.fixture(autouse=True, scope="module")
 def _with_small_samples():

@@ -1,5 +1,6 @@
 """All that ``gnn-limits links`` finds, and the files that it writes."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from gnn_limits.links.candidates import ranks_within
 from gnn_limits.priors.offer import learnt_parts, shares_by_source
 from gnn_limits.runtime.files import write_columns, write_json
 from gnn_limits.runtime.results import ResultFolder
+from gnn_limits.runtime.text import listing
 from gnn_limits.workflows.links.reasons import pair_columns
 from gnn_limits.workflows.links.scoring import LISTED, OURS, Check, Listed
 from gnn_limits.workflows.model_folder import MODEL, UPDATED_MODEL, with_model
@@ -128,6 +130,8 @@ class Report:
                 if columns is not None:
                     write_columns(folder / f"{name}.csv", columns)
             write_json(folder / "metrics.json", self._metrics())
+            if self.links and not (self.model.known.is_directed or self.model.names.sides):
+                tables["links"] = _each_once(self.links)
             shown = {name: own and _shown(own) for name, own in tables.items()}
             write_page(folder / "report.html", "links.html", command, self._content() | shown)
             return [name for name in RESULTS if (folder / name).exists()]
@@ -154,13 +158,24 @@ class Report:
 
 
 def _shown(columns: Columns) -> Table:
-    """The top of a file, with its text first."""
-    words = [
-        name for name, own in columns.items() if own.dtype == object or name in ("source", "target")
-    ]
-    ordered = {name: columns[name] for name in (*words, *columns)}
-    table = first_rows(ordered, len(words))
-    return table._replace(header=[name.replace("_", " ") for name in table.header])
+    """The top of a file: its ids and its lists as plain text, and then its figures."""
+    words = {name: columns[name] for name in ("source", "target", "note") if name in columns}
+    reasons = zip(columns["shared_neighbours"], columns["linked_through"], strict=True)
+    words["reason"] = np.array([_reason(*own) for own in reasons], object)
+    figures = {name: columns[name] for name in ("chance", "shared")}
+    return first_rows(words | figures, len(words))
+
+
+def _reason(shared: str, through: str) -> str:
+    names = listing(list(map(str, json.loads(shared or through or "[]"))))
+    return names and f"{'both have' if shared else 'linked through'} {names}"
+
+
+def _each_once(links: Columns) -> Columns:
+    """The rows of an undirected graph's list, without a pair that its other end had already."""
+    ends = np.sort(np.array([links["source"], links["target"]], str), 0)
+    first = np.sort(np.unique(ends, axis=1, return_index=True)[1])
+    return {name: column[first] for name, column in links.items()}
 
 
 def _calibration(listed: Listed) -> Figure:

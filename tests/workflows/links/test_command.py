@@ -71,7 +71,6 @@ def test_it_proposes_answers_suspects_and_follows_a_grown_graph(capsys):
     assert "<b>Zoë" not in result("report.html")
 
 
-@pytest.mark.filterwarnings("ignore:The noise ended")
 def test_a_sparse_random_list_does_not_score_by_the_nodes_that_hiding_left_alone():
     edges, _ = drawn(np.full((1500, 1500), 0.0013))
     assert run_cli("links", "--edges", written("edges.csv", edges, np.arange(1500)), "--top=0") == 0
