@@ -17,9 +17,8 @@ from gnn_limits.graph.pair_set import PairSet
 from gnn_limits.likelihoods.base import Moments
 from gnn_limits.links.kinds import Kinds
 from gnn_limits.links.known import EdgeList, KnownGraph
-from gnn_limits.links.non_edges import Rates
 from gnn_limits.links.pair_features import PairFeatures, Recipe
-from gnn_limits.links.sampling import Sampling
+from gnn_limits.links.sampling import Design, Sampling
 from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.pair_parts import PairOffer
 from gnn_limits.schema.columns import text_width
@@ -92,9 +91,7 @@ class Pairs(Examples):
         sampling, known, pairs = self.sampling, self.sampling.known, self.graph
         plain = {
             "recipe": sampling.features.recipe,
-            "rates": sampling.rates,
-            "hidden": sampling.hidden,
-            "pilot": sampling.pilot,
+            "design": sampling.design,
             "missing": float(sampling.missing),
             "is_directed": known.is_directed,
             "edge_type": known.edge_type,
@@ -130,12 +127,7 @@ class Pairs(Examples):
             known, text_width(schema.columns), Recipe.rebuilt(plain["recipe"])
         )
         sampling = Sampling(
-            features,
-            plain["missing"],
-            bool(copies),
-            Rates(*plain["rates"]),
-            plain["hidden"],
-            tuple(plain["pilot"]),
+            features, plain["missing"], bool(copies), Design.rebuilt(plain["design"])
         )
         nodes = graph_from_arrays(copies, like) if copies else known.bare
         pairs = PairSet.of(nodes, pair["ends"], known.is_directed, pair["rows"])

@@ -18,7 +18,6 @@ from gnn_limits.likelihoods.edge import Edge
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.links import hiding
 from gnn_limits.links.candidates import best_of_each
-from gnn_limits.links.kinds import UNKNOWN
 from gnn_limits.links.known import KnownGraph
 from gnn_limits.links.pair_features import PairFeatures
 from gnn_limits.links.sampling import Drawn, Sampling
@@ -127,7 +126,7 @@ class LinkModel:
     @property
     def usual_chance(self) -> float:
         """The mean chance of the pairs that could be edges."""
-        return min(self.sampling.missing_edges(self.known) / self.known.missing_pairs, 1)
+        return self.known.missing_edges(self.sampling.missing) / self.known.missing_pairs
 
     def chances_if_hidden(self) -> tuple[np.ndarray, np.ndarray]:
         """Known edges, and the chance that each would have if it were not. The lowest are first.
@@ -170,14 +169,9 @@ def _of_pairs(names: Schema) -> Schema:
 
 def _drawn(settings: Settings, features: PairFeatures, names: Schema) -> Dataset:
     """The data set of hidden edges and drawn pairs."""
-    if unplaced := (features.known.kinds.of_nodes == UNKNOWN).sum():
-        progress.say(
-            f"The graph is bipartite, and the side of {unplaced:,} nodes is unknown, so no edge is "
-            "proposed for those. Give each node's type to mend that."
-        )
     random = np.random.default_rng(settings.seed)
-    sampling = Sampling(features, settings.missing, has_encoder=not settings.learns_prior)
-    sampling, drawn, y = sampling.sample(random)
+    has_encoder = not settings.learns_prior
+    sampling, drawn, y = Sampling.with_sample(features, settings.missing, has_encoder, random)
     train, val = map(np.sort, np.split(random.permutation(len(y)), [_TRAINING]))
     roles = Roles(train, val, val[:0], np.ones(len(y), bool))
     examples = Pairs(*drawn, sampling)

@@ -19,6 +19,7 @@ from gnn_limits.likelihoods.minimize import minimize
 
 _PULL = 1.0  # nats for each squared unit by which a value leaves its start
 _PILOT_SHARE = 0.3
+_MEANS = -0.5, 1.5  # beyond which a regression on 0 and 1 only extrapolates
 _QUANTILES = 0.5, 0.75, 0.9, 0.97
 
 
@@ -35,7 +36,7 @@ class EdgeScore(NamedTuple):
 
     def of(self, moments: Moments) -> Tensor:
         assert moments.draws is not None
-        in_sample = self.slope * 4 * (moments.mean[:, 1] - 0.5)
+        in_sample = self.slope * 4 * (moments.mean[:, 1].clamp(*_MEANS) - 0.5)
         return self.offset + in_sample + self.draws_power * moments.draws.log()
 
     def with_pilot(self, moments: Moments) -> Tensor:

@@ -28,6 +28,11 @@ class Fold(NamedTuple):
     is_present: np.ndarray
     size: float
 
+    @property
+    def isolated(self) -> int:
+        """The number of nodes that are present, and have no visible edge."""
+        return int((self.is_present & (self.visible.walks.degrees == 0)).sum())
+
 
 def at_random(
     known: KnownGraph, places: np.ndarray, random: np.random.Generator, emptied: float = 0.0
@@ -54,7 +59,7 @@ def _with_emptied_nodes(
     lost = np.bincount(known.edges[:, places].ravel(), minlength=len(known))
     lacking = wanted - ((lost == degrees) & (degrees > 0)).sum()
     count = min(lacking, _MOST_EMPTIED * len(places) / degrees[degrees > 0].mean())
-    is_small = (degrees > 0) & (degrees <= len(places))
+    is_small = (degrees > 0) & (degrees <= max(len(places), np.median(degrees)))
     is_chosen = is_small & (random.random(len(known)) * is_small.sum() < count)
     return np.union1d(places, np.flatnonzero(is_chosen[known.edges].any(0)))
 

@@ -66,12 +66,12 @@ def sides_of(edges: np.ndarray, nodes: int) -> np.ndarray:
     """Each node's side if the graph is clearly bipartite, and else 0 for all nodes.
 
     It is so if one id parts the ends of all edges, if no node both sends and receives, or if a
-    component has most of the edges and many cycles, none of them odd. The last two leave the side
-    of other nodes ``UNKNOWN``.
+    component has most of the edges and many cycles, none of them odd. A node
+    that such a rule does not place is ``UNKNOWN``, and so is one after all that have edges.
     """
     sides, ids = np.full(nodes, UNKNOWN), np.arange(nodes)
     if (last := edges.min(0).max()) < (first := edges.max(0).min()):
-        sides[ids <= last], sides[ids >= first] = 0, 1
+        sides[ids <= last], sides[first : edges.max() + 1] = 0, 1
         return sides
     sides[edges[0]], sides[edges[1]] = 0, 1
     if not sides[edges[0]].any():

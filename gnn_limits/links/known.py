@@ -81,12 +81,16 @@ class KnownGraph:
         """The edges of the type to predict, each once and in order, of shape ``(2, edges)``."""
         return np.stack(np.divmod(self._edge_keys, len(self)))
 
-    @property
+    @cached_property
     def missing_pairs(self) -> int:
         """The number of pairs that could be edges and are not."""
         sizes, joined = self.kinds.sizes(np.ones(len(self), bool)), self.kinds.joined
         ordered = sizes @ joined @ sizes - sizes @ joined.diagonal()
         return int(ordered // (2 - self.is_directed) - self.kinds.allow(self.edges).sum())
+
+    def missing_edges(self, share: float) -> float:
+        """How many edges it lacks, if those are that share of all true ones."""
+        return min(self.edge_count * share / (1 - share), max(self.missing_pairs, 1))
 
     def places(self, pairs: np.ndarray) -> np.ndarray:
         """Where each pair is among ``edges``, or -1."""
@@ -98,9 +102,9 @@ class KnownGraph:
         """A mask of the pairs that could be edges and are not."""
         return self.kinds.allow(pairs) & (self.places(pairs) < 0)
 
-    def are_isolated(self, pairs: np.ndarray) -> np.ndarray:
-        """A mask of the pairs that have an end without edges."""
-        return (self.walks.degrees[pairs] == 0).any(0)
+    def isolated_ends(self, pairs: np.ndarray) -> np.ndarray:
+        """How many ends of each pair have no edge."""
+        return (self.walks.degrees[pairs] == 0).sum(0)
 
     @cached_property
     def first_times(self) -> np.ndarray:

@@ -1,12 +1,12 @@
 """Drawing pairs that are no edges, from distributions whose densities are known.
 
 Uniform pairs of nodes with edges are nearly all far apart, and teach nothing about the top of a
-list. So others are the ends of short walks. A last source pairs each node that has no edge.
+list. So others are the ends of short walks. The pairs with one end that has no edge, and with
+two, are sources of their own, since a graph may have any number of such nodes.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,13 @@ class Rates(NamedTuple):
     uniform: float = 0.0
     two_steps: float = 0.0
     three_steps: float = 0.0
-    isolated: float = 0.0
+    one_isolated: float = 0.0
+    both_isolated: float = 0.0
+
+    def with_isolated_times(self, factor: float) -> "Rates":
+        """The rates that draw each pair as often, if so many times as many nodes are isolated."""
+        one, both = factor * self.one_isolated, factor**2 * self.both_isolated
+        return self._replace(one_isolated=one, both_isolated=both)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,31 +40,29 @@ class NonEdges:
     graph: KnownGraph
     is_present: np.ndarray
 
-    def rates(self, known: KnownGraph, isolated: float, random: np.random.Generator) -> Rates:
+    def rates(self, known: KnownGraph, shares: np.ndarray, random: np.random.Generator) -> Rates:
         """The rates that make up for the draws that ``known`` rejects.
 
-        ``isolated`` is the share of the hidden edges that have an end without edges.
+        ``shares`` are those of the hidden edges of which 0, 1 and 2 ends are isolated.
         """
         trials = Rates(uniform=1), Rates(two_steps=1), Rates(three_steps=1)
         counts = [len(self.drawn(own, _TRIALS, known, random)[1]) for own in trials]
-        accepted = np.array([*counts, counts[0]]) / (_TRIALS * ROUNDS)
+        accepted = np.array([*counts, counts[0], counts[0]]) / (_TRIALS * ROUNDS)
         is_useful = accepted[1:3] > _LEAST_ACCEPTED
-        wanted = _UNIFORM, *(_NEAR * is_useful / max(is_useful.sum(), 1)), isolated
+        wanted = _UNIFORM, *(_NEAR * is_useful / max(is_useful.sum(), 1)), *shares[1:]
         return Rates(*(wanted / accepted.clip(min=_LEAST_ACCEPTED)).tolist())
 
     def drawn(
         self, rates: Rates, edges: float, known: KnownGraph, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """The pairs that ``known`` could gain, drawn for so many edges, and each one's round."""
-        uniform, two, three, isolated = random.poisson(edges * np.array(rates))
-        pairs = np.hstack(
-            [
-                self.uniform(self._has_edges, self._has_edges, uniform, random),
-                self._walked(2, two, random),
-                self._walked(3, three, random),
-                self.uniform(self._is_isolated, self.is_present, isolated, random),
-            ]
-        )
+        starts = Rates(*random.poisson(edges * np.array(rates)))
+        parts = [
+            self._walked(2, starts.two_steps, random),
+            self._walked(3, starts.three_steps, random),
+        ]
+        parts += [self.uniform(*stratum, random) for stratum in self._strata(starts)]
+        pairs = np.hstack(parts)
         kept = np.flatnonzero(known.could_gain(pairs))
         return pairs[:, kept], kept % ROUNDS
 
@@ -67,21 +71,22 @@ class NonEdges:
         graph = self.graph.walks
         by_walks = walks[:, 1:3] @ [rates.two_steps, rates.three_steps]
         ordered = by_walks * np.sqrt(graph.degrees[pairs].prod(0)) / graph.adjacency.nnz
-        among_linked = 2 * rates.uniform / self._counts(self._has_edges, self._has_edges).sum()
-        with_isolated = rates.isolated / max(
-            self._counts(self._is_isolated, self.is_present).sum(), 1
-        )
-        isolated_ends = self._is_isolated[pairs].sum(0)
-        ordered += np.where(isolated_ends, isolated_ends * with_isolated, among_linked)
+        densities = []
+        for mask, partners, rate in self._strata(rates):
+            unknown = (mask & (self.graph.kinds.of_nodes == UNKNOWN)).sum() * partners.sum()
+            densities.append(rate / max(self._counts(mask, partners).sum(), unknown, 1))
+        ordered += (np.array(densities) * [2, 1, 2])[self.graph.isolated_ends(pairs)]
         return ordered if self.graph.is_directed else 2 * ordered
 
-    @cached_property
-    def _has_edges(self) -> np.ndarray:
-        return self.graph.walks.degrees > 0
-
-    @cached_property
-    def _is_isolated(self) -> np.ndarray:
-        return self.is_present & ~self._has_edges
+    def _strata(self, rates: Rates) -> list[tuple[np.ndarray, np.ndarray, Any]]:
+        """For the uniform pairs with 0, 1 and 2 isolated ends: a mask of each end, and the rate."""
+        linked = self.graph.walks.degrees > 0
+        isolated = self.is_present & ~linked
+        return [
+            (linked, linked, rates.uniform),
+            (isolated, linked, rates.one_isolated),
+            (isolated, isolated, rates.both_isolated),
+        ]
 
     def _counts(self, mask: np.ndarray, partners: np.ndarray) -> np.ndarray:
         """``[end, i, j]``: the ordered pairs of joined kinds with that end in ``mask``."""
@@ -111,7 +116,7 @@ class NonEdges:
         nodes = nodes[np.argsort(of_nodes[nodes], kind="stable")]
         return nodes[(sizes.cumsum() - sizes)[kinds] + random.integers(sizes[kinds])]
 
-    def _walked(self, steps: int, starts: int, random: np.random.Generator) -> np.ndarray:
+    def _walked(self, steps: int, starts: Any, random: np.random.Generator) -> np.ndarray:
         """The two ends of random walks that start at an end of a random edge."""
         walks = self.graph.walks
         first = last = random.choice(walks.adjacency.indices, starts).astype(int).repeat(ROUNDS)

@@ -16,6 +16,7 @@ from gnn_limits.graph.pyg import TYPES, read_typed_edges
 from gnn_limits.graph.typed_edges import checked_types
 from gnn_limits.links.kinds import MOST_KINDS, UNKNOWN, Kinds, sides_of
 from gnn_limits.links.known import EdgeList, KnownGraph
+from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_choice
 from gnn_limits.runtime.text import listing
 from gnn_limits.schema.schema import Schema
@@ -30,9 +31,9 @@ def as_one_graph(data: Any, like: Schema | None = None) -> Data:
         data = copy.copy(data)
         for store in data.node_stores:
             store.pop("y", None)
-        if any("edge_time" in store for store in data.edge_stores):
+        if any("edge_time" in store or "time" in store for store in data.edge_stores):
             warnings.warn(
-                "A HeteroData's edge_time is not used. Pass data.to_homogeneous().", stacklevel=1
+                "A HeteroData's times are not used. Pass one Data with edge_time.", stacklevel=1
             )
         return typed_graph(data, like)
     Schema.of(data)  # which refuses what is no Data
@@ -56,6 +57,11 @@ def known_graph(
     _require_edges(len(np.unique(pairs.min(0) * data.num_nodes + pairs.max(0))))
     bare = Graph.read(Data(x=data.x, num_nodes=data.num_nodes), dtype, device, used)
     kinds = Kinds.of(_kinds_of_nodes(data, schema, listed), pairs)
+    if unplaced := (kinds.of_nodes == UNKNOWN).sum():
+        progress.say(
+            f"Nodes whose side or type is unknown, and that get no proposals: {unplaced:,}. To "
+            "mend that, give each node its type, in node_type or with --node-type."
+        )
     keys, reverses = (
         np.unique(first * len(bare) + second) for first, second in (pairs, pairs[::-1])
     )
@@ -87,6 +93,8 @@ def _listed(data: Data) -> EdgeList:
             "at least 0, and tell signs apart by edge_type."
         )
     types = None if edge_type is None else checked_types(edge_type, len(weights)).numpy()
+    if "time" in data and "edge_time" not in data:
+        warnings.warn("data.time is not used. Give the edges' times as edge_time.", stacklevel=1)
     if (times := data.get("edge_time")) is not None:
         if not (
             isinstance(times, Tensor) and times.shape == weights.shape and times.isfinite().all()

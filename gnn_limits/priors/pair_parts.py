@@ -12,6 +12,7 @@ from gnn_limits.priors.offer import Offer
 # What a group of a pair's features draws on.
 STRUCTURE, DETAILS = "the pair's structure", "the edges' direction, weight, time and type"
 LIKENESS, ENDS = "how alike the nodes' features are", "both nodes' own features"
+LEAST_SPREAD = 0.03  # of a feature, all of which are of order 1. One that hardly varies stays so.
 _TOGETHER = "structure and more together"
 
 
@@ -34,6 +35,7 @@ class PairOffer(Offer):
             groups[_TOGETHER] = "all of the pair", range(self.graph.table.features.width)
         for reads, (name, columns) in groups.items():
             table = Standardised.on(self.graph.table, PairColumns(tuple(columns)))
+            table = replace(table, gains=tuple(min(gain, 1 / LEAST_SPREAD) for gain in table.gains))
             yield Part(name, reads, [table, *mlp(TABLE_BIAS)])
             yield Part(f"{name}, linear", reads, [table, Dense()])
         if self.sources and self.sources.table:

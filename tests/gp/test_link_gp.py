@@ -44,6 +44,29 @@ def test_on_a_random_graph_nothing_is_learnt_and_nothing_promised(shape):
     assert gp.top(20)[1].mean() < 0.15  # after a leak, it would be sure of some
 
 
+@pytest.mark.parametrize(
+    "shape", ["timed", "an isolated node", "isolated nodes", "sparse", "no side"]
+)
+def test_pairs_unlike_any_in_the_sample_of_a_random_graph_get_no_high_chances(shape):
+    linked, edges = (600, 360) if shape == "sparse" else (150, 700)
+    nodes = linked + {"an isolated node": 1, "isolated nodes": 20, "no side": 2}.get(shape, 0)
+    pairs = np.random.default_rng(0).integers(linked, size=(2, edges))
+    data = undirected(pairs // 2 + [[0], [75]] if shape == "no side" else pairs, nodes)
+    if shape == "timed":
+        data = Data(edge_index=torch.tensor(pairs), edge_time=torch.arange(edges), num_nodes=nodes)
+    every = torch.triu_indices(nodes, nodes, 1)[:, :: 10 if shape == "sparse" else 1]
+    chances = gl.LinkGP().fit(data).predict(every).probabilities[:, 1]
+    due = edges / 9 / {"timed": 2, "sparse": 10}.get(shape, 1)
+    assert chances[chances < 1].max() < 0.4
+    assert chances[chances < 1].sum() == pytest.approx(due, rel=0.4)
+
+
+def test_the_karate_club_s_likeliest_edges_join_near_members():
+    pairs, chances = gl.LinkGP().fit(gl.load_dataset("KarateClub")).top(10)
+    assert max(nx.shortest_path_length(nx.karate_club_graph(), *p) for p in pairs.T.tolist()) <= 3
+    assert chances.sum() < 78 / 9
+
+
 @pytest.mark.xdist_group("town")
 def test_the_chances_add_up_and_hold_at_the_top(town):
     gp, hidden, _, others = town

@@ -30,7 +30,7 @@ def test_pairs_are_drawn_as_often_as_their_draws_say(shape):
         data.edge_index = torch.cat(
             [data.edge_index, torch.tensor([[0, 3, 6, 9, 12], [1, 5, 8, 4, 2]])], 1
         )
-    known, rates, count = known_of(data), Rates(1, 2, 0.5, 0.3), 20_000
+    known, rates, count = known_of(data), Rates(1, 2, 0.5, 0.3, 0.05), 20_000
     assert known.is_directed == (shape in ("directed", "typed"))
     sources = NonEdges(known, np.ones(16, bool))
     keys, seen = np.unique_counts(known.keys(sources.drawn(rates, count, known, rng)[0]))
@@ -43,7 +43,7 @@ def test_pairs_are_drawn_as_often_as_their_draws_say(shape):
 
 def test_a_bipartite_graph_is_found_by_its_ids_its_directions_or_its_cycles():
     edges = np.array(nx.bipartite.gnmk_random_graph(10, 10, 50, seed=0).edges).T
-    assert sides_of(edges, 21).tolist() == [0] * 10 + [1] * 11
+    assert sides_of(edges, 21).tolist() == [0] * 10 + [1] * 10 + [UNKNOWN]
     order = np.random.default_rng(0).permutation(21)
     for listed in (order[edges], order[np.hstack([edges, edges[::-1]])]):
         sides = sides_of(listed, 21)[order].tolist()

@@ -49,6 +49,7 @@ def proposed(model: LinkModel, count: int, overall: bool) -> Columns:
 def asked(model: LinkModel, pairs: np.ndarray) -> Columns:
     """The columns of ``predictions.csv``, for the pairs that the user listed."""
     known, notes = model.known, np.full(pairs.shape[1], "", object)
+    notes[~known.kinds.allow(pairs)] = "a node's side is unknown, so the edge may be impossible"
     notes[known.kinds.rule_out(pairs)] = "this graph cannot have such an edge"
     notes[known.places(pairs) >= 0] = "a known edge"
     return pair_columns(model, pairs, chance=model.chances(pairs)) | {"note": notes}
@@ -107,7 +108,7 @@ class Report:
     def remarks(self) -> list[str]:
         """What the scores and the chances rest on."""
         known, sampling = self.model.known, self.model.sampling
-        count = f"{sampling.missing_edges(known):,.0f}"
+        count = f"{known.missing_edges(sampling.missing):,.0f}"
         meaning = f"The chances take {count} edges, {sampling.missing:.0%} of all, to be missing."
         if known.listed.times is not None:
             meaning = f"A chance is that of being among the next {count} new edges."
@@ -159,7 +160,9 @@ class Report:
 
 def _shown(columns: Columns) -> Table:
     """The top of a file: its ids and its lists as plain text, and then its figures."""
-    words = {name: columns[name] for name in ("source", "target", "note") if name in columns}
+    words: Columns = {
+        name: columns[name] for name in ("source", "target", "note") if name in columns
+    }
     reasons = zip(columns["shared_neighbours"], columns["linked_through"], strict=True)
     words["reason"] = np.array([_reason(*own) for own in reasons], object)
     figures = {name: columns[name] for name in ("chance", "shared")}
