@@ -72,7 +72,7 @@ def run(command: str, arguments: list[str]) -> None:
             graph.names,
         )
     text = {name: options[name] for name in ("separator", "encoding")}
-    pairs = read_pairs(options.pairs, names, options.ends, **text) if options.pairs else None
+    pairs = read_pairs(options.pairs, names, **text) if options.pairs else None
     results.prepare()
 
     with status("Fitting"):
@@ -135,8 +135,13 @@ def _check(options: Namespace) -> None:
     check_count("--top", options.top, minimum=0)
     if options.missing_share is not None:
         check_level("--missing-share", options.missing_share, usual=0.1)
-    if not options.edges and (options.nodes or not options.load):
+    if not options.edges and not options.load:
         raise ValueError("Links are predicted from known edges. Pass --edges.")
+    of_files = [name for name in (*data.WITHOUT_LABELS, *_OF_LINKS) if options[name]]
+    if not options.edges and (unread := set(of_files) - {"separator", "encoding"}):
+        raise ValueError(
+            f"--{min(unread).replace('_', '-')} needs --edges. Pass them, or leave it out."
+        )
     if options.load and (given := [name for name in _OF_A_FIT if options[name] is not None]):
         raise ValueError(
             f"A loaded model has its own --{given[0].replace('_', '-')}. Leave it out."

@@ -1,9 +1,11 @@
 """``LinkGP``: settings, and the model of links that its methods hand on to."""
 
 import os
+import warnings
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -20,6 +22,7 @@ from gnn_limits.links.reading import as_one_graph, known_graph
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_count
+from gnn_limits.schema.columns import places_of
 from gnn_limits.schema.matching import with_features_of
 from gnn_limits.schema.schema import NamedNodes, Schema
 
@@ -124,12 +127,17 @@ class LinkGP(Estimator):
 
         Args:
             pairs: Sources and targets, of shape ``(2, pairs)``: rows of ``data.x``, or as text the
-                ids in your table. In a ``HeteroData``, each end counts within its own type.
+                ids in your table. In a ``HeteroData``, each end counts within its own type. Or a
+                DataFrame of two columns, with the ids of a pair in each row.
 
         Returns:
             A prediction whose ``probabilities[:, 1]`` is the chance of an edge. That is 1 for a
             known edge, and 0 for a pair that the graph could not have.
         """
+        if isinstance(pairs, pd.DataFrame):
+            pairs = (pairs.astype(str) if self.names.has_ids else pairs).to_numpy().T
+        elif not isinstance(pairs, Tensor):
+            self._warn_of_numbers(pairs)
         rows = [self._rows(nodes, end) for end, nodes in enumerate(two_rows(pairs))]
         return self._links.predict(np.stack(rows))
 
@@ -146,6 +154,8 @@ class LinkGP(Estimator):
         check_count("count", count)
         if nodes is None:
             return self._as_given(*top_of_graph(self._links, count))
+        if not isinstance(nodes, Tensor):
+            self._warn_of_numbers(nodes)
         pairs, chances = top_of_each(self._links, count, self._rows(nodes, 0))
         return self._as_given(self._links.known.kinds.oriented(pairs), chances)
 
@@ -157,6 +167,18 @@ class LinkGP(Estimator):
         check_count("count", count)
         pairs, chances = self._links.chances_if_hidden()
         return self._as_given(pairs[:, :count], chances[:count])
+
+    def _warn_of_numbers(self, nodes: Any) -> None:
+        """Warn of integers that are rows, and also the ids of other nodes."""
+        ids, numbers = self.names.nodes, np.asarray(nodes).ravel()
+        if self.names.has_ids and numbers.dtype.kind in "iu":
+            places = places_of(numbers.astype(str).astype(object), ids)
+            if (places >= 0).all() and (places != numbers).any():
+                warnings.warn(
+                    "These integers are read as rows, and are other nodes' ids too. Pass ids as "
+                    "text, or rows as a tensor.",
+                    stacklevel=3,
+                )
 
     def _spans(self) -> list[range]:
         """The rows of the nodes that a source counts among, and those for a target."""

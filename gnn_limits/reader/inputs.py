@@ -81,7 +81,8 @@ class EdgeInput:
         if exports.holds_nodes_and_edges(whole := self.table(None)):
             return exports.as_node_table(whole)
         self._listed = self.with_ends(whole, None)
-        ids = edge_lists.nodes_named(*self._listed)
+        if not len(ids := edge_lists.nodes_named(*self._listed)):
+            raise ValueError(f"{name} has no edges. Check that it was saved whole.")
         if len(ids) < rows and (look_up(ids, _numbered("", rows).text(0)) >= 0).all():
             if pc.index(ids, "0").as_py() < 0:
                 self.options.notes.append("The nodes count from 0, although no edge has node 0.")
@@ -129,10 +130,13 @@ class EdgeInput:
         table = exports.as_edge_list(whole)
         if not len(table) and ids is not None:
             return table, (0, 0)
-        exports.refuse_shared_ids(table, ends := end_columns(table, ids, self.options.ends))
+        named, usual = self.options.ends, self.options.usual_ends
+        if named is None and usual and all(table.search(name) is not None for name in usual):
+            named = usual
+        exports.refuse_shared_ids(table, ends := end_columns(table, ids, named))
         if self.options.bipartite:
             return edge_lists.with_sides(table, ends, self.options), ends
-        if self.options.ends is None and len(table):
+        if named is None and len(table):
             text = self.source.value if isinstance(self.source.value, str) else ""
             refuse_two_kinds(table, ends, is_declared=text.startswith("% bip"))
         return table, ends

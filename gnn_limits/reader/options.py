@@ -24,6 +24,7 @@ class Options:
         like: The schema of the graph or the model that was passed. It supplies the edges' options.
         edge_time, node_type, bipartite: As ``read_links`` takes them.
         sides: The names that the two ends' ids begin with, if an earlier reading gave them some.
+        usual_ends: The columns that an earlier reading took, which hold if a list has both.
         notes: What the reader had to decide, for the summary.
     """
 
@@ -53,6 +54,7 @@ class Options:
     node_type: str | None = None
     bipartite: bool = False
     sides: Sequence[str] = ()
+    usual_ends: Sequence[str] = ()
     notes: list[str] = field(default_factory=list, init=False)
 
     @classmethod
@@ -79,6 +81,7 @@ class Options:
                 raise ValueError("The model was fitted without --time. Leave it out, or fit again.")
             self.time = self.time or like.time or None
             self.edge_time = self.edge_time or like.edge_time
+            self.usual_ends = like.ends
             self.node_type, self.sides = self.node_type or like.node_type, like.sides
         self.bipartite = self.bipartite or bool(self.sides)
 

@@ -1,6 +1,5 @@
 """From a user's edge list to the graph whose links are predicted, and to pairs of its nodes."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -68,23 +67,13 @@ def read_links(
     elif data.num_edges and (sides := sides_of(listed.pairs, data.num_nodes)).any():
         data.node_type = torch.from_numpy(sides)
     named = {"edge_time": own.edge_time, "node_type": own.node_type, "sides": listed.sides}
+    named["ends"] = listed.ends
     data.names = replace(data.names, **named, day_first=listed.times and listed.times.day_first)
     return data
 
 
-def read_pairs(
-    pairs: Any, names: Schema, ends: str | Sequence[str] | None, **options: Any
-) -> np.ndarray:
-    """The rows in ``names`` of the two nodes in each row of a list, of shape ``(2, pairs)``.
-
-    ``ends`` names their columns, if the list has such columns.
-    """
-    own = Options("node", weight="none", sides=names.sides, **options)
-    listed, ids = (
-        EdgeInput(open_input(pairs, "pairs", own), own),
-        pa.array(names.nodes.astype(str), pa.large_string()),
-    )
-    if ends and listed.is_table:
-        table = listed.table(ids)
-        own.ends = ends if all(table.search(n) is not None for n in table.names_in(ends)) else None
-    return listed.between(ids, "the graph").pairs
+def read_pairs(pairs: Any, names: Schema, **options: Any) -> np.ndarray:
+    """The rows in ``names`` of the two nodes in each row of a list, of shape ``(2, pairs)``."""
+    own = Options("node", weight="none", sides=names.sides, usual_ends=names.ends, **options)
+    ids = pa.array(names.nodes.astype(str), pa.large_string())
+    return EdgeInput(open_input(pairs, "pairs", own), own).between(ids, "the graph").pairs

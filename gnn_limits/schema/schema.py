@@ -51,6 +51,7 @@ class Schema:
         time, day_first: The column of the examples' times, if any, and the order within its dates.
         linkage: For linked tables, the types of node. ``nodes`` are then the labelled type's.
         edge_time, node_type: The columns that ``read_links`` took for those.
+        ends: The names that it found the sources and the targets under, if they had any.
         sides: Under its option ``bipartite``, what the sources' and the targets' ids begin with.
     """
 
@@ -78,6 +79,7 @@ class Schema:
     linkage: Linkage | None = None
     edge_time: str | None = None
     node_type: str | None = None
+    ends: Sequence[str] = ()
     sides: Sequence[str] = ()
 
     def __repr__(self) -> str:

@@ -30,7 +30,7 @@ class Edges:
         undirected: Whether the input itself says that a pair stands for both directions.
         types: The type of each edge, if a column was named for them.
         times: Likewise, the time of each.
-        sides: As in ``Schema``.
+        ends, sides: As in ``Schema``.
     """
 
     pairs: np.ndarray
@@ -39,6 +39,7 @@ class Edges:
     undirected: bool | np.ndarray = False
     types: Texts | None = None
     times: Times | None = None
+    ends: Sequence[str] = ()
     sides: Sequence[str] = ()
 
     @property
@@ -74,7 +75,7 @@ def _node_pairs(table: Table, ends: Ends, ids: pa.Array, id_origin: str) -> np.n
     if len(unknown := np.flatnonzero((pairs < 0).any(axis=0))):
         row = unknown[0]
         column = ends[int(pairs[0, row] >= 0)]
-        advice = "Add the node or remove the edge, or name the ids' column with --id."
+        advice = "Add the node or remove the row, or name the node table's ids with --id."
         if id_origin.endswith(f", {table.text(column)[row]}"):
             advice = "It heads that column. If the node table has no header, pass --node-header no."
         elif unknown.tolist() == [0] and not table.has_header:
@@ -120,7 +121,8 @@ def listed_edges(
     for kind in (i for i, name in enumerate(table.names) if key(name) == "type"):
         both_ways |= mask(pc.equal(pc.utf8_lower(table.text(kind)), "undirected"))
     sides = _sides(table, ends, options) if options.bipartite else ()
-    edges = Edges(pairs, None, origin, both_ways, types, times, sides)
+    names = [table.label(end) for end in ends] if table.has_header else []
+    edges = Edges(pairs, None, origin, both_ways, types, times, names, sides)
     if column is None:
         return edges
 

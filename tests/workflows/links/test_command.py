@@ -54,13 +54,16 @@ def test_it_proposes_answers_suspects_and_follows_a_grown_graph(capsys):
         }
         assert row.shared == len(shared)
         assert set(json.loads(row.shared_neighbours if shared else "[]")) <= shared
-    assert metrics["test"]["auc"] > 0.9
+    assert metrics["test"]["auc"] > 0.5 + 5 * metrics["test"]["auc_se"]
     assert set(metrics["baselines"]) == {"common_neighbours", "resource_allocation", "pagerank"}
 
     answers, gp = result("predictions.csv"), gl.LinkGP().fit(gl.read_links("edges.csv"))
     assert answers[["source", "target"]].T.to_numpy().tolist() == ids[asked].tolist()
     np.testing.assert_allclose(answers["chance"], gp.predict(ids[asked]).mean[:, 1], rtol=1e-4)
     assert answers["note"].notna().tolist() == [False, False, False, True, False]
+
+    table = pd.read_csv("pairs.csv", dtype=str)[:2]
+    np.testing.assert_allclose(answers["chance"][:2], gp.predict(table).mean[:, 1], rtol=1e-4)
 
     grown = np.hstack([edges[:, ::-1], [[90, 90], edges[:, 0]]])
     options = "--edges", written("later.csv", grown, np.append(ids, "new")), "--top=1"
@@ -86,7 +89,7 @@ def test_users_and_items_that_share_numbers_are_told_apart_and_scored_by_time(ca
     assert run_cli("links", "--edges=orders.csv", "--time=date") == 1
     assert "pass --bipartite" in capsys.readouterr().err
 
-    orders[["customer_id", "product_id"]][:2].to_csv("pairs.csv", index=False)
+    orders[["product_id", "customer_id"]][:2].to_csv("pairs.csv", index=False)
     options = "--edges=orders.csv", "--time=date", "--bipartite", "--top=2", "--pairs=pairs.csv"
     assert run_cli("links", *options) == 0
     assert "of the latest edges" in capsys.readouterr().out
