@@ -119,6 +119,12 @@ def test_record_1_of_an_output_folder_lets_its_results_be_replaced(tmp_path):
     assert pd.read_csv(out / "results.csv")["model"].tolist() == ["ntk"]
 
 
+def test_model_11_of_links_predicts_what_it_predicted():
+    expected = pd.read_csv(FIXTURES / "gp-11/predictions.csv", dtype={"source": str, "target": str})
+    found = gl.LinkGP.load(FIXTURES / "gp-11/model.npz").predict(expected[["source", "target"]])
+    np.testing.assert_allclose(found.probabilities[:, 1], expected["chance"], rtol=1e-4)
+
+
 def test_checkpoint_3_predicts_what_it_predicted(tmp_path):
     files = "--nodes", FILES["nodes"], "--edges", FILES["edges"], "--out", tmp_path
     assert run_cli("predict", "--ckpt_path", FIXTURES / "checkpoint-3/last.ckpt", *files) == 0
