@@ -15,10 +15,10 @@ from gnn_limits.runtime.checks import check_count, check_level
 from gnn_limits.runtime.progress import say, status
 
 if TYPE_CHECKING:
-    from torch_geometric.data import Data
-
     from gnn_limits.gp.link_model import LinkModel
     from gnn_limits.gp.settings import Settings
+    from gnn_limits.links.known import KnownGraph
+    from gnn_limits.schema.schema import Schema
 
 _OF_LINKS = "time", "node_type", "bipartite"
 _OF_A_FIT = {"missing_share": "missing", "relation": "edge_type", "seed": "seed"}
@@ -50,7 +50,6 @@ def run(command: str, arguments: list[str]) -> None:
     _check(options)
 
     from gnn_limits.gp.link_model import LinkModel
-    from gnn_limits.links.reading import known_graph
     from gnn_limits.reader.read_links import read_pairs
     from gnn_limits.workflows.links import report as findings
     from gnn_limits.workflows.links.scoring import checked
@@ -62,23 +61,16 @@ def run(command: str, arguments: list[str]) -> None:
     )
     results.check()
     settings, loaded = _settings(options)
-    graph = _graph(options, loaded) if options.edges else None
-    if graph is None:
-        assert loaded
-        known, names = loaded.known, loaded.names
-    else:
-        known, names = (
-            known_graph(graph, settings.edge_type, settings.dtype, settings.device),
-            graph.names,
-        )
+    known, names, summary = _graph(options, settings, loaded)
     text = {name: options[name] for name in ("separator", "encoding")}
     pairs = read_pairs(options.pairs, names, **text) if options.pairs else None
     results.prepare()
 
     with status("Fitting"):
-        model, news = (
-            loaded.updated(known, names) if loaded else (LinkModel.fit(settings, known, names), "")
-        )
+        if loaded:
+            model, news = loaded.updated(known, names)
+        else:
+            model, news = LinkModel.fit(settings, known, names), ""
     if news:
         say(news)
     with status("Scoring on hidden edges"):
@@ -86,7 +78,7 @@ def run(command: str, arguments: list[str]) -> None:
     with status("Looking for missing edges, and for wrong ones"):
         report = findings.Report(
             Path(options.edges or options.load).name,
-            "" if graph is None else graph.summary,
+            summary,
             model,
             bool(loaded),
             check,
@@ -120,14 +112,21 @@ def _settings(options: Namespace) -> tuple[Settings, LinkModel | None]:
     return model.settings, LinkModel(model)
 
 
-def _graph(options: Namespace, loaded: LinkModel | None) -> Data:
+def _graph(
+    options: Namespace, settings: Settings, loaded: LinkModel | None
+) -> tuple[KnownGraph, Schema, str]:
+    """The graph of the files with its schema and the reader's summary, or else the model's."""
+    from gnn_limits.links.reading import known_graph
     from gnn_limits.reader.read_links import read_links
 
+    if loaded and not options.edges:
+        return loaded.known, loaded.names, ""
     given: dict[str, Any] = {name: options[name] for name in (*data.WITHOUT_LABELS, *_OF_LINKS)}
     given = {name: value for name, value in given.items() if value is not None}
     like = loaded.names if loaded and loaded.names.is_from_tables else None
     data.tell(graph := read_links(**given, like=like))
-    return graph
+    known = known_graph(graph, settings.edge_type, settings.dtype, settings.device, settings.used)
+    return known, graph.names, graph.summary
 
 
 def _check(options: Namespace) -> None:

@@ -116,21 +116,18 @@ class _Decoded:
 
     def matmul(self, rows: np.ndarray, cols: np.ndarray, weights: Tensor) -> Tensor:
         """A column of weights is a sparse matrix ``W`` on the nodes, and the sums are ``K W K``."""
-        like, is_ntk = self.encoder.like, self.encoder.kind != "nngp"
         nodes, (c, d) = np.unique_inverse(self.pairs.ends[:, cols])
         matrices = []
         for column in weights.T.double().numpy(force=True):
             forwards = sp.csr_array((column, (c, d)), (len(nodes), len(nodes)))
             matrices.append(Sparse(((1 + self.pairs.is_directed) * forwards + forwards.T).T))
-        within = self._between_ends(cols).nngp @ weights.to(like)
+        within = self._between_ends(cols).nngp @ weights.to(self.encoder.like)
         products = self._between_ends(rows).nngp[:, None] * within
         for tile in self._with_few_nodes(rows, slice(0, len(rows))):
             own, (a, b) = np.unique_inverse(self.pairs.ends[:, rows[tile]])
-            (firsts, a), (nngp, ntk) = np.unique_inverse(a), self.encoder.compute(own, nodes)[0]
-            assert nngp is not None
-            terms = (
-                [(nngp, nngp + ntk), (ntk, nngp)] if is_ntk and ntk is not None else [(nngp, nngp)]
-            )
+            firsts, a = np.unique_inverse(a)
+            nngp, ntk = _Entries(*self.encoder.compute(own, nodes)[0])
+            terms = [(nngp, nngp)] if ntk is None else [(nngp, nngp + ntk), (ntk, nngp)]
             for (k, matrix), (left, right) in itertools.product(enumerate(matrices), terms):
                 products[tile, k] += (matrix.mix(left[firsts], 1) @ right.T)[a, b]
         return products

@@ -87,9 +87,8 @@ class LinkGP(Estimator):
     def fit(self, data: Data) -> Self:
         """Fit to the edges of ``data``, and return this GP. Labels and masks are not read."""
         graph = as_one_graph(data)
-        self._model = LinkModel.fit(
-            self._settings, read(self._settings, graph), Schema.of(graph)
-        ).fitted
+        known = _read(self._settings, graph)
+        self._model = LinkModel.fit(self._settings, known, Schema.of(graph)).fitted
         return self
 
     def update(self, data: Data) -> Self:
@@ -99,7 +98,7 @@ class LinkGP(Estimator):
         ``read_graph`` are matched by name.
         """
         graph = with_features_of(self.names, as_one_graph(data, self.names))
-        model, news = self._links.updated(read(self._fitted.settings, graph), Schema.of(graph))
+        model, news = self._links.updated(_read(self._fitted.settings, graph), Schema.of(graph))
         self._model = model.fitted
         if news:
             progress.say(news)
@@ -198,6 +197,6 @@ class LinkGP(Estimator):
         return torch.from_numpy(pairs - starts), torch.from_numpy(chances)
 
 
-def read(settings: Settings, data: Data) -> KnownGraph:
+def _read(settings: Settings, data: Data) -> KnownGraph:
     """The result of ``as_one_graph``, as these settings read it."""
     return known_graph(data, settings.edge_type, settings.dtype, settings.device, settings.used)

@@ -62,9 +62,7 @@ def known_graph(
             f"Nodes whose side or type is unknown, and that get no proposals: {unplaced:,}. To "
             "mend that, give each node its type, in node_type or with --node-type."
         )
-    keys, reverses = (
-        np.unique(first * len(bare) + second) for first, second in (pairs, pairs[::-1])
-    )
+    keys, reverses = (np.unique(a * len(bare) + b) for a, b in (pairs, pairs[::-1]))
     is_directed = not (kinds.tell_the_direction or np.array_equal(keys, reverses))
     return KnownGraph(bare, listed, kinds, is_directed, number)
 
@@ -93,19 +91,22 @@ def _listed(data: Data) -> EdgeList:
             "at least 0, and tell signs apart by edge_type."
         )
     types = None if edge_type is None else checked_types(edge_type, len(weights)).numpy()
-    if "time" in data and "edge_time" not in data:
-        warnings.warn("data.time is not used. Give the edges' times as edge_time.", stacklevel=1)
-    if (times := data.get("edge_time")) is not None:
-        if not (
-            isinstance(times, Tensor) and times.shape == weights.shape and times.isfinite().all()
-        ):
-            raise ValueError(
-                "data.edge_time has to be a tensor with a finite number for each of the "
-                f"{len(weights):,} columns of edge_index."
-            )
-        times = times.double().numpy(force=True)
+    times = _times(data, len(weights))
     listed = EdgeList(pairs, None if edge_weight is None else weights, types, times)
     return listed[(pairs[0] != pairs[1]) & (weights > 0)]
+
+
+def _times(data: Data, edges: int) -> np.ndarray | None:
+    if (times := data.get("edge_time")) is None:
+        if "time" in data:
+            warnings.warn("data.time is not used. Give the edges' as edge_time.", stacklevel=1)
+        return None
+    if not (isinstance(times, Tensor) and times.shape == (edges,) and times.isfinite().all()):
+        raise ValueError(
+            f"data.edge_time has to be a tensor with a finite number for each of the {edges:,} "
+            "columns of edge_index."
+        )
+    return times.double().numpy(force=True)
 
 
 def _type_number(edge_type: Any, schema: Schema, listed: EdgeList) -> int | None:

@@ -60,15 +60,19 @@ def read_links(
         )
     data, table, listed = read_under(own, nodes, edges, features)
     if own.node_type:
-        table.refuse_empty(
-            column := table.find(own.node_type, "--node-type"), "is no type. Give one."
-        )
+        column = table.find(own.node_type, "--node-type")
+        table.refuse_empty(column, "is no type. Give one.")
         data.node_type = torch.from_numpy(texts(table.text(column)).codes)
     elif data.num_edges and (sides := sides_of(listed.pairs, data.num_nodes)).any():
         data.node_type = torch.from_numpy(sides)
-    named = {"edge_time": own.edge_time, "node_type": own.node_type, "sides": listed.sides}
-    named["ends"] = listed.ends
-    data.names = replace(data.names, **named, day_first=listed.times and listed.times.day_first)
+    data.names = replace(
+        data.names,
+        edge_time=own.edge_time,
+        day_first=listed.times and listed.times.day_first,
+        node_type=own.node_type,
+        ends=listed.ends,
+        sides=listed.sides,
+    )
     return data
 
 
