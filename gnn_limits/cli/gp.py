@@ -124,6 +124,8 @@ def _reuse(options: Namespace, results: ResultFolder) -> tuple[Data, Outcome]:
 
     path, machine = Path(options.load), {key: options[key] for key in ("max_memory", "device")}
     model = model_file.load(path, lambda: data.load(options.data, options, quietly=True), **machine)
+    if model.schema.unit == "pair":
+        raise ValueError(f"{path} predicts links. Give it to gnn-limits links.")
     graph = data.load(options.data, options, model.schema if model.schema.is_from_tables else None)
     if Schema.of(graph).unit != (unit := model.schema.unit):
         raise ValueError(

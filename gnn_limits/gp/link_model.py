@@ -111,9 +111,12 @@ class LinkModel:
     def shortlisted(
         self, pairs: np.ndarray, groups: np.ndarray, most: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each group's ``most`` missing pairs that the pilot likes best, and their chances."""
+        """Each group's ``most`` missing pairs that the pilot likes best, and their chances.
+
+        An encoder has no pilot, and scores them all.
+        """
         drawn = self.sampling.described(pairs)
-        kept = best_of_each(groups, drawn.pilot, most)
+        kept = best_of_each(groups, drawn.pilot, len(groups) if self.sampling.has_encoder else most)
         return pairs[:, kept], _chances(self._predict(drawn.at(kept)))
 
     def _predict(self, drawn: Drawn) -> Prediction:

@@ -2,7 +2,8 @@
 
 Uniform pairs of nodes with edges are nearly all far apart, and teach nothing about the top of a
 list. So others are the ends of short walks. The pairs with one end that has no edge, and with
-two, are sources of their own, since a graph may have any number of such nodes.
+two, are sources of their own, since a graph may have any number of such nodes. The source
+``anywhere`` is blind to the edges.
 """
 
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Rates(NamedTuple):
     three_steps: float = 0.0
     one_isolated: float = 0.0
     both_isolated: float = 0.0
+    anywhere: float = 0.0
 
     def with_isolated_times(self, factor: float) -> "Rates":
         """The rates that draw each pair as often, if so many times as many nodes are isolated."""
@@ -52,6 +54,13 @@ class NonEdges:
         wanted = _UNIFORM, *(_NEAR * is_useful / max(is_useful.sum(), 1)), *shares[1:]
         return Rates(*(wanted / accepted.clip(min=_LEAST_ACCEPTED)).tolist())
 
+    def blind_rates(self, known: KnownGraph, random: np.random.Generator) -> Rates:
+        """The rates that draw all pairs equally often, and about one for each hidden edge."""
+        accepted = len(self.drawn(Rates(anywhere=1), _TRIALS, known, random)[1]) / (
+            _TRIALS * ROUNDS
+        )
+        return Rates(anywhere=1 / max(accepted, _LEAST_ACCEPTED))
+
     def drawn(
         self, rates: Rates, edges: float, known: KnownGraph, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +70,8 @@ class NonEdges:
             self._walked(2, starts.two_steps, random),
             self._walked(3, starts.three_steps, random),
         ]
-        parts += [self.uniform(*stratum, random) for stratum in self._strata(starts)]
+        parts += [self._uniform(*stratum, random) for stratum in self._strata(starts)]
+        parts.append(self._uniform(self.is_present, self.is_present, starts.anywhere, random))
         pairs = np.hstack(parts)
         kept = np.flatnonzero(known.could_gain(pairs))
         return pairs[:, kept], kept % ROUNDS
@@ -76,6 +86,7 @@ class NonEdges:
             unknown = (mask & (self.graph.kinds.of_nodes == UNKNOWN)).sum() * partners.sum()
             densities.append(rate / max(self._counts(mask, partners).sum(), unknown, 1))
         ordered += (np.array(densities) * [2, 1, 2])[self.graph.isolated_ends(pairs)]
+        ordered += 2 * rates.anywhere / self._counts(self.is_present, self.is_present).sum()
         return ordered if self.graph.is_directed else 2 * ordered
 
     def _strata(self, rates: Rates) -> list[tuple[np.ndarray, np.ndarray, Any]]:
@@ -94,8 +105,8 @@ class NonEdges:
         counts = np.outer(kinds.sizes(mask), kinds.sizes(partners)).astype(float)
         return np.stack([counts, counts.T]) * kinds.joined
 
-    def uniform(
-        self, mask: np.ndarray, partners: np.ndarray, starts: int, random: np.random.Generator
+    def _uniform(
+        self, mask: np.ndarray, partners: np.ndarray, starts: Any, random: np.random.Generator
     ) -> np.ndarray:
         """``ROUNDS`` pairs for each start, between the nodes of two masks and in either order."""
         if not (counts := self._counts(mask, partners)).any():

@@ -45,5 +45,9 @@ class Pilot(NamedTuple):
         weights, bias = fitted.coef_[0] / spreads, float(fitted.intercept_[0])
         return cls(weights.tolist(), bias, means.tolist(), Ranges.of(rows))
 
+    def silenced(self) -> Self:
+        """The pilot that has even odds for every pair."""
+        return self._replace(weights=[0.0] * len(self.weights), bias=0.0)
+
     def log_odds(self, rows: np.ndarray) -> np.ndarray:
         return (self.ranges.clipped(rows) - self.means) @ self.weights + self.bias

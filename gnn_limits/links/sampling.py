@@ -52,6 +52,10 @@ class _Offered(NamedTuple):
     rows: np.ndarray
     once: np.ndarray
 
+    def isolated_ends(self, rates: Rates) -> np.ndarray:
+        """How many ends of each pair have no edge, or 0 if these rates are blind to that."""
+        return self.graph.isolated_ends(self.pairs) * (not rates.anywhere)
+
 
 class Design(NamedTuple):
     """How a sample was drawn.
@@ -91,7 +95,8 @@ class Sampling:
     Attributes:
         features: Those of pairs in the whole graph.
         missing: The share of all true edges that the graph is taken to lack.
-        has_encoder: Whether a kernel reads the edges themselves, and not only ``features``.
+        has_encoder: Whether a kernel reads the edges themselves. All pairs are then drawn equally
+            often, so that it alone orders them.
     """
 
     features: PairFeatures
@@ -115,15 +120,19 @@ class Sampling:
         )
         ends = np.hstack([f.visible.isolated_ends(known.edges[:, f.places]) for f in folds])
         counts = np.bincount(ends, minlength=3)
-        rates = sources.rates(folds[0].known, (1 + counts) / hidden, random)
+        if has_encoder:
+            rates = sources.blind_rates(folds[0].known, random)
+        else:
+            rates = sources.rates(folds[0].known, (1 + counts) / hidden, random)
         offered, each = zip(*_offered(features, folds, rates, random), strict=True)
 
         rows, rounds = np.vstack([own.rows for own in offered]), np.hstack(each)
         pilot = Pilot.fit(rows[rounds < 1], rounds[rounds < 1] < 0)
+        pilot = pilot.silenced() if has_encoder else pilot
         isolated = sum(fold.isolated for fold in folds)
         design = Design(rates, hidden, counts.tolist(), isolated, pilot, pilot.ranges)
         kept = np.flatnonzero(rounds + random.random(len(rounds)) < design.rounds_kept(rows))
-        kept = _without_repeats(offered, rounds < 0, random.permutation(kept))
+        kept = _without_repeats(offered, rates, rounds < 0, random.permutation(kept))
 
         sampling = cls(
             features, missing, has_encoder, design._replace(ranges=Ranges.of(rows[kept]))
@@ -139,7 +148,7 @@ class Sampling:
         hardly any hidden edge had as many such ends as a pair, that is described as an average one.
         """
         design, own = self.design, _described(self.features, self.design.rates, pairs, fold)
-        ends, nodes = own.graph.isolated_ends(pairs), (own.graph.walks.degrees == 0).sum()
+        ends, nodes = own.isolated_ends(design.rates), (own.graph.walks.degrees == 0).sum()
         is_unfamiliar = (ends > 0) & (np.array(design.by_isolated_ends)[ends] < _FEWEST_ALIKE)
         own.rows[is_unfamiliar] = design.pilot.means
         expected = max(design.isolated, 1) * own.graph.missing_edges(self.missing) / design.hidden
@@ -149,7 +158,9 @@ class Sampling:
         (graph, pairs, rows, once), design = offered, self.design
         kept, missing = once * design.rounds_kept(rows), graph.missing_edges(self.missing)
         # The share of a pair's draws that ``_without_repeats`` leaves
-        distinct = np.where(graph.isolated_ends(pairs), 1, special.exprel(-design.hidden * kept))
+        distinct = special.exprel(
+            -design.hidden * kept * (offered.isolated_ends(design.rates) == 0)
+        )
         nodes = graph.with_edges if self.has_encoder else graph.bare
         examples = PairSet.of(nodes, pairs, graph.is_directed, design.ranges.clipped(rows))
         guesses = design.pilot.log_odds(rows) + np.log(missing * once)
@@ -203,7 +214,7 @@ def _offered(
 
 
 def _without_repeats(
-    offered: tuple[_Offered, ...], is_edge: np.ndarray, kept: np.ndarray
+    offered: tuple[_Offered, ...], rates: Rates, is_edge: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
     """Of the places ``kept`` among all pairs, the first that each pair has with each label.
 
@@ -211,6 +222,6 @@ def _without_repeats(
     that in one fold only, and is no such repeat.
     """
     keys = 2 * np.hstack([own.graph.keys(own.pairs) for own in offered]) + is_edge
-    isolated_ends = np.hstack([own.graph.isolated_ends(own.pairs) for own in offered])
+    isolated_ends = np.hstack([own.isolated_ends(rates) for own in offered])
     keys = np.where(isolated_ends, -1 - np.arange(len(keys)), keys)
     return kept[np.unique(keys[kept], return_index=True)[1]]

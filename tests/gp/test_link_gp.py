@@ -142,6 +142,8 @@ def test_an_encoder_finds_communities_and_is_saved(tmp_path):
     edges, others = drawn(np.where(groups[:, None] == groups, 0.6, 0.003))
     gp = gl.LinkGP(gl.GCN()).fit(undirected(edges[:, 40:], 90))
     assert auc(gp, edges[:, :40], others[:, :500]) > 0.85
+    found = gp.predict(others[:, :200])  # nothing but the encoder's GP orders them
+    assert (found.mean[found.moments.mean[:, 1].argsort(), 1].diff() >= 0).all()
     gp.save(tmp_path / "model.npz")
     loaded = gl.LinkGP.load(tmp_path / "model.npz")
     assert torch.allclose(loaded.predict(others[:, :9]).mean, gp.predict(others[:, :9]).mean)

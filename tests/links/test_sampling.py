@@ -30,7 +30,7 @@ def test_pairs_are_drawn_as_often_as_their_draws_say(shape):
         data.edge_index = torch.cat(
             [data.edge_index, torch.tensor([[0, 3, 6, 9, 12], [1, 5, 8, 4, 2]])], 1
         )
-    known, rates, count = known_of(data), Rates(1, 2, 0.5, 0.3, 0.05), 20_000
+    known, rates, count = known_of(data), Rates(1, 2, 0.5, 0.3, 0.05, 0.4), 20_000
     assert known.is_directed == (shape in ("directed", "typed"))
     sources = NonEdges(known, np.ones(16, bool))
     keys, seen = np.unique_counts(known.keys(sources.drawn(rates, count, known, rng)[0]))

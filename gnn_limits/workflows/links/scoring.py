@@ -13,7 +13,7 @@ from gnn_limits.likelihoods.base import Scores
 from gnn_limits.links import hiding
 from gnn_limits.links.hiding import Fold
 from gnn_limits.links.known import KnownGraph
-from gnn_limits.links.non_edges import NonEdges
+from gnn_limits.links.non_edges import NonEdges, Rates
 from gnn_limits.links.reading import FEWEST_EDGES
 
 OURS, LISTED = "gp", 10  # our row of the scores, and the edges of each node that are checked
@@ -96,8 +96,10 @@ class _Scoring:
     def _against_random_pairs(self, edges: np.ndarray) -> dict[str, Scores]:
         """The AUC against at least as many uniform pairs that are no edges."""
         (_, visible, known, is_present, _), count = self.fold, edges.shape[1]
-        others = NonEdges(visible, is_present).uniform(is_present, is_present, _TRIES, self.random)
-        others = self.random.permutation(others[:, known.could_gain(others)], axis=1)
+        others = NonEdges(visible, is_present).drawn(Rates(anywhere=1), _TRIES, known, self.random)[
+            0
+        ]
+        others = self.random.permutation(others, axis=1)
         pairs = np.hstack([edges, others[:, : max(count, _MOST_RANKED)]])
         return self._of_each_method(pairs, lambda values: _auc(values[:count], values[count:]))
 
