@@ -77,8 +77,8 @@ class Design(NamedTuple):
     @classmethod
     def rebuilt(cls, description: list[Any]) -> Self:
         """The design after a round through JSON."""
-        rates, hidden, counts, isolated, (*line, seen), ranges = description
-        pilot = Pilot._make([*line, Ranges(*seen)])
+        rates, hidden, counts, isolated, (weights, bias, means, seen), ranges = description
+        pilot = Pilot(weights, bias, means, Ranges(*seen))
         return cls(Rates(*rates), float(hidden), counts, int(isolated), pilot, Ranges(*ranges))
 
     def rounds_kept(self, rows: np.ndarray) -> np.ndarray:
