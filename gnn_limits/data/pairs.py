@@ -126,9 +126,7 @@ class Pairs(Examples):
         features = PairFeatures.on(
             known, text_width(schema.columns), Recipe.rebuilt(plain["recipe"])
         )
-        sampling = Sampling(
-            features, plain["missing"], bool(copies), Design.rebuilt(plain["design"])
-        )
+        sampling = Sampling(features, plain["missing"], Design.rebuilt(plain["design"]))
         nodes = graph_from_arrays(copies, like) if copies else known.bare
         pairs = PairSet.of(nodes, pair["ends"], known.is_directed, pair["rows"])
         return cls(pairs, pair["draws"], pair["pilot"], sampling)

@@ -95,18 +95,20 @@ class Sampling:
     Attributes:
         features: Those of pairs in the whole graph.
         missing: The share of all true edges that the graph is taken to lack.
-        has_encoder: Whether a kernel reads the edges themselves. All pairs are then drawn equally
-            often, so that it alone orders them.
     """
 
     features: PairFeatures
     missing: float
-    has_encoder: bool
     design: Design
 
     @property
     def known(self) -> KnownGraph:
         return self.features.known
+
+    @property
+    def has_encoder(self) -> bool:
+        """Whether a kernel reads the edges itself, for which all pairs are drawn equally often."""
+        return bool(self.design.rates.anywhere)
 
     @classmethod
     def with_sample(
@@ -114,10 +116,8 @@ class Sampling:
     ) -> tuple[Self, Drawn, np.ndarray]:
         """The sampling that suits a graph, the pairs that it draws, and a 1 for each edge."""
         known, folds = features.known, _folds(features, missing, random)
-        hidden, sources = (
-            sum(f.size for f in folds),
-            NonEdges(folds[0].visible, folds[0].is_present),
-        )
+        hidden = sum(fold.size for fold in folds)
+        sources = NonEdges(folds[0].visible, folds[0].is_present)
         ends = np.hstack([f.visible.isolated_ends(known.edges[:, f.places]) for f in folds])
         counts = np.bincount(ends, minlength=3)
         if has_encoder:
@@ -134,9 +134,7 @@ class Sampling:
         kept = np.flatnonzero(rounds + random.random(len(rounds)) < design.rounds_kept(rows))
         kept = _without_repeats(offered, rates, rounds < 0, random.permutation(kept))
 
-        sampling = cls(
-            features, missing, has_encoder, design._replace(ranges=Ranges.of(rows[kept]))
-        )
+        sampling = cls(features, missing, design._replace(ranges=Ranges.of(rows[kept])))
         sets, draws, guesses = zip(*map(sampling._drawn, offered), strict=True)
         drawn = Drawn(reduce(PairSet.beside, sets), np.hstack(draws), np.hstack(guesses))
         return sampling, drawn.at(kept), (rounds[kept] < 0).astype(int)
