@@ -206,6 +206,7 @@ def csr_tensor(matrix: sp.csr_array) -> Tensor:
     starts, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        warnings.filterwarnings("ignore", "Sparse invariant checks")  # torch 2.11 ignores the False
         return torch.sparse_csr_tensor(
             starts, columns, values, matrix.shape, check_invariants=False
         )
