@@ -78,7 +78,7 @@ class Likelihood(ABC):
 
     Attributes:
         task: Its name in ``--task``.
-        metric: The name of ``score``.
+        metric, skill_name: The names of ``score`` and of ``skill``.
         dtype, gap: The type of ``y``, and what it holds where there is no label.
         losses: The losses that a network may train with, the default first.
         needs_variance: Whether its uncertainty comes from the GP's variances, which take time.
@@ -99,6 +99,7 @@ class Likelihood(ABC):
 
     task: ClassVar[str]
     metric: ClassVar[str]
+    skill_name: ClassVar[str] = "R²"
     dtype: ClassVar[torch.dtype]
     gap: ClassVar[float]
     losses: ClassVar[tuple[str, ...]] = "mse", "half_sse"
@@ -229,6 +230,10 @@ class Likelihood(ABC):
     @abstractmethod
     def score(self, outputs: Tensor, y: Tensor) -> Tensor:
         """The ``metric``, of which more is better."""
+
+    def skill(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """A score that needs no calibration, and tells small gains. By default it is ``score``."""
+        return self.score(outputs, y)
 
     def can_score(self, y: Tensor) -> bool:
         """Whether ``score`` is defined on the labels ``y``."""

@@ -13,10 +13,11 @@ from torch.nn.functional import cross_entropy, one_hot, pad
 from gnn_limits.likelihoods.base import Columns, Likelihood, Moments, Scores
 from gnn_limits.likelihoods.calibration import Calibration, reliability, tempered
 from gnn_limits.likelihoods.conformal import thresholds
+from gnn_limits.likelihoods.ranking import auc, average_precision
 
 _MOST_DILUTION = 0.99  # so that classes of equal rates keep their order
 _FAR_ABOVE = 0.05  # dilution
-_RARE_BELOW = 1 / 3  # times an even share of the labels
+_RARE_BELOW, _SCORED_AS_RARE = 1 / 3, 1 / 2  # times an even share of the labels
 _SUSPECT_BELOW = 0.5  # times the odds that a rare label has from its class alone
 _SHARPNESSES = [0.25 * 1.25**step for step in range(14)]  # for logits of variance 1
 
@@ -25,7 +26,7 @@ _SHARPNESSES = [0.25 * 1.25**step for step in range(14)]  # for logits of varian
 class Classes(Likelihood):
     """Integer labels. There is an output for each class, numbered from 0."""
 
-    task, metric = "classification", "accuracy"
+    task, metric, skill_name = "classification", "accuracy", "AUC"
     dtype, gap, label_shape = torch.int64, -1, ()
     losses = "cross_entropy", *Likelihood.losses
     needs_variance, calibration_labels = False, 10_000
@@ -65,8 +66,21 @@ class Classes(Likelihood):
     def score(self, outputs: Tensor, y: Tensor) -> Tensor:
         return (outputs.argmax(-1) == y).double().mean(-1)
 
+    def skill(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return _mean_auc(outputs, y)
+
     def point_scores(self, outputs: Tensor, y: Tensor) -> Scores:
-        return super().point_scores(outputs, y) | _imbalance_scores(outputs, y)
+        scores = super().point_scores(outputs, y) | _imbalance_scores(outputs, y)
+        return scores | self._rare_scores(outputs, y)
+
+    def _rare_scores(self, outputs: Tensor, y: Tensor) -> Scores:
+        """The mean average precision of those classes in ``y`` that were rare in training."""
+        rates = self.centre if self.centre.ndim else y.bincount() / len(y)
+        rare = ((rates > 0) & (rates < _SCORED_AS_RARE / rates.count_nonzero())).nonzero()[:, 0]
+        if not len(rare := rare[torch.isin(rare, y)]):
+            return {}
+        each = average_precision(_padded(outputs, y)[:, rare], y[:, None] == rare)
+        return {"average_precision": float(each.mean())}
 
     def loss(self, outputs: Tensor, y: Tensor, sharpness: Any = None) -> Tensor:
         if sharpness is not None:
@@ -112,7 +126,8 @@ class Classes(Likelihood):
         return -_at_labels(self.probabilities(moments), y).clamp_min(1e-300).log()
 
     def scores(self, moments: Moments, y: Tensor) -> Scores:
-        return probability_scores(self.probabilities(moments), y)
+        probabilities = self.probabilities(moments)
+        return probability_scores(probabilities, y) | self._rare_scores(probabilities, y)
 
     def doubts(self, moments: Moments, y: Tensor) -> Tensor:
         return 1 - _at_labels(self.probabilities(moments), y)
@@ -221,14 +236,18 @@ def _at_labels(values: Tensor, y: Tensor) -> Tensor:
     return _padded(values, y).gather(1, y[:, None])[:, 0]
 
 
-def _imbalance_scores(probabilities: Tensor, y: Tensor) -> Scores:
-    """Macro F1, and the mean AUC of the classes that occur in ``y`` if there are two."""
-    from torchmetrics.functional import classification  # its import takes a second
+def _mean_auc(outputs: Tensor, y: Tensor) -> Tensor:
+    """The mean AUC of the classes that occur in ``y``, each against the rest."""
+    present = y.unique()
+    return auc(outputs[..., present], y[:, None] == present).mean(-1)
 
+
+def _imbalance_scores(probabilities: Tensor, y: Tensor) -> Scores:
+    """Macro F1 over the classes that occur or are predicted, and the mean AUC if two occur."""
     probabilities = _padded(probabilities, y)
-    classes, (present, ranks) = max(probabilities.shape[1], 2), y.unique(return_inverse=True)
-    f1 = classification.multiclass_f1_score(probabilities.argmax(1), y, classes)
-    if len(present) < 2:
-        return {"macro_f1": float(f1)}
-    auc = classification.multiclass_auroc(probabilities[:, present], ranks, len(present))
-    return {"macro_f1": float(f1), "auc": float(auc)}
+    predicted, classes = probabilities.argmax(1), probabilities.shape[1]
+    hits, both = (
+        own.bincount(minlength=classes) for own in (y[predicted == y], torch.cat([predicted, y]))
+    )
+    scores = {"macro_f1": float((2 * hits.double() / both).nanmean())}
+    return scores | ({} if (y == y[0]).all() else {"auc": float(_mean_auc(probabilities, y))})

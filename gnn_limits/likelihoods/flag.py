@@ -14,6 +14,7 @@ from gnn_limits.likelihoods.base import Columns, Moments, Scores
 from gnn_limits.likelihoods.calibration import reliability
 from gnn_limits.likelihoods.conformal import thresholds
 from gnn_limits.likelihoods.minimize import minimize
+from gnn_limits.likelihoods.ranking import auc, average_precision
 from gnn_limits.likelihoods.reals import Intervals, Reals
 
 _RATE_FLOOR = 0.025  # below about this, a regression's mean is no longer a rate
@@ -60,7 +61,7 @@ class Flag(Reals):
     """
 
     metric, modelled, stored = "average_precision", "the score", ("chance",)
-    mean_needs_variance, has_outliers = True, False
+    skill_name, mean_needs_variance, has_outliers = "AUC", True, False
 
     chance: Chance = Chance()  # noqa: RUF009
 
@@ -79,16 +80,12 @@ class Flag(Reals):
         scores = [self.point_scores(each, y)[self.metric] for each in outputs.reshape(-1, len(y))]
         return outputs.new_tensor(scores).reshape(outputs.shape[:-2])
 
-    def point_scores(self, outputs: Tensor, y: Tensor) -> Scores:
-        from torchmetrics.functional import classification  # its import takes a second
+    def skill(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return auc(outputs, y[:, None] == 1)[..., 0]
 
-        if not self.can_score(y):
-            raise ValueError(f"The {len(y)} scored labels do not differ. Label more nodes.")
-        ranks = outputs.flatten().unique(return_inverse=True)[1] / len(y)  # it wants chances
-        return {
-            self.metric: float(classification.binary_average_precision(ranks, y.long())),
-            "auc": float(classification.binary_auroc(ranks, y.long())),
-        }
+    def point_scores(self, outputs: Tensor, y: Tensor) -> Scores:
+        area = float(self.skill(column := outputs.reshape(-1, 1), y))  # which refuses equal labels
+        return {self.metric: float(average_precision(column, y[:, None] == 1)), "auc": area}
 
     def calibrated(self, held_out: Moments, y: Tensor, left_out: int, tuned: int) -> Self:
         return replace(self, chance=Chance.fit(held_out, self.centre, y.double()))

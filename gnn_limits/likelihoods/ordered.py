@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from gnn_limits.likelihoods.base import Columns, Moments, Scores
 from gnn_limits.likelihoods.classes import Classes
 from gnn_limits.likelihoods.minimize import minimize
-from gnn_limits.likelihoods.reals import error_scores
+from gnn_limits.likelihoods.reals import error_scores, r_squared
 
 _LEAST_RATE = 1e-4  # for a class that no training label has
 _LAPSES = 0.01  # the share of labels that are taken to be drawn at the base rates
@@ -36,6 +36,7 @@ class Ordered(Classes):
     """
 
     stored, least_gain, scale_words = ("probit",), 0.02, "as numbers in order"
+    skill_name = "R²"
 
     probit: Probit = Probit()  # noqa: RUF009
     values: tuple[float, ...] = ()
@@ -56,6 +57,11 @@ class Ordered(Classes):
         cuts = torch.special.ndtri(rates.cumsum(0)[:-1])
         densities = pad(torch.distributions.Normal(0, 1).log_prob(cuts).exp(), (1, 1))
         return order, cuts, (-densities.diff() / rates)[order.argsort()]
+
+    def skill(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """R², where each class stands for the mean of its stretch."""
+        means = self._stretches()[2][:, None]
+        return r_squared(outputs @ means, means[y])
 
     def loss(self, outputs: Tensor, y: Tensor, sharpness: Any = None) -> Tensor:
         means = self._stretches()[2]

@@ -122,6 +122,7 @@ class Prediction:
 
         Real targets and ordered classes also get ``r2``, ``rmse`` and ``mae``, of the median.
         Classes also get ``macro_f1`` and, if two occur, their mean ``auc`` against the rest.
+        Those with under half an even share of the labels get their mean ``average_precision``.
         Several targets get the means of ``scores_by_target``.
         """
         prediction, y = self._without_gaps(y)

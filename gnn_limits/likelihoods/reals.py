@@ -48,7 +48,7 @@ class Reals(Likelihood):
         return torch.zeros_like(self.table(y))
 
     def score(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return _r_squared(outputs, self.table(y))
+        return r_squared(outputs, self.table(y))
 
     def point_scores(self, outputs: Tensor, y: Tensor) -> Scores:
         return error_scores(rows(self.back(outputs)), rows(y))
@@ -164,7 +164,7 @@ def has_few_negatives(y: Tensor) -> bool:
 def error_scores(predicted: Tensor, y: Tensor) -> Scores:
     """R², and the root mean square and the mean absolute error, each a mean over the targets."""
     return {
-        "r2": float(_r_squared(predicted, y)),
+        "r2": float(r_squared(predicted, y)),
         "rmse": float((predicted - y).square().mean(0).sqrt().mean()),
         "mae": float((predicted - y).abs().mean()),
     }
@@ -175,7 +175,7 @@ def rows(values: Tensor) -> Tensor:
     return values if values.ndim > 1 else values[:, None]
 
 
-def _r_squared(outputs: Tensor, y: Tensor) -> Tensor:
+def r_squared(outputs: Tensor, y: Tensor) -> Tensor:
     """R² of outputs shaped ``(..., examples, targets)``, averaged over the targets."""
     spread = (y - y.mean(0)).square().sum(0)
     if not spread.all():

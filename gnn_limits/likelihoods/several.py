@@ -63,6 +63,10 @@ class Several(Reals):
         return metrics.pop() if len(metrics) == 1 else Reals.metric
 
     @property
+    def skill_name(self) -> str:  # type: ignore[override]
+        return Flag.skill_name if self.metric == Flag.metric else Reals.skill_name
+
+    @property
     def mean_needs_variance(self) -> bool:  # type: ignore[override]
         return any(member.mean_needs_variance for member in self.members)
 
@@ -182,13 +186,20 @@ class Several(Reals):
             raise ValueError(f"No target differs among the {len(y)} scored labels. Label more.")
         return found
 
-    def score(self, outputs: Tensor, y: Tensor) -> Tensor:
+    def _mean_of(self, method: str, outputs: Tensor, y: Tensor) -> Tensor:
+        """The mean of a member's score, over the targets that have the ``metric``."""
         scores = [
-            known.member.score(outputs[..., known.rows, :][..., [known.column]], known.y)
-            for known in self._to_score(y)
-            if self._has_the_metric(known.member)
+            getattr(k.member, method)(outputs[..., [k.column]][..., k.rows, :], k.y)
+            for k in self._to_score(y)
+            if self._has_the_metric(k.member)
         ]
         return torch.stack(scores).mean(0)
+
+    def score(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return self._mean_of("score", outputs, y)
+
+    def skill(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return self._mean_of("skill", outputs, y)
 
     def point_scores(self, outputs: Tensor, y: Tensor) -> Scores:
         found = self._to_score(y)

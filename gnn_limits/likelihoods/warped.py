@@ -56,6 +56,7 @@ class LogReals(Warped):
     """
 
     metric, modelled, scale_words = "log_r2", "the predicted logarithm", "by its logarithm"
+    skill_name = "R² of logarithms"
 
     @staticmethod
     def warp(shifted: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,6 +80,7 @@ class RootReals(Warped):
     """Square roots, which suit counts."""
 
     modelled, scale_words = "the predicted root", "by its square root"
+    skill_name = "R² of roots"
 
     @staticmethod
     def warp(shifted: Tensor) -> tuple[Tensor, Tensor]:

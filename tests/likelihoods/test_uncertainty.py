@@ -9,10 +9,10 @@ from torch_geometric.data import Data
 
 import gnn_limits as gl
 from gnn_limits.likelihoods.base import Moments
+from gnn_limits.likelihoods.bootstrap import with_standard_errors
 from gnn_limits.likelihoods.classes import Classes
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.likelihoods.warped import LogReals, Offset
-from gnn_limits.workflows.gp.evaluation import with_standard_errors
 
 MODELS = {"default": gl.NodeGP, "gcn": lambda **o: gl.NodeGP(gl.GCN(bias_var=0.1), learn=(), **o)}
 

@@ -1,6 +1,5 @@
 """The scores of a fitted GP on each part of a split, and those of the baselines."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,11 +14,11 @@ from gnn_limits.data.splits import PARTS
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.graph.field import positions
 from gnn_limits.likelihoods.base import Scores
+from gnn_limits.likelihoods.bootstrap import with_standard_errors
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.workflows.gp.baselines import baseline_outputs
 
 PART_NAMES = {"leave_one_out": "training", "val": "validation", "test": "test"}
-_DRAWS, _DRAW_SIZE = 100, 1000  # of the bootstrap
 
 
 @dataclass
@@ -117,20 +116,3 @@ class Evaluation:
         )
         scores = {name: with_standard_errors(score, outputs, y) for name, outputs in found.items()}
         return {"nodes": part} | scores if scores else {}
-
-
-def with_standard_errors(
-    score: Callable[[Any, Tensor], Scores], predicted: Any, y: Tensor
-) -> Scores:
-    """``score(predicted, y)``, and then the standard error of each score as ``<name>_se``.
-
-    The errors are a seeded bootstrap's, which takes the examples as independent. Its draws have at
-    most 1,000 of them, and their spread is scaled by the root of the sizes' ratio.
-    """
-    scores, size = score(predicted, y), min(len(y), _DRAW_SIZE)
-    draws = []
-    for ids in np.random.default_rng(0).integers(len(y), size=(_DRAWS, size)):
-        with contextlib.suppress(ValueError):  # a draw whose targets are all equal has no score
-            draws.append(score(predicted[ids], y[ids]))
-    spreads = {name: np.std([d[name] for d in draws if name in d] or [0.0]) for name in scores}
-    return scores | {f"{name}_se": float(s * (size / len(y)) ** 0.5) for name, s in spreads.items()}
