@@ -5,9 +5,9 @@ from .adapters.gpytorch_kernels import GraphKernel as GraphKernel
 from .adapters.gpytorch_kernels import NodeKernel as NodeKernel
 from .adapters.transformer import GraphKernelTransformer as GraphKernelTransformer
 from .datasets.catalogue import load_dataset as load_dataset
-from .gp.estimators import GraphGP as GraphGP
-from .gp.estimators import NodeGP as NodeGP
+from .gp.graph_estimator import GraphGP as GraphGP
 from .gp.link_estimator import LinkGP as LinkGP
+from .gp.node_estimator import NodeGP as NodeGP
 from .graph.sparsify import EffectiveResistance as EffectiveResistance
 from .models.architecture import Architecture as Architecture
 from .models.from_pyg import from_pyg as from_pyg

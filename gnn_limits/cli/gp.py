@@ -14,7 +14,6 @@ from gnn_limits.cli import options as shared
 from gnn_limits.graph.pyg import TYPES
 from gnn_limits.runtime.checks import check_choice, check_level
 from gnn_limits.runtime.cluster import scheduler
-from gnn_limits.runtime.files import write_columns
 from gnn_limits.runtime.progress import say, status
 from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.runtime.text import listing
@@ -144,8 +143,7 @@ def _suggest_first_labels(
     import torch
 
     from gnn_limits.gp.suggestions import suggest
-    from gnn_limits.workflows.gp.decisions import ranked
-    from gnn_limits.workflows.gp.report import SUGGESTIONS
+    from gnn_limits.workflows.gp.report import SUGGESTIONS, write_suggestions
 
     graph = data.load(None, options, without_labels=True, quietly=True)
     names = graph.names
@@ -165,7 +163,7 @@ def _suggest_first_labels(
     with status(f"Choosing the {dataset.schema.unit}s to label first"):
         chosen = suggest(settings, dataset, None, options.suggest)
     with results.replacing() as folder:
-        write_columns(folder / SUGGESTIONS, ranked(chosen, dataset.schema))
+        write_suggestions(folder, dataset.schema, chosen)
     print(f"Wrote {SUGGESTIONS} to {results.path}")
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def print_report(report: Report) -> None:
     """The model, its scores on each part, the last of those beside the baselines, and remarks."""
-    scores, unit = report.outcome.evaluation.scores, report.outcome.given.schema.unit
+    scores, unit = report.outcome.evaluation.scores, report.outcome.given.schema.noun
     _print_model(report.outcome.model)
     if scores:
         _print_rows(f"{report.title}, ± standard error", f"{unit}s", scores)

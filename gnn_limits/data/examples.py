@@ -310,12 +310,17 @@ class Graphs(Examples):
         return cls(GraphSet(graph_from_arrays(arrays, like), arrays["starts"]))
 
 
-def unseen_in_words(found: list[list[str]]) -> str:
+def unseen_notes(found: list[list[str]], noun: str) -> list[str]:
+    """For each example, words on what ``Examples.unseen`` found, or nothing."""
+    return [f"no training {noun} has {listing(each)}" if each else "" for each in found]
+
+
+def unseen_in_words(found: list[list[str]], noun: str) -> str:
     """Two sentences on what ``Examples.unseen`` found, or nothing."""
     if not (count := sum(map(bool, found))):
         return ""
     what = listing(list(dict.fromkeys(name for each in found for name in each)))
     return (
-        f"No training graph has {what}. That is in {count:,} of the predicted graphs, which may be "
-        "further off than their uncertainty says."
+        f"No training {noun} has {what}. That is in {count:,} of the predicted {noun}s, which may "
+        "be further off than their uncertainty says."
     )

@@ -45,6 +45,13 @@ class Roles:
             mask[getattr(self, part)] = True
         return masks | {"labelled": self.labelled}
 
+    def part_names(self, ids: np.ndarray) -> np.ndarray:
+        """The part of each of ``ids``, or ``None``. A held-out one may be a training one too."""
+        names = np.full(len(ids), None)
+        for part in PARTS:
+            names[np.isin(ids, getattr(self, part))] = part
+        return names
+
     @property
     def in_split(self) -> np.ndarray:
         """The sorted ids of the examples that are in any part."""

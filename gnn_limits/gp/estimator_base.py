@@ -1,24 +1,30 @@
 """What every GP estimator is: settings, and perhaps the model that was fitted under them."""
 
+import html
 import inspect
 import os
-from dataclasses import fields, replace
+from abc import ABC, abstractmethod
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from torch_geometric.data import Data
 
 from gnn_limits.gp import model_file
 from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.settings import Prior, Settings
 from gnn_limits.models.architecture import Architecture
+from gnn_limits.runtime.checks import check_choice
 
 _ARGUMENTS = {field.name for field in fields(Settings)}
+_OF_A_RECIPE = "architecture__"
 _ESTIMATORS = {"node": "NodeGP", "graph": "GraphGP", "pair": "LinkGP"}
 
 
-class Estimator:
+class Estimator(BaseEstimator, ABC):
     """The base of ``NodeGP``, ``GraphGP`` and ``LinkGP``."""
 
     _unit: ClassVar[str]
@@ -29,15 +35,35 @@ class Estimator:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, which no fit changes. ``sklearn.clone`` reads them."""
-        classes = (cls for cls in type(self).__mro__ if issubclass(cls, Estimator))
-        taken = {name for cls in classes for name in inspect.signature(cls.__init__).parameters}
-        return {name: value for name, value in vars(self._settings).items() if name in taken}
+        arguments = vars(self) | vars(self._settings)
+        return {name: arguments[name] for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **arguments: Any) -> Self:
+        """Change some arguments for the next ``fit``. ``architecture__depth`` is a recipe's."""
+        recipe = {
+            name.removeprefix(_OF_A_RECIPE): arguments.pop(name)
+            for name in list(arguments)
+            if name.startswith(_OF_A_RECIPE)
+        }
+        for name in arguments:
+            check_choice("parameter", name, tuple(self.get_params()))
+        settings = {name: arguments.pop(name) for name in _ARGUMENTS & set(arguments)}
+        if recipe:
+            architecture: Any = settings.get("architecture", self._settings.architecture)
+            if not is_dataclass(type(architecture)):
+                raise ValueError(f"{_OF_A_RECIPE}{min(recipe)} needs a recipe such as GCN().")
+            settings["architecture"] = replace(architecture, **recipe)
+        self._settings = replace(self._settings, **settings)
+        for name, value in arguments.items():
+            setattr(self, name, value)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._model is not None
 
     def __getattr__(self, name: str) -> Any:
-        """An argument, as it was given."""
-        if name not in _ARGUMENTS:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._settings, name)
+        """An argument, as it was given. Any other name fails again, with its own message."""
+        return getattr(self._settings, name) if name in _ARGUMENTS else self.__getattribute__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Setting an argument checks it, and takes effect at the next ``fit``."""
@@ -48,7 +74,7 @@ class Estimator:
     @property
     def _fitted(self) -> FittedModel:
         if self._model is None:
-            raise ValueError(f"This {type(self).__name__} is not fitted. Call fit(data) first.")
+            raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit(data) first.")
         return self._model
 
     @property
@@ -108,3 +134,16 @@ class Estimator:
     def summary(self) -> str:
         """The prior in words. For the default prior, that is the shares of what it draws on."""
         return self._fitted.summary
+
+    @abstractmethod
+    def _facts(self) -> dict[str, str]:
+        """What it was fitted to, in a few words under each heading."""
+
+    def _repr_html_(self) -> str:
+        facts = self._facts() | {"Prior": self.summary} if self._model else {"Fitted": "not yet"}
+        row = '<tr><th style="text-align: left">{}</th><td style="text-align: left">{}</td></tr>'
+        rows = "".join(row.format(name, html.escape(words)) for name, words in facts.items())
+        return f"<p><code>{html.escape(repr(self))}</code></p><table>{rows}</table>"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}

@@ -1,25 +1,28 @@
 """Where a prediction comes from. A GP's mean is linear in the labels and in the kernel's parts."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from gnn_limits.data.gaps import patterns
 from gnn_limits.gp.fitted_model import FittedModel
+from gnn_limits.gp.frames import captioned
 from gnn_limits.gp.second_stage.inputs import StageInputs
 from gnn_limits.models.architecture import Sum, summand_names
+from gnn_limits.runtime.checks import check_choice
 from gnn_limits.schema.schema import Schema
 
 _SHOWN = 5  # labelled nodes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Explanation:
     """One node's mean, split in two ways: ``base + by_node.sum(0)``, and ``base + Σ by_part``.
 
-    Print it for the largest shares, under your own ids. All is on the scale that is modelled.
+    Print it for the largest shares, or take ``to_frame()``. All is on the scale that is modelled.
 
     Attributes:
         node: Its row in ``data.x``.
@@ -36,17 +39,33 @@ class Explanation:
     nodes: Tensor
     by_node: Tensor
     by_part: dict[str, Tensor]
-    _schema: Schema = field(repr=False)
-    _outputs: dict[int, str] = field(repr=False)  # the columns that are printed, in words
+    _schema: Schema
+    _index: pd.Index  # the id of every example
+    _outputs: dict[int, str]  # the columns that are printed, in words
 
-    def __str__(self) -> str:
+    def to_frame(self, by: str = "label") -> pd.DataFrame:
+        """The ``share`` of each ``"label"`` beside any name, or of each ``"part"``, largest first.
+
+        Classes and several targets get a column each, such as ``share_sales``.
+        """
+        check_choice("by", by, ("label", "part"))
+        chosen = self.by_node if by == "label" else torch.stack(list(self.by_part.values()))
+        shares = chosen.reshape(len(chosen), -1).numpy()
+        outputs = (self._schema.outputs or range(shares.shape[1]))[: shares.shape[1]]
+        columns = [f"share_{name}" for name in outputs] if shares.shape[1] > 1 else ["share"]
+        if by == "part":
+            return pd.DataFrame(shares, pd.Index(self.by_part, name="part"), columns)
+        rows = self.nodes.numpy()
+        return captioned(pd.DataFrame(shares, self._index[rows], columns), self._schema, rows)
+
+    def __repr__(self) -> str:
         return "\n".join(self._about(column, words) for column, words in self._outputs.items())
 
     def _about(self, column: int, words: str) -> str:
         def at(values: Tensor) -> float:
             return float(values.flatten()[column])
 
-        ids, unit = self._schema.nodes, self._schema.unit
+        ids, unit = self._index, self._schema.noun
         lines = [
             f"{unit.title()} {ids[self.node]}: {words} is {at(self.mean):.3g}, against a base of "
             f"{at(self.base):.3g}.",
@@ -62,8 +81,11 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explain(model: FittedModel, example: int) -> Explanation:
-    """The shares of the labels, and of the prior's summands, in one example's mean."""
+def explain(model: FittedModel, example: int, index: pd.Index) -> Explanation:
+    """The shares of the labels, and of the prior's summands, in one example's mean.
+
+    ``index`` has the id of every example.
+    """
     solver, likelihood = model.solver, model.dataset.likelihood
     architecture = model.prior.architecture
     ids, parts = np.array([example]), solver.part_kernels()
@@ -103,6 +125,7 @@ def explain(model: FittedModel, example: int) -> Explanation:
         shaped(by_node[order]),
         {names[k]: shaped(by_part[k]) for k in largest_first(by_part).tolist()},
         model.schema,
+        index,
         outputs,
     )
 

@@ -204,7 +204,8 @@ def followed(model: FittedModel, later: Dataset) -> tuple[FittedModel, str]:
             f"The model was fitted on another graph, or on {unit}s that this one lacks. Load it "
             "without data, and call predict(data=...), or update with a graph that has labels."
         )
-    schema = replace(model.schema, nodes=later.schema.nodes, linkage=later.schema.linkage)
+    theirs = {name: getattr(later.schema, name) for name in ("nodes", "linkage", "captions")}
+    schema = replace(model.schema, **theirs)
     roles = model.dataset.roles.carried(schema.places_in(model.schema))
     later = _with_groups(replace(later, schema=schema, roles=roles), model.dataset, changes.places)
     return model.moved(later, changes.places), news

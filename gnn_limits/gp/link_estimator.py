@@ -2,13 +2,14 @@
 
 import os
 import warnings
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from gnn_limits.gp.estimator_base import Estimator
 from gnn_limits.gp.link_model import LinkModel
@@ -16,15 +17,21 @@ from gnn_limits.gp.link_search import top_of_each, top_of_graph
 from gnn_limits.gp.settings import Settings
 from gnn_limits.graph.graph import node_ids
 from gnn_limits.graph.pair_set import two_rows
+from gnn_limits.likelihoods.naming import Naming
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.links.known import KnownGraph
 from gnn_limits.links.reading import as_one_graph, known_graph
 from gnn_limits.models.architecture import Architecture
+from gnn_limits.reader.objects.nodes import read_whole
+from gnn_limits.reader.read_links import read_links
 from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_count
 from gnn_limits.schema.columns import places_of
 from gnn_limits.schema.matching import with_features_of
 from gnn_limits.schema.schema import NamedNodes, Schema
+
+Pairs: TypeAlias = tuple[Tensor, Tensor] | pd.DataFrame  # the ends and the chances of some pairs
+_ENDS = "source", "target"
 
 
 class LinkGP(Estimator):
@@ -84,19 +91,29 @@ class LinkGP(Estimator):
         """The ``data.names`` of the graph that it was fitted on, or last updated with."""
         return self._links.names
 
-    def fit(self, data: Data) -> Self:
-        """Fit to the edges of ``data``, and return this GP. Labels and masks are not read."""
-        graph = as_one_graph(data)
+    def _facts(self) -> dict[str, str]:
+        edges = (
+            f"{self._links.known.edges.shape[1]:,} edges, among {len(self._links.known):,} nodes"
+        )
+        return {"Predicts": "the chance of a missing edge", "Fitted to": edges}
+
+    def fit(self, data: Any) -> Self:
+        """Fit to the edges of ``data``, and return this GP. Labels and masks are not read.
+
+        ``data`` is a PyG graph, a NetworkX graph, or a DataFrame with a row for each edge.
+        """
+        graph = as_one_graph(data if isinstance(data, Data | HeteroData) else _linked(data))
         known = _read(self._settings, graph)
         self._model = LinkModel.fit(self._settings, known, Schema.of(graph)).fitted
         return self
 
-    def update(self, data: Data) -> Self:
+    def update(self, data: Any) -> Self:
         """Take in a later state of the graph, say so, and return this GP.
 
         It draws its pairs anew, and keeps the prior's fitted values. Columns and types of edge from
         ``read_graph`` are matched by name.
         """
+        data = data if isinstance(data, Data | HeteroData) else _linked(data, self.names)
         graph = with_features_of(self.names, as_one_graph(data, self.names))
         model, news = self._links.updated(_read(self._fitted.settings, graph), Schema.of(graph))
         self._model = model.fitted
@@ -133,14 +150,18 @@ class LinkGP(Estimator):
             A prediction whose ``probabilities[:, 1]`` is the chance of an edge. That is 1 for a
             known edge, and 0 for a pair that the graph could not have.
         """
+        index = pairs.index if isinstance(pairs, pd.DataFrame) else None
         if isinstance(pairs, pd.DataFrame):
             pairs = (pairs.astype(str) if self.names.has_ids else pairs).to_numpy().T
         elif not isinstance(pairs, Tensor):
             self._warn_of_numbers(pairs)
         rows = [self._rows(nodes, end) for end, nodes in enumerate(two_rows(pairs))]
-        return self._links.predict(np.stack(rows))
+        if index is None:
+            index = pd.MultiIndex.from_frame(self._ends(np.stack(rows)))
+        naming = Naming(index, "pair", self._fitted.schema.classes)
+        return replace(self._links.predict(np.stack(rows)), naming=naming)
 
-    def top(self, count: int, nodes: NamedNodes = None) -> tuple[Tensor, Tensor]:
+    def top(self, count: int, nodes: NamedNodes = None, *, as_frame: bool = False) -> Pairs:
         """The likeliest missing edges of shape ``(2, pairs)``, and their chances.
 
         It looks among the nodes that are near, alike or hubs, and never forms all pairs.
@@ -149,28 +170,29 @@ class LinkGP(Estimator):
             count: How many, for each of ``nodes`` or else for the whole graph. The best come first.
             nodes: Rows, a mask or ids, whose edges then follow each other. A node is the source of
                 its own, unless edges only lead to its type.
+            as_frame: Return a frame of ``source``, ``target`` and ``chance``, with any names.
         """
         check_count("count", count)
         if nodes is None:
-            return self._as_given(*top_of_graph(self._links, count))
+            return self._as_given(*top_of_graph(self._links, count), as_frame)
         if not isinstance(nodes, Tensor):
             self._warn_of_numbers(nodes)
         pairs, chances = top_of_each(self._links, count, self._rows(nodes, 0))
-        return self._as_given(self._links.known.kinds.oriented(pairs), chances)
+        return self._as_given(self._links.known.kinds.oriented(pairs), chances, as_frame)
 
-    def suspects(self, count: int) -> tuple[Tensor, Tensor]:
+    def suspects(self, count: int, *, as_frame: bool = False) -> Pairs:
         """The ``count`` known edges that look most wrong, and the chance of each if it were hidden.
 
-        In a large graph, it looks at a sample of the edges.
+        In a large graph, it looks at a sample of the edges. ``as_frame`` is as for ``top``.
         """
         check_count("count", count)
         pairs, chances = self._links.chances_if_hidden()
-        return self._as_given(pairs[:, :count], chances[:count])
+        return self._as_given(pairs[:, :count], chances[:count], as_frame)
 
     def _warn_of_numbers(self, nodes: Any) -> None:
         """Warn of integers that are rows, and also the ids of other nodes."""
         ids, numbers = self.names.nodes, np.asarray(nodes).ravel()
-        if self.names.has_ids and numbers.dtype.kind in "iu":
+        if self.names.has_ids and not self.names.integer_ids and numbers.dtype.kind in "iu":
             places = places_of(numbers.astype(str).astype(object), ids)
             if (places >= 0).all() and (places != numbers).any():
                 warnings.warn(
@@ -192,9 +214,27 @@ class LinkGP(Estimator):
             return self.names.rows_of(nodes)
         return (span := self._spans()[end]).start + node_ids(nodes, len(span))
 
-    def _as_given(self, pairs: np.ndarray, chances: np.ndarray) -> tuple[Tensor, Tensor]:
-        starts = [[span.start] for span in self._spans()]
-        return torch.from_numpy(pairs - starts), torch.from_numpy(chances)
+    def _ends(self, pairs: np.ndarray) -> pd.DataFrame:
+        """The ``source`` and the ``target`` of each pair, as the user knows them."""
+        if self.names.linkage:
+            ends = list(pairs - [[span.start] for span in self._spans()])
+        else:
+            ends = [self.names.index(rows) for rows in pairs]
+        return pd.DataFrame(dict(zip(_ENDS, ends, strict=True)))
+
+    def _as_given(self, pairs: np.ndarray, chances: np.ndarray, as_frame: bool) -> Pairs:
+        if not as_frame:
+            starts = [[span.start] for span in self._spans()]
+            return torch.from_numpy(pairs - starts), torch.from_numpy(chances)
+        table = self._ends(pairs)
+        for end, rows in zip(_ENDS, pairs, strict=True) if self.names.has_ids else ():
+            captions = self.names.captions_of(rows).add_prefix(f"{end}_")
+            table = table.join(captions.reset_index(drop=True))
+        return table.assign(chance=chances)
+
+
+def _linked(edges: Any, like: Schema | None = None) -> Data:
+    return read_whole(edges, like, read=read_links).data
 
 
 def _read(settings: Settings, data: Data) -> KnownGraph:

@@ -288,6 +288,10 @@ class Likelihood(ABC):
         """The median of each example's target."""
         return self.back(moments.mean)
 
+    def predicted(self, moments: Moments) -> Tensor:
+        """The label that is predicted for each example, shaped like ``y``."""
+        return self.best_guess(moments)
+
     def expected(self, moments: Moments) -> Tensor:
         """Each example's expected row of ``table``."""
         return moments.mean.reshape(-1, self.outputs)
@@ -353,7 +357,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def label_columns(self, y: Tensor, names: Sequence[str]) -> Columns:
-        """Each example's own label, or an empty cell."""
+        """Each example's own label, or a gap."""
 
     @abstractmethod
     def conformal_columns(self, sets: Any, names: Sequence[str]) -> Columns:

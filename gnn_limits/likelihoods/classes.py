@@ -171,20 +171,25 @@ class Classes(Likelihood):
         top = int(mean.argmax())
         return {top: f"the score of class {self.class_names(names)[top]}"}
 
+    def predicted(self, moments: Moments) -> Tensor:
+        return self.probabilities(moments).argmax(1)
+
     def prediction_columns(self, moments: Moments, names: Sequence[str]) -> Columns:
         probabilities = self.probabilities(moments)
-        columns = self._columns(probabilities, names, "probability")
-        best = {"prediction": columns.pop("prediction"), "confidence": probabilities.amax(1)}
-        return best | columns
+        best = self.predicted(moments)
+        each = self._columns(probabilities, best, names, "probability")
+        confidence = probabilities.gather(1, best[:, None])[:, 0]
+        return {"prediction": each["prediction"], "confidence": confidence} | each
 
-    def _columns(self, values: Tensor, names: Sequence[str], what: str) -> Columns:
-        """The class with the largest value, and then a column of values for each class."""
+    def _columns(self, values: Tensor, best: Tensor, names: Sequence[str], what: str) -> Columns:
+        """The ``best`` class, and then a column of values for each class."""
         classes = np.array(self.class_names(names), object)
         each = {f"{what}_{name}": column for name, column in zip(classes, values.T, strict=True)}
-        return {"prediction": classes[values.argmax(1).numpy()], **each}
+        return {"prediction": classes[best.numpy()], **each}
 
     def label_columns(self, y: Tensor, names: Sequence[str]) -> Columns:
-        return {"given": np.array([*self.class_names(names), ""])[y.clamp_min(-1).numpy()]}
+        classes = np.array([*(names or range(self.outputs)), None], object)
+        return {"given": classes[y.clamp_min(-1).numpy()]}
 
     def conformal_columns(self, sets: Tensor, names: Sequence[str]) -> Columns:
         distinct, which = sets.unique(dim=0, return_inverse=True)
@@ -209,8 +214,8 @@ class Classes(Likelihood):
 
     def network_columns(self, outputs: Tensor, names: Sequence[str], loss: str) -> Columns:
         if loss == "cross_entropy":
-            return self._columns(outputs.softmax(1), names, "probability")
-        return self._columns(outputs, names, "output")
+            return self._columns(outputs.softmax(1), outputs.argmax(1), names, "probability")
+        return self._columns(outputs, outputs.argmax(1), names, "output")
 
 
 def probability_scores(probabilities: Tensor, y: Tensor) -> Scores:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -156,7 +157,7 @@ class Flag(Reals):
         return {"probability": self._chances(moments)}
 
     def label_columns(self, y: Tensor, names: Sequence[str]) -> Columns:
-        return {"given": np.array(["0", "1", ""])[y.nan_to_num(2).long().numpy()]}
+        return {"given": pd.Series(y.numpy()).convert_dtypes().array}
 
     def network_moments(self, outputs: Tensor, y: Tensor) -> tuple[Self, Moments]:
         _, moments = super().network_moments(outputs, y)

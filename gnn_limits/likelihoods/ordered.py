@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gnn_limits.likelihoods.base import Columns, Moments, Scores
+from gnn_limits.likelihoods.base import Moments, Scores
 from gnn_limits.likelihoods.classes import Classes
 from gnn_limits.likelihoods.minimize import minimize
 from gnn_limits.likelihoods.reals import error_scores, r_squared
@@ -118,10 +118,6 @@ class Ordered(Classes):
     def scores(self, moments: Moments, y: Tensor) -> Scores:
         return super().scores(moments, y) | self._error_scores(self.probabilities(moments), y)
 
-    def prediction_columns(self, moments: Moments, names: Sequence[str]) -> Columns:
-        """As for any classes, but the prediction is the median."""
-        medians = self._medians(probabilities := self.probabilities(moments))
-        return super().prediction_columns(moments, names) | {
-            "prediction": np.array(self.class_names(names), object)[medians.numpy()],
-            "confidence": probabilities.gather(1, medians[:, None])[:, 0],
-        }
+    def predicted(self, moments: Moments) -> Tensor:
+        """The median class."""
+        return self._medians(self.probabilities(moments))

@@ -1,21 +1,27 @@
 """Predictions with their uncertainty."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from gnn_limits.likelihoods.base import Columns, Likelihood, Moments, Scores
+from gnn_limits.likelihoods.base import Likelihood, Moments, Scores
+from gnn_limits.likelihoods.naming import Naming
 from gnn_limits.likelihoods.tails import Tails
 from gnn_limits.runtime.checks import check_level
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Prediction:
     """What a model says about some nodes.
+
+    ``to_frame()`` gives it as a table. To NumPy and scikit-learn it is an array of the predicted
+    labels, and its methods take labels ``y`` as a tensor or as you gave them to ``fit``.
 
     Attributes:
         mean: In the target's units, shaped like ``data.y[nodes]``. For classes, the regression on
@@ -34,38 +40,134 @@ class Prediction:
     latent_variance: Tensor | None
     probabilities: Tensor | None
     tails: Tails
-    conformity: Tensor | None = field(repr=False)
-    likelihood: Likelihood = field(repr=False)
-    moments: Moments = field(repr=False)
+    conformity: Tensor | None
+    likelihood: Likelihood
+    moments: Moments
+    naming: Naming
 
     @classmethod
     def of(cls, likelihood: Likelihood, moments: Moments) -> Self:
         """The prediction that ``likelihood`` makes from the moments of its regression."""
-        own = likelihood.target_moments(moments)
+        own, numbered = likelihood.target_moments(moments), Naming(pd.RangeIndex(len(moments.mean)))
         shown = own.mean, own.variance, own.latent_variance, likelihood.probabilities(moments)
-        return cls(*shown, likelihood.tails, likelihood.conformity, likelihood, moments)
+        return cls(*shown, likelihood.tails, likelihood.conformity, likelihood, moments, numbered)
+
+    def __len__(self) -> int:
+        return len(self.mean)
 
     def __getitem__(self, index: Any) -> Self:
         """The prediction for some of the nodes or, as in ``[:, 0]``, for some of the targets."""
+        index = index.to_numpy(copy=True) if isinstance(index, pd.Series) else index
         names = "mean", "variance", "latent_variance", "probabilities"
         shown = {name: own[index] for name in names if (own := getattr(self, name)) is not None}
-        some = replace(self, **shown, moments=self.moments[index])
+        some = replace(self, **shown, moments=self.moments[index], naming=self.naming[index])
         if not isinstance(index, tuple):
             return some
         likelihood = self.likelihood.of_outputs(index[1:])
         sizing = {"tails": likelihood.tails, "conformity": likelihood.conformity}
         return replace(some, likelihood=likelihood, **sizing)  # type: ignore[arg-type]
 
-    def with_gaps(self, rows: Sequence[int]) -> Self:
-        """The prediction with a row of NaN put in at each of these places."""
-        is_known = torch.ones(len(self.mean) + len(rows), dtype=torch.bool)
+    def with_gaps(self, rows: Sequence[int], ids: Sequence[Any], notes: Sequence[str]) -> Self:
+        """The prediction with a row of NaN put in at each of these places, and a note on why."""
+        is_known = torch.ones(len(self) + len(rows), dtype=torch.bool)
         is_known[list(rows)] = False
 
         def spaced(values: Tensor) -> Tensor:
             gaps = values.new_full((len(is_known), *values.shape[1:]), torch.nan)
             return gaps.index_put((is_known,), values)
 
-        return self.of(self.likelihood, self.moments.mapped(spaced))
+        naming = self.naming.with_gaps(rows, ids, notes)
+        return replace(self.of(self.likelihood, self.moments.mapped(spaced)), naming=naming)
+
+    def indexed(self, index: pd.Index) -> Self:
+        """The prediction whose rows have these ids."""
+        return replace(self, naming=replace(self.naming, index=index))
+
+    def noted(self, notes: Sequence[str]) -> Self:
+        """The prediction with a note on each row, which may be empty, or else with none."""
+        given = np.array([note or None for note in notes], object) if len(notes) else None
+        return replace(self, naming=replace(self.naming, notes=given))
+
+    @property
+    def is_gap(self) -> Tensor:
+        """A mask of the rows that could not be read, and so have no prediction."""
+        return self.mean.reshape(-1, self.likelihood.outputs).isnan().any(1)
+
+    @property
+    def _classes(self) -> Sequence[Any]:
+        return self.naming.classes or range(self.likelihood.outputs)
+
+    def to_frame(self, coverage: float | None = None) -> pd.DataFrame:
+        """The columns of ``predictions.csv``, under the index or the ids that you gave.
+
+        The model's own examples also have their part of the ``split`` and their ``given`` label. A
+        row that could not be read has only a ``note``. Given a ``coverage``, each row also has its
+        ``conformal`` set at that level.
+        """
+        known = self[~self.is_gap]
+        likelihood, naming, classes = self.likelihood, known.naming, self._classes
+        columns = likelihood.prediction_columns(known.moments, classes)
+        if naming.split is not None:
+            columns["split"] = naming.split
+        if naming.given is not None:
+            columns |= likelihood.label_columns(naming.given, classes)
+        if coverage is not None:
+            columns |= likelihood.conformal_columns(known.conformal(coverage), classes)
+        cells = {k: c.numpy() if isinstance(c, Tensor) else c for k, c in columns.items()}
+        table = pd.DataFrame(cells, np.flatnonzero(~self.is_gap), copy=True)
+        has_gaps = len(known) < len(self)
+        for name, column in table.items():  # in types that keep a whole number whole beside gaps
+            if column.dtype == object or (has_gaps and column.dtype.kind == "i"):
+                is_whole = not (has_gaps or column.hasnans)
+                table[name] = column.infer_objects() if is_whole else column.convert_dtypes()
+        table = table.reindex(range(len(self)))
+        if self.naming.notes is not None:
+            table["note"] = self.naming.notes
+        return table.set_axis(self.naming.index)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """The predicted label of each row, as it was written, or else NaN."""
+        labels = self.likelihood.predicted(self.moments).numpy()
+        if self.probabilities is not None:
+            labels = np.array(self._classes)[labels]
+        if (is_gap := self.is_gap.numpy()).any():
+            labels = labels.astype(float if labels.dtype.kind in "if" else object)
+            labels[is_gap] = np.nan
+        return np.array(labels, dtype)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(np.asarray(self))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of its predicted labels."""
+        return len(self), *self.likelihood.label_shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of its predicted labels."""
+        return np.asarray(self).dtype
+
+    def __repr__(self) -> str:
+        if not self._is_a_table:
+            return f"Prediction(mean={self.mean}, probabilities={self.probabilities})"
+        return f"{self._heading}\n{self.to_frame()!r}"
+
+    def _repr_html_(self) -> str | None:
+        if not self._is_a_table:
+            return None
+        return f"<p>{self._heading}</p>{self.to_frame().to_html(max_rows=10, max_cols=20)}"
+
+    @property
+    def _is_a_table(self) -> bool:
+        """Whether indexing has left it an axis of rows, and all of its classes."""
+        likelihood = self.likelihood
+        is_whole = self.probabilities is None or likelihood.centre.shape == likelihood.shape
+        return is_whole and self.mean.ndim > len(likelihood.shape)
+
+    @property
+    def _heading(self) -> str:
+        return f"Prediction for {len(self):,} {self.naming.noun}{'s' * (len(self) != 1)}"
 
     @property
     def median(self) -> Tensor:
@@ -103,7 +205,9 @@ class Prediction:
             raise ValueError("Pass both held_out, a prediction, and y, its nodes' labels.")
         likelihood = self.likelihood
         if held_out is not None and y is not None:
-            likelihood = likelihood.sized_on(held_out.moments, held_out._checked(y))
+            likelihood = likelihood.sized_on(
+                held_out.moments, held_out._checked(held_out.naming.numbered(y))
+            )
         return likelihood.conformal_sets(self.moments, level)
 
     def doubts(self, y: Tensor) -> Tensor:
@@ -111,7 +215,7 @@ class Prediction:
 
         That is the probability of all other classes, or the distance from the mean in deviations.
         """
-        return self.likelihood.doubts(self.moments, self._checked(y))
+        return self.likelihood.doubts(self.moments, self._checked(self.naming.numbered(y)))
 
     def scores(self, y: Tensor) -> Scores:
         """``accuracy`` or ``r2``, ``nll`` per target, ``calibration_error`` and ``coverage``.
@@ -139,17 +243,14 @@ class Prediction:
 
     def _without_gaps(self, y: Tensor) -> tuple[Self, Tensor]:
         """The rows that have a prediction, and their checked labels."""
-        if not (is_gap := self.mean.reshape(-1, self.likelihood.outputs).isnan().any(1)).any():
+        y, is_gap = self.naming.numbered(y), self.is_gap
+        if not is_gap.any():
             return self, self._checked(y)
-        y = torch.as_tensor(y)  # it may follow the table's rows, or the set's graphs
-        return self[~is_gap]._without_gaps(y[~is_gap] if len(y) == len(is_gap) else y)
-
-    def columns(self, classes: Sequence[str]) -> Columns:
-        """The prediction's columns of ``predictions.csv``, given the names of any classes."""
-        return self.likelihood.prediction_columns(self.moments, classes)
+        known = self[~is_gap]  # y may follow the table's rows, or the set's graphs
+        return known, known._checked(y[~is_gap] if len(y) == len(is_gap) else y)
 
     def _checked(self, y: Tensor) -> Tensor:
-        y, count = torch.as_tensor(y).detach().cpu(), len(self.mean)
+        y, count = y.detach().cpu(), len(self.mean)
         shape = count, *self.likelihood.label_shape
         if y.numel() != math.prod(shape) or not count:
             raise ValueError(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -123,13 +122,15 @@ class Reals(Likelihood):
         return {0: self.modelled}
 
     def prediction_columns(self, moments: Moments, names: Sequence[str]) -> Columns:
+        if moments.variance is None:
+            return _by_target(prediction=self.best_guess(moments))
         low, high = self.interval(moments, 0.95)
         median, std = self.best_guess(moments), self.target_moments(moments).std
         return _by_target(prediction=median, std=std, low=low, high=high)
 
     def label_columns(self, y: Tensor, names: Sequence[str]) -> Columns:
-        columns = _by_target(given=y).items()  # in their own dtype, which prints the digits given
-        return {name: np.where(own.isnan(), "", own.numpy().astype(str)) for name, own in columns}
+        columns = _by_target(given=y).items()  # by way of text, so that float32 gains no digits
+        return {name: own.numpy().astype(str).astype(float) for name, own in columns}
 
     def conformal_columns(self, sets: Intervals, names: Sequence[str]) -> Columns:
         return _by_target(conformal_low=sets[0], conformal_high=sets[1])

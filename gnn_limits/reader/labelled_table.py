@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from gnn_limits.data.roles import Roles
 from gnn_limits.data.splits import PARTS, Masks
+from gnn_limits.reader.infer.captions import read_captions
 from gnn_limits.reader.infer.several_targets import read_several
 from gnn_limits.reader.infer.split import Split
 from gnn_limits.reader.infer.targets import (
@@ -43,7 +44,7 @@ class LabelledTable:
         categorical: Collection[int],
     ) -> None:
         self.table, self.options, self.ids = table, options, table.text(id_column)
-        self.ignored = ignored
+        self.id_column, self.ignored = id_column, ignored
         self.targets = target_columns(table, options)
         self.numbers = Numbers(table, options.decimal, (id_column, *ignored), options.notes)
         self.times, self._first_test, split = None, None, options.split
@@ -104,6 +105,8 @@ class LabelledTable:
             may_be_ordered=bool(labels and labels.may_be_ordered),
             magnitude=magnitude(data.x),
             edge_types=edge_types,
+            id_column=self.table.label(self.id_column),
+            captions=read_captions(self.table, self.id_column, self.free, named.get("smiles")),
             **{key: getattr(options, key) for key in ("unit", "weight", "directed", "edge_type")},
             **named,
         )

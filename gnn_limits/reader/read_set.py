@@ -118,7 +118,6 @@ def read_graphs(
         members.edges.type_names,
         smiles=members.smiles,
         graph_id=graph_id,
-        id_column=table.label(members.id_column),
         graph_columns=len(of_graphs.columns),
     )
     about = {name: union[name] for name in ("names", "summary", "split_is_ours")}

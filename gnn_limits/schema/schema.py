@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from gnn_limits.graph.graph import Nodes, node_ids
@@ -22,6 +23,7 @@ from gnn_limits.schema.columns import (
 from gnn_limits.schema.linkage import Linkage
 
 NamedNodes = Nodes | str | Sequence[str]
+_CLASS_TYPES: dict[str, Any] = {"": str, "int": int, "float": float, "bool": "true".__eq__}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,7 +44,10 @@ class Schema:
         edge_types: The name of each type of edge.
         unit: What has the ids and the labels: "node", or in a set "graph".
         smiles, graph_id: The column from which the graphs of a set were read.
-        id_column: The column of the ids of a set's graphs.
+        id_column: The table's column of ids.
+        captions: By id, any name or title of each example, and a molecule's SMILES.
+        integer_ids: Whether the ids were given as integers, so that an integer is an id and no row.
+        class_type: "int", "float" or "bool", if the classes were given as that and not as text.
         graph_columns: How many of ``columns``, the last ones, describe a set's whole graphs.
         magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since. It
             is 0 if that is not known.
@@ -81,6 +86,9 @@ class Schema:
     node_type: str | None = None
     ends: Sequence[str] = ()
     sides: Sequence[str] = ()
+    captions: pd.DataFrame | None = None
+    integer_ids: bool = False
+    class_type: str = ""
 
     def __repr__(self) -> str:
         return f"Schema(nodes={len(self.nodes)}, classes={len(self.classes)})"
@@ -121,6 +129,28 @@ class Schema:
         return self.classes or ["=".join([name, *texts[1:]]) for name, *texts in self.targets]
 
     @property
+    def class_values(self) -> list[Any]:
+        """Each class as it was given, which is as text unless it has a ``class_type``."""
+        return list(map(_CLASS_TYPES[self.class_type], self.classes))
+
+    @property
+    def noun(self) -> str:
+        """What the user calls an example: a molecule, a row, or else its ``unit``."""
+        if self.unit == "node" and self.linkage and self.linkage.types[0].key is not None:
+            return "row"
+        return "molecule" if self.smiles else self.unit
+
+    def index(self, rows: np.ndarray) -> pd.Index:
+        """The ids in these rows, as the index of a frame."""
+        ids = self.nodes[rows]
+        return pd.Index(ids.astype(np.int64) if self.integer_ids else ids, name="id")
+
+    def captions_of(self, rows: np.ndarray) -> pd.DataFrame:
+        """The ``captions`` in these rows, without one that is the id itself."""
+        known = pd.DataFrame() if self.captions is None else self.captions
+        return known.drop(columns=[self.id_column], errors="ignore").reindex(self.nodes[rows])
+
+    @property
     def is_from_tables(self) -> bool:
         """Whether a reader made it, so that later tables can be read like it."""
         return bool(self.columns or (self.linkage and self.linkage.types[0].key is not None))
@@ -132,12 +162,14 @@ class Schema:
     def rows_of(self, nodes: NamedNodes) -> np.ndarray:
         """The rows in ``data.x`` of nodes that are given by their ids as text, or as rows."""
         ids = np.atleast_1d([] if isinstance(nodes, Tensor) else np.asarray(nodes))
+        if self.integer_ids and ids.dtype.kind in "iu":
+            ids = ids.astype(str)
         if not ids.size or not isinstance(ids[0], str):
             return node_ids(cast(Nodes, nodes), len(self.nodes))
         if ((rows := places_of(ids, self.nodes)) < 0).any():
             known = listing(list(map(repr, self.nodes[:3].tolist())))
             raise ValueError(
-                f"No {self.unit} has the id {str(ids[rows.argmin()])!r}. Write it as the others "
+                f"No {self.noun} has the id {str(ids[rows.argmin()])!r}. Write it as the others "
                 f"are: the first ids are {known}."
             )
         return rows
@@ -161,6 +193,7 @@ class Schema:
             "nodes": described_ids(self.nodes),
             "columns": list(map(described, self.columns)),
             "linkage": self.linkage and self.linkage.described(),
+            "captions": None if self.captions is None else self.captions.to_dict("split"),
         }
 
     @classmethod
@@ -170,5 +203,6 @@ class Schema:
             "nodes": rebuilt_ids(description["nodes"]),
             "columns": tuple(map(rebuilt, description["columns"])),
             "linkage": (linkage := description.get("linkage")) and Linkage.rebuilt(linkage),
+            "captions": (captions := description.get("captions")) and pd.DataFrame(**captions),
         }
         return cls(**fields)

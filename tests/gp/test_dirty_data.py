@@ -231,7 +231,7 @@ def test_counts_are_taken_in_order_and_codes_are_not(tmp_path):
     counts = rng.poisson(rates)
     gl.NodeGP().fit(data := whole_numbers(counts, x)).save(tmp_path / "model.npz")
     prediction = gl.NodeGP.load(tmp_path / "model.npz").predict()[300:]
-    predicted = prediction.columns(data.names.classes)["prediction"].astype(float)
+    predicted = prediction.to_frame()["prediction"].astype(float).to_numpy()
     errors = [np.mean((each - counts[300:]) ** 2) for each in (predicted, rates[300:])]
     assert errors[0] < 1.2 * errors[1]
     assert_same(prediction.probabilities.sum(1), torch.ones(600).double())

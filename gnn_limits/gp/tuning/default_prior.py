@@ -85,9 +85,10 @@ def learn_prior(
 
     add([part for part in offered if part.name != WEIGHTED_COLUMNS])
     if not parts:
+        noun = dataset.schema.noun
         raise ValueError(
-            f"Neither features nor edges tell the training {kernel.unit}s apart. Label more "
-            f"{kernel.unit}s, or give the graph features or edges."
+            f"Neither features nor edges tell the training {noun}s apart. Label more "
+            f"{noun}s, or give the graph features or edges."
         )
     even = sum(blocks[1:], blocks[0]) / len(blocks)
     seen = dataset.y[np.concatenate([dataset.roles.train, dataset.validation])]

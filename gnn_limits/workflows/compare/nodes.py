@@ -69,7 +69,7 @@ class NodeComparison(Comparison):
         return result
 
     def _gp(self, model: str) -> Result:
-        from gnn_limits.gp.estimators import NodeGP  # this loads GPyTorch
+        from gnn_limits.gp.node_estimator import NodeGP  # this loads GPyTorch
 
         protocol, start = self.protocol, time.perf_counter()
         keys = "method", "inducing", "max_memory", "dtype", "device"

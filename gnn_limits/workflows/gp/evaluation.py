@@ -27,14 +27,12 @@ class Evaluation:
 
     Attributes:
         dataset: The labels and the split that it is scored on.
-        split: The name of each example's part, or "".
         parts: The ids in each part that can be scored, by the keys of ``PART_NAMES``.
         predictions: The prediction for each of ``parts``.
         folds: For each part whose examples do without more than their own label, which labels.
     """
 
     dataset: Dataset
-    split: np.ndarray
     parts: dict[str, np.ndarray]
     predictions: dict[str, Prediction]
     folds: dict[str, Folds] = field(default_factory=dict)
@@ -53,9 +51,7 @@ class Evaluation:
             model: The one that predicts, if its labels are to be held out under its scheme.
             keeps_test: Whether the test part is the user's, and is scored as it stands.
         """
-        split = np.full(len(dataset), "", dtype=object)
-        for part in PARTS:  # a held-out example may be a training one too
-            split[getattr(dataset.roles, part)] = part
+        split = dataset.roles.part_names(np.arange(len(dataset)))
         parts, predictions, folds = {}, {}, {}
         for name, part in zip(PART_NAMES, PARTS, strict=True):
             ids = np.flatnonzero(split == part)
@@ -70,7 +66,7 @@ class Evaluation:
         if plain := {name: ids for name, ids in parts.items() if name not in folds}:
             every = predict(scored := np.unique(np.concatenate(list(plain.values()))))
             predictions |= {name: every[positions(ids, scored)] for name, ids in plain.items()}
-        return cls(dataset, split, parts, predictions, folds)
+        return cls(dataset, parts, predictions, folds)
 
     def of_part(self, part: str) -> tuple[Prediction, Tensor]:
         """The prediction for one of ``parts``, and its labels."""

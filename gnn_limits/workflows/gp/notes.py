@@ -2,19 +2,15 @@
 
 import numpy as np
 
-from gnn_limits.data.examples import unseen_in_words
-from gnn_limits.likelihoods.base import Columns
+from gnn_limits.data.examples import unseen_in_words, unseen_notes
 from gnn_limits.reader.sets.members import LeftOut
-from gnn_limits.runtime.text import listing
 from gnn_limits.workflows.gp.runs import Outcome
-
-_REPEAT = "the model has a label for this graph"
 
 
 def on_the_fit(outcome: Outcome) -> list[str]:
     """Remarks on the target's scale, times, a second stage, and on amended and hidden labels."""
     dataset, evaluation, remarks = outcome.model.dataset, outcome.evaluation, []
-    unit, train = dataset.schema.unit, outcome.model.solver.train
+    unit, train = dataset.schema.noun, outcome.model.solver.train
     if scale := dataset.likelihood.scale_words:
         remarks.append(f"The target is modelled {scale}.")
     if dataset.times is not None:
@@ -54,31 +50,22 @@ def notes_and_remarks(outcome: Outcome, left_out: LeftOut | None) -> tuple[list[
     """A note for each example, and a remark on each kind of note. Nodes get neither."""
     model, given, remarks = outcome.model, outcome.given, []
     unseen = model.unseen(np.arange(len(given)), None if outcome.is_own_graph else given)
-    if not (notes := [f"no training graph has {listing(each)}" if each else "" for each in unseen]):
+    if not (notes := unseen_notes(unseen, noun := given.schema.noun)):
         return [], []
-    if remark := unseen_in_words(unseen):
+    if remark := unseen_in_words(unseen, noun):
         remarks.append(f"{remark} See the column note.")
     hashes = given.examples.hashes
     trained = model.dataset.examples.hashes[model.solver.train]
     if not outcome.is_own_graph and (repeats := np.isin(hashes, trained)).any():
-        notes = [_REPEAT if is_repeat else n for n, is_repeat in zip(notes, repeats, strict=True)]
+        known = f"the model has a label for this {noun}"
+        notes = [known if is_repeat else n for n, is_repeat in zip(notes, repeats, strict=True)]
         remarks.append(
-            f"The model has labels for {repeats.sum():,} of these graphs, and their predictions "
+            f"The model has labels for {repeats.sum():,} of these {noun}s, and their predictions "
             "use them. That flatters any score."
         )
     if left_out and left_out.rows:
         count = len(left_out.rows)
         remarks.append(
-            f"Rows that give no graph, and so no prediction: {count:,}. See the column note."
+            f"Rows that give no {noun}, and so no prediction: {count:,}. See the column note."
         )
     return notes, remarks
-
-
-def with_rows_left_out(table: Columns, left_out: LeftOut) -> Columns:
-    """The table with a row, in its old place, for each that gave no graph: an id and a note."""
-    cells = {"id": left_out.ids, "note": left_out.reasons}
-    places = np.array(left_out.rows, int) - np.arange(len(left_out.rows))
-    return {
-        name: np.insert(np.array(column.tolist(), object), places, cells.get(name, ""))
-        for name, column in table.items()
-    }

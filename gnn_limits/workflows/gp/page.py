@@ -3,11 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from gnn_limits.likelihoods.base import Columns
+from gnn_limits.gp import frames
 from gnn_limits.priors.offer import learnt_parts, shares_by_source
+from gnn_limits.schema.schema import Schema
 from gnn_limits.workflows.gp import figures
 from gnn_limits.workflows.gp.evaluation import PART_NAMES
 from gnn_limits.workflows.gp.link_figure import link_figure
@@ -55,17 +57,17 @@ class Confusion(NamedTuple):
 
 
 def page_content(
-    outcome: Outcome, baselines: dict[str, Any], suspects: Columns, suggestions: Columns | None
+    outcome: Outcome, baselines: dict[str, Any], suspects: pd.DataFrame, suggestions: np.ndarray
 ) -> dict[str, Any]:
     """What ``templates/gp.html`` shows of the model, its scores and its advice."""
     model, given = outcome.model, outcome.given
     nodes, is_classes = given.examples.nodes, bool(model.dataset.class_names)
     linkage, is_several = given.schema.linkage, bool(model.dataset.likelihood.apart())
-    sizes = {f"{given.schema.unit.title()}s": len(given), "Nodes": len(nodes)}
+    sizes = {f"{given.schema.noun.title()}s": len(given), "Nodes": len(nodes)}
     return {
         "target": given.schema.target or model.schema.target,
         "is_classes": is_classes,
-        "unit": given.schema.unit,
+        "unit": given.schema.noun,
         "nodes": len(given),
         "unlabelled": int((~given.roles.labelled).sum()),
         "sizes": sizes | {"Features": nodes.features.width},
@@ -74,11 +76,25 @@ def page_content(
         "check": _check(outcome, baselines),
         "sources": shares_by_source(learnt_parts(model.prior.architecture)),
         "model": f"{type(model.prior.architecture).__name__} ({model.prior.kind.upper()})",
-        "suspects": first_rows(suspects, words=3 if is_classes else 1 + is_several),
+        "suspects": _listed(
+            suspects.drop(columns="row"),
+            given.schema,
+            suspects["row"].to_numpy(),
+            2 if is_classes else is_several,
+        ),
         "has_labels": outcome.evaluation.dataset.roles.labelled.any(),
-        "suspect_count": len(suspects["id"]),
-        "suggestions": suggestions and first_rows(suggestions, words=1),
+        "suspect_count": len(suspects),
+        "suggestions": _listed(
+            frames.ranked(model.schema.index(suggestions)), model.schema, suggestions, 0
+        ),
     }
+
+
+def _listed(table: pd.DataFrame, schema: Schema, ids: np.ndarray, words: int) -> Table:
+    """The top of a table about the examples ``ids``, whose first so many columns are text."""
+    shown = frames.captioned(table, schema, ids).reset_index(allow_duplicates=True)
+    cells = shown.astype(object).where(shown.notna(), "")
+    return first_rows(dict(cells.items()), shown.shape[1] - table.shape[1] + words)
 
 
 def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None:
@@ -96,7 +112,7 @@ def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None
         "score_words": _SCORES.get(score, "Share of right predictions"),
         "scores": scores,
         "rivals": {_BASELINES[b]: row[score] for b, row in baselines.items() if b != "nodes"},
-        "calibration": figures.calibration(prediction, y, "", schema.unit),
+        "calibration": figures.calibration(prediction, y, "", schema.noun),
     }
     if by_target := evaluation.scores_by_target:
         names = [

@@ -1,16 +1,20 @@
 """All that ``gnn-limits gp`` reports, and the files that it writes."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch_geometric.data import Data
 
-from gnn_limits.likelihoods.base import Columns
-from gnn_limits.runtime.files import write_columns, write_json
+from gnn_limits.gp import frames
+from gnn_limits.runtime.files import write_json, write_table
 from gnn_limits.runtime.progress import status
 from gnn_limits.runtime.results import ResultFolder
+from gnn_limits.schema.schema import Schema
 from gnn_limits.workflows.gp import decisions, figures
-from gnn_limits.workflows.gp.notes import notes_and_remarks, on_the_fit, with_rows_left_out
+from gnn_limits.workflows.gp.notes import notes_and_remarks, on_the_fit
 from gnn_limits.workflows.gp.outlook import outlook
 from gnn_limits.workflows.gp.page import page_content
 from gnn_limits.workflows.gp.runs import Outcome
@@ -22,6 +26,10 @@ RESULTS = (
     *("report.html", "predictions.csv", "suspects.csv", SUGGESTIONS),
     *("metrics.json", "calibration.png", MODEL, UPDATED_MODEL),
 )
+
+
+def write_suggestions(folder: Path, schema: Schema, ids: np.ndarray) -> None:
+    write_table(folder / SUGGESTIONS, frames.ranked(schema.index(ids)).reset_index())
 
 
 class Report:
@@ -50,12 +58,12 @@ class Report:
 
     def write(self, results: ResultFolder, command: str) -> list[str]:
         """Write all files or none into a folder from ``result_folder``, and return their names."""
-        evaluation, unit = self.outcome.evaluation, self.outcome.given.schema.unit
+        evaluation, unit = self.outcome.evaluation, self.outcome.given.schema.noun
         with with_model(results, self.outcome.model, self.outcome.is_updated) as folder:
-            write_columns(folder / "predictions.csv", self._predictions())
-            write_columns(folder / "suspects.csv", self.suspects)
-            if self.suggestions:
-                write_columns(folder / SUGGESTIONS, self.suggestions)
+            write_table(folder / "predictions.csv", self._predictions().reset_index())
+            write_table(folder / "suspects.csv", self.suspects.drop(columns="row").reset_index())
+            if len(self.suggestions):
+                write_suggestions(folder, self.outcome.model.schema, self.suggestions)
             write_json(folder / "metrics.json", self._metrics())
             if part := evaluation.most_telling:
                 title = f"{self.title}, {part} {unit}s"
@@ -72,14 +80,15 @@ class Report:
             )
             return [name for name in RESULTS if (folder / name).exists()]
 
-    def _predictions(self) -> Columns:
-        given, prediction = self.outcome.given, self.outcome.prediction
-        table = {"id": given.schema.nodes} | prediction.columns(given.schema.classes)
-        table["split"] = self.outcome.evaluation.split
-        table |= given.likelihood.label_columns(given.y, given.schema.classes)
-        table |= self.coverage.columns if self.coverage else {}
-        table |= {"note": np.array(self.notes, object)} if self.notes else {}
-        return with_rows_left_out(table, self._left_out) if self._left_out else table
+    def _predictions(self) -> pd.DataFrame:
+        given, left_out = self.outcome.given, self._left_out
+        with_the_split = replace(given, roles=self.outcome.evaluation.dataset.roles)
+        index = given.schema.index(every := np.arange(len(given)))
+        prediction = frames.named(self.outcome.prediction, with_the_split, every, index)
+        prediction = prediction.noted(self.notes)
+        if left_out and left_out.rows:
+            prediction = prediction.with_gaps(left_out.rows, left_out.ids, left_out.reasons)
+        return prediction.to_frame(self.coverage and self.coverage.level)
 
     def _metrics(self) -> dict[str, Any]:
         model = self.outcome.model

@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 def fitted(settings: Settings, dataset: Dataset, split_is_ours: bool) -> Outcome:
     """Fit a GP and score it. If the split was drawn for that alone, then take in every label."""
-    unit, train = dataset.schema.unit, dataset.roles.train
+    unit, train = dataset.schema.noun, dataset.roles.train
     if len(train) < _FEW:
         say(f"With {len(train)} training {unit}s, the uncertainties are themselves uncertain.")
     with status(f"Fitting on {len(train):,} {unit}s"):
@@ -81,7 +81,7 @@ def reused(
     if only_stored := int(roles.labelled.sum() - dataset.roles.labelled.sum()):
         remarks.append(f"The model keeps {only_stored:,} labels that the table no longer has.")
     if not split_is_ours and not np.array_equal(dataset.roles.test, roles.test):
-        unit = dataset.schema.unit
+        unit = dataset.schema.noun
         remarks.append(f"The model's {unit}s keep their parts of its split. Fit again for another.")
     if dataset.times is None and np.isin(roles.train, np.union1d(roles.val, roles.test)).any():
         remarks.append("The model holds the scored labels, so each is predicted from the others.")
@@ -139,7 +139,7 @@ def _under_the_models_split(model: FittedModel, dataset: Dataset) -> Dataset:
 def _on_another_graph(model: FittedModel, dataset: Dataset) -> Outcome:
     """The outcome on a graph that the model has not seen, all of whose labels are tested."""
     ids, whole = np.arange(len(dataset)), dataset.examples.whole
-    with status(f"Predicting {len(ids):,} {dataset.schema.unit}s"):
+    with status(f"Predicting {len(ids):,} {dataset.schema.noun}s"):
         prediction = model.predict(ids, dataset.likelihood.needs_variance, other=dataset)
     scored = dataset.with_roles(train=ids[:0], val=ids[:0], test=ids[dataset.roles.labelled])
     remark = (
@@ -163,5 +163,5 @@ def _on_unused_labels(dataset: Dataset) -> list[str]:
 
 
 def _every_example(model: FittedModel) -> Prediction:
-    with status(f"Predicting {len(model.dataset):,} {model.schema.unit}s"):
+    with status(f"Predicting {len(model.dataset):,} {model.schema.noun}s"):
         return model.out_of_sample(np.arange(len(model.dataset)))

@@ -1,35 +1,40 @@
-"""``NodeGP`` and ``GraphGP``: settings, and the fitted model that their methods hand on to."""
+"""``NodeGP``: settings, and the fitted model that its methods hand on to."""
 
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 import torch
+from sklearn.utils import Tags
 from torch import Tensor
-from torch_geometric.data import Data
-from torch_geometric.data import Dataset as PyGDataset
+from torch_geometric.data import Data, HeteroData
 
 from gnn_limits.data.dataset import Dataset
-from gnn_limits.data.examples import unseen_in_words
-from gnn_limits.data.labelled_set import labelled_set, unlabelled_set
-from gnn_limits.gp import fitting, suggestions
-from gnn_limits.gp.estimator_base import Estimator
+from gnn_limits.data.examples import unseen_in_words, unseen_notes
+from gnn_limits.gp import fitting, frames, suggestions
 from gnn_limits.gp.explanation import Explanation, explain
+from gnn_limits.gp.input import Input
+from gnn_limits.gp.protocol import Supervised
 from gnn_limits.gp.settings import Settings
-from gnn_limits.graph.joining import Graphs
 from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.models.architecture import Architecture
+from gnn_limits.reader.objects.labels import Given
+from gnn_limits.reader.objects.nodes import GRAPHS, read_labelled, read_whole, rows_named
+from gnn_limits.reader.objects.rows import as_table, is_table, read_rows
 from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_count
+from gnn_limits.runtime.text import listing
 from gnn_limits.schema.matching import matched_to, with_features_of
 from gnn_limits.schema.schema import NamedNodes, Schema
-from gnn_limits.schema.typed_graph import typed_graph
 
 
-class NodeGP(Estimator):
-    """GP regression or classification on the nodes of a graph.
+class NodeGP(Supervised):
+    """GP regression or classification on the nodes of a graph, or the rows of a table.
 
     Targets are centred and scaled inside, and results come back in their own units. Classes are
     regressed as one-hot targets, and turned into probabilities on held-out nodes. The algebra is
@@ -64,6 +69,11 @@ class NodeGP(Estimator):
         max_memory: As for ``Architecture.kernels``.
         dtype: The precision of the kernels. ``torch.float32`` halves their time and memory.
         device: Where the kernels are computed. Results are on the CPU.
+        task: ``"classification"`` or ``"regression"``. By default the labels tell. scikit-learn
+            stratifies its folds only if this says that they are classes.
+        graph: A whole graph with its features: a ``Data``, a NetworkX graph or an edge list.
+            ``fit`` and ``predict`` then take ids of its nodes, as cross-validation needs. Any
+            labels of its own are not read.
 
     Example:
         >>> gl.NodeGP().fit(data).predict([0, 33]).probabilities.shape
@@ -88,47 +98,105 @@ class NodeGP(Estimator):
         max_memory: float | str | None = None,
         dtype: torch.dtype = torch.float64,
         device: torch.device | str = "cpu",
+        task: str | None = None,
+        graph: Any = None,
     ) -> None:
         fitting_options = method, learn, unit_diagonal, unit_features, inducing, log_target
         super().__init__(Settings(architecture, kind, *fitting_options, max_memory, dtype, device))
+        self.task, self.graph = task, graph
+        self._input: Input = Input()
+
+    def _given(self, data: Any, y: Any, like: Schema | None = None) -> Given:
+        """What ``fit`` takes, or under the schema of a model what ``update`` takes."""
+        task = self._task if like else self.task
+        if isinstance(data, GRAPHS):
+            return read_whole(data, like) if y is None else read_labelled(data, None, y, task, like)
+        if isinstance(data, str | os.PathLike):
+            raise TypeError("This takes no file. Pass what gnn_limits.read_graph makes of it.")
+        return read_rows(self._input.as_fitted(data) if like else as_table(data), y, task, like)
+
+    def _labelled(self, data: Any, y: Any, like: Schema | None = None) -> Given:
+        """``_given``, or ``graph`` with labels at the nodes ``data``."""
+        if y is None and not like and (self.graph is not None or not self._has_labels(data)):
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None. Give "
+                "the labels, or the name of their column."
+            )
+        if self.graph is None or (like and isinstance(data, GRAPHS)):
+            return self._given(data, y, like)
+        return read_labelled(self.graph, data, y, self._task if like else self.task, like)
+
+    @staticmethod
+    def _has_labels(data: Any) -> bool:
+        """Whether it is of a kind that brings its own labels."""
+        return isinstance(data, Data | HeteroData | str | os.PathLike)
+
+    def _is_new(self, examples: Any) -> bool:
+        """Whether these are further examples, and do not name those that it was fitted on."""
+        dataset = self._fitted.dataset
+        has_rows = dataset.schema.noun == "row" or not dataset.examples.nodes.topology.weights.nnz
+        return isinstance(examples, GRAPHS) or (
+            has_rows and self.graph is None and is_table(examples)
+        )
 
     def _read(self, data: Data) -> Dataset:
         settings = self._settings
         return Dataset.of(
-            typed_graph(data), settings.dtype, settings.device, used=settings.used, unit=self._unit
+            data, settings.dtype, settings.device, used=settings.used, unit=self._unit
         )
 
-    def fit(self, data: Data) -> Self:
-        """Fit to ``data.y`` on ``data.train_mask``, and return this GP.
+    def _ids(self, rows: np.ndarray) -> pd.Index:
+        """What the user calls the fitted examples in these rows."""
+        return self._input.ids(self.names, rows)
 
-        Labels on ``data.val_mask`` serve the calibration and ``method="validation"``. No other
-        label is read, unless ``read_graph`` drew the split and its masks are unchanged. Then the
-        validation and test labels are taken in afterwards, and ``predict`` hides each from itself.
-        So they are if ``data`` has times, where each node is predicted from earlier ones only.
+    def fit(self, data: Any, y: Any = None) -> Self:
+        """Fit to the labels, and return this GP.
+
+        Args:
+            data: A PyG graph, a NetworkX graph, or the rows of a table: a DataFrame, an array or a
+                sparse matrix. If the GP has a ``graph``, the ids of its labelled nodes.
+            y: The name of the target's column or attribute, or a label for each row or node, with
+                NaN for none. For a graph, a mapping or a Series goes by the ids. A list of names,
+                or a column for each, gives several targets. All labels train.
+
+        Without ``y``, it fits to ``data.y`` on ``data.train_mask``. Labels on ``data.val_mask``
+        serve the calibration and ``method="validation"``. No other label is read, unless
+        ``read_graph`` drew the split and its masks are unchanged. Then the validation and test
+        labels are taken in afterwards, and ``predict`` hides each from itself. So they are if
+        ``data`` has times, where each node is predicted from earlier ones only.
 
         A ``HeteroData`` has ``y`` and the masks on one type, whose nodes all methods then take. A
-        ``y`` of shape ``(nodes, k)`` holds several targets, with NaN for a gap.
+        ``data.y`` of shape ``(nodes, k)`` holds several targets, with NaN for a gap.
         """
-        dataset = self._read(data)
+        dataset = self._read((given := self._labelled(data, y)).data)
+        if self.task not in (None, found := dataset.likelihood.task) and not dataset.apart():
+            raise ValueError(
+                f"The task is {self.task!r}, and y has the type for {found!r}. Give integers for "
+                "classes, and floats for a regression."
+            )
         model = fitting.fit(self._settings, dataset, before_every_label=dataset.takes_every_label)
         self._model = (
             fitting.with_every_label(model, dataset) if dataset.takes_every_label else model
         )
-        if dataset.groups is not None:
+        self._input = Input.of(given, data if self.graph is None else None)
+        if dataset.groups is not None and len(dataset.roles.in_split) > len(dataset.roles.train):
             held_out = len(dataset.roles.in_split) - len(dataset.roles.train)
             progress.say(f"The split by groups keeps {held_out:,} labels out of the fit.")
         if self._settings.log_target is None and (scale := model.dataset.likelihood.scale_words):
             progress.say(f"The target is modelled {scale}.")
         return self
 
-    def update(self, data: Data) -> Self:
+    def update(self, data: Any, y: Any = None) -> Self:
         """Take in the nodes, the edges and the labels of ``data``, say so, and return this GP.
 
         The labels on ``data.train_mask`` replace the earlier ones, unless it has no labels at all.
         The prior keeps its fitted values, so this is faster than ``fit``. Nodes, columns and
-        classes from ``read_graph`` are matched by name, and any others by position.
+        classes from ``read_graph`` are matched by name, and any others by position. The arguments
+        are those of ``fit``.
         """
-        later = self._fitted.read(matched_to(self.names, data))
+        given = self._labelled(data, y, self.names)
+        later = self._fitted.read(matched_to(self.names, given.data))
+        later = replace(later, schema=replace(later.schema, class_type=self.names.class_type))
         if later.takes_every_label:
             later = later.with_roles(train=later.roles.labelled_in_split)
         if later.times is not None and not later.schema.split:  # the test stays where it began
@@ -136,6 +204,7 @@ class NodeGP(Estimator):
             later = later.with_roles(val=roles.val, test=roles.test)
         take_in = fitting.updated if later.roles.labelled.any() else fitting.followed
         self._model, news = take_in(self._fitted, later)
+        self._input = self._input.followed_by(given)
         if news:
             held_out = int(later.roles.labelled.sum()) - len(later.roles.train)
             unused = f" The {held_out:,} labels outside train_mask are held out."
@@ -190,13 +259,42 @@ class NodeGP(Estimator):
         """The ``data.names`` of the graph that it was fitted on, or last updated with."""
         return self._fitted.schema
 
-    def predict(
-        self, nodes: NamedNodes = None, data: Data | None = None, *, variance: bool = True
-    ) -> Prediction:
-        """Predict some nodes, by default all, of the fitted graph or of ``data``.
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of the table that ``fit`` was given."""
+        if not (self._fitted and self._input.width):
+            raise AttributeError(
+                "It was not fitted to a table's rows, so it has no n_features_in_."
+            )
+        return self._input.width
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of those columns, if it was a DataFrame."""
+        if not (self._fitted and self._input.columns):
+            raise AttributeError("It was not fitted to a frame, so it has no feature_names_in_.")
+        return np.array(self._input.columns, object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        takes = tags.input_tags
+        takes.allow_nan = takes.sparse = takes.string = True
+        return tags
+
+    def _facts(self) -> dict[str, str]:
+        dataset, schema = self._fitted.dataset, self.names
+        classes, targets = dataset.class_names, list(dataset.likelihood.apart())
+        kind = f"one of {listing(classes)}" if classes else "a number"
+        labels = f"{len(self._fitted.solver.train):,} labels, among {len(dataset):,} {schema.noun}s"
+        predicts = listing(targets) if targets else f"{schema.target or 'y'}, which is {kind}"
+        return {"Predicts": predicts, "Fitted to": labels}
+
+    def predict(self, nodes: Any = None, data: Any = None, *, variance: bool = True) -> Prediction:
+        """Predict new rows of a table, or some nodes, by default all, of a graph.
 
         Args:
-            nodes: Their rows in ``data.x``, a mask, or as text their ids in your table.
+            nodes: The new rows, in any form that ``fit`` takes. Or the nodes' rows in ``data.x``, a
+                mask, or their ids: as text, in pandas, or as they are in a NetworkX graph.
             data: Another graph, to which no edge leads. Its columns are matched by name, and scaled
                 as the fitted graph's were. For more nodes in the fitted graph, see ``update``.
             variance: Without it, a large graph takes a fraction of the time. Classes still get
@@ -205,17 +303,37 @@ class NodeGP(Estimator):
         Returns:
             Means and variances with a row for each node, and for classes their probabilities.
         """
-        model, other = self._fitted, None
+        if data is None and nodes is not None and self._is_new(nodes):
+            nodes, data = None, nodes
+        model, other, source = self._fitted, None, self._input
         if data is not None:
-            other = model.read(with_features_of(model.schema, data), labels=False)
-        ids = (model.dataset if other is None else other).schema.rows_of(nodes)
-        if remark := unseen_in_words(model.unseen(ids, other)):
+            source = Input.of(given := self._unlabelled(data), None)
+            other = model.read(with_features_of(model.schema, given.data), labels=False)
+        schema = (model.dataset if other is None else other).schema
+        rows = rows_named(schema, nodes)
+        if remark := unseen_in_words(unseen := model.unseen(rows, other), schema.noun):
             warnings.warn(remark, stacklevel=2)
-        return model.predict(ids, variance, other)
+        prediction, index = model.predict(rows, variance, other), source.ids(schema, rows)
+        if isinstance(nodes, pd.Series | pd.DataFrame) and len(nodes) == len(rows):
+            index = nodes.index
+        if other is None:
+            prediction = frames.named(prediction, model.dataset, rows, index)
+        else:
+            prediction = replace(prediction, naming=frames.naming(model.schema, index))
+        prediction = prediction.noted(unseen_notes(unseen, schema.noun))
+        return prediction if nodes is not None else source.with_gaps(prediction)
+
+    def _unlabelled(self, data: Any) -> Given:
+        """What ``predict`` takes as new examples. A frame's column of labels is not read."""
+        if isinstance(data, pd.DataFrame):
+            targets = [own[0] for own in self.names.targets] or [self.names.target]
+            data = data.drop(columns=[name for name in data if str(name) in targets])
+        return self._given(data, None, self.names)
 
     def leave_one_out(self) -> Prediction:
         """Predict each training node from all the others, in closed form, at the fitted values."""
-        return self._fitted.leave_one_out()
+        model, rows = self._fitted, self._fitted.solver.train
+        return frames.named(model.leave_one_out(), model.dataset, rows, self._ids(rows))
 
     def expected_scores(self) -> dict[str, float]:
         """The scores to expect on the unlabelled nodes, as ``Prediction.scores`` names them.
@@ -247,11 +365,11 @@ class NodeGP(Estimator):
             seed: By default, torch's global random state is used.
         """
         check_count("count", count)
-        return self._fitted.sample(self.names.rows_of(nodes), count, prior, seed)
+        return self._fitted.sample(rows_named(self.names, nodes), count, prior, seed)
 
     def suggest(
-        self, count: int, candidates: NamedNodes = None, *, data: Data | None = None
-    ) -> Tensor:
+        self, count: int, candidates: Any = None, *, data: Any = None, as_frame: bool = False
+    ) -> Tensor | pd.DataFrame:
         """The rows of the nodes most worth labelling, the best first.
 
         Each is the one whose label would remove the most variance from the whole graph, given the
@@ -262,126 +380,47 @@ class NodeGP(Estimator):
             candidates: As ``nodes`` in ``predict``. By default, all nodes without a label.
             data: For a GP that is not fitted, the graph. It needs no labels, and the nodes of any
                 ``train_mask`` count as labelled.
+            as_frame: Return a frame of their ids, with any names and their ``rank``.
         """
         if (data is None) == (self._model is None):
             raise ValueError(
                 "Pass data= for a GP that is not fitted, and only then. A fitted one takes in "
                 "another state of its graph with update(data)."
             )
-        dataset = self._fitted.dataset if data is None else self._read(data)
-        offered = None if candidates is None else dataset.schema.rows_of(candidates)
+        if data is None:
+            dataset, source = self._fitted.dataset, self._input
+        else:
+            dataset = self._read((given := self._given(data, None)).data)
+            source = Input.of(given, None)
+        offered = None if candidates is None else rows_named(dataset.schema, candidates)
         chosen = suggestions.suggest(self._settings, dataset, self._model, count, offered)
-        return torch.from_numpy(chosen)
+        if not as_frame:
+            return torch.from_numpy(chosen)
+        ranks = frames.ranked(source.ids(dataset.schema, chosen))
+        return frames.captioned(ranks, dataset.schema, chosen)
 
-    def suspects(self, count: int) -> Tensor:
+    def suspects(self, count: int, *, as_frame: bool = False) -> Tensor | pd.DataFrame:
         """The rows of the ``count`` training nodes whose labels look most wrong, the worst first.
 
         Each label is set against its prediction from all the others, by ``Prediction.doubts``.
-        A rare class is not held against its members.
+        A rare class is not held against its members. With ``as_frame``, it returns their ids, any
+        names, and the columns of ``suspects.csv``.
         """
         check_count("count", count)
-        prediction = self.leave_one_out()
-        worst = prediction.likelihood.suspicions(prediction.moments, self._fitted.training_labels)
-        return self.training_nodes[worst.argsort(descending=True, stable=True)[:count]]
+        table, train = frames.suspects(self.leave_one_out(), False), self._fitted.solver.train
+        rows = train[table.pop("row")]
+        if not as_frame:
+            return torch.from_numpy(pd.unique(rows)[:count])
+        return frames.captioned(table[:count], self.names, rows[:count])
 
-    def explain(self, node: int | str) -> Explanation:
+    def explain(self, node: Any) -> Explanation:
         """The shares of the labelled nodes, and of the prior's parts, in one node's prediction.
 
-        ``node`` is its row in ``data.x``, or as text its id in your table. As in ``predict``, a
-        training node draws on its own label too.
+        ``node`` is its row in ``data.x``, or its id. As in ``predict``, a training node draws on
+        its own label too.
         """
-        if len(rows := self.names.rows_of(node)) != 1:
+        if len(rows := rows_named(self.names, node)) != 1:
             raise ValueError(
                 f"explain takes one {self._unit}, not {len(rows):,}. Call it for each."
             )
-        return explain(self._fitted, int(rows[0]))
-
-
-class GraphGP(NodeGP):
-    """GP regression or classification on whole graphs, such as molecules.
-
-    It has all of ``NodeGP``'s methods. Where those take or return nodes, these take or return the
-    places of graphs in the fitted set, or as text their ids in your table. A set is a list of
-    ``Data``, a PyG data set, a ``Batch``, or what ``read_graphs`` returns. Graphs without ``x`` get
-    their degrees as categories.
-
-    Args:
-        architecture: As for ``NodeGP``. Without one, ``fit`` learns a sum over depths, poolings and
-            normalisations.
-        kind: As for ``NodeGP``. Likewise all other ``options``.
-        pooling: ``"sum"`` or ``"mean"``, over an architecture's outputs at each graph's nodes.
-
-    Example:
-        >>> graphs = [data.subgraph(torch.arange(size)) for size in range(5, 25)]
-        >>> gp = gl.GraphGP().fit(graphs, y=[graph.num_edges / 2 for graph in graphs])
-        >>> gp.predict([data, data]).mean.shape
-        torch.Size([2])
-    """
-
-    _unit = "graph"
-
-    def __init__(
-        self,
-        architecture: Architecture | Sequence[Architecture] | None = None,
-        kind: str | None = None,
-        *,
-        pooling: str | None = None,
-        **options: Any,
-    ) -> None:
-        super().__init__(architecture, kind, **options)
-        self.pooling = pooling
-
-    def fit(self, graphs: Graphs, y: Any = None) -> Self:
-        """Fit to the graphs' labels, and return this GP.
-
-        Args:
-            graphs: All graphs with a label train or, if they have masks, those in ``train_mask``.
-            y: A label for each graph, in the place of its own ``y`` and masks. Integers and text
-                are classes. NaN and -1 stand for no label.
-        """
-        super().fit(labelled_set(graphs, y, self._settings.used))
-        roles = self._fitted.dataset.roles
-        held_out = int(roles.labelled.sum()) - len(roles.train)
-        if held_out > 0 and not isinstance(graphs, Data):  # a list easily hides that it has masks
-            progress.say(
-                f"The {held_out:,} labelled graphs outside train_mask are held out. To fit to all "
-                "labels, pass them as y."
-            )
-        return self
-
-    def update(self, graphs: Graphs, y: Any = None) -> Self:
-        """Take these graphs and labels in the place of the fitted ones, at the fitted values."""
-        return super().update(labelled_set(graphs, y, self._settings.used))
-
-    def predict(
-        self, graphs: Any = None, data: Graphs | None = None, *, variance: bool = True
-    ) -> Prediction:
-        """Predict new graphs, or some graphs of the fitted set, by default all.
-
-        It warns of a feature, such as an element, or a type of edge that no training graph has.
-        Given a set from ``read_graphs``, the prediction follows the rows of its table, with NaN
-        for a row that gave no graph.
-
-        Args:
-            graphs: New graphs. Or places, a mask or ids, in the fitted set or else in ``data``.
-            data: Another set.
-            variance: As for ``NodeGP.predict``.
-        """
-        is_list = isinstance(graphs, list | tuple) and len(graphs)
-        if data is None and isinstance(graphs[0] if is_list else graphs, Data | PyGDataset):
-            graphs, data = None, graphs
-        other = None if data is None else unlabelled_set(data, self._settings.used)
-        prediction = super().predict(graphs, other, variance=variance)
-        left_out = getattr(data, "left_out", None) if graphs is None else None
-        return prediction.with_gaps(left_out.rows) if left_out and left_out.rows else prediction
-
-    def suggest(
-        self, count: int, candidates: NamedNodes = None, *, data: Graphs | None = None
-    ) -> Tensor:
-        """As ``NodeGP.suggest``: the places of the unlabelled graphs most worth labelling."""
-        return super().suggest(count, candidates, data=None if data is None else labelled_set(data))
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str], data: Graphs | None = None, **options: Any) -> Self:
-        """Open a saved model, as ``NodeGP.load`` does. The file holds the fitted graphs."""
-        return super().load(path, None if data is None else labelled_set(data), **options)
+        return explain(self._fitted, int(rows[0]), self._ids(np.arange(len(self._fitted.dataset))))

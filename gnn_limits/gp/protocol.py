@@ -1,0 +1,69 @@
+"""What scikit-learn asks of a classifier or a regressor, for a GP that may be either."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils.metaestimators import available_if
+
+from gnn_limits.gp.estimator_base import Estimator
+from gnn_limits.likelihoods import Classes, Flag
+from gnn_limits.likelihoods.prediction import Prediction
+
+
+class Supervised(Estimator):
+    """A GP that learns from labels. Without a ``task``, only a fit tells which kind it is."""
+
+    task: str | None
+
+    @abstractmethod
+    def predict(self, examples: Any = None, /, *, variance: bool = True) -> Prediction:
+        """The prediction for each of the examples."""
+
+    @property
+    def _task(self) -> str | None:
+        return self._model.dataset.likelihood.task if self._model else self.task
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        if self._task == Classes.task:
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        elif self._task:
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+            tags.target_tags.multi_output = True
+        return tags
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The class of each column of the probabilities, as it was given."""
+        model = self._fitted
+        if not (count := len(model.dataset.class_names)):
+            raise AttributeError("A regression has no classes_.")
+        return np.array(model.schema.class_values[:count] or range(count))
+
+    @available_if(lambda gp: gp.__sklearn_tags__().estimator_type != "regressor")
+    def predict_proba(self, examples: Any) -> np.ndarray:
+        """``predict(examples).probabilities`` as an array, with a column for each class."""
+        probabilities = self.predict(examples, variance=False).probabilities
+        assert probabilities is not None
+        return probabilities.numpy()
+
+    def score(self, examples: Any, y: Any) -> float:
+        """The accuracy or the R² of ``predict(examples)``, on those that have a label in ``y``.
+
+        Several targets get their mean R² or, if all are 0 or 1, their mean average precision.
+        """
+        prediction = self.predict(examples, variance=False)
+        labels, likelihood = prediction.naming.numbered(y), prediction.likelihood
+        if len(labels) != len(prediction):
+            raise ValueError(f"y has {len(labels):,} labels for {len(prediction):,} examples.")
+        predicted = likelihood.predicted(prediction.moments)
+        is_scored = likelihood.has_label(labels) & ~prediction.is_gap
+        if prediction.probabilities is not None:
+            return float((predicted == labels)[is_scored].double().mean())
+        labels = labels[is_scored].double().reshape(-1, *likelihood.shape)
+        if likelihood.metric == Flag.metric:
+            return float(likelihood.score(prediction.mean[is_scored], labels))
+        return likelihood.point_scores(prediction.moments.mean[is_scored], labels)["r2"]
