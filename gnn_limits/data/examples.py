@@ -81,6 +81,10 @@ class Examples(ABC):
             variances: Whether every example's variance will be computed.
         """
 
+    def with_nodes(self, nodes: Graph) -> Self:
+        """The same examples on other features or edges."""
+        return replace(self, graph=nodes)
+
     @abstractmethod
     def without_edges(self, train: np.ndarray) -> Self | None:
         """The examples as their features alone show them, unless ``train`` then all look alike."""
@@ -249,10 +253,13 @@ class Graphs(Examples):
         return None
 
     def offer(self, labels: int, rank: int | None, variances: bool, schema: Schema) -> Offer:
-        return SetOffer(self.graph, rank or labels, schema.edge_types)
+        return SetOffer(self.graph, rank or labels, schema.edge_types, bool(schema.smiles))
 
     def without_edges(self, train: np.ndarray) -> Self:
-        return type(self)(replace(self.graph, union=self.nodes.without_edges()))
+        return self.with_nodes(self.nodes.without_edges())
+
+    def with_nodes(self, nodes: Graph) -> Self:
+        return replace(self, graph=replace(self.graph, union=nodes))
 
     @cached_property
     def hashes(self) -> np.ndarray:

@@ -65,15 +65,15 @@ class Explanation:
         def at(values: Tensor) -> float:
             return float(values.flatten()[column])
 
-        ids, unit = self._index, self._schema.noun
+        title, unit = self._schema.title_of, self._schema.noun
         lines = [
-            f"{unit.title()} {ids[self.node]}: {words} is {at(self.mean):.3g}, against a base of "
+            f"{unit.title()} {title(self.node)}: {words} is {at(self.mean):.3g}, against a base of "
             f"{at(self.base):.3g}.",
             f"By labelled {unit}:",
         ]
         for node, share in zip(self.nodes[:_SHOWN].tolist(), self.by_node, strict=False):
             own = ", its own label" if node == self.node else ""
-            lines.append(f"  {at(share):+10.3g}  {ids[node]}{own}")
+            lines.append(f"  {at(share):+10.3g}  {title(node)}{own}")
         if len(others := self.by_node[_SHOWN:]):
             lines.append(f"  {at(others.sum(0)):+10.3g}  {len(others):,} others")
         lines.append("By part of the prior:")

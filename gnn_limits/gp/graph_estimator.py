@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.data import Dataset as PyGDataset
 
 from gnn_limits.data.labelled_set import labelled_set, unlabelled_set
+from gnn_limits.gp.atoms import AtomEffects, atom_effects
 from gnn_limits.gp.node_estimator import NodeGP
 from gnn_limits.graph.joining import Graphs
 from gnn_limits.layers.sequence import VARIANCES
@@ -19,9 +20,11 @@ from gnn_limits.likelihoods import Reals
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.reader.objects.labels import Given
+from gnn_limits.reader.objects.nodes import rows_named
 from gnn_limits.reader.objects.sets import as_set_table, read_set
 from gnn_limits.runtime import progress
 from gnn_limits.schema.columns import places_of
+from gnn_limits.schema.matching import with_features_of
 from gnn_limits.schema.schema import Schema
 
 
@@ -154,6 +157,26 @@ class GraphGP(NodeGP):
             variance: As for ``NodeGP.predict``.
         """
         return super().predict(graphs, data, variance=variance)
+
+    def atom_effects(self, molecule: Any, output: Any = None) -> AtomEffects:
+        """How much each atom of one molecule moves its prediction, for a frame or a drawing.
+
+        Args:
+            molecule: Its SMILES, a frame of one row, or its id or place in the fitted set.
+            output: A class, or the name of one of several targets. By default it is the second of
+                two classes, else the likeliest one, or the first target.
+        """
+        model = self._fitted
+        if self._is_new(molecule):
+            data = with_features_of(model.schema, self._unlabelled(molecule).data)
+            dataset, molecule = model.read(data, labels=False), None
+        else:
+            dataset = model.dataset
+        if len(rows := rows_named(dataset.schema, molecule)) != 1:
+            raise ValueError(
+                f"atom_effects takes one molecule, not {len(rows):,}. Call it for each."
+            )
+        return atom_effects(model, dataset, int(rows[0]), output)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], data: Graphs | None = None, **options: Any) -> Self:

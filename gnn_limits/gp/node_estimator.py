@@ -15,8 +15,10 @@ from torch_geometric.data import Data, HeteroData
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.examples import unseen_in_words, unseen_notes
+from gnn_limits.data.sources import Groups
 from gnn_limits.gp import fitting, frames, suggestions
 from gnn_limits.gp.explanation import Explanation, explain
+from gnn_limits.gp.importances import importances
 from gnn_limits.gp.input import Input
 from gnn_limits.gp.protocol import Supervised
 from gnn_limits.gp.settings import Settings
@@ -413,6 +415,20 @@ class NodeGP(Supervised):
             return torch.from_numpy(pd.unique(rows)[:count])
         return frames.captioned(table[:count], self.names, rows[:count])
 
+    def importances(self, columns: Groups | None = None) -> pd.DataFrame:
+        """The held-out score that is lost without each column, each relation, and all edges.
+
+        The score is R² or, for classes, the AUC. Of two columns that say the same, neither is
+        missed, so leave them out together. ``docs/importances.md`` has the method.
+
+        Args:
+            columns: Only these, or a mapping from names to columns that are left out together.
+
+        Returns:
+            A frame of the ``importance``, its standard ``error`` and the ``kind``, largest first.
+        """
+        return importances(self._fitted, columns)
+
     def explain(self, node: Any) -> Explanation:
         """The shares of the labelled nodes, and of the prior's parts, in one node's prediction.
 
@@ -421,6 +437,6 @@ class NodeGP(Supervised):
         """
         if len(rows := rows_named(self.names, node)) != 1:
             raise ValueError(
-                f"explain takes one {self._unit}, not {len(rows):,}. Call it for each."
+                f"explain takes one {self.names.noun}, not {len(rows):,}. Call it for each."
             )
         return explain(self._fitted, int(rows[0]), self._ids(np.arange(len(self._fitted.dataset))))

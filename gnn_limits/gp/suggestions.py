@@ -125,7 +125,7 @@ def suggest(
 
 def _unlabelled(dataset: Dataset) -> np.ndarray:
     """The unlabelled examples or, on a benchmark with every label, those outside the split."""
-    roles, unit = dataset.roles, dataset.schema.unit
+    roles, unit = dataset.roles, dataset.schema.noun
     if not roles.labelled.all():
         return np.flatnonzero(~roles.labelled)
     is_all_split = len(roles.in_split) == len(dataset)

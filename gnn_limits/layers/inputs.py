@@ -40,6 +40,11 @@ class Input(Layer):
     def width(self) -> int:
         """The number of its columns."""
 
+    @property
+    def columns_of_x(self) -> Sequence[int]:
+        """The columns of ``x`` that it reads itself, and not by way of another input."""
+        return ()
+
     @abstractmethod
     def features(self, graph: Graph) -> Features:
         """The matrix on ``graph``. ``Graph.derived`` keeps it."""
@@ -80,6 +85,10 @@ class Columns(Input):
     def width(self) -> int:
         return len(self.indices)
 
+    @property
+    def columns_of_x(self) -> Sequence[int]:
+        return self.indices
+
     def features(self, graph: Graph) -> Features:
         x, chosen = graph.features.x, list(self.indices)
         if isinstance(x, torch.Tensor) and chosen == list(range(x.shape[1])):
@@ -113,9 +122,12 @@ class Words(Input):
     def width(self) -> int:
         return self.count
 
+    @property
+    def columns_of_x(self) -> Sequence[int]:
+        return np.setdiff1d(self.start + np.arange(self.count), self.without).tolist()
+
     def features(self, graph: Graph) -> Features:
-        kept = np.setdiff1d(self.start + np.arange(self.count), self.without).astype(int)
-        shape = graph.features.width, self.count
+        kept, shape = np.array(self.columns_of_x, int), (graph.features.width, self.count)
         kept = sp.csr_array((np.ones(len(kept)), (kept, kept - self.start)), shape)
         words = Features(Sparse(graph.features.stored_sparse() @ kept), graph.features.like)
         return words.unit_rows() if self.unit else words
@@ -152,6 +164,10 @@ class Categories(Input):
     @property
     def reads(self) -> frozenset[str]:
         return CODES
+
+    @property
+    def columns_of_x(self) -> Sequence[int]:
+        return [self.column]
 
     def features(self, graph: Graph) -> Features:
         codes = np.full(1, -1)

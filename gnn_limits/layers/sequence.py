@@ -33,6 +33,9 @@ class LayerSequence(tuple[Layer, ...]):
                 raise TypeError(f"{layer!r} is no layer. Use instances from gnn_limits.layers.")
         return self
 
+    def __getstate__(self) -> None:
+        """Nothing of its caches, so that its pickle is the same before and after it was used."""
+
     @property
     def has_weights(self) -> bool:
         return any(layer.has_weights for layer in self)

@@ -3,6 +3,7 @@
 ``Crossed`` and ``Periods`` have vast numbers of empty columns, and go inside ``Packed``.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,6 +78,10 @@ class Periods(Input):
     @property
     def width(self) -> int:
         return _STAGGERED * _MOST_PERIODS
+
+    @property
+    def columns_of_x(self) -> Sequence[int]:
+        return [self.column]
 
     def features(self, graph: Graph) -> Features:
         times = Columns([self.column]).features(graph).dense().double().numpy(force=True)

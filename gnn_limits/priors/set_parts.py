@@ -5,6 +5,7 @@ pools those descriptions. Parts share the work of their trunks. ``docs/graph-gp.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,8 +21,6 @@ from gnn_limits.priors.offer import Offer
 from gnn_limits.priors.relations import Relation, relations
 from gnn_limits.priors.tables import Table
 
-_NODES, _STRUCTURE = "the nodes' features", "the nodes' neighbourhoods"
-_OWN_COLUMNS = "the graphs' own columns"
 _HOPS, _HOPS_BY_RELATION = 3, 2
 _MOST_NODE_PAIRS = 1e11  # that all activations together may work on: about a quarter of an hour
 
@@ -34,11 +33,34 @@ class _Trunk(NamedTuple):
     layers: list[Layer]
 
 
+class _Reads(NamedTuple):
+    """Words for what the parts draw on."""
+
+    nodes: str = "the nodes' features"
+    structure: str = "the nodes' neighbourhoods"
+    types: str = "the types of edges"
+    own_columns: str = "the graphs' own columns"
+
+
+_OF_MOLECULES = _Reads(
+    "the atoms' features",
+    "the atoms' neighbourhoods",
+    "the types of bonds",
+    "the molecules' own columns",
+)
+
+
+@dataclass
 class SetOffer(Offer):
     """The parts for the graphs of a set."""
 
     share_work = True
     graph: GraphSet
+    are_molecules: bool = False
+
+    @property
+    def _reads(self) -> _Reads:
+        return _OF_MOLECULES if self.are_molecules else _Reads()
 
     def __iter__(self) -> Iterator[Part]:
         for trunk in self._trunks() if self._inputs else ():
@@ -46,8 +68,8 @@ class SetOffer(Offer):
                 yield Part(f"{trunk.name}, {name}", trunk.reads, [*trunk.layers, *head])
         for words, table in self._tables(per_graph=True).items():
             pooled = [table, GlobalPool("mean")]
-            yield Part(f"columns{words}", _OWN_COLUMNS, [*pooled, *mlp(TABLE_BIAS)])
-            yield Part(f"columns{words}, linear", _OWN_COLUMNS, [*pooled, Dense()])
+            yield Part(f"columns{words}", self._reads.own_columns, [*pooled, *mlp(TABLE_BIAS)])
+            yield Part(f"columns{words}, linear", self._reads.own_columns, [*pooled, Dense()])
 
     def _heads(self) -> dict[str, list[Layer]]:
         """The first suits a target that grows with the graph, and the second one that does not."""
@@ -61,21 +83,21 @@ class SetOffer(Offer):
 
     def _trunks(self) -> Iterator[_Trunk]:
         own, topology = self._embedding(list(self._inputs)), self.graph.union.topology
-        yield _Trunk("nodes", _NODES, [own])
+        yield _Trunk("nodes", self._reads.nodes, [own])
         if not topology.weights.nnz:
             if self._can_afford(name := "nodes after an MLP", activations=1):
-                yield _Trunk(name, _NODES, [own, Activation()])
+                yield _Trunk(name, self._reads.nodes, [own, Activation()])
             return
         sums = ["raw", "undirected_raw"] if topology.is_directed else ["raw"]
         heard = [[Aggregate(name), Dense(self._per_edge / len(sums))] for name in sums]
         hop = [Parallel([[Dense()], *heard]), Activation()]
         for hops in range(1, _HOPS + 1):
             if self._can_afford(name := _within(hops), activations=hops):
-                yield _Trunk(name, _STRUCTURE, [own, *hop * hops])
+                yield _Trunk(name, self._reads.structure, [own, *hop * hops])
         if not (found := relations(topology, self.type_names)):
             return
         has_types = any(relation.edge_type is not None for relation in found)
-        reads = "the types of edges" if has_types else "the direction of edges"
+        reads = self._reads.types if has_types else "the direction of edges"
         for hops in range(1, _HOPS_BY_RELATION + 1):
             if self._can_afford(name := f"{_within(hops)} by relation", _HOPS + hops):
                 yield _Trunk(name, reads, [*self._hop_by_relation(found), *hop * (hops - 1)])

@@ -92,7 +92,6 @@ class LabelledTable:
                 data.split_group = torch.from_numpy(groups)
             elif data.split_is_ours and not self.times:
                 drawn = Roles.read(masks, labels.known).fingerprint()
-            lines = [*lines, *self._label_lines(labels, [int(m.sum()) for m in masks.values()])]
         data.names = Schema(
             nodes=self.ids.to_numpy(zero_copy_only=False),
             classes=labels.classes if labels else [],
@@ -110,6 +109,9 @@ class LabelledTable:
             **{key: getattr(options, key) for key in ("unit", "weight", "directed", "edge_type")},
             **named,
         )
+        if labels:
+            sizes = [int(mask.sum()) for mask in masks.values()]
+            lines = [*lines, *self._label_lines(labels, sizes, data.names.noun)]
         data.summary = "\n".join(lines + list(dict.fromkeys(options.notes)))
         return matched_to(options.like, data) if options.like else data
 
@@ -138,7 +140,7 @@ class LabelledTable:
             refuse_unlike_values(self.table, column, labels.known, self.ignored)
         return labels
 
-    def _label_lines(self, labels: Labels, sizes: list[int]) -> list[str]:
+    def _label_lines(self, labels: Labels, sizes: list[int], noun: str) -> list[str]:
         task = "regression"
         if labels.classes:
             task = f"classification into {len(labels.classes)} classes: {listing(labels.classes)}"
@@ -158,4 +160,4 @@ class LabelledTable:
             )
             origin += f" by {self.table.label(self.times.column)}"
         parts = "{:,} training, {:,} validation and {:,} test".format(*sizes)
-        return [*lines, f"  {parts} {self.options.unit}s, {origin}"]
+        return [*lines, f"  {parts} {noun}s, {origin}"]

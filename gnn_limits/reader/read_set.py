@@ -98,17 +98,18 @@ def read_graphs(
     members, left_out = members.without_problems()
 
     table, sizes = members.graphs, np.bincount(members.owners)
-    lines = [f"Graphs: {len(table):,} from {members.origin}"]
+    whole, part = ("molecule", "atom") if members.smiles else ("graph", "node")
+    lines = [f"{whole.title()}s: {len(table):,} from {members.origin}"]
     lines += [f"  ids: {table.label(members.id_column)}"]
     if left_out.rows:
-        lines += [f"  rows left out, as they give no graph: {len(left_out.rows):,}"]
-    lines += [f"Nodes: {sizes.sum():,}, up to {sizes.max():,} in a graph"]
+        lines += [f"  rows left out, as they give no {whole}: {len(left_out.rows):,}"]
+    lines += [f"{part.title()}s: {sizes.sum():,}, up to {sizes.max():,} in a {whole}"]
     lines += add_edges(union := Data(num_nodes=len(members.owners)), members.edges, given.directed)
 
     of_nodes = _node_features(members, union, given)
     examples, of_graphs = _graph_features(members, columns, given)
-    for what, encoded in (("nodes", of_nodes), ("graphs", of_graphs)):
-        lines += [f"Features of the {what}: {encoded.width:,}", *encoded.summary()]
+    for what, encoded in ((part, of_nodes), (whole, of_graphs)):
+        lines += [f"Features of the {what}s: {encoded.width:,}", *encoded.summary()]
     union.x = _features(of_nodes, of_graphs, members.owners)
     union.y, union.split_is_ours = torch.full((len(table),), torch.nan), False
     union = examples.labelled(

@@ -140,6 +140,11 @@ class Schema:
             return "row"
         return "molecule" if self.smiles else self.unit
 
+    @property
+    def edge_noun(self) -> str:
+        """Likewise for an edge: a bond, a link between rows, or else an edge."""
+        return {"molecule": "bond", "row": "link"}.get(self.noun, "edge")
+
     def index(self, rows: np.ndarray) -> pd.Index:
         """The ids in these rows, as the index of a frame."""
         ids = self.nodes[rows]
@@ -149,6 +154,11 @@ class Schema:
         """The ``captions`` in these rows, without one that is the id itself."""
         known = pd.DataFrame() if self.captions is None else self.captions
         return known.drop(columns=[self.id_column], errors="ignore").reindex(self.nodes[rows])
+
+    def title_of(self, row: int) -> str:
+        """One example's id, followed by any name of it in brackets."""
+        captions = self.captions_of(np.array([row])).drop(columns=[self.smiles], errors="ignore")
+        return f"{self.nodes[row]}" + "".join(f" ({n})" for n in captions.iloc[0].dropna() if n)
 
     @property
     def is_from_tables(self) -> bool:

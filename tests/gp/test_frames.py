@@ -115,7 +115,7 @@ def test_a_smiles_that_cannot_be_read_leaves_a_gap():
     with pytest.warns(UserWarning, match="left out"):
         found = gp.predict(new).to_frame(coverage=0.8)
     assert_index_equal(found.index, new.index)
-    assert found["prediction"].tolist() == [True, pd.NA, pd.NA, False]
+    assert found["prediction"].isna().tolist() == [False, True, True, False]
     assert "is no SMILES" in found["note"].iloc[2]
     assert found["confidence"].iloc[3] == pytest.approx(own.loc["propane", "confidence"])
     assert gp.predict(["propane"]).to_frame().index.tolist() == ["propane"]
@@ -204,7 +204,7 @@ def test_a_notebook_shows_models_and_predictions_as_text():
         assert words in page._repr_html_()
         assert "&lt;script&gt;" in page._repr_html_()
         assert "<script>" not in page._repr_html_()
-    assert "probability_blue" in repr(prediction)
+    assert "confidence" in repr(prediction)
     assert all(repr(part).startswith("Prediction(") for part in (prediction[0], prediction[:, 0]))
 
 

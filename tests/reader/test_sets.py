@@ -111,7 +111,7 @@ def test_a_named_column_can_carry_the_target():
     graphs = gl.read_graphs(table.assign(effect=np.sin(table["dose"])), "effect", columns="dose")
     gp = gl.GraphGP().fit(graphs[:30], graphs.y[:30])
     new = gl.read_graphs(pd.DataFrame({"dose": [-1, 0.5], "SMILES": "CCO"}), like=gp)
-    assert gp.summary.startswith("the graphs' own columns")
+    assert gp.summary.startswith("the molecules' own columns")
     np.testing.assert_allclose(gp.predict(new).mean, np.sin([-1, 0.5]), atol=0.1)
 
 
@@ -138,7 +138,7 @@ def test_a_new_atom_or_bond_is_reported_and_is_less_sure(fitted):
     assert "edges of the type triple" in told
     with pytest.warns(UserWarning, match="(training graph has|without) .*type triple") as caught:
         bromide, chloride, _ = fitted.predict(new).std
-    assert "That is in 2 of the predicted graphs" in str(caught[-1].message)
+    assert "That is in 2 of the predicted molecules" in str(caught[-1].message)
     assert bromide > chloride
 
 

@@ -79,7 +79,7 @@ def learn_prior(
         for part, block in zip(
             some, _blocks(kernel, offer, some, loss.rows, loss.train), strict=True
         ):
-            if variance := float(_variance_between_nodes(block)):
+            if variance := float(variance_between_examples(block)):
                 parts.append(_scaled(part, 1 / variance))
                 blocks.append(block.div_(variance))
 
@@ -123,7 +123,7 @@ def at_equal_shares(
     )
     total, count = torch.zeros(len(ids), len(ids), dtype=torch.float64), 0
     for block in _blocks(kernel, offer, [own] if own else list(offer), ids, ids):
-        if variance := float(_variance_between_nodes(block)):
+        if variance := float(variance_between_examples(block)):
             total, count = total.add_(block, alpha=1 / variance), count + 1
     if not count:
         raise ValueError(f"Neither features nor edges tell the {kernel.unit}s apart. Give either.")
@@ -150,7 +150,7 @@ def _scaled(part: Part, factor: float) -> Part:
     return replace(part, steps=[*part.steps, Scale(factor**0.5)])
 
 
-def _variance_between_nodes(block: Tensor) -> Tensor:
+def variance_between_examples(block: Tensor) -> Tensor:
     """The mean variance on the training nodes less what all of them share, or 0 if that is all."""
     total = (gram := block[: block.shape[1]]).diagonal().mean()
     between = total - gram.mean()

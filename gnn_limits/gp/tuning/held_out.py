@@ -84,14 +84,15 @@ class HeldOutLoss:
         self.rows = np.concatenate([self.train, outside.ids])
 
     @property
-    def _y(self) -> Tensor:
+    def labels(self) -> Tensor:
+        """Those of the scored examples, with any outliers amended."""
         return self.dataset.trusted[self._scored]
 
     def __call__(self, block: Tensor, ridge: Any, sharpness: Any) -> Tensor:
         """The loss in nats, for the kernel ``block`` between ``rows`` and ``train``."""
-        return self.dataset.likelihood.loss(self._means(block, ridge), self._y, sharpness)
+        return self.dataset.likelihood.loss(self.means(block, ridge), self.labels, sharpness)
 
-    def _means(self, block: Tensor, ridge: Any) -> Tensor:
+    def means(self, block: Tensor, ridge: Any) -> Tensor:
         """The prediction for each scored example, from the training labels that it may see."""
         targets = self.dataset.targets
         means = targets.new_empty(len(self._scored), targets.shape[1])
@@ -101,7 +102,7 @@ class HeldOutLoss:
         return self.dataset.likelihood.restored(means)
 
     def _regressed(self, block: Tensor, noise: Tensor, targets: Tensor) -> Tensor:
-        """The standardised ``_means`` of these targets, under each training label's ``noise``."""
+        """The standardised ``means`` of these targets, under each training label's ``noise``."""
         count = len(self.train)
         gram = block[:count] + noise.diag()
         if self._is_earlier is not None:
@@ -182,7 +183,7 @@ class HeldOutLoss:
         return ridge
 
     def _calibrated(self, block: Tensor, ridge: float) -> float:
-        return self.dataset.likelihood.calibrated_loss(self._means(block, ridge), self._y)
+        return self.dataset.likelihood.calibrated_loss(self.means(block, ridge), self.labels)
 
     def bound(self, ridge: float) -> str | None:
         """Whether ``ridge`` is at, or beyond, the "lower" or the "upper" end of its range."""

@@ -1,7 +1,7 @@
 """A column of SMILES as graphs of atoms and bonds. RDKit does the chemistry."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,9 +52,9 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
         fates[fate] += 1
         if by_scaffold:
             scaffolds[row] = _scaffold(molecule)
-        for bond in molecule.GetBonds():
-            pairs.append((len(atoms) + bond.GetBeginAtomIdx(), len(atoms) + bond.GetEndAtomIdx()))
-            bonds.append(str(bond.GetBondType()).lower())
+        for first, second, kind in _bonds(molecule):
+            pairs.append((len(atoms) + first, len(atoms) + second))
+            bonds.append(kind)
         atoms += map(_described, molecule.GetAtoms())
         owners += [row] * molecule.GetNumAtoms()
 
@@ -77,6 +77,30 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
         origin=origin,
         smiles=table.label(column),
     )
+
+
+class Drawing(NamedTuple):
+    """Each atom's element and its place in the plane, and each bond's atoms and kind."""
+
+    elements: list[str]
+    places: np.ndarray
+    bonds: list[tuple[int, int, str]]
+
+
+def drawing_of(smiles: str) -> Drawing:
+    """The layout of the molecule that ``read_molecules`` makes of a valid SMILES."""
+    from rdkit.Chem.rdDepictor import Compute2DCoords
+
+    molecule, _ = _simplified(_parsed(smiles))
+    places = molecule.GetConformer(Compute2DCoords(molecule)).GetPositions()[:, :2]
+    return Drawing([atom.GetSymbol() for atom in molecule.GetAtoms()], places, _bonds(molecule))
+
+
+def _bonds(molecule: Any) -> list[tuple[int, int, str]]:
+    return [
+        (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), str(bond.GetBondType()).lower())
+        for bond in molecule.GetBonds()
+    ]
 
 
 def _smiles_column(table: Table, name: str | None) -> int:
