@@ -58,6 +58,7 @@ def _parser(command: str) -> shared.Parser:
     )
     add("--suggest", type=int, metavar="N", help="choose N nodes to label next, even the first")
     add("--coverage", type=float, metavar="LEVEL", help="add conformal sets that cover, say, 0.9")
+    add("--no-importances", action="store_true", help="spare the time to tell what drives it")
     add("--out", type=str, default="results/gp", help="folder for the results")
     shared.add_machine_options(parser)
     shared.add_recipe_options(parser)
@@ -89,7 +90,9 @@ def run(command: str, arguments: list[str]) -> None:
             _suggest_first_labels(options, results, why.labelled)
             return
         title = data.title(options.data, options)
-        report = Report(title, graph, outcome, options.coverage, options.suggest)
+        report = Report(
+            title, graph, outcome, options.coverage, options.suggest, not options.no_importances
+        )
         typed = shlex.join(["gnn-limits", command, *arguments])
         written = report.write(results, typed)
         gp_tables.print_report(report)
@@ -108,7 +111,7 @@ def _fit(options: Namespace, results: ResultFolder) -> tuple[Data, Outcome]:
     dataset.require(*["train"] * (not options.suggest))
     if dataset.schema.target and len(dataset.y[dataset.roles.train].unique()) < 2:
         raise NothingToLearn(
-            f"All training {dataset.schema.unit}s have the same target. Label some with another.",
+            f"All training {dataset.schema.noun}s have the same target. Label some with another.",
             dataset.roles.labelled,
         )
     results.prepare()
@@ -160,7 +163,7 @@ def _suggest_first_labels(
         graph.y = torch.where(graph.train_mask, 0.0, torch.nan)
     settings, dataset = _problem(graph, options)
     (results := replace(results, names=[SUGGESTIONS])).prepare()
-    with status(f"Choosing the {dataset.schema.unit}s to label first"):
+    with status(f"Choosing the {dataset.schema.noun}s to label first"):
         chosen = suggest(settings, dataset, None, options.suggest)
     with results.replacing() as folder:
         write_suggestions(folder, dataset.schema, chosen)

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from gnn_limits.likelihoods.base import Scores
     from gnn_limits.workflows.gp.report import Report
 
+_SOURCES = 5
+
 
 def print_report(report: Report) -> None:
     """The model, its scores on each part, the last of those beside the baselines, and remarks."""
@@ -26,8 +28,20 @@ def print_report(report: Report) -> None:
         part = rivals.pop("nodes")
         ours = {name: scores[part][name] for name in next(iter(rivals.values()))}
         _print_rows(f"Baselines on the {part} {unit}s", "", {"this GP": ours} | rivals)
+    if (sources := report.importances) is not None:
+        top = sources[:_SOURCES]
+        errors = map(_with_error, top["importance"], top["error"])
+        title = (
+            f"The first {len(top)} of {len(sources)} importances"
+            if len(top) < len(sources)
+            else "Importances"
+        )
+        print_table(title, ["without", sources.columns.name], zip(top.index, errors, strict=True))
     for remark in (*report.giveaways, *report.remarks):
         print(remark)
+    if gain := report.edge_gain:
+        edges = f"{report.outcome.given.schema.edge_noun}s"
+        print(f"Did the {edges} help? {gain.verdict}. {gain.in_words(edges)}")
     if report.coverage:
         print(report.coverage.words)
     if report.outlook:

@@ -32,11 +32,15 @@ def first_rows(columns: Mapping[str, Any], words: int) -> Table:
     return Table(title, list(columns), [list(map(cell, row)) for row in rows], words)
 
 
-def cell(value: object) -> str:
-    """A value as a table shows it: a real number has three digits."""
+def cell(value: object, digits: int = 3) -> str:
+    """A value as a table shows it: a real number has so many digits."""
     if not isinstance(value, float):
         return str(value)
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.3g}".rstrip(".")
+    return (
+        f"{value:,.0f}"
+        if 10**digits - 0.5 <= abs(value) < 1e12
+        else f"{value:#.{digits}g}".rstrip(".")
+    )
 
 
 def write_page(path: Path, template: str, command: str, content: dict[str, Any]) -> None:
@@ -46,7 +50,7 @@ def write_page(path: Path, template: str, command: str, content: dict[str, Any])
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    pages.filters["embedded"] = _embedded
+    pages.filters |= {"embedded": _embedded, "cell": cell}
     page = pages.get_template(template).render(
         content, command=command, version=version("gnn-limits")
     )

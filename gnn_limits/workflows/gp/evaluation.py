@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from torch import Tensor
@@ -101,14 +101,8 @@ class Evaluation:
                 )
         return found
 
-    def baselines(self, model: FittedModel) -> dict[str, Any]:
-        """The scores of each baseline on the most telling part, which is named under ``nodes``."""
+    def rivals(self, model: FittedModel) -> dict[str, Tensor]:
+        """Each baseline's outputs on the most telling part."""
         if not (part := self.most_telling) or len(model.solver.train) < 2:
             return {}
-        ids, score = self.parts[part], model.dataset.likelihood.point_scores
-        found, y = (
-            baseline_outputs(model, self.dataset, ids, self.folds.get(part)),
-            self.dataset.y[ids],
-        )
-        scores = {name: with_standard_errors(score, outputs, y) for name, outputs in found.items()}
-        return {"nodes": part} | scores if scores else {}
+        return baseline_outputs(model, self.dataset, self.parts[part], self.folds.get(part))

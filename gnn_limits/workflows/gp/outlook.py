@@ -11,7 +11,7 @@ from gnn_limits.primitives.covariance import unit_diagonal
 from gnn_limits.workflows.gp.runs import Outcome
 
 _MOST_LABELS = 1000  # whose spectrum is taken
-_NOTICEABLE = 0.01  # share of the error
+_NOTICEABLE, _WORTH = 0.01, 0.1  # shares of the error
 
 
 class Outlook(NamedTuple):
@@ -19,6 +19,10 @@ class Outlook(NamedTuple):
 
     labels: int
     gain: float
+
+    @property
+    def verdict(self) -> str:
+        return "Hardly" if self.gain < _NOTICEABLE else "A little" if self.gain < _WORTH else "Yes"
 
     @property
     def words(self) -> str:

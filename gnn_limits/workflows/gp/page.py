@@ -8,30 +8,26 @@ import torch
 from torch import Tensor
 
 from gnn_limits.gp import frames
+from gnn_limits.gp.atoms import AtomEffects
 from gnn_limits.priors.offer import learnt_parts, shares_by_source
 from gnn_limits.schema.schema import Schema
-from gnn_limits.workflows.gp import figures
+from gnn_limits.workflows.gp.drivers import CLEAR, SCORE_NAMES
 from gnn_limits.workflows.gp.evaluation import PART_NAMES
+from gnn_limits.workflows.gp.figures import Panels, side_by_side
 from gnn_limits.workflows.gp.link_figure import link_figure
 from gnn_limits.workflows.gp.runs import Outcome
 from gnn_limits.workflows.pages import Table, cell, first_rows
 
 _MOST_CLASSES = 60  # in the confusion matrix
 _ROUGH_BELOW = 100  # scored labels
-_SCORES = {
-    "average_precision": "Average precision",
-    "auc": "AUC",
-    "r2": "R²",
-    "log_r2": "R² of logarithms",
-    "mae": "Mean error",
-    "coverage": "Coverage at 95%",
-}
+_SCORES = {name: words[0].upper() + words[1:] for name, words in SCORE_NAMES.items()}
+_BY_TARGET = _SCORES | {"mae": "Mean error", "rmse": "RMSE", "coverage": "Coverage at 95%"}
 _BASELINES = {
     "majority": "always guessing the commonest class",
     "mean": "always guessing the mean",
-    "features_alone": "using the features without the edges",
-    "label_propagation": "spreading the labels along the edges",
-    "gradient_boosting": "gradient boosting on each node's features and its neighbours'",
+    "features_alone": "using the features without the {edge}s",
+    "label_propagation": "spreading the labels along the {edge}s",
+    "gradient_boosting": "gradient boosting on each {noun}'s features and its neighbours'",
 }
 
 
@@ -57,36 +53,46 @@ class Confusion(NamedTuple):
 
 
 def page_content(
-    outcome: Outcome, baselines: dict[str, Any], suspects: pd.DataFrame, suggestions: np.ndarray
+    outcome: Outcome, baselines: dict[str, Any], panels: Panels | None
 ) -> dict[str, Any]:
-    """What ``templates/gp.html`` shows of the model, its scores and its advice."""
+    """What ``templates/gp.html`` shows of the data, the model and its scores."""
     model, given = outcome.model, outcome.given
-    nodes, is_classes = given.examples.nodes, bool(model.dataset.class_names)
-    linkage, is_several = given.schema.linkage, bool(model.dataset.likelihood.apart())
-    sizes = {f"{given.schema.noun.title()}s": len(given), "Nodes": len(nodes)}
+    nodes, schema = given.examples.nodes, given.schema
+    sizes = {f"{schema.noun.title()}s": len(given), "Nodes": len(nodes)}
     return {
-        "target": given.schema.target or model.schema.target,
-        "is_classes": is_classes,
-        "unit": given.schema.noun,
-        "nodes": len(given),
+        "target": schema.target or model.schema.target,
+        "is_classes": bool(model.dataset.class_names),
+        "is_several": bool(model.dataset.likelihood.apart()),
+        "noun": schema.noun,
+        "edges": f"{schema.edge_noun}s",
+        "count": len(given),
         "unlabelled": int((~given.roles.labelled).sum()),
-        "sizes": sizes | {"Features": nodes.features.width},
-        "links": link_figure(linkage) if linkage and linkage.references else None,
-        "is_several": is_several,
-        "check": _check(outcome, baselines),
-        "sources": shares_by_source(learnt_parts(model.prior.architecture)),
-        "model": f"{type(model.prior.architecture).__name__} ({model.prior.kind.upper()})",
-        "suspects": _listed(
-            suspects.drop(columns="row"),
-            given.schema,
-            suspects["row"].to_numpy(),
-            2 if is_classes else is_several,
-        ),
         "has_labels": outcome.evaluation.dataset.roles.labelled.any(),
-        "suspect_count": len(suspects),
-        "suggestions": _listed(
-            frames.ranked(model.schema.index(suggestions)), model.schema, suggestions, 0
+        "sizes": sizes | {"Features": nodes.features.width},
+        "links": link_figure(own) if (own := schema.linkage) and own.references else None,
+        "check": panels and _check(outcome, baselines, panels),
+        "clear": CLEAR,
+        "shares": shares_by_source(learnt_parts(model.prior.architecture)),
+        "model": f"{type(model.prior.architecture).__name__} ({model.prior.kind.upper()})",
+    }
+
+
+def advice(
+    outcome: Outcome,
+    suspects: pd.DataFrame,
+    suggestions: np.ndarray,
+    molecules: dict[int, AtomEffects],
+) -> dict[str, Any]:
+    """What that page shows of single examples, each under its id and any name."""
+    model, schema = outcome.model, outcome.given.schema
+    words = 2 if model.dataset.class_names else int("target" in suspects)
+    ranks = frames.ranked(model.schema.index(suggestions))
+    return {
+        "suspects": _listed(
+            suspects.drop(columns="row"), schema, suspects["row"].to_numpy(), words
         ),
+        "suggestions": _listed(ranks, model.schema, suggestions, 0),
+        "molecules": [own.plot(schema.title_of(row)) for row, own in molecules.items()],
     }
 
 
@@ -97,33 +103,31 @@ def _listed(table: pd.DataFrame, schema: Schema, ids: np.ndarray, words: int) ->
     return first_rows(dict(cells.items()), shown.shape[1] - table.shape[1] + words)
 
 
-def _check(outcome: Outcome, baselines: dict[str, Any]) -> dict[str, Any] | None:
-    """How the predictions fared on the most telling labels, if there are any."""
-    evaluation = outcome.evaluation
-    if not (part := evaluation.most_telling):
-        return None
-    (prediction, y), scores = evaluation.of_part(part), evaluation.scores[part]
-    score, schema = prediction.likelihood.metric, outcome.given.schema
+def _check(outcome: Outcome, baselines: dict[str, Any], panels: Panels) -> dict[str, Any]:
+    """How the predictions fared on the most telling labels."""
+    evaluation, schema = outcome.evaluation, outcome.given.schema
+    prediction, y, part = panels.prediction, panels.y, str(evaluation.most_telling)
+    score, words = prediction.likelihood.metric, {"noun": schema.noun, "edge": schema.edge_noun}
+    rivals = {name: row for name, row in baselines.items() if name != "nodes"}
     check = {
         "labels": f"{len(y):,} {PART_NAMES[part]} labels",
         "is_untouched": evaluation.is_untouched,
         "is_rough": len(y) < _ROUGH_BELOW,
         "score": score,
-        "score_words": _SCORES.get(score, "Share of right predictions"),
-        "scores": scores,
-        "rivals": {_BASELINES[b]: row[score] for b, row in baselines.items() if b != "nodes"},
-        "calibration": figures.calibration(prediction, y, "", schema.noun),
+        "score_words": _SCORES[score],
+        "scores": evaluation.scores[part],
+        "guess": rivals.get(prediction.likelihood.constant_guess, {}),
+        "rivals": {_BASELINES[name].format(**words): row[score] for name, row in rivals.items()},
+        "uncertainty": [side_by_side(panel) for panel in panels.of_uncertainty],
     }
     if by_target := evaluation.scores_by_target:
-        names = [
-            n for n in dict.fromkeys(n for own in by_target.values() for n in own) if n in _SCORES
-        ]
+        names = [n for n in _BY_TARGET if any(n in own for own in by_target.values())]
         rows = [
             [target, *(cell(own.get(n, "")) for n in names)] for target, own in by_target.items()
         ]
-        return check | {"targets": Table("", ["Target", *map(_SCORES.__getitem__, names)], rows)}
+        return check | {"targets": Table("", ["Target", *map(_BY_TARGET.__getitem__, names)], rows)}
     if prediction.probabilities is None:
-        return check | {"scatter": figures.predicted_against_observed(prediction, y)}
+        return check | {"scatter": side_by_side(panels.predicted_against_observed)}
     confidence, predicted = prediction.probabilities.max(1)
     names = prediction.likelihood.covering(torch.cat([y, predicted])).class_names(schema.classes)
     confusion = Confusion.of(y, predicted, names)

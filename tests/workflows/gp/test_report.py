@@ -1,14 +1,18 @@
 """What ``gnn-limits gp`` advises, and the page that it writes."""
 
 import json
+import re
 from html.parser import HTMLParser
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import gnn_limits as gl
+from gnn_limits.workflows.gp.figures import Panels, side_by_side
 from gnn_limits.workflows.gp.page import Confusion
+from tests.helpers import ROOT
 from tests.helpers.commands import EDGES, run_cli, run_gp
 from tests.helpers.tables import FILES
 
@@ -157,6 +161,69 @@ def test_the_confusion_matrix_counts_every_node():
     classes, counts = Confusion.of(many, many, names)
     assert (classes[0], classes[-1]) == ("99", "40 rarer classes")
     assert torch.tensor(counts).diag().tolist() == [*range(99, 40, -1), sum(range(41))]
+
+
+def planted(folder, edges_help):
+    """Nodes on a ring, whose rare target follows the column "signal" and perhaps their place."""
+    random, ring = np.random.default_rng(0), np.arange(300)
+    nodes = pd.DataFrame(random.normal(size=(300, 2)), columns=["signal", "noise"]).reset_index()
+    nodes["amount"] = nodes["signal"] + 2 * np.sin(ring / 15) * edges_help + random.normal(size=300)
+    nodes["title"] = [f"T{k}" for k in ring]
+    pd.DataFrame({"from": ring, "to": np.roll(ring, 1)}).to_csv(folder / "e.csv", index=False)
+    return nodes, ["--edges", folder / "e.csv", "--out", folder]
+
+
+@pytest.mark.parametrize(("edges_help", "verdict"), [(True, "Yes."), (False, "No")])
+def test_the_page_opens_with_a_colleagues_questions(edges_help, verdict, tmp_path, capsys):
+    nodes, options = planted(tmp_path, edges_help)
+    assert run_cli("gp", "--nodes", saved(nodes, tmp_path), "--target=amount", *options) == 0
+    metrics, text = json.loads((tmp_path / "metrics.json").read_text()), Page(tmp_path).text
+    opening, rest = text.split("Beside simpler methods")
+    for words in (
+        f"off by {metrics['test']['mae']:#.3g} on average",
+        f"Did the edges help? {verdict}",
+        "It loses the most without signal.",
+        "Would more labels help?",
+    ):
+        assert words in opening
+    assert f"Did the edges help? {verdict}" in capsys.readouterr().out
+    gain, alone = metrics["gain_from_edges"], metrics["baselines"]["features_alone"]
+    assert gain["r2"] == pytest.approx(metrics["test"]["r2"] - alone["r2"])
+    assert edges_help or gain["r2_se"] < alone["r2_se"] / 3  # since it is paired
+    assert read(tmp_path / "importances.csv")["without"].tolist() == ["signal", "noise"]
+    first = read(tmp_path / "suspects.csv")["id"][0]
+    assert f"{first}T{first}" in rest
+    assert "<details><summary>What was read" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_rare_class_is_judged_by_its_average_precision(tmp_path):
+    nodes, options = planted(tmp_path, edges_help=True)
+    nodes = saved(nodes.assign(amount=nodes["amount"] > 2.3), tmp_path)
+    assert run_cli("gp", "--nodes", nodes, "--target=amount", "--no-importances", *options) == 0
+    scores, text = json.loads((tmp_path / "metrics.json").read_text())["test"], Page(tmp_path).text
+    assert f"Their average precision is {scores['average_precision']:.2f}" in text
+    assert re.search(r"help\? [\w ]+\. The average precision is", text)
+    assert not (tmp_path / "importances.csv").exists()
+
+
+def test_molecules_are_called_so_and_drawn(tmp_path):
+    table = ROOT / "docs/example/molecules.csv"
+    options = "--target=boiling point", "--model=gin-gp", "--out", tmp_path
+    assert run_cli("gp", "--graphs", table, *options) == 0
+    text = Page(tmp_path).text
+    assert "each of the 40 molecules" in text
+    assert "Red atoms raise it" in text
+    assert not re.search(r"\b(graph|node)s\b", text.split("What was read")[0])
+
+
+@pytest.mark.parametrize("targets", ["team", "salary", ["salary", "remote"]], ids=str)
+def test_every_panel_and_axis_is_labelled(targets):
+    data = gl.read_graph(FILES["nodes"], FILES["edges"], targets)
+    known = data.train_mask
+    prediction = gl.NodeGP(gl.GCN(), learn=()).fit(data).predict(known)
+    figure = side_by_side(*Panels(prediction, data.y[known], "$x^$", "node").of_uncertainty)
+    figure.draw_without_rendering()
+    assert all(a.get_title() and a.get_xlabel() and a.get_ylabel() for a in figure.axes)
 
 
 def test_more_labels_are_said_to_help_only_where_they_would(tmp_path, capsys):

@@ -29,11 +29,11 @@ def test_the_command_writes_a_row_for_each_row_of_the_table(results):
     assert table["prediction"].isna().tolist() == [i == 2 for i in range(42)]
     assert table["note"].dropna().tolist() == [
         "line 4: 'C(C' in smiles is no SMILES",
-        "no training graph has element=Br",
+        "no training molecule has element=Br",
     ]
     assert table.loc["1-pentanol", "low"] < 138 < table.loc["1-pentanol", "high"]
     page = (results / "report.html").read_text("utf-8")
-    assert "for each of the 41 graphs" in page
+    assert "for each of the 41 molecules" in page
     assert "No training graph has element=Br" in page
     baselines = json.loads((results / "metrics.json").read_text())["baselines"]
     assert list(baselines) == ["nodes", "mean", "features_alone"]
@@ -45,7 +45,7 @@ def test_a_saved_model_predicts_a_new_table(results, tmp_path, capsys):
     assert run_cli("gp", "--graphs", tmp_path / "new.csv", *load) == 0
     first, new = (pd.read_csv(f / "predictions.csv", index_col="id") for f in (results, tmp_path))
     assert new.loc["OCCCCC", "prediction"] == pytest.approx(first.loc["1-pentanol", "prediction"])
-    assert new["note"].fillna("").tolist() == ["", "the model has a label for this graph"]
+    assert new["note"].fillna("").tolist() == ["", "the model has a label for this molecule"]
     assert run_cli("gp", "--data=KarateClub", *load) == 1
     assert "predicts graphs" in capsys.readouterr().err
 
