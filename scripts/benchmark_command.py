@@ -1,18 +1,16 @@
-"""Time the bare `gnn-limits gp` beside that of another checkout, in one run on one machine.
+"""Time the bare `gnn-limits gp`.
 
-    GNN_LIMITS_DATA=FOLDER python scripts/benchmark_command.py CHECKOUT [--only WORD] [--rounds N]
+    GNN_LIMITS_DATA=FOLDER python scripts/benchmark_command.py [--beside CHECKOUT] [--only WORD]
 
-Each time is that of a whole process, from the imports to the files. The two checkouts take turns,
-and the best round of each counts.
+Each time is that of a whole process, from the imports to the files.
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from benchmark_release import print_comparison
+from checkouts import parsed_options, print_times
 from node_tasks import table_arguments
 
 _LABELS = {"counties": None, "wordnet": 1000, "facebook": 1000}  # that are left in the table
@@ -39,18 +37,14 @@ def arguments(table: str, labels: int | None, folder: Path) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("checkout", type=Path, help="the folder of the other checkout")
-    parser.add_argument("--only", default="", help="run the tables whose name holds this text")
-    parser.add_argument("--rounds", type=int, default=2, help="turns of each checkout")
-    options = parser.parse_args()
+    options = parsed_options(__doc__)
     with tempfile.TemporaryDirectory() as folder:
         cases = {
             table: _COMMAND.format(arguments=arguments(table, labels, Path(folder)))
             for table, labels in _LABELS.items()
             if options.only.lower() in table
         }
-        print_comparison(cases, options.checkout, options.rounds)
+        print_times(cases, options)
 
 
 if __name__ == "__main__":
