@@ -18,6 +18,8 @@ exclude_patterns = [".*", "build", "results"]
 external_toc_path = "docs/toc.yml"
 myst_heading_anchors = 3
 
+_OF_SCIKIT_LEARN = [f"set_{m}_request" for m in ("fit", "predict", "predict_proba", "score")]
+autodoc_default_options = {"exclude-members": ",".join([*_OF_SCIKIT_LEARN, "get_metadata_routing"])}
 autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings say what each argument takes

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Make a new environment. Install a wheel into it, and then the last commit by its git URL. After
-# each, run all commands and the Python of the README in an empty folder.
+# each, run the README's commands and Python in an empty folder, and after the first those of
+# docs/commands.md too.
 set -euo pipefail
 repo=$(git rev-parse --show-toplevel)
 work=$(mktemp -d)
@@ -14,18 +15,21 @@ export OMP_NUM_THREADS=1 # the other checks run beside this one
 source environment/bin/activate
 pip wheel --quiet --no-deps --wheel-dir dist "$repo"
 
-blocks() { sed -n "/^\`\`\`$1/,/^\`\`\`/{/^\`\`\`/!p}" "$repo/README.md"; }
-commands=$(blocks sh | grep '^gnn-limits ')
+blocks() { sed -n "/^\`\`\`$1/,/^\`\`\`/{/^\`\`\`/!p}" "${@:2}"; }
+pages=("$repo/README.md" "$repo/docs/commands.md")
 
 for source in "file://$(realpath dist/*.whl)" "git+file://localhost$repo"; do
     pip install --quiet --no-compile --constraint "$repo/constraints.txt" \
         "gnn-limits[molecules] @ $source"
     test -f environment/lib/python*/site-packages/gnn_limits/py.typed
     folder=$(mktemp -d "$work/empty.XXXX")
-    if ! (cd "$folder" && bash -exc "$commands" && blocks python | python -) >log 2>&1; then
+    commands=$(blocks sh "${pages[@]}" | sed -n 's/ *#.*//; /^gnn-limits /p' | awk '!seen[$0]++')
+    python=$(blocks python "${pages[@]}")
+    if ! (cd "$folder" && bash -exc "$commands" && python -c "$python") >log 2>&1; then
         cat log
         exit 1
     fi
-    echo "The README's $(grep -c '^+ gnn-limits' log) commands and its Python ran, from $source"
+    echo "$(grep -c '^+ gnn-limits' log) commands and the README's Python ran, from $source"
     pip uninstall --quiet --yes gnn-limits
+    pages=("$repo/README.md")
 done

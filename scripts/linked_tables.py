@@ -68,7 +68,9 @@ def multi_label(name: str) -> Figures:
 def _command(*options: Any) -> tuple[Figures, pd.DataFrame]:
     """The command's time and test scores beside its baselines', and its predictions."""
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
-        seconds, status = timed(command, ["gp", *map(str, options), "--out", out])
+        seconds, status = timed(
+            command, ["gp", *map(str, options), "--no-importances", "--out", out]
+        )
         assert status == 0
         metrics = json.loads((Path(out) / "metrics.json").read_text("utf-8"))
         predictions = pd.read_csv(Path(out) / "predictions.csv", low_memory=False)

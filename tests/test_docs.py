@@ -25,10 +25,13 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "docs/example", "docs/example")
-    namespace = {}
-    with without_advice():
-        exec("\n".join(EXAMPLE.findall(PAGES[name].read_text("utf-8"))), namespace)
-    assert "data" in namespace
+    blocks = EXAMPLE.findall(PAGES[name].read_text("utf-8"))
+    if stand_alone := name.endswith("ten-lines.md"):
+        assert [block.count("\n") for block in blocks] == [10, 10, 10]
+    for script in blocks if stand_alone else ["\n".join(blocks)]:
+        with without_advice():
+            exec(script, namespace := {})
+        assert "data" in namespace
     for picture in tmp_path.glob("*.png"):  # a page shows each picture that its code saves
         assert f"]({picture.name})" in PAGES[name].read_text("utf-8")
 
