@@ -34,7 +34,7 @@ def main() -> None:
             optimiser.step()
         after.plot(x, network(data.x, data.edge_index).detach(), **style)
 
-    reach = 2 * architecture.kernels(data, diag=True).nngp.sqrt()
+    reach = 2 * dynamics.covariance(0, diag=True).sqrt()
     before.fill_between(x, -reach, reach, alpha=0.25, label="95% of the NNGP")
     mean = dynamics.predict(STEPS).flatten()
     reach = 2 * dynamics.covariance(STEPS, diag=True).clamp_min(0).sqrt()

@@ -22,6 +22,7 @@ from gnn_limits.schema.schema import Schema
 
 Groups = Sequence[str] | Mapping[str, Sequence[str]]
 _MOST_COLUMNS, _MOST_RELATIONS = 100, 30  # that are left out one by one, unless they are named
+_NO_NAMES = "", "is", "has", "was", "in", "no", "not", "flag"  # as the stem of some flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,9 +138,11 @@ def _with_one_hots_joined(examples: Examples, schema: Schema) -> Iterator[tuple[
             x, _rows_with(found[start].span.start, schema), found, start
         )
         first, last = found[start], found[start + max(run - 1, 0)]
-        if run > 1 and (is_whole or _stem(first.name)):
+        if run > 1 and (is_whole or _stem(first.name).lower() not in _NO_NAMES):
             shared = os.path.commonprefix([own.name for own in found[start : start + run]])  # noqa: RUF071
-            name = re.sub("[_=][^_=]*$", "", shared) if _stem(shared) else ""
+            name = (
+                re.sub("[_=][^_=]*$", "", shared) if _stem(shared).lower() not in _NO_NAMES else ""
+            )
             yield name or f"{first.name} to {last.name}", range(first.span.start, last.span.stop)
             start += run
         else:

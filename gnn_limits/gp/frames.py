@@ -14,8 +14,7 @@ from gnn_limits.schema.schema import Schema
 
 def naming(schema: Schema, index: pd.Index) -> Naming:
     """The naming of rows with these ids, under a model with this schema."""
-    texts = [own[1:] for own in schema.targets]
-    return Naming(index, schema.noun, schema.class_values, texts)
+    return Naming(index, schema.noun, schema.class_values, schema.targets)
 
 
 def named(prediction: Prediction, dataset: Dataset, ids: np.ndarray, index: pd.Index) -> Prediction:

@@ -20,7 +20,6 @@ from gnn_limits.likelihoods import Reals
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.reader.objects.labels import Given
-from gnn_limits.reader.objects.nodes import rows_named
 from gnn_limits.reader.objects.sets import as_set_table, read_set
 from gnn_limits.runtime import progress
 from gnn_limits.schema.columns import places_of
@@ -133,7 +132,7 @@ class GraphGP(NodeGP):
         super().fit(graphs, y)
         roles = self._fitted.dataset.roles
         held_out = int(roles.labelled.sum()) - len(roles.train)
-        if held_out > 0 and not isinstance(graphs, Data):  # a list easily hides that it has masks
+        if held_out > 0 and y is None and not isinstance(graphs, Data):  # a list hides its masks
             progress.say(
                 f"The {held_out:,} labelled graphs outside train_mask are held out. To fit to all "
                 "labels, pass them as y."
@@ -169,10 +168,10 @@ class GraphGP(NodeGP):
         model = self._fitted
         if self._is_new(molecule):
             data = with_features_of(model.schema, self._unlabelled(molecule).data)
-            dataset, molecule = model.read(data, labels=False), None
+            rows = np.arange(len(dataset := model.read(data, labels=False)))
         else:
-            dataset = model.dataset
-        if len(rows := rows_named(dataset.schema, molecule)) != 1:
+            dataset, rows = model.dataset, self._rows(molecule)
+        if len(rows) != 1:
             raise ValueError(
                 f"atom_effects takes one molecule, not {len(rows):,}. Call it for each."
             )

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from gnn_limits.gp.estimator_base import Estimator
+from gnn_limits.gp.input import Input
 from gnn_limits.gp.link_model import LinkModel
 from gnn_limits.gp.link_search import top_of_each, top_of_graph
 from gnn_limits.gp.settings import Settings
@@ -81,6 +82,7 @@ class LinkGP(Estimator):
         machine: dict[str, Any] = {"max_memory": max_memory, "dtype": dtype, "device": device}
         task: dict[str, Any] = {"missing": missing, "edge_type": edge_type, "seed": seed}
         super().__init__(Settings(architecture, kind, learn=(), **machine, **task))
+        self._input = Input()
 
     @property
     def _links(self) -> LinkModel:
@@ -105,6 +107,8 @@ class LinkGP(Estimator):
         graph = as_one_graph(data if isinstance(data, Data | HeteroData) else _linked(data))
         known = _read(self._settings, graph)
         self._model = LinkModel.fit(self._settings, known, Schema.of(graph)).fitted
+        is_pyg = isinstance(data, Data | HeteroData)
+        self._input = Input() if is_pyg else Input(self.names.index(np.arange(len(known))))
         return self
 
     def update(self, data: Any) -> Self:
@@ -144,13 +148,15 @@ class LinkGP(Estimator):
         Args:
             pairs: Sources and targets, of shape ``(2, pairs)``: rows of ``data.x``, or as text the
                 ids in your table. In a ``HeteroData``, each end counts within its own type. Or a
-                DataFrame of two columns, with the ids of a pair in each row.
+                DataFrame of two columns, with the ids of a pair in each row, or a list of tuples.
 
         Returns:
             A prediction whose ``probabilities[:, 1]`` is the chance of an edge. That is 1 for a
             known edge, and 0 for a pair that the graph could not have.
         """
         index = pairs.index if isinstance(pairs, pd.DataFrame) else None
+        if isinstance(pairs, list) and pairs and all(isinstance(own, tuple) for own in pairs):
+            pairs = list(map(list, zip(*pairs, strict=True)))
         if isinstance(pairs, pd.DataFrame):
             pairs = (pairs.astype(str) if self.names.has_ids else pairs).to_numpy().T
         elif not isinstance(pairs, Tensor):
@@ -161,7 +167,7 @@ class LinkGP(Estimator):
         naming = Naming(index, "pair", self._fitted.schema.classes)
         return replace(self._links.predict(np.stack(rows)), naming=naming)
 
-    def top(self, count: int, nodes: NamedNodes = None, *, as_frame: bool = False) -> Pairs:
+    def top(self, count: int, nodes: NamedNodes = None, *, as_frame: bool | None = None) -> Pairs:
         """The likeliest missing edges of shape ``(2, pairs)``, and their chances.
 
         It looks among the nodes that are near, alike or hubs, and never forms all pairs.
@@ -171,6 +177,7 @@ class LinkGP(Estimator):
             nodes: Rows, a mask or ids, whose edges then follow each other. A node is the source of
                 its own, unless edges only lead to its type.
             as_frame: Return a frame of ``source``, ``target`` and ``chance``, with any names.
+                That is the default unless the graph is PyG's.
         """
         check_count("count", count)
         if nodes is None:
@@ -180,7 +187,7 @@ class LinkGP(Estimator):
         pairs, chances = top_of_each(self._links, count, self._rows(nodes, 0))
         return self._as_given(self._links.known.kinds.oriented(pairs), chances, as_frame)
 
-    def suspects(self, count: int, *, as_frame: bool = False) -> Pairs:
+    def suspects(self, count: int, *, as_frame: bool | None = None) -> Pairs:
         """The ``count`` known edges that look most wrong, and the chance of each if it were hidden.
 
         In a large graph, it looks at a sample of the edges. ``as_frame`` is as for ``top``.
@@ -222,8 +229,8 @@ class LinkGP(Estimator):
             ends = [self.names.index(rows) for rows in pairs]
         return pd.DataFrame(dict(zip(_ENDS, ends, strict=True)))
 
-    def _as_given(self, pairs: np.ndarray, chances: np.ndarray, as_frame: bool) -> Pairs:
-        if not as_frame:
+    def _as_given(self, pairs: np.ndarray, chances: np.ndarray, as_frame: bool | None) -> Pairs:
+        if not self._input.wants_frames(self.names, as_frame):
             starts = [[span.start] for span in self._spans()]
             return torch.from_numpy(pairs - starts), torch.from_numpy(chances)
         table = self._ends(pairs)

@@ -26,7 +26,7 @@ from gnn_limits.layers.sequence import VARIANCES
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.models.architecture import Architecture
 from gnn_limits.reader.objects.labels import Given
-from gnn_limits.reader.objects.nodes import GRAPHS, read_labelled, read_whole, rows_named
+from gnn_limits.reader.objects.nodes import GRAPHS, read_labelled, read_whole
 from gnn_limits.reader.objects.rows import as_table, is_table, read_rows
 from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_count
@@ -106,7 +106,7 @@ class NodeGP(Supervised):
         fitting_options = method, learn, unit_diagonal, unit_features, inducing, log_target
         super().__init__(Settings(architecture, kind, *fitting_options, max_memory, dtype, device))
         self.task, self.graph = task, graph
-        self._input: Input = Input()
+        self._input = Input()
 
     def _given(self, data: Any, y: Any, like: Schema | None = None) -> Given:
         """What ``fit`` takes, or under the schema of a model what ``update`` takes."""
@@ -147,6 +147,10 @@ class NodeGP(Supervised):
             data, settings.dtype, settings.device, used=settings.used, unit=self._unit
         )
 
+    def _rows(self, ids: Any) -> np.ndarray:
+        """The rows of the fitted examples that a user names."""
+        return self._input.rows(self.names, ids, is_strict=self.graph is not None)
+
     def _ids(self, rows: np.ndarray) -> pd.Index:
         """What the user calls the fitted examples in these rows."""
         return self._input.ids(self.names, rows)
@@ -159,7 +163,8 @@ class NodeGP(Supervised):
                 sparse matrix. If the GP has a ``graph``, the ids of its labelled nodes.
             y: The name of the target's column or attribute, or a label for each row or node, with
                 NaN for none. For a graph, a mapping or a Series goes by the ids. A list of names,
-                or a column for each, gives several targets. All labels train.
+                or a column for each, gives several targets. All labels train, unless a frame has a
+                column ``split``.
 
         Without ``y``, it fits to ``data.y`` on ``data.train_mask``. Labels on ``data.val_mask``
         serve the calibration and ``method="validation"``. No other label is read, unless
@@ -198,7 +203,8 @@ class NodeGP(Supervised):
         """
         given = self._labelled(data, y, self.names)
         later = self._fitted.read(matched_to(self.names, given.data))
-        later = replace(later, schema=replace(later.schema, class_type=self.names.class_type))
+        as_given = {**later.schema.as_given, **self.names.as_given}
+        later = replace(later, schema=replace(later.schema, as_given=as_given))
         if later.takes_every_label:
             later = later.with_roles(train=later.roles.labelled_in_split)
         if later.times is not None and not later.schema.split:  # the test stays where it began
@@ -261,22 +267,6 @@ class NodeGP(Supervised):
         """The ``data.names`` of the graph that it was fitted on, or last updated with."""
         return self._fitted.schema
 
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns of the table that ``fit`` was given."""
-        if not (self._fitted and self._input.width):
-            raise AttributeError(
-                "It was not fitted to a table's rows, so it has no n_features_in_."
-            )
-        return self._input.width
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        """The names of those columns, if it was a DataFrame."""
-        if not (self._fitted and self._input.columns):
-            raise AttributeError("It was not fitted to a frame, so it has no feature_names_in_.")
-        return np.array(self._input.columns, object)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         takes = tags.input_tags
@@ -307,12 +297,14 @@ class NodeGP(Supervised):
         """
         if data is None and nodes is not None and self._is_new(nodes):
             nodes, data = None, nodes
+        if data is None and self._input.is_mask_with_gaps(nodes):
+            return self.predict(variance=variance)[np.array(nodes)]
         model, other, source = self._fitted, None, self._input
         if data is not None:
             source = Input.of(given := self._unlabelled(data), None)
             other = model.read(with_features_of(model.schema, given.data), labels=False)
         schema = (model.dataset if other is None else other).schema
-        rows = rows_named(schema, nodes)
+        rows = source.rows(schema, nodes, is_strict=self.graph is not None)
         if remark := unseen_in_words(unseen := model.unseen(rows, other), schema.noun):
             warnings.warn(remark, stacklevel=2)
         prediction, index = model.predict(rows, variance, other), source.ids(schema, rows)
@@ -328,7 +320,7 @@ class NodeGP(Supervised):
     def _unlabelled(self, data: Any) -> Given:
         """What ``predict`` takes as new examples. A frame's column of labels is not read."""
         if isinstance(data, pd.DataFrame):
-            targets = [own[0] for own in self.names.targets] or [self.names.target]
+            targets = self.names.target_columns
             data = data.drop(columns=[name for name in data if str(name) in targets])
         return self._given(data, None, self.names)
 
@@ -367,10 +359,10 @@ class NodeGP(Supervised):
             seed: By default, torch's global random state is used.
         """
         check_count("count", count)
-        return self._fitted.sample(rows_named(self.names, nodes), count, prior, seed)
+        return self._fitted.sample(self._rows(nodes), count, prior, seed)
 
     def suggest(
-        self, count: int, candidates: Any = None, *, data: Any = None, as_frame: bool = False
+        self, count: int, candidates: Any = None, *, data: Any = None, as_frame: bool | None = None
     ) -> Tensor | pd.DataFrame:
         """The rows of the nodes most worth labelling, the best first.
 
@@ -382,7 +374,8 @@ class NodeGP(Supervised):
             candidates: As ``nodes`` in ``predict``. By default, all nodes without a label.
             data: For a GP that is not fitted, the graph. It needs no labels, and the nodes of any
                 ``train_mask`` count as labelled.
-            as_frame: Return a frame of their ids, with any names and their ``rank``.
+            as_frame: Return a frame of their ids, with any names and their ``rank``. That is the
+                default unless the graph is PyG's.
         """
         if (data is None) == (self._model is None):
             raise ValueError(
@@ -394,24 +387,24 @@ class NodeGP(Supervised):
         else:
             dataset = self._read((given := self._given(data, None)).data)
             source = Input.of(given, None)
-        offered = None if candidates is None else rows_named(dataset.schema, candidates)
+        offered = None if candidates is None else source.rows(dataset.schema, candidates)
         chosen = suggestions.suggest(self._settings, dataset, self._model, count, offered)
-        if not as_frame:
+        if not source.wants_frames(dataset.schema, as_frame):
             return torch.from_numpy(chosen)
         ranks = frames.ranked(source.ids(dataset.schema, chosen))
         return frames.captioned(ranks, dataset.schema, chosen)
 
-    def suspects(self, count: int, *, as_frame: bool = False) -> Tensor | pd.DataFrame:
+    def suspects(self, count: int, *, as_frame: bool | None = None) -> Tensor | pd.DataFrame:
         """The rows of the ``count`` training nodes whose labels look most wrong, the worst first.
 
         Each label is set against its prediction from all the others, by ``Prediction.doubts``.
-        A rare class is not held against its members. With ``as_frame``, it returns their ids, any
-        names, and the columns of ``suspects.csv``.
+        A rare class is not held against its members. ``as_frame`` is as for ``suggest``, and that
+        frame has the columns of ``suspects.csv``.
         """
         check_count("count", count)
         table, train = frames.suspects(self.leave_one_out(), False), self._fitted.solver.train
         rows = train[table.pop("row")]
-        if not as_frame:
+        if not self._input.wants_frames(self.names, as_frame):
             return torch.from_numpy(pd.unique(rows)[:count])
         return frames.captioned(table[:count], self.names, rows[:count])
 
@@ -435,7 +428,7 @@ class NodeGP(Supervised):
         ``node`` is its row in ``data.x``, or its id. As in ``predict``, a training node draws on
         its own label too.
         """
-        if len(rows := rows_named(self.names, node)) != 1:
+        if len(rows := self._rows(node)) != 1:
             raise ValueError(
                 f"explain takes one {self.names.noun}, not {len(rows):,}. Call it for each."
             )

@@ -1,7 +1,7 @@
 """Predictions with their uncertainty."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from gnn_limits.likelihoods.array_like import ArrayLike
 from gnn_limits.likelihoods.base import Likelihood, Moments, Scores
 from gnn_limits.likelihoods.naming import Naming
 from gnn_limits.likelihoods.tails import Tails
@@ -17,7 +18,7 @@ from gnn_limits.runtime.checks import check_level
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Prediction:
+class Prediction(ArrayLike):
     """What a model says about some nodes.
 
     ``to_frame()`` gives it as a table. To NumPy and scikit-learn it is an array of the predicted
@@ -134,19 +135,6 @@ class Prediction:
             labels = labels.astype(float if labels.dtype.kind in "if" else object)
             labels[is_gap] = np.nan
         return np.array(labels, dtype)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(np.asarray(self))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of its predicted labels."""
-        return len(self), *self.likelihood.label_shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The type of its predicted labels."""
-        return np.asarray(self).dtype
 
     def __repr__(self) -> str:
         if not self._is_a_table:

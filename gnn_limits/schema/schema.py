@@ -1,7 +1,7 @@
 """What a user calls the nodes, the classes and the features of a graph."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
@@ -23,7 +23,6 @@ from gnn_limits.schema.columns import (
 from gnn_limits.schema.linkage import Linkage
 
 NamedNodes = Nodes | str | Sequence[str]
-_CLASS_TYPES: dict[str, Any] = {"": str, "int": int, "float": float, "bool": "true".__eq__}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -47,7 +46,7 @@ class Schema:
         id_column: The table's column of ids.
         captions: By id, any name or title of each example, and a molecule's SMILES.
         integer_ids: Whether the ids were given as integers, so that an integer is an id and no row.
-        class_type: "int", "float" or "bool", if the classes were given as that and not as text.
+        as_given: By its text, each class that came from Python as it was given, such as ``True``.
         graph_columns: How many of ``columns``, the last ones, describe a set's whole graphs.
         magnitude: The sum of ``|x|`` as ``columns`` made it, which tells if it was edited since. It
             is 0 if that is not known.
@@ -88,7 +87,7 @@ class Schema:
     sides: Sequence[str] = ()
     captions: pd.DataFrame | None = None
     integer_ids: bool = False
-    class_type: str = ""
+    as_given: Mapping[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Schema(nodes={len(self.nodes)}, classes={len(self.classes)})"
@@ -129,9 +128,14 @@ class Schema:
         return self.classes or ["=".join([name, *texts[1:]]) for name, *texts in self.targets]
 
     @property
+    def target_columns(self) -> list[str]:
+        """The name of the target's column, or of each of several."""
+        return [name for name, *_ in self.targets] or [self.target] * bool(self.target)
+
+    @property
     def class_values(self) -> list[Any]:
-        """Each class as it was given, which is as text unless it has a ``class_type``."""
-        return list(map(_CLASS_TYPES[self.class_type], self.classes))
+        """Each class as it was given, which in a file is as text."""
+        return [self.as_given.get(name, name) for name in self.classes]
 
     @property
     def noun(self) -> str:

@@ -41,11 +41,19 @@ def test_rows_keep_any_index_which_is_no_feature(name):
     found = gp.predict(later).to_frame()
     assert_index_equal(found.index, later.index)
     assert found["prediction"].to_numpy() == pytest.approx(plain.predict().mean.numpy()[::-7])
-    assert set(gp.suspects(3, as_frame=True).index) < set(frame.index)
+    worst = gp.suspects(3)
+    if frame.index.is_unique:
+        assert gp.predict(worst.index).to_frame()["given"].equals(worst["given"])
+        assert gp.explain(worst.index[0]).node == frame.index.get_loc(worst.index[0])
+    else:
+        with pytest.raises(ValueError, match="The index repeats"):
+            gp.explain(worst.index[0])
 
 
 @pytest.mark.parametrize(
-    "labels", [[10, 20], [False, True], [1.0, 3.0], ["unknown", "NA"], ["0", "1"]], ids=str
+    "labels",
+    [[10, 20], [False, True], [1.0, 3.0], ["unknown", "NA"], ["0", "1"], [" a", "b "]],
+    ids=str,
 )
 def test_classes_come_back_as_they_were_given_also_from_a_file(labels, tmp_path):
     rows, y = table().drop(columns="price"), pd.Series(labels * 30)
@@ -81,7 +89,43 @@ def test_several_targets_are_columns():
     assert {"prediction_price", "probability_sold=yes"} < set(gp.predict(frame).to_frame())
     scores = gp.predict(frame).scores_by_target(frame[["price", "sold"]])
     assert scores["sold=yes"]["auc"] > 0.95
-    assert gp.score(frame, frame[["price", "sold"]]) == pytest.approx(scores["price"]["r2"])
+    assert gp.score(frame, ["sold", "price"]) == pytest.approx(scores["price"]["r2"])
+
+
+@pytest.mark.parametrize(("column", "name"), [("target", None), ("Y", "y"), ("y", "y")])
+def test_a_feature_may_have_the_targets_name(column, name):
+    rows, y = table().rename(columns={"size": column}).drop(columns="price"), table()["price"]
+    assert quick().fit(rows, y.rename(name)).score(rows, y) > 0.9
+
+
+def test_the_type_category_makes_codes_categories():
+    rooms = pd.Series(["1", "2", "3+"] * 20)
+    with pytest.raises(ValueError, match="the type 'category'"):
+        quick().fit(table().assign(rooms=rooms), "price")
+    gp = quick().fit(table().assign(rooms=rooms.astype("category")), "price")
+    assert "rooms=3+" in gp.names.features
+
+
+def test_a_prediction_computes_as_its_labels():
+    frame = table(INDEXES["text"])
+    colours, prices = (quick().fit(frame, name).predict() for name in ("colour", "price"))
+    assert np.mean(colours == "red") == 0.5
+    assert (frame["colour"] == colours).all()
+    assert (frame["price"] - prices).to_numpy() == pytest.approx(
+        frame["price"] - prices.mean.numpy()
+    )
+    assert np.mean(prices) == pytest.approx(float(prices.mean.mean()))
+
+
+def test_classes_that_are_numbers_in_a_file_are_not_taken_for_their_places():
+    nodes = pd.read_csv(FILES["nodes"], dtype={"id": str})
+    nodes["team"] = y = pd.Series(nodes["team"].factorize()[0] % 3 + 1)
+    prediction = (
+        quick().fit(gl.read_graph(nodes, FILES["edges"], "team", task="classification")).predict()
+    )
+    assert prediction.scores(y.to_numpy()) == prediction.scores(torch.tensor(y - 1))
+    with pytest.raises(ValueError, match="the classes themselves or their numbers"):
+        prediction[y < 3].scores(y[y < 3].tolist())
 
 
 @pytest.mark.parametrize(
@@ -118,6 +162,11 @@ def test_a_smiles_that_cannot_be_read_leaves_a_gap():
     assert found["prediction"].isna().tolist() == [False, True, True, False]
     assert "is no SMILES" in found["note"].iloc[2]
     assert found["confidence"].iloc[3] == pytest.approx(own.loc["propane", "confidence"])
+    assert (
+        gp.predict(known["smiles"] < "CCC")
+        .to_frame()
+        .index.equals(known.index[known["smiles"] < "CCC"])
+    )
     assert gp.predict(["propane"]).to_frame().index.tolist() == ["propane"]
 
 
@@ -155,6 +204,8 @@ def test_integers_that_may_be_rows_or_ids_are_not_guessed():
         assert torch.equal(gp.predict(named).mean, gp.predict([0, 1, 2]).mean)
     with pytest.raises(ValueError, match="rows or their ids"):
         quick(graph=data).fit(np.arange(60), nodes["price"])
+    with pytest.raises(ValueError, match="rows or their ids"):
+        quick(graph=data).fit(nodes["id"], nodes["price"]).predict([3, 4])
     with pytest.raises(ValueError, match="size, colour would not be used"):
         quick(graph=edges).fit(nodes.set_index("id"), "price")
 
@@ -211,9 +262,11 @@ def test_a_notebook_shows_models_and_predictions_as_text():
 def test_links_go_in_and_come_out_as_frames():
     edges = nx.to_pandas_edgelist(nx.karate_club_graph())[["source", "target"]] + 100
     gp = gl.LinkGP().fit(edges)
-    top = gp.top(2, [133, 100], as_frame=True)
+    top = gp.top(2, [133, 100])
     assert top["source"].tolist() == [133, 133, 100, 100]
     pairs = top[["source", "target"]].set_axis(list("abcd"))
     chances = gp.predict(pairs).to_frame()["probability_edge"]
     assert chances.to_dict() == pytest.approx(dict(zip("abcd", top["chance"], strict=True)))
+    listed = gp.predict(list(pairs[:2].itertuples(index=False)))
+    assert listed.probabilities[:, 1].tolist() == pytest.approx(top["chance"][:2].tolist())
     assert "78 edges" in gp._repr_html_()

@@ -7,7 +7,9 @@ import pytest
 import torch
 from sklearn import metrics
 from sklearn.base import clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import load_iris
+from sklearn.ensemble import StackingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
@@ -86,6 +88,34 @@ def test_the_attribute_that_holds_the_labels_is_no_feature(recoded):
     assert cross_val_score(gp, list(graph), y, cv=FOLDS).mean() < 0.7
     with pytest.raises(ValueError, match="the target among its features, as side"):
         gp.set_params(graph=gl.read_graph(edges=graph)).fit(list(graph), y)
+
+
+def test_the_target_is_known_among_few_labels_and_on_another_scale():
+    graph, random = nx.path_graph(16), np.random.default_rng(0)
+    sides, prices = ["a", "b"] * 8, random.lognormal(size=16)
+    nx.set_node_attributes(graph, {k: {"side": sides[k], "price": prices[k]} for k in graph})
+    gp = gl.NodeGP(gl.GCN(), learn=(), graph=graph)
+    assert gp.fit(range(6), sides[:6]).names.features == ["price"]
+    assert gp.fit(range(16), -np.log(prices)).names.features == ["side=a", "side=b"]
+    assert gp.fit(range(16), ["side", "price"]).names.features == []
+
+
+def test_probabilities_are_in_the_order_that_metrics_expect():
+    rows = np.arange(60.0)[:, None]
+    y = np.repeat(["10", "2", "1"], 20)
+    gp = gl.NodeGP(gl.FCN(bias_var=1.0), learn=(), task="classification").fit(rows, y)
+    assert gp.classes_.tolist() == ["1", "10", "2"]
+    assert metrics.roc_auc_score(y, gp.predict_proba(rows), multi_class="ovr") > 0.99
+
+
+def test_folds_never_mix_accuracy_and_r_squared():
+    rows, counts = np.arange(60.0)[:, None], np.arange(60) // 4
+    gp = gl.NodeGP(gl.FCN(bias_var=1.0), learn=())
+    with pytest.raises(ValueError, match="may be classes or amounts"):
+        gp.fit(rows, counts).score(rows, counts)
+    inner = gp.set_params(task="regression")
+    for outer in TransformedTargetRegressor(inner), StackingRegressor([("gp", inner)], cv=FOLDS):
+        assert outer.fit(rows, counts).score(rows, counts) > 0.9
 
 
 def test_arguments_change_together_and_survive_a_clone():

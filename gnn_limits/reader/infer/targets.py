@@ -76,8 +76,9 @@ def target_columns(table: Table, options: Options, may_lack: bool = False) -> li
     """
     given, like = options.target, options.like
     if like and like.target and (given is None or given == like.target):
-        names = [name for name, *_ in like.targets] or [like.target]
-        return [column for name in names if (column := table.search(name)) is not None]
+        return [
+            column for name in like.target_columns if (column := table.search(name)) is not None
+        ]
     if given is None:
         return []
     if isinstance(given, str | int) and (column := table.search(str(given))) is not None:

@@ -11,12 +11,13 @@ from torch_geometric.data import Data
 
 from gnn_limits.data.splits import PARTS
 from gnn_limits.likelihoods import Classes, likelihood_of
+from gnn_limits.reader.formats.frames import from_frame
 from gnn_limits.runtime import progress
+from gnn_limits.runtime.text import key
 from gnn_limits.schema.schema import Schema
 
 ID = "(index)"  # the column that the index becomes
-_CLASS_TYPES = {"i": "int", "u": "int", "f": "float", "b": "bool"}
-_MANY_CLASSES = 10  # of whole numbers, which may as well be meant as amounts
+MANY_CLASSES = 10  # of whole numbers, which may as well be meant as amounts
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,12 @@ class Labelled:
         if isinstance(y, torch.Tensor) and y.ndim == 1:
             task = task or likelihood_of(y).task
         if y is None or names_columns(y, frame):
-            targets = [] if y is None else [y] if isinstance(y, str) else list(y)
+            targets = [] if y is None else [str(y)] if isinstance(y, str | int) else list(y)
         else:
             labels = _label_frame(y, len(frame), like)
             frame = frame.drop(columns=[n for n in labels if _repeats(labels[n], frame)])
-            labels = labels.rename(columns=lambda name: name + "_" * (name in frame))
+            taken = set(map(key, frame))
+            labels = labels.rename(columns=lambda name: name + " (y)" * (key(name) in taken))
             frame, targets = pd.concat([frame, labels], axis=1), list(labels)
         frame = frame.assign(**{ID: _ids(index)})
         own = [name for name in targets if name in frame]  # a reader tells of any other
@@ -83,19 +85,26 @@ class Labelled:
         data.names = self.described(names) if self.targets else names
         if self.targets and not names.split:
             train_on_every_label(data)
+        elif self.targets:
+            count = int(data.train_mask.sum())
+            progress.say(
+                f"The frame's split is kept, so {count:,} labels train. See {names.split}."
+            )
         return Given(data, self.index)
 
     def described(self, names: Schema) -> Schema:
-        """The schema with the type of any classes. It says so if they may be meant as amounts."""
+        """The schema with any classes as they were given. It says so if they may be amounts."""
         if not names.classes:
             return names
-        if names.may_be_ordered and len(names.classes) > _MANY_CLASSES:
+        if names.may_be_ordered and len(names.classes) > MANY_CLASSES:
             progress.say(
                 f"The {len(names.classes)} whole numbers of {names.target} are taken as classes. "
                 "For amounts, pass task='regression'."
             )
         labels = self.frame[names.target if names.target in self.frame else self.targets[0]]
-        return replace(names, class_type=_CLASS_TYPES.get(_kind(labels), ""))
+        values = [v for v in labels.dropna().unique().tolist() if isinstance(v, str | int | float)]
+        texts = from_frame("y", pd.DataFrame({"y": values}), keeps_rows=True).text(0).to_pylist()
+        return replace(names, as_given=dict(zip(texts, values, strict=True)))
 
 
 def train_on_every_label(data: Data) -> None:
@@ -109,7 +118,7 @@ def names_columns(y: Any, frame: pd.DataFrame) -> bool:
     """Whether ``y`` is the name of a column, or a list of such names, and so holds no labels."""
     are_names = isinstance(y, list | tuple) and all(isinstance(own, str) for own in y)
     is_short = are_names and 0 < len(y) < min(len(frame), frame.shape[1] + 1)
-    return isinstance(y, str) or (is_short and y[0] in frame)
+    return isinstance(y, str | int) or (is_short and y[0] in frame)
 
 
 def _label_frame(y: Any, count: int, like: Schema | None) -> pd.DataFrame:
@@ -122,12 +131,12 @@ def _label_frame(y: Any, count: int, like: Schema | None) -> pd.DataFrame:
         2,
     ):
         raise ValueError("y has to be a column's name, or hold a label or a row of them for each.")
-    is_named = isinstance(y, pd.DataFrame) or isinstance(getattr(y, "name", None), str)
+    is_named = isinstance(y, pd.DataFrame) or getattr(y, "name", None) is not None
     is_plain = isinstance(y, list | tuple | pd.Series | pd.DataFrame | pd.Categorical)
     labels = pd.DataFrame(y if is_plain else np.asarray(y)).reset_index(drop=True).infer_objects()
     if len(labels) != count:
         raise ValueError(f"y has {len(labels):,} labels for {count:,} examples. Give one for each.")
-    fitted = ([own[0] for own in like.targets] or [like.target]) if like and like.target else []
+    fitted = like.target_columns if like else []
     if len(fitted) == labels.shape[1] and not (is_named and set(fitted) == set(labels)):
         return labels.set_axis(fitted, axis=1)
     if is_named:
@@ -164,7 +173,7 @@ def _refuse_unclear_numbers(labels: pd.Series, task: str | None) -> None:
     are_whole = all(level % 1 == 0 for level in levels)
     if task == Classes.task and not are_whole and 2 * len(levels) > labels.count():
         raise ValueError(f"{labels.name} is continuous, and has no classes. Pass another task.")
-    if not task and levels[:2] == [-1, 0] and are_whole and len(levels) <= 2 * _MANY_CLASSES:
+    if not task and levels[:2] == [-1, 0] and are_whole and len(levels) <= 2 * MANY_CLASSES:
         raise ValueError(
             f"{labels.name} has -1, which may be a value or a missing label. Write NaN for a "
             "missing one, or else give the GP a task: 'classification' or 'regression'."

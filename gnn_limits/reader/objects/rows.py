@@ -17,6 +17,8 @@ from gnn_limits.reader.objects.nodes import labelled_nodes
 from gnn_limits.reader.read_tables import read_tables
 from gnn_limits.schema.schema import Schema
 
+_IN_A_FRAME = "In a frame, the type 'category' stands for --categorical, and dropping for --ignore."
+
 
 def as_table(rows: Any) -> pd.DataFrame | sp.csr_array:
     """A frame or a sparse matrix as such, and any other table as a frame of ``x0``, ``x1``, …"""
@@ -57,7 +59,25 @@ def read_rows(
     rows = Labelled.of(frame, y, task, like)
     if like and like.id_column in frame.index.names:
         rows.frame[like.id_column] = frame.index.get_level_values(like.id_column)
-    data = read_tables(rows.frame, id=ID, like=like, **rows.options)
+    codes = (
+        []
+        if like
+        else [n for n in rows.frame if n not in rows.targets and _holds_codes(rows.frame[n])]
+    )
+    try:
+        data = read_tables(rows.frame, id=ID, like=like, categorical=codes, **rows.options)
+    except ValueError as error:
+        if "--categorical" in str(error) or "--ignore" in str(error):
+            raise ValueError(f"{error} {_IN_A_FRAME}") from None
+        raise
     for words in data.giveaways:
         warnings.warn(words.partition(", leave")[0] + ", drop that from the table.", stacklevel=3)
     return replace(rows.finished(data), width=frame.shape[1])
+
+
+def _holds_codes(column: Any) -> bool:
+    """Whether its type says that it has categories, though some of their texts are numbers."""
+    if not isinstance(getattr(column, "dtype", None), pd.CategoricalDtype):
+        return False
+    texts = pd.Series([own for own in column.cat.categories if isinstance(own, str)], dtype=object)
+    return bool(pd.to_numeric(texts, errors="coerce").notna().any())

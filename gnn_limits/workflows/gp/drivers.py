@@ -22,6 +22,7 @@ SCORE_NAMES = {
     "log_r2": "R² of logarithms",
 }
 _LOPSIDED = 0.75  # share of one class, above which accuracy hardly tells two models apart
+_SMALL_GAIN = 0.04  # in a score
 _FEWEST_LABELS = 20
 _MOST_ENTRIES = 2**25  # non-zero features and edges, which each source's kernel has to go through
 _LEGIBLE = 60  # atoms
@@ -57,21 +58,26 @@ class EdgeGain(NamedTuple):
         return cls(found, score)
 
     @property
+    def _gain_and_error(self) -> tuple[float, float]:
+        return self.gains[self.score], self.gains[f"{self.score}_se"]
+
+    @property
     def verdict(self) -> str:
-        """Whether the edges helped, in a word or two."""
-        gain, error = self.gains[self.score], self.gains[f"{self.score}_se"]
-        return "Yes" if gain > CLEAR * error else "Not clearly" if gain > error else "No"
+        """Whether the edges helped. "No" means that any gain is small."""
+        gain, error = self._gain_and_error
+        if gain > CLEAR * error:
+            return "Yes"
+        return "No" if gain + CLEAR * error < _SMALL_GAIN else "These labels cannot tell"
 
     def in_words(self, edges: str) -> str:
         """What the difference is, where ``edges`` is what the user calls them."""
-        gain, error = self.gains[self.score], self.gains[f"{self.score}_se"]
-        words = (
-            f"The {SCORE_NAMES[self.score]} is {abs(gain):.3f} ± {error:.3f} "
-            f"{'lower' if gain < 0 else 'higher'} than without the {edges}, on the same labels"
+        (gain, error), score = self._gain_and_error, SCORE_NAMES[self.score]
+        if round(gain, 3) == round(error, 3) == 0:
+            return f"The {score} is the same without the {edges}, on the same labels."
+        return (
+            f"The {score} is {abs(gain):.3f} ± {error:.3f} {'lower' if gain < 0 else 'higher'} "
+            f"than without the {edges}, on the same labels."
         )
-        if abs(gain) >= CLEAR * error:
-            return f"{words}."
-        return f"{words}. That may be chance: any gain is likely under {gain + CLEAR * error:.3f}."
 
 
 def ranked_sources(outcome: Outcome) -> pd.DataFrame | str:

@@ -167,13 +167,15 @@ def planted(folder, edges_help):
     """Nodes on a ring, whose rare target follows the column "signal" and perhaps their place."""
     random, ring = np.random.default_rng(0), np.arange(300)
     nodes = pd.DataFrame(random.normal(size=(300, 2)), columns=["signal", "noise"]).reset_index()
-    nodes["amount"] = nodes["signal"] + 2 * np.sin(ring / 15) * edges_help + random.normal(size=300)
+    nodes["amount"] = (
+        nodes["signal"] + 2 * np.sin(ring / 15) * edges_help + random.normal(0, 0.4, 300)
+    )
     nodes["title"] = [f"T{k}" for k in ring]
     pd.DataFrame({"from": ring, "to": np.roll(ring, 1)}).to_csv(folder / "e.csv", index=False)
     return nodes, ["--edges", folder / "e.csv", "--out", folder]
 
 
-@pytest.mark.parametrize(("edges_help", "verdict"), [(True, "Yes."), (False, "No")])
+@pytest.mark.parametrize(("edges_help", "verdict"), [(True, "Yes."), (False, "No.")])
 def test_the_page_opens_with_a_colleagues_questions(edges_help, verdict, tmp_path, capsys):
     nodes, options = planted(tmp_path, edges_help)
     assert run_cli("gp", "--nodes", saved(nodes, tmp_path), "--target=amount", *options) == 0
@@ -198,7 +200,7 @@ def test_the_page_opens_with_a_colleagues_questions(edges_help, verdict, tmp_pat
 
 def test_a_rare_class_is_judged_by_its_average_precision(tmp_path):
     nodes, options = planted(tmp_path, edges_help=True)
-    nodes = saved(nodes.assign(amount=nodes["amount"] > 2.3), tmp_path)
+    nodes = saved(nodes.assign(amount=nodes["amount"] > 2), tmp_path)
     assert run_cli("gp", "--nodes", nodes, "--target=amount", "--no-importances", *options) == 0
     scores, text = json.loads((tmp_path / "metrics.json").read_text())["test"], Page(tmp_path).text
     assert f"Their average precision is {scores['average_precision']:.2f}" in text
