@@ -34,7 +34,7 @@ def test_the_command_writes_a_row_for_each_row_of_the_table(results):
     assert table.loc["1-pentanol", "low"] < 138 < table.loc["1-pentanol", "high"]
     page = (results / "report.html").read_text("utf-8")
     assert "for each of the 41 molecules" in page
-    assert "No training graph has element=Br" in page
+    assert "No training molecule has element=Br" in page
     baselines = json.loads((results / "metrics.json").read_text())["baselines"]
     assert list(baselines) == ["nodes", "mean", "features_alone"]
 
