@@ -15,18 +15,19 @@ from node_tasks import table_arguments
 
 _LABELS = {"counties": None, "wordnet": 1000, "facebook": 1000}  # that are left in the table
 _COMMAND = """
-import time
+import tempfile, time
 start = time.perf_counter()
 from gnn_limits.cli.main import main
 from measuring import peak_gigabytes
-assert main({arguments!r}) == 0
+with tempfile.TemporaryDirectory() as out:
+    assert main([*{arguments!r}, "--out", out]) == 0
 seconds, gigabytes = time.perf_counter() - start, peak_gigabytes()
 """
 
 
 def arguments(table: str, labels: int | None, folder: Path) -> list[str]:
     """The command line, on a copy of the node table in which only so many have a label."""
-    options = table_arguments(table) | {"out": folder / "out"}
+    options = table_arguments(table)
     if labels:
         nodes = pd.read_csv(options["nodes"], dtype=str, keep_default_na=False)
         hidden = np.random.default_rng(0).permutation(len(nodes))[labels:]
