@@ -77,6 +77,15 @@ def test_the_graph_gp():
     assert_same([there.mean, there.variance], [here.mean, here.variance], 1e-3)
 
 
+def test_the_importances_of_a_frame():
+    table = pd.DataFrame(torch.randn(40, 2).numpy(), columns=["a", "b"]).assign(
+        shop_id=[*range(8)] * 5
+    )
+    y = table["a"] + table["shop_id"] % 2 + torch.randn(40).numpy() / 3
+    here, there = (gl.NodeGP(device=d).fit(table, y).importances() for d in ("cpu", DEVICE))
+    pd.testing.assert_frame_equal(there, here, rtol=1e-2, atol=1e-3)
+
+
 @pytest.mark.parametrize("architecture", [None, gl.GCN()], ids=["default", "gcn"])
 def test_the_link_gp(architecture, tmp_path):
     places, edges, others = neighbourly(40, reach=0.2)

@@ -30,7 +30,7 @@ def print_report(report: Report) -> None:
         _print_rows(f"Baselines on the {part} {unit}s", "", {"this GP": ours} | rivals)
     if (sources := report.importances) is not None:
         top = sources[:_SOURCES]
-        errors = map(_with_error, top["importance"], top["error"])
+        errors = map("{:z.3f} ± {:.3f}".format, top["importance"], top["error"])
         title = (
             f"The first {len(top)} of {len(sources)} importances"
             if len(top) < len(sources)

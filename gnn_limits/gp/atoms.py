@@ -76,7 +76,7 @@ class AtomEffects:
         axes.set_aspect("equal", "datalim")
         axes.set_axis_off()
         lines = title, f"Predicted {self.what}: {self.prediction:.3g}"
-        heading = "\n".join(textwrap.fill(own, 55, max_lines=2) for own in lines if own)
+        heading = "\n".join(textwrap.fill(own, 46, max_lines=2) for own in lines if own)
         axes.set_title(heading, parse_math=False, size=11)
         bar = figure.colorbar(dots, location="bottom", shrink=0.8, aspect=30)
         bar.set_label("prediction with the atom, less that without it")

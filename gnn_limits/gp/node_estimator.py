@@ -135,11 +135,10 @@ class NodeGP(Supervised):
 
     def _is_new(self, examples: Any) -> bool:
         """Whether these are further examples, and do not name those that it was fitted on."""
-        dataset = self._fitted.dataset
-        has_rows = dataset.schema.noun == "row" or not dataset.examples.nodes.topology.weights.nnz
-        return isinstance(examples, GRAPHS) or (
-            has_rows and self.graph is None and is_table(examples)
-        )
+        edges = self._fitted.dataset.examples.nodes.topology.weights.nnz
+        is_a_matrix = not (edges or self.names.is_from_tables)
+        takes_rows = self.graph is None and (self.names.noun == "row" or is_a_matrix)
+        return isinstance(examples, GRAPHS) or (takes_rows and is_table(examples))
 
     def _read(self, data: Data) -> Dataset:
         settings = self._settings

@@ -60,6 +60,12 @@ def test_columns_that_say_the_same_are_missed_only_together():
         gp.importances(["size"])
 
 
+def test_flags_that_only_happen_to_exclude_each_other_stay_apart():
+    table, y = planted(60)
+    flags = pd.get_dummies(table["colour"]).add_prefix("is_").iloc[:, :2]
+    assert set(quick().fit(flags, y).importances().index) == {"is_blue", "is_dark_red"}
+
+
 def test_only_the_relation_that_carries_the_target_is_missed():
     types, x = torch.arange(960) % 2, torch.randn(240, 2)
     edges = torch.stack([torch.randint(240, (960,)), torch.arange(960) // 4])

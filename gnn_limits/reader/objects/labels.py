@@ -1,6 +1,5 @@
 """The labels ``y`` and the index that come with an object, as columns for the readers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -87,9 +86,7 @@ class Labelled:
             train_on_every_label(data)
         elif self.targets:
             count = int(data.train_mask.sum())
-            progress.say(
-                f"The frame's split is kept, so {count:,} labels train. See {names.split}."
-            )
+            progress.say(f"By the split in {names.split}, only {count:,} labels train.")
         return Given(data, self.index)
 
     def described(self, names: Schema) -> Schema:
@@ -126,10 +123,8 @@ def _label_frame(y: Any, count: int, like: Schema | None) -> pd.DataFrame:
     if isinstance(y, torch.Tensor):
         values = pd.DataFrame(y.numpy(force=True))
         y = (values if y.is_floating_point() else values.astype("Int64").where(values >= 0)).values
-    if isinstance(y, Mapping) or (np.ndim(y) if hasattr(y, "ndim") else np.asarray(y).ndim) not in (
-        1,
-        2,
-    ):
+    axes = y.ndim if hasattr(y, "ndim") else np.asarray(y).ndim
+    if axes not in (1, 2):
         raise ValueError("y has to be a column's name, or hold a label or a row of them for each.")
     is_named = isinstance(y, pd.DataFrame) or getattr(y, "name", None) is not None
     is_plain = isinstance(y, list | tuple | pd.Series | pd.DataFrame | pd.Categorical)
@@ -157,9 +152,8 @@ def _ids(index: pd.Index) -> np.ndarray:
     if index.dtype.kind in "iu" and index.is_unique and not index.hasnans:
         return index.to_numpy(np.int64)
     texts = [str(own).strip() for own in index]
-    return (
-        np.array(texts, object) if len(set(texts) - {""}) == len(texts) else np.arange(len(texts))
-    )
+    are_distinct = len(set(texts) - {""}) == len(texts)
+    return np.array(texts, object) if are_distinct else np.arange(len(texts))
 
 
 def _kind(labels: pd.Series) -> str:

@@ -59,11 +59,8 @@ def read_rows(
     rows = Labelled.of(frame, y, task, like)
     if like and like.id_column in frame.index.names:
         rows.frame[like.id_column] = frame.index.get_level_values(like.id_column)
-    codes = (
-        []
-        if like
-        else [n for n in rows.frame if n not in rows.targets and _holds_codes(rows.frame[n])]
-    )
+    columns = () if like else rows.frame.items()
+    codes = [name for name, own in columns if name not in rows.targets and _holds_codes(own)]
     try:
         data = read_tables(rows.frame, id=ID, like=like, categorical=codes, **rows.options)
     except ValueError as error:
@@ -75,9 +72,9 @@ def read_rows(
     return replace(rows.finished(data), width=frame.shape[1])
 
 
-def _holds_codes(column: Any) -> bool:
+def _holds_codes(column: pd.Series) -> bool:
     """Whether its type says that it has categories, though some of their texts are numbers."""
-    if not isinstance(getattr(column, "dtype", None), pd.CategoricalDtype):
+    if not isinstance(column.dtype, pd.CategoricalDtype):
         return False
     texts = pd.Series([own for own in column.cat.categories if isinstance(own, str)], dtype=object)
     return bool(pd.to_numeric(texts, errors="coerce").notna().any())
