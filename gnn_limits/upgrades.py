@@ -29,7 +29,7 @@ from gnn_limits.runtime.results import ResultFolder
 Stored = dict[str, Any]
 Steps = dict[int, Callable[[], None]]  # by the format that each one reads
 
-MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 11, 3, 2
+MODEL_FORMAT, CHECKPOINT_FORMAT, SWEEP_FORMAT = 12, 3, 2
 
 
 def _run(what: str, found: Any, newest: int, steps: Steps) -> None:
@@ -64,6 +64,7 @@ def upgrade_model(
         8: lambda: None,  # it has no second stage, and fewer kinds of solver
         9: lambda: _model_9_to_10(header),
         10: lambda: None,  # it has no model of links
+        11: lambda: None,  # its schema has no captions, and its ids and its classes are text
     }
     _run("model", header.get("format"), MODEL_FORMAT, steps)
 

@@ -59,6 +59,7 @@ def test_model_6_opens_with_its_graphs_and_their_types():
     new, expected = gp.predict(gl.read_graphs(table, like=gp)), expected[expected["given"].isna()]
     np.testing.assert_allclose(new.mean, expected["prediction"], rtol=1e-6)
     np.testing.assert_allclose(new.std, expected["std"], rtol=1e-6)
+    assert torch.equal(gp.predict(table["smiles"].tolist()).mean, new.mean)
     assert gp.get_params()["architecture"] is None  # so that it learns its prior anew in a fit
 
 
@@ -90,6 +91,13 @@ def test_model_10_opens_with_its_tables_its_times_and_its_targets():
     np.testing.assert_allclose(
         torch.cat([found.mean, found.std], 1), predictions("gp-10"), rtol=1e-5
     )
+
+
+def test_model_12_keeps_its_integer_ids_its_classes_and_its_smiles():
+    gp, expected = gl.GraphGP.load(FIXTURES / "gp-12/model.npz"), predictions("gp-12")
+    found = gp.predict(expected["id"].tolist()).to_frame().reset_index()
+    pd.testing.assert_frame_equal(found[list(expected)], expected, rtol=1e-6)
+    assert gp.atom_effects(101).to_frame()["element"].tolist() == ["C", "C"]
 
 
 def test_a_format_that_no_release_wrote_is_named(tmp_path):
