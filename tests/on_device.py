@@ -120,7 +120,7 @@ def test_finite_networks(name):
 @pytest.mark.parametrize(
     ("command", "table"),
     [
-        (["gp"], "predictions.csv"),
+        (["gp", "--no-importances"], "predictions.csv"),
         (["compare", "--models=gntk,auto"], "results.csv"),
         (["sweep", "--widths=[8,16]", "--steps=2", "--seeds=1"], "runs.csv"),
     ],

@@ -48,7 +48,7 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
     ("fault", "status"), [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "No space"), 1)]
 )
 def test_a_failed_run_leaves_the_earlier_results(fault, status, tmp_path, monkeypatch):
-    command = "gp", *EXAMPLE, "--method", "validation", "--out", tmp_path
+    command = "gp", *EXAMPLE, "--method", "validation", "--model=gntk", "--out", tmp_path
     assert run_cli(*command, "--target", "team") == 0
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
 
@@ -95,7 +95,7 @@ def test_cora_as_csv_scores_as_the_built_in_one(data_root, tmp_path):
     files = "--nodes", tmp_path / "n.csv", "--edges", tmp_path / "e.csv", "--target", "topic"
     scores = []
     for source in (files, ("--data", "Cora")):
-        assert run_cli("gp", *source, "--out", tmp_path) == 0
+        assert run_cli("gp", *source, "--no-importances", "--out", tmp_path) == 0
         scores.append(json.loads((tmp_path / "metrics.json").read_text())["test"])
     for name in ("accuracy", "nll", "calibration_error", "coverage"):
         assert scores[0][name] == pytest.approx(scores[1][name], abs=1e-3)

@@ -80,7 +80,7 @@ def test_the_command_announces_it_and_stores_it(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cholesky, "EXACT_UP_TO", 100)
     monkeypatch.setattr(nystrom, "default_inducing", lambda *_: 80)
     monkeypatch.setattr(patchwork, "_MOST_AGGREGATED", 100)
-    options = "gp", "--data=BlockModel:400", "--dtype=float32"
+    options = "gp", "--data=BlockModel:400", "--dtype=float32", "--no-importances"
     assert run_cli(*options, "--model=gntk", "--fixed-variances", "--out", tmp_path) == 0
     assert "approximated from 80" in capsys.readouterr().err
     assert 0 < json.loads((tmp_path / "metrics.json").read_text())["fitted"]["kernel_error"] < 0.2
