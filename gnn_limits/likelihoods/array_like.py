@@ -36,6 +36,9 @@ class ArrayLike(NDArrayOperatorsMixin):
     def reshape(self, *shape: Any) -> np.ndarray:
         return np.asarray(self).reshape(*shape)
 
+    def ravel(self) -> np.ndarray:
+        return np.asarray(self).ravel()
+
 
 def _as_arrays(value: Any) -> Any:
     if isinstance(value, list | tuple):

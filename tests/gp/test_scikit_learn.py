@@ -26,7 +26,6 @@ MOLECULES = pd.read_csv(ROOT / "docs/example/molecules.csv").dropna()
 CANNOT_APPLY = {  # docs/python.md gives the reasons
     "check_do_not_raise_errors_in_init_or_set_params",
     "check_parameters_default_constructible",
-    "check_supervised_y_2d",
 }
 
 
@@ -36,7 +35,8 @@ def test_scikit_learns_own_checks(task):
     gp = gl.NodeGP(gl.FCN(bias_var=1.0), learn=(), unit_diagonal=False, task=task)
     results = check_estimator(gp, on_fail=None)
     assert len(results) > 50
-    assert {each["check_name"] for each in results if each["status"] == "failed"} == CANNOT_APPLY
+    failed = {each["check_name"] for each in results if each["status"] == "failed"}
+    assert failed == CANNOT_APPLY | ({"check_supervised_y_2d"} if is_classifier(gp) else set())
 
 
 def test_sorted_classes_are_stratified_and_scored_by_any_metric():
