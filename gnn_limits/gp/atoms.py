@@ -23,11 +23,12 @@ from gnn_limits.likelihoods import Flag
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.reader.sets.molecules import Drawing, drawing_of
 from gnn_limits.runtime.checks import check_choice
+from gnn_limits.schema.columns import dense
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_ATOMS = 300  # the work grows with their square
+_MOST_ATOMS = 300  # the work grows with their square
 _STROKES = {"double": (-0.07, 0.07), "triple": (-0.13, 0.0, 0.13)}  # beside a bond's own line
 
 
@@ -101,8 +102,8 @@ def atom_effects(model: FittedModel, given: Dataset, row: int, output: object) -
         raise ValueError(
             "This has no SMILES to draw. Pass one to a model that was fitted to SMILES."
         )
-    if not 1 < (atoms := int(np.diff(graphs.starts)[row])) <= MOST_ATOMS:
-        raise ValueError(f"The molecule has {atoms:,} heavy atoms. Pass one of 2 to {MOST_ATOMS}.")
+    if not 1 < (atoms := int(np.diff(graphs.starts)[row])) <= _MOST_ATOMS:
+        raise ValueError(f"The molecule has {atoms:,} heavy atoms. Pass one of 2 to {_MOST_ATOMS}.")
     examples, every = Graphs(_without_each_node(graphs, row)), np.arange(atoms + 1)
     variants = Dataset(
         replace(model.schema, nodes=every),
@@ -136,7 +137,7 @@ def _without_each_node(graphs: GraphSet, row: int) -> GraphSet:
         types,
         union.topology.listing.form,
     )
-    x = torch.from_numpy(union.features.stored_sparse()[first:end].toarray())
+    x = torch.from_numpy(dense(union.features.as_matrix()[first:end]))
     features = Features(x[is_kept.nonzero()[:, 1]].to(union.features.like), union.features.like)
     return GraphSet(Graph(features, topology), np.append(0, is_kept.sum(1).cumsum(0).numpy()))
 

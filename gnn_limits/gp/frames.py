@@ -11,6 +11,8 @@ from gnn_limits.likelihoods.naming import Naming
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.schema.schema import Schema
 
+_SHOWN = "given", "prediction", "confidence", "low", "high"  # of a suspect, in this order
+
 
 def naming(schema: Schema, index: pd.Index) -> Naming:
     """The naming of rows with these ids, under a model with this schema."""
@@ -21,6 +23,12 @@ def named(prediction: Prediction, dataset: Dataset, ids: np.ndarray, index: pd.I
     """The prediction for the examples ``ids``, with their parts of the split and their labels."""
     own, split = naming(dataset.schema, index), dataset.roles.part_names(ids)
     return replace(prediction, naming=replace(own, split=split, given=dataset.y[ids]))
+
+
+def all_named(prediction: Prediction, dataset: Dataset) -> Prediction:
+    """The ``named`` prediction for every example of the data set, under its schema's ids."""
+    every = np.arange(len(dataset))
+    return named(prediction, dataset, every, dataset.schema.index(every))
 
 
 def ranked(index: pd.Index) -> pd.DataFrame:
@@ -53,8 +61,7 @@ def _suspects(prediction: Prediction, only_disagreeing: bool) -> pd.DataFrame:
         doubts = likelihood.suspicions(moments[rows], y[rows])
     doubts, order = doubts.sort(descending=True, stable=True)
     table = prediction[rows[order]].to_frame()
-    shown = [name for name in table if name.startswith(("given", "prediction"))][::-1]
-    shown += [name for name in table if name.startswith(("confidence", "low", "high"))]
+    shown = [name for start in _SHOWN for name in table if name.startswith(start)]
     shown += ["probability"] * ("probability" in table)
     table = table[shown].rename(columns=lambda name: name.replace("prediction", "suggested"))
     return table.assign(row=rows[order].numpy(), doubt=doubts.numpy())

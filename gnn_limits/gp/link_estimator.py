@@ -94,9 +94,8 @@ class LinkGP(Estimator):
         return self._links.names
 
     def _facts(self) -> dict[str, str]:
-        edges = (
-            f"{self._links.known.edges.shape[1]:,} edges, among {len(self._links.known):,} nodes"
-        )
+        known = self._links.known
+        edges = f"{known.edge_count:,} edges, among {len(known):,} nodes"
         return {"Predicts": "the chance of a missing edge", "Fitted to": edges}
 
     def fit(self, data: Any) -> Self:
@@ -104,7 +103,7 @@ class LinkGP(Estimator):
 
         ``data`` is a PyG graph, a NetworkX graph, or a DataFrame with a row for each edge.
         """
-        graph = as_one_graph(data if isinstance(data, Data | HeteroData) else _linked(data))
+        graph = _one_graph(data)
         known = _read(self._settings, graph)
         self._model = LinkModel.fit(self._settings, known, Schema.of(graph)).fitted
         is_pyg = isinstance(data, Data | HeteroData)
@@ -117,8 +116,7 @@ class LinkGP(Estimator):
         It draws its pairs anew, and keeps the prior's fitted values. Columns and types of edge from
         ``read_graph`` are matched by name.
         """
-        data = data if isinstance(data, Data | HeteroData) else _linked(data, self.names)
-        graph = with_features_of(self.names, as_one_graph(data, self.names))
+        graph = with_features_of(self.names, _one_graph(data, self.names))
         model, news = self._links.updated(_read(self._fitted.settings, graph), Schema.of(graph))
         self._model = model.fitted
         if news:
@@ -161,11 +159,11 @@ class LinkGP(Estimator):
             pairs = (pairs.astype(str) if self.names.has_ids else pairs).to_numpy().T
         elif not isinstance(pairs, Tensor):
             self._warn_of_numbers(pairs)
-        rows = [self._rows(nodes, end) for end, nodes in enumerate(two_rows(pairs))]
+        rows = np.stack([self._rows(nodes, end) for end, nodes in enumerate(two_rows(pairs))])
         if index is None:
-            index = pd.MultiIndex.from_frame(self._ends(np.stack(rows)))
+            index = pd.MultiIndex.from_frame(self._ends(rows))
         naming = Naming(index, "pair", self._fitted.schema.classes)
-        return replace(self._links.predict(np.stack(rows)), naming=naming)
+        return replace(self._links.predict(rows), naming=naming)
 
     def top(self, count: int, nodes: NamedNodes = None, *, as_frame: bool | None = None) -> Pairs:
         """The likeliest missing edges of shape ``(2, pairs)``, and their chances.
@@ -240,8 +238,11 @@ class LinkGP(Estimator):
         return table.assign(chance=chances)
 
 
-def _linked(edges: Any, like: Schema | None = None) -> Data:
-    return read_whole(edges, like, read=read_links).data
+def _one_graph(data: Any, like: Schema | None = None) -> Data:
+    """``as_one_graph`` of a PyG graph, or of what ``read_links`` makes of any other edges."""
+    if not isinstance(data, Data | HeteroData):
+        data = read_whole(data, like, read=read_links).data
+    return as_one_graph(data, like)
 
 
 def _read(settings: Settings, data: Data) -> KnownGraph:

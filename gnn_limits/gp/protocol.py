@@ -91,9 +91,9 @@ class Supervised(Estimator):
         labels, likelihood = prediction.naming.numbered(y), prediction.likelihood
         if len(labels) != len(prediction):
             raise ValueError(f"y has {len(labels):,} labels for {len(prediction):,} examples.")
-        predicted = likelihood.predicted(prediction.moments)
         is_scored = likelihood.has_label(labels) & ~prediction.is_gap
         if prediction.probabilities is not None:
+            predicted = likelihood.predicted(prediction.moments)
             return float((predicted == labels)[is_scored].double().mean())
         labels = labels[is_scored].double().reshape(-1, *likelihood.shape)
         if likelihood.metric == Flag.metric:

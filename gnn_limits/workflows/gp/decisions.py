@@ -37,9 +37,7 @@ def suggestions(outcome: Outcome, count: int | None) -> np.ndarray:
 
 def suspects(outcome: Outcome) -> pd.DataFrame:
     """The labels that disagree with their prediction, as ``frames.suspects`` lists them."""
-    dataset = outcome.evaluation.dataset
-    index = dataset.schema.index(every := np.arange(len(dataset)))
-    prediction = frames.named(outcome.prediction, dataset, every, index)
+    prediction = frames.all_named(outcome.prediction, outcome.evaluation.dataset)
     return frames.suspects(prediction, only_disagreeing=True)
 
 

@@ -102,9 +102,7 @@ class Report:
     def _predictions(self) -> pd.DataFrame:
         given, left_out = self.outcome.given, self._left_out
         with_the_split = replace(given, roles=self.outcome.evaluation.dataset.roles)
-        index = given.schema.index(every := np.arange(len(given)))
-        prediction = frames.named(self.outcome.prediction, with_the_split, every, index)
-        prediction = prediction.noted(self.notes)
+        prediction = frames.all_named(self.outcome.prediction, with_the_split).noted(self.notes)
         if left_out and left_out.rows:
             prediction = prediction.with_gaps(left_out.rows, left_out.ids, left_out.reasons)
         return prediction.to_frame(self.coverage and self.coverage.level)
