@@ -12,7 +12,7 @@ from jsonargparse import Namespace
 from gnn_limits.cli import data
 from gnn_limits.cli import options as shared
 from gnn_limits.cli.output import print_table
-from gnn_limits.runtime.checks import check_count
+from gnn_limits.runtime.checks import check_choice, check_count
 from gnn_limits.runtime.cluster import scheduler
 from gnn_limits.runtime.progress import track
 from gnn_limits.runtime.results import ResultFolder
@@ -23,16 +23,14 @@ if TYPE_CHECKING:
 
 def _parser(command: str) -> shared.Parser:
     parser = shared.command_parser(command, "Score models side by side on the same split.")
-    more = ", or the graph sets MUTAG, PTC_MR, PROTEINS, IMDB-BINARY, NCI1 and TU:NAME"
-    data.add_options(parser, str | list[str], f"{more}; several with commas between")
+    data.add_options(parser, str | list[str], f"{data.SET_NAMES}; several with commas between")
     add = parser.add_argument
     add(
         "--models",
         type=str | list[str],
         metavar="A,B",
-        help=f"networks: fcn, gcn, skip-gnn, gat, gat-star, gin, sage, appnp, res-gcn; kernels: "
-        f"{shared.KERNEL_NAMES}; or the paper's networks, kernels or all (the default, but GIN's "
-        "three for graph sets)",
+        help=f"networks: {', '.join(shared.NETWORKS)}; kernels: {', '.join(shared.KERNELS)}; or "
+        "the paper's networks, kernels or all (the default, but GIN's three for graph sets)",
     )
     add(
         "--preset",
@@ -58,6 +56,9 @@ def _parser(command: str) -> shared.Parser:
 
 def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
+    for name in shared.listed(options.models or "all"):
+        check_choice("model", name.lower(), (*shared.NETWORKS, *shared.KERNELS, *shared.GROUPS))
+    data.check(options)
 
     import torch
 

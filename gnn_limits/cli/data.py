@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from jsonargparse import Namespace
 
 from gnn_limits.cli.options import Parser, listed
+from gnn_limits.datasets import names
+from gnn_limits.runtime.checks import check_choice, check_count
+from gnn_limits.runtime.memory import parse_size
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -18,11 +21,8 @@ if TYPE_CHECKING:
     from gnn_limits.schema.schema import Schema
 
 NO_TARGET = "Name the column to predict with --target."
-_NAMES = (
-    "KarateClub, Cora, CiteSeer, PubMed, Wiki, Chameleon, Squirrel, Crocodile, Cornell, Texas, "
-    "Wisconsin, Facebook, Physics, Photo, Minesweeper, Tolokers, Chameleon-filtered, "
-    "Squirrel-filtered or BlockModel[:NODES]"
-)
+_NAMES = f"{', '.join(names.GRAPHS)}[:NODES]"
+SET_NAMES = f"; or a set of graphs: {', '.join(names.SETS)} or TU:NAME"
 _DATA_SET = re.compile(r"[\w-]+(:[\w-]+)?")
 _COLUMNS = str | list[str]
 # name: (type, placeholder, help)
@@ -131,6 +131,28 @@ def arguments(options: Namespace, needs_target: bool = True) -> dict[str, Any]:
     return given | {
         name: options[name] for name in _ALL if name in _COMMON or options[name] is not unset[name]
     }
+
+
+def check(options: Namespace, needs_target: bool = True) -> None:
+    """Refuse what the options and the files' headers show to be wrong, before the slow imports."""
+    if options.data or not options.get("load"):
+        arguments(options, needs_target)
+    for name in filter(None, listed(options.data)):
+        names.resolved(name)
+    if options.task is not None:
+        check_choice("task", options.task, ("classification", "regression"))
+    check_count("seed", options.seed, minimum=0)
+    check_files(options, by_a_model=bool(options.get("load")))
+
+
+def check_files(options: Namespace, by_a_model: bool) -> None:
+    """The part of ``check`` for any command's files. A model's tables may lack its columns."""
+    if options.get("max_memory") is not None:
+        parse_size(options.max_memory)
+    if any(options.get(name) for name in ("nodes", "edges", "graphs")) and not by_a_model:
+        from gnn_limits.reader import preview
+
+        preview.check_files(options.as_dict())
 
 
 def load(

@@ -11,8 +11,7 @@ from jsonargparse import Namespace
 
 from gnn_limits.cli import data, gp_tables
 from gnn_limits.cli import options as shared
-from gnn_limits.graph.pyg import TYPES
-from gnn_limits.runtime.checks import check_choice, check_level
+from gnn_limits.runtime.checks import check_batch, check_choice, check_level
 from gnn_limits.runtime.cluster import scheduler
 from gnn_limits.runtime.progress import say, status
 from gnn_limits.runtime.results import ResultFolder
@@ -31,9 +30,7 @@ def _parser(command: str) -> shared.Parser:
     parser = shared.command_parser(
         command, "Fit a GP, and predict every node or graph with uncertainty."
     )
-    data.add_options(
-        parser, more=", or a set of graphs: MUTAG, PTC_MR, PROTEINS, IMDB-BINARY, NCI1 or TU:NAME"
-    )
+    data.add_options(parser, more=data.SET_NAMES)
     data.add_set_options(parser)
     data.add_table_options(parser)
     add = parser.add_argument
@@ -41,7 +38,7 @@ def _parser(command: str) -> shared.Parser:
         "--model",
         type=str,
         default="auto",
-        help=f"{shared.KERNEL_NAMES}, which learns a sum and is the default",
+        help=f"{', '.join(shared.KERNELS)}. The last learns a sum and is the default",
     )
     shared.add_kernel_options(parser, method=None)
     add("--pooling", choices=["sum", "mean"], help="of a --model's outputs over a graph (sum)")
@@ -68,6 +65,7 @@ def _parser(command: str) -> shared.Parser:
 def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
     _check(options)
+    data.check(options, needs_target=not (options.load or options.suggest))
 
     from gnn_limits.reader.infer.targets import NothingToLearn
     from gnn_limits.workflows.gp.report import RESULTS, Report
@@ -176,6 +174,7 @@ def _problem(graph: Data, options: Namespace) -> tuple[Settings, Dataset]:
 
     from gnn_limits.data.dataset import Dataset
     from gnn_limits.gp.settings import Settings
+    from gnn_limits.graph.pyg import TYPES
     from gnn_limits.workflows.models import AUTO, gp_arguments
 
     dtype = getattr(torch, options.dtype)
@@ -193,10 +192,7 @@ def _problem(graph: Data, options: Namespace) -> tuple[Settings, Dataset]:
 
 def _check(options: Namespace) -> None:
     """Refuse options that are out of range, or rule each other out."""
-    from gnn_limits.gp.suggestions import check_batch
-    from gnn_limits.workflows.models import AUTO, KERNELS
-
-    check_choice("model", options.model, (*KERNELS, AUTO))
+    check_choice("model", options.model, shared.KERNELS)
     if options.coverage is not None:
         check_level("--coverage", options.coverage)
     if options.suggest:
@@ -205,7 +201,7 @@ def _check(options: Namespace) -> None:
     named += [name for name in ("pooling", "fixed_variances") if options[name]]
     if options.load and (named or options.log_target or options.plain_target):
         raise ValueError("A loaded model has its own architecture. Leave those options out.")
-    if named and options.model == AUTO:
+    if named and options.model == "auto":
         raise ValueError(
             f"--{named[0].replace('_', '-')} is for a named kernel, and the default learns its "
             "own. Leave it out, or name one: --model gnngp, say, or gin-gp for a set of graphs."

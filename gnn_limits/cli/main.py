@@ -1,6 +1,8 @@
 """The entry point. It imports a command only once that command is chosen."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -30,6 +32,8 @@ class Stopped(BaseException):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
+    if argv is None:
+        _tune_the_process()
     arguments = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # as stderr does, where a console lacks a sign
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -62,6 +66,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {' '.join(message.split())}", file=sys.stderr)
         return 1
     return 0
+
+
+def _tune_the_process() -> None:
+    """Settings that a library must leave to its user, and that a command's own process can take."""
+    # The imports make a million objects that stay. Searching them for cycles, again and again and
+    # once more at the exit, takes over a second.
+    gc.set_threshold(20_000, 10, 100)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages fill several times faster
 
 
 def _explained(error: Exception) -> str | None:

@@ -8,10 +8,14 @@ from typing import Any, NoReturn
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 
-KERNEL_NAMES = (
-    "nngp, ntk, gnngp, gntk, sgnngp, sgntk, gat-star-gp, gat-star-ntk, gin-gp, gin-ntk, sage-gp, "
-    "sage-ntk, appnp-gp, appnp-ntk, res-gcn-gp, res-gcn-ntk or auto"
+# The names in workflows/models.py, which takes seconds to import.
+NETWORKS = "fcn", "gcn", "skip-gnn", "gat", "gat-star", "gin", "sage", "appnp", "res-gcn"
+KERNELS = (
+    *("nngp", "ntk", "gnngp", "gntk", "sgnngp", "sgntk", "gat-star-gp", "gat-star-ntk", "gin-gp"),
+    *("gin-ntk", "sage-gp", "sage-ntk", "appnp-gp", "appnp-ntk", "res-gcn-gp", "res-gcn-ntk"),
+    "auto",
 )
+GROUPS = "networks", "kernels", "all"
 _RECIPE_OPTIONS = {
     "depth": (int, "layers with weights (2, but 3 for Skip-GNN and 4 for ResGCN)"),
     "activation": (str, "identity, relu, leaky_relu, erf, gelu, sin, tanh or sigmoid"),

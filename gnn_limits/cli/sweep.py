@@ -67,6 +67,7 @@ def _parser(command: str) -> shared.Parser:
 
 def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
+    data.check(options)
 
     from gnn_limits.models.description import rebuild_architecture
     from gnn_limits.workflows.sweep.config import SweepConfig

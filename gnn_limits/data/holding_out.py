@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import stats
 
 from gnn_limits.data.copies import copies_to_hide
 from gnn_limits.data.dataset import Dataset
@@ -92,8 +91,8 @@ class Scheme:
         """Whether the wanted examples lie clearly further from labels than the labels do."""
         if self.dataset.times is not None or not len(self._wanted_and_labels[0]):
             return False
-        test = stats.ks_2samp(*self.supports, alternative="less", method="asymp")
-        return bool(test.statistic > _LEAST_SHIFT and test.pvalue < _SIGNIFICANCE)
+        shift, chance = _shift_below(*self.supports)
+        return shift > _LEAST_SHIFT and chance < _SIGNIFICANCE
 
     @property
     def is_plain(self) -> bool:
@@ -179,3 +178,14 @@ class Scheme:
         edges = links.weights.nnz if (links := self.dataset.examples.links) else 0
         affordable = max(_SCORED_EDGES // max(edges * self.is_remote, 1), _LEAST_SCORED)
         return sample(self.scorable(ids), min(affordable, _COMPARED))
+
+
+def _shift_below(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """Smirnov's statistic for sorted values ``second`` below ``first``, and its p-value.
+
+    That is the approximation of Hodges 1958. SciPy has it too, but takes half a second to import.
+    """
+    shares = [np.searchsorted(each, second, "right") / len(each) for each in (first, second)]
+    shift, (n, m) = float((shares[1] - shares[0]).max()), sorted([len(first), len(second)])
+    z = shift * (m * n / (m + n)) ** 0.5
+    return shift, float(np.exp(-2 * z**2 - 2 * z * (m + 2 * n) / (3 * (m * n * (m + n)) ** 0.5)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from gnn_limits.data.splits import Masks, drawn_masks
 from gnn_limits.datasets import formats, tu
 from gnn_limits.datasets.download import Remote, ensure_files, on_github
 from gnn_limits.datasets.formats import Raw, Splits
+from gnn_limits.datasets.names import resolved
 from gnn_limits.datasets.synthetic import block_model
 from gnn_limits.graph.edge_lists import simple_edges
 from gnn_limits.graph.features import feature_tensor
@@ -110,9 +110,6 @@ _SOURCES = {
     "chameleonfiltered": _heterophilous("chameleon_filtered"),
     "squirrelfiltered": _heterophilous("squirrel_filtered"),
 }
-_ALIASES = {"karate": "karateclub", "amazonphoto": "photo"}
-_TU = {name.lower().replace("-", "").replace("_", ""): name for name in tu.NAMES}
-NAMES = ("karateclub", *_SOURCES, "blockmodel", *_TU)
 
 
 def load_dataset(
@@ -149,16 +146,16 @@ def load_dataset(
         (torch.Size([200, 128]), 20)
     """
     check_count("seed", seed, minimum=0)
-    key, _, detail = name.lower().replace("-", "").replace("_", "").partition(":")
+    key, detail = resolved(name)
     folder = Path(root or os.environ.get("GNN_LIMITS_DATA") or "~/.cache/gnn_limits").expanduser()
-    if key in _TU or (key == "tu" and re.fullmatch(r"tu:[\w-]+", name, re.IGNORECASE)):
-        graphs = _read_graphs(_TU.get(detail or key, name[3:]), folder, directed, edge_types)
+    if key == "tu":
+        graphs = _read_graphs(detail, folder, directed, edge_types)
         y = torch.cat([graph.y for graph in graphs])
         masks = drawn_masks(y, _standard_split(name, [], split, seed), train_size, seed)
         for i, graph in enumerate(graphs):
             graph.update({part: mask[i, None] for part, mask in masks.items()})
         return Batch.from_data_list(graphs)
-    raw = _read(name, _ALIASES.get(key, key), detail, folder, seed)
+    raw = _read(key, detail, folder, seed)
     edge_index, _ = simple_edges(raw.edges, None, len(raw.y), both_ways=not directed)
     y = torch.tensor(raw.y, dtype=torch.float32 if raw.y.dtype.kind == "f" else torch.int64)
     masks = drawn_masks(y, _standard_split(name, raw.splits, split, seed), train_size, seed)
@@ -192,12 +189,11 @@ def _read_graphs(name: str, root: Path, directed: bool, typed: bool) -> list[Dat
         return tu.read_tu(folder, name, directed, typed)
 
 
-def _read(name: str, key: str, size: str, root: Path, seed: int) -> Raw:
-    if key == "blockmodel" and (not size or size.isdigit()):
+def _read(key: str, size: str, root: Path, seed: int) -> Raw:
+    if key == "blockmodel":
         nodes = int(size or 2000)
         memory.require(2500 * nodes, f"A block model of {nodes:,} nodes", "Ask for fewer nodes.")
         return block_model(nodes, seed)
-    check_choice("data set", name if size else key, NAMES)
     if key == "karateclub":
         club = KarateClub()[0]
         return Raw(club.x.numpy(), club.edge_index.numpy(), club.y.numpy())

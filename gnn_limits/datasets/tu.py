@@ -9,17 +9,17 @@ import torch
 from torch_geometric.data import Data
 
 from gnn_limits.datasets.download import Remote, on_github
+from gnn_limits.datasets.names import SETS
 from gnn_limits.graph.edge_lists import simple_edges, simple_typed_edges
 from gnn_limits.graph.joining import degree_features
 
-NAMES = ("MUTAG", "PTC_MR", "PROTEINS", "IMDB-BINARY", "NCI1")
 NEEDED = ("A", "graph_indicator")
 OPTIONAL = ("graph_labels", "graph_attributes", "node_labels", "node_attributes", "edge_labels")
 
 
 def archive(name: str) -> Remote:
-    """The collection's host keeps no versions, so the sets in ``NAMES`` come from a mirror."""
-    if name in NAMES:
+    """The collection's host keeps no versions, so the sets in ``SETS`` come from a mirror."""
+    if name in SETS:
         return on_github("bknyaz/graph_nn", f"data/{name}.zip")
     return Remote(f"https://www.chrsmrrs.com/graphkerneldatasets/{name}.zip")
 

@@ -17,10 +17,9 @@ from gnn_limits.gp.settings import Settings
 from gnn_limits.gp.tuning.default_prior import at_equal_shares
 from gnn_limits.priors.offer import learnt_parts
 from gnn_limits.runtime import progress
-from gnn_limits.runtime.checks import check_count
+from gnn_limits.runtime.checks import check_batch
 
 _FEW_LABELS = 30  # with fewer, fitted values can be off by orders of magnitude, and are not used
-_MOST_AT_ONCE = 1000
 _WHOLE_UP_TO = 3000  # nodes, up to which nothing is sampled
 _SAMPLE, _HUBS = 1000, 500
 _SEED = 918_273  # one that no split is drawn with, or the sample would be its training nodes
@@ -79,16 +78,6 @@ class Pool(NamedTuple):
         nodes = np.union1d(watched, candidates)
         stands_for = np.isin(nodes, watched) * len(examples) / len(watched)
         return cls(nodes, stands_for, np.isin(nodes, candidates))
-
-
-def check_batch(what: str, count: int) -> None:
-    """Refuse a number of suggestions below 1 or above the limit."""
-    check_count(what, count)
-    if count > _MOST_AT_ONCE:
-        raise ValueError(
-            f"At most {_MOST_AT_ONCE:,} nodes are suggested at once, not {count:,}. Label those, "
-            "and ask again."
-        )
 
 
 def suggest(

@@ -5,7 +5,6 @@ Both measures take many columns at once, since a bootstrap asks for them thousan
 
 import numpy as np
 import torch
-from scipy.stats import rankdata
 from torch import Tensor
 
 
@@ -17,14 +16,31 @@ def auc(scores: Tensor, is_member: Tensor) -> Tensor:
     members = is_member.sum(0)
     if not len(members) or not (members * (len(is_member) - members)).all():
         raise ValueError(f"The {len(is_member)} scored labels do not differ. Label more.")
-    ranks = torch.from_numpy(rankdata(scores.numpy(force=True), axis=-2)).double()
-    wins = (ranks * is_member).sum(-2) - members * (members + 1) / 2
-    return wins / (members * (len(is_member) - members))
+    every, (own, is_real) = _sorted(scores.mT), _of_members(scores, is_member)
+    twice_below = torch.searchsorted(every, own) + torch.searchsorted(every, own, right=True)
+    twice_wins = (twice_below * is_real).sum(-1) - members**2  # less the pairs of two members
+    return twice_wins.double() / (2 * members * (len(is_member) - members))
 
 
 def average_precision(scores: Tensor, is_member: Tensor) -> Tensor:
     """For each column, the mean share of members among the examples that score as high as one."""
-    falling, members = -scores.numpy(force=True), is_member.numpy()
-    examples_above = rankdata(falling, "max", axis=0)
-    members_above = rankdata(np.where(members, falling, np.inf), "max", axis=0)
-    return torch.from_numpy(np.mean(members_above / examples_above, 0, np.float64, where=members))
+    own, is_real = _of_members(scores, is_member)
+    examples_above, members_above = (
+        rivals.shape[1] - torch.searchsorted(_sorted(rivals), own)
+        for rivals in (scores.mT, own.where(is_real, -torch.inf))
+    )
+    return (members_above.double() / examples_above).where(is_real, 0).sum(1) / is_real.sum(1)
+
+
+def _sorted(rows: Tensor) -> Tensor:
+    """Each row in rising order. NumPy sorts several times faster than torch."""
+    return torch.from_numpy(np.sort(np.ascontiguousarray(rows.numpy(force=True))))
+
+
+def _of_members(scores: Tensor, is_member: Tensor) -> tuple[Tensor, Tensor]:
+    """The members' scores in a padded row for each class, and a mask of what is no padding."""
+    flags = is_member.numpy().T
+    rows = np.argsort(~flags, stable=True)[:, : flags.sum(1).max()]
+    classes = np.arange(len(flags))[:, None]
+    own = np.ascontiguousarray(scores.numpy(force=True)[..., rows, classes])
+    return torch.from_numpy(own), torch.from_numpy(flags[classes, rows])

@@ -1,11 +1,14 @@
-"""The shape of a GP's errors, once they are divided by their standard deviations."""
+"""The shape of a GP's errors, once they are divided by their standard deviations.
+
+It goes without ``scipy.stats``, which is slow to import and slow to call.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy import special
 from torch import Tensor
 
 from gnn_limits.likelihoods.minimize import minimize
@@ -27,10 +30,9 @@ class Tails(NamedTuple):
         Values that were ``tuned`` on the same labels make those errors look small. As in linear
         regression, each costs a degree of freedom and widens the scale, which matters for few.
         """
-        z = errors.flatten().numpy()
 
         def loss(logs: np.ndarray) -> float:
-            return -stats.t.logpdf(z, np.exp(logs[0]), scale=np.exp(logs[1])).mean()
+            return -float(cls(*np.exp(logs)).log_density(errors).mean())
 
         bounds = np.log([(_FEWEST_DEGREES, _MOST_DEGREES), _SCALE_RANGE])
         degrees, scale = np.exp(minimize(loss, np.log([10, 1]), bounds=bounds).x).tolist()
@@ -40,16 +42,29 @@ class Tails(NamedTuple):
 
     def reach(self, level: float) -> float:
         """Half the width of the central interval that holds ``level`` of the errors."""
-        return self.scale * float(stats.t.ppf(0.5 + level / 2, self.degrees))
+        return self.scale * float(special.stdtrit(self.degrees, 0.5 + level / 2))
 
     def levels(self, errors: Tensor) -> Tensor:
         """For each error, the level of the central interval that ends there."""
-        outside = stats.t.sf(errors.abs().numpy(), self.degrees, scale=self.scale)
+        outside = special.stdtr(self.degrees, -abs(self._standard(errors)))
         return torch.from_numpy(1 - 2 * outside)
 
     def log_below(self, errors: Tensor) -> Tensor:
         """The log probability of an error of at most each of these."""
-        return torch.from_numpy(stats.t.logcdf(errors.numpy(), self.degrees, scale=self.scale))
+        z = self._standard(errors)
+        if math.isinf(self.degrees):
+            return torch.from_numpy(special.log_ndtr(z))
+        outside = torch.from_numpy(special.stdtr(self.degrees, -abs(z)))
+        return outside.log().where(errors < 0, outside.neg().log1p())
 
     def log_density(self, errors: Tensor) -> Tensor:
-        return torch.from_numpy(stats.t.logpdf(errors.numpy(), self.degrees, scale=self.scale))
+        squares, degrees = self._standard(errors) ** 2, self.degrees
+        if math.isinf(degrees):
+            logs = -(squares + math.log(2 * math.pi)) / 2
+        else:
+            peak = -special.betaln(degrees / 2, 1 / 2) - math.log(degrees) / 2
+            logs = peak - (degrees + 1) / 2 * np.log1p(squares / degrees)
+        return torch.from_numpy(logs - math.log(self.scale))
+
+    def _standard(self, errors: Tensor) -> np.ndarray:
+        return errors.double().numpy() / self.scale

@@ -6,9 +6,6 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_svd
 
 from gnn_limits.graph.graph import Graph
 from gnn_limits.primitives.row_products import row_products
@@ -36,6 +33,8 @@ class Likeness:
     @classmethod
     def of(cls, graph: Graph, sources: Sources) -> Self | None:
         """What ``sources`` read of the graph, or ``None`` if no feature tells its nodes apart."""
+        from sklearn.feature_extraction.text import TfidfTransformer
+
         table = words = None
         if sources.table:
             table = graph.derived(sources.table).dense().float().numpy(force=True)
@@ -75,6 +74,8 @@ class Likeness:
 
 def _principal(matrix: np.ndarray | sp.csr_array, most: int) -> np.ndarray:
     """The centred rows, on at most so many principal axes."""
+    from sklearn.utils.extmath import randomized_svd
+
     if matrix.shape[1] > most:
         left, sizes, _ = randomized_svd(
             matrix, min(most, matrix.shape[0]), n_iter=4, random_state=0
@@ -85,6 +86,8 @@ def _principal(matrix: np.ndarray | sp.csr_array, most: int) -> np.ndarray:
 
 
 def _unit_rows(rows: np.ndarray) -> np.ndarray:
+    from sklearn.preprocessing import normalize
+
     return normalize(rows, copy=False)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from gnn_limits.graph.features import Span
 from gnn_limits.links.known import KnownGraph
@@ -177,5 +177,5 @@ def _walk_columns(walks: np.ndarray) -> Columns:
     steps = walks.shape[1]
     found = {f"walks of {k}": walks[:, k - 1] for k in _SHORT if k <= steps}
     for k in (k for k in _LAZY if k < 2 * steps):
-        found[f"lazy walks of {k}"] = walks @ stats.binom.pmf(np.arange(1, steps + 1), k, 0.5)
+        found[f"lazy walks of {k}"] = walks @ scipy.stats.binom.pmf(np.arange(1, steps + 1), k, 0.5)
     return {name: np.log(column + _NO_WALK) for name, column in found.items()}

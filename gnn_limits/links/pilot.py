@@ -3,7 +3,6 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from gnn_limits.priors.pair_parts import LEAST_SPREAD
 
@@ -34,6 +33,8 @@ class Pilot(NamedTuple):
 
     @classmethod
     def fit(cls, rows: np.ndarray, is_edge: np.ndarray) -> Self:
+        from sklearn.linear_model import LogisticRegression
+
         if (~is_edge).sum() < _FEWEST_NON_EDGES:
             raise ValueError(
                 "Nearly every pair that this graph could have is an edge, so too few are missing. "

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import scipy.sparse as sp
 import torch
-from scipy import stats
 
 from gnn_limits.graph.edge_lists import edge_matrix
 from gnn_limits.links.known import KnownGraph
@@ -32,7 +32,7 @@ class Relation(NamedTuple):
         """A row for each source, with values of about 1 whatever the unit of weights or times."""
         edges, count = known.listed.of_type(self.edge_type), len(known)
         if self.what in _MEMORIES and edges.times is not None:
-            later = 1 - stats.rankdata(edges.times, "max") / len(edges)
+            later = 1 - scipy.stats.rankdata(edges.times, "max") / len(edges)
             fading = np.exp(-later / _MEMORIES[self.what])
             return sp.csr_array((fading, tuple(edges.pairs)), (count, count))
         weights = None

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import scipy
 import torch
-from scipy import stats
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -84,13 +84,13 @@ def _commonest_share(values: Tensor) -> float:
 def _has_a_mean(values: Tensor) -> bool:
     values, count = values.detach().double(), values.numel()
     share = float(values.mean() ** 2 / values.square().mean())  # for a mean of 0, it is beta
-    return count > 1 and stats.beta.sf(share, 1 / 2, (count - 1) / 2) < _BY_CHANCE
+    return count > 1 and scipy.stats.beta.sf(share, 1 / 2, (count - 1) / 2) < _BY_CHANCE
 
 
 def _fit(values: Tensor, variance: float) -> float:
     """The chance of a sum of squares that far from what this variance gives."""
     ratio, count = float(values.detach().double().square().sum()) / variance, values.numel()
-    return min(stats.chi2.cdf(ratio, count), stats.chi2.sf(ratio, count))
+    return min(scipy.stats.chi2.cdf(ratio, count), scipy.stats.chi2.sf(ratio, count))
 
 
 def _own_variances(model: nn.Module) -> Mapping[str, float]:

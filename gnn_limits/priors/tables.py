@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers.inputs import Bounded, Columns, Standardised, Warped
@@ -79,7 +79,7 @@ def _fences(column: np.ndarray) -> tuple[float, float]:
 def _normal_scores(column: np.ndarray) -> tuple[list[float], list[float]] | None:
     """Knots and values of the map to a column's normal scores, or ``None`` if it is tame."""
     levels, places, counts = np.unique(column, return_inverse=True, return_counts=True)
-    scores = stats.norm.ppf((counts.cumsum() - counts / 2) / len(column))
+    scores = special.ndtri((counts.cumsum() - counts / 2) / len(column))
     if len(levels) < 3 or np.corrcoef(column, scores[places])[0, 1] >= _WILD_BELOW:
         return None
     chosen = np.unique(np.searchsorted(scores, np.linspace(scores[0], scores[-1], _KNOTS)))

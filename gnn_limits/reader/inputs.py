@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from gnn_limits.reader.encode import edges as edge_lists
 from gnn_limits.reader.encode.edges import Edges
 from gnn_limits.reader.encode.feature_files import FeatureFile, read_feature_lists, table_as_matrix
-from gnn_limits.reader.formats import graphs, matrices
+from gnn_limits.reader.formats import graphs, matrices, pyg_data
 from gnn_limits.reader.formats.contents import check_node_count
 from gnn_limits.reader.formats.opening import Opened, opened
 from gnn_limits.reader.infer import exports, headers
@@ -36,7 +36,7 @@ def open_input(source: Any, role: str, options: Options) -> Opened:
 def node_table(source: Opened, options: Options, has_column: str | None = None) -> Table:
     """The table that was given, or that a graph has. ``has_column`` helps to find its header."""
     if isinstance(source.value, Data):
-        return graphs.pyg_nodes(source.value)
+        return pyg_data.pyg_nodes(source.value)
     if isinstance(source.value, nx.Graph):
         return graphs.networkx_nodes(source.name, source.value)
     if isinstance(source.value, matrices.Matrix | matrices.EdgeIndex):
@@ -93,7 +93,7 @@ class EdgeInput:
         """The edges between the nodes ``ids``, which came from ``id_origin``."""
         (name, value, _), options = self.source, self.options
         if not (self.is_table or isinstance(value, nx.Graph)):
-            matrix = graphs.pyg_adjacency(value) if isinstance(value, Data) else value
+            matrix = pyg_data.pyg_adjacency(value) if isinstance(value, Data) else value
             return edge_lists.matrix_edges(name, matrices.of_size(matrix, len(ids)), ids, options)
         table, ends = self._listed or self.with_ends(self.table(ids), ids)
         if options.edge_header is None and headers.may_be_numbered_header(table):

@@ -1,15 +1,16 @@
 """The options that the readers share."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from torch_geometric.data import Data
-
-from gnn_limits.likelihoods import likelihood_for
 from gnn_limits.reader.formats.delimited import SEPARATORS
 from gnn_limits.runtime.checks import check_choice, check_count
-from gnn_limits.schema.schema import Schema
+
+if TYPE_CHECKING:
+    from gnn_limits.schema.schema import Schema
 
 EdgeHeader = bool | Literal["comment"] | None
 _SIGNS = {"tab": "\t", "space": " "} | {sign: sign for sign in SEPARATORS}
@@ -66,6 +67,8 @@ class Options:
     def __post_init__(self) -> None:
         check_count("seed", self.seed, minimum=0)
         if self.task is not None:
+            from gnn_limits.likelihoods import likelihood_for
+
             likelihood_for(self.task)
         check_choice("decimal mark", self.decimal or ".", (".", ","))
         check_choice("separator", self.separator or ",", tuple(_SIGNS))
@@ -86,6 +89,10 @@ class Options:
         self.bipartite = self.bipartite or bool(self.sides)
 
     def _schema_of(self, like: Any) -> Schema:
+        from torch_geometric.data import Data
+
+        from gnn_limits.schema.schema import Schema
+
         schema = Schema.of(like) if isinstance(like, Data) else getattr(like, "names", like)
         if not isinstance(schema, Schema) or not schema.is_from_tables:
             raise ValueError(

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from numbers import Integral, Real
 
 MOST_LAYERS = 1000
+_MOST_SUGGESTIONS = 1000
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
@@ -28,6 +29,16 @@ def check_depth(what: str, value: int) -> None:
     check_count(what, value)
     if value > MOST_LAYERS:
         raise ValueError(f"{what} is {value:,}, and the limit is {MOST_LAYERS:,}. Lower it.")
+
+
+def check_batch(what: str, count: int) -> None:
+    """Refuse a number of suggestions below 1 or above the limit."""
+    check_count(what, count)
+    if count > _MOST_SUGGESTIONS:
+        raise ValueError(
+            f"At most {_MOST_SUGGESTIONS:,} nodes are suggested at once, not {count:,}. Label "
+            "those, and ask again."
+        )
 
 
 def check_number(what: str, value: object, *, positive: bool = False) -> None:

@@ -1,11 +1,16 @@
 """How much memory there is, and sizes in words."""
 
+from __future__ import annotations
+
 import functools
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-import torch
+
+if TYPE_CHECKING:
+    import torch
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
@@ -38,6 +43,8 @@ def format_size(count: float) -> str:
 def available(device: torch.device | None = None) -> int:
     """Bytes that a computation may take on ``device``, or on the host within its job's limit."""
     if device is not None and device.type != "cpu":
+        import torch
+
         backend = torch.get_device_module(device)
         idle = backend.memory_reserved(device) - backend.memory_allocated(device)
         return int(_HEADROOM * (backend.mem_get_info(device)[0] + idle))

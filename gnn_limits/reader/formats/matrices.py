@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import scipy.io
+import scipy
 import scipy.sparse as sp
 
 from gnn_limits.reader.formats.contents import check_size, damage

@@ -1,5 +1,6 @@
 """Telling what kind of thing a user passed."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -7,10 +8,7 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 import pandas as pd
-import torch
-from torch_geometric.data import Data
 
-from gnn_limits.graph.features import Features
 from gnn_limits.reader.formats import matrices, text_graphs
 from gnn_limits.reader.formats.contents import ZIP, decode, read_bytes
 from gnn_limits.reader.formats.databases import SQLITE, Database
@@ -22,6 +20,7 @@ from gnn_limits.reader.table import Grid, Table
 
 _PARQUET = b"PAR1"
 _HEAD = 4096  # bytes or characters that tell a format
+_FIRST_LINES = 2**18  # bytes
 _XML = re.compile(rb"[\xef\xbb\xbf\xff\xfe\s]*<(\?xml|graphml|gexf|graph\b|!)")
 _GRAPHS = {
     r"(\s*(#|Creator|Version).*\n)*\s*graph\s*\[": text_graphs.read_gml,
@@ -80,10 +79,38 @@ def opened(source: Any, role: str, encoding: str | None, notes: list[str]) -> Op
     name, _, part = os.fspath(source).partition("::")
     if database := Database.at(source):
         return Opened(os.fspath(source), database.frame(database.find(part or None)))
+    return _from_bytes(name, part, _supported_bytes(name, part), role, encoding, notes)
+
+
+def first_lines_of(source: str, role: str, encoding: str | None) -> Opened | None:
+    """The start of a file with a table, or ``None`` for any other kind, and for a pipe.
+
+    A file that is missing, empty or of an unsupported format gets its error.
+    """
+    name, _, part = source.partition("::")
+    path = Path(name).expanduser()
+    if (path.exists() and not (path.is_file() or path.is_dir())) or Database.at(source):
+        return None
+    contents = _supported_bytes(name, part)
+    if (end := contents.find(b"\n", _FIRST_LINES)) > 0:
+        contents = contents[:end]
+    with contextlib.suppress(ValueError):  # only text can be cut
+        start = _from_bytes(name, part, contents, role, encoding, [])
+        return start if isinstance(start.value, str | bytes) else None
+    return None
+
+
+def _supported_bytes(name: str, part: str) -> bytes:
     contents = read_bytes(Path(name).expanduser(), part or None)
-    head = contents[:_HEAD]
     for start, kind in _UNSUPPORTED_BYTES.items():
-        _refuse_if(re.match(start, head, re.DOTALL), name, kind)
+        _refuse_if(re.match(start, contents[:_HEAD], re.DOTALL), name, kind)
+    return contents
+
+
+def _from_bytes(
+    name: str, part: str, contents: bytes, role: str, encoding: str | None, notes: list[str]
+) -> Opened:
+    head = contents[:_HEAD]
     if head.startswith(b"\x93NUMPY") or (head.startswith(ZIP) and b".npy" in head[:200]):
         role = "features" if role == "features" else "edges"
         return Opened(name, matrices.read_arrays(name, contents, role, part or None))
@@ -119,6 +146,11 @@ def _refuse_if(is_that_kind: object, name: str, kind: str) -> None:
 
 
 def _checked_object(source: Any, role: str) -> Any:
+    import torch
+    from torch_geometric.data import Data
+
+    from gnn_limits.graph.features import Features
+
     if isinstance(source, torch.Tensor):
         return Features.read(source, torch.empty(0)).as_matrix()
     if not isinstance(source, pd.DataFrame | nx.Graph | Data | matrices.Matrix):

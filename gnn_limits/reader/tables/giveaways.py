@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import stats
+import scipy
 
 from gnn_limits.data.splits import sample
 from gnn_limits.reader.infer.targets import Labels
@@ -45,7 +45,7 @@ def _decides(values: np.ndarray, codes: np.ndarray, y: np.ndarray, are_classes: 
     least = max(_LEAST_FILLED * len(y), _FEWEST)
     both = pd.DataFrame({"value": values, "y": y}).dropna()
     has_order = len(both) >= least and (both.nunique() > 1).all()
-    if has_order and stats.spearmanr(both["value"], both["y"]).statistic ** 2 > _EXPLAINED:
+    if has_order and scipy.stats.spearmanr(both["value"], both["y"]).statistic ** 2 > _EXPLAINED:
         return True
     both = pd.DataFrame({"code": codes, "y": y}).dropna()
     both = both[both.duplicated("code", keep=False)]  # a value that one row has tells nothing

@@ -1,9 +1,9 @@
 """Gradient boosting on each node's columns, and on their summaries over its neighbours."""
 
+from typing import Any
+
 import numpy as np
 import torch
-from sklearn.decomposition import TruncatedSVD
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from torch import Tensor
 
 from gnn_limits.data.examples import Examples
@@ -32,19 +32,26 @@ def boosting_rows(examples: Examples, ids: np.ndarray) -> np.ndarray:
         ]
         if len(text := examples.linkage.spans[0].text) > _COMPONENTS:
             words = graph.features.as_matrix()[ids][:, text.start : text.stop]
-            own.append(TruncatedSVD(_COMPONENTS, random_state=0).fit_transform(words))
+            own.append(_components(words))
         return np.hstack(own)
     around = Neighbourhoods(graph.topology)
     each = [narrow := narrow_table(graph), around.counts]
     if graph.features.width > narrow.shape[1] + _COMPONENTS:
-        x = graph.features.as_matrix()
-        each.append(torch.from_numpy(TruncatedSVD(_COMPONENTS, random_state=0).fit_transform(x)))
+        each.append(torch.from_numpy(_components(graph.features.as_matrix())))
     columns = torch.cat(each, 1)
     return torch.cat([columns[ids], around.summaries(columns, ids)], 1).numpy()
 
 
+def _components(matrix: Any) -> np.ndarray:
+    from sklearn.decomposition import TruncatedSVD
+
+    return TruncatedSVD(_COMPONENTS, random_state=0).fit_transform(matrix)
+
+
 def boosted(labelled: np.ndarray, targets: Tensor, rows: np.ndarray, are_classes: bool) -> Tensor:
     """The outputs for ``rows``, from the ``labelled`` rows and their real or one-hot targets."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
     options = {"early_stopping": False, "random_state": 0}
     if not are_classes:
         outputs = targets.new_zeros(len(rows), targets.shape[1])
