@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import torch
 
 from gnn_limits.graph.adjacency import Topology
-from gnn_limits.graph.colours import rounded_colours
+from gnn_limits.graph.colours import colours_by_hops
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.primitives.sparse import Sparse
@@ -81,7 +81,7 @@ class Walk:
 def substructures(graphs: GraphSet) -> sp.csr_array:
     """A row for each graph, with a 1 for each kind of neighbourhood in it, as in a fingerprint."""
     x, edges = graphs.union.features.as_matrix(), graphs.union.topology.weights
-    colours = [rounded_colours(x, edges, hops) for hops in range(_SUBSTRUCTURE_HOPS + 1)]
+    colours = colours_by_hops(x, edges, _SUBSTRUCTURE_HOPS)
     places = np.tile(graphs.owners, len(colours)), (np.concatenate(colours) % _BITS).astype(int)
     return sp.csr_array((np.ones(len(places[0])), places), (len(graphs), _BITS)).sign()
 

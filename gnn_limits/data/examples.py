@@ -15,7 +15,7 @@ from torch_geometric.data import Data
 from gnn_limits.data.closeness import Walk, resemblance, substructures
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.arrays import Arrays, graph_arrays, graph_from_arrays
-from gnn_limits.graph.colours import rounded_colours, segment_sums
+from gnn_limits.graph.colours import colours_by_hops, rounded_colours, segment_sums
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.graph.pyg import labels_graphs
@@ -265,7 +265,7 @@ class Graphs(Examples):
     def hashes(self) -> np.ndarray:
         edges, typed = self.nodes.topology.weights, self.nodes.topology.typed
         edges = edges + typed.codes(len(self.nodes)) if typed else edges
-        colours = rounded_colours(self.nodes.features.as_matrix(), edges, _HASHED_HOPS)
+        colours = colours_by_hops(self.nodes.features.as_matrix(), edges, _HASHED_HOPS)[-1]
         return segment_sums(colours, self.graph.starts)
 
     @cached_property

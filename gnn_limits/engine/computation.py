@@ -113,7 +113,7 @@ class Computation:
 
     def _missing(self, step: int, block: Block, hops: int) -> np.ndarray:
         """The nodes of either side whose variance at this step is not yet known."""
-        sides = (side.members(hops) for side in (block.rows, block.cols))
+        sides = (side.nodes(hops) for side in (block.rows, block.cols))
         return joined(*(self.evaluator.variances.missing(step, ids) for ids in sides))
 
     def _collect_variances(self, schedule: Schedule, block: Block) -> None:

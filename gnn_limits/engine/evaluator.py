@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gnn_limits.engine.pairs import Block, Pairs
 from gnn_limits.engine.program import ONES, Program
-from gnn_limits.engine.schedule import Schedule
+from gnn_limits.engine.schedule import Order, Schedule
 from gnn_limits.engine.steps import EdgePairs, Factor, Mean, Pointwise, Side, Term, Vector
 from gnn_limits.engine.variances import Variances
 from gnn_limits.graph.features import Features
@@ -79,7 +79,7 @@ class Evaluator:
         return left @ (gain * right.transposed_times(weights))
 
     def evaluate(
-        self, schedule: Schedule, pairs: Pairs, given: Callable[[int], KernelPair] | None = None
+        self, schedule: Order, pairs: Pairs, given: Callable[[int], KernelPair] | None = None
     ) -> list[KernelPair]:
         """The kernels of each of the schedule's targets on ``pairs``.
 
@@ -155,8 +155,8 @@ class Evaluator:
 
     def _pointwise(self, step: Pointwise, own: WeightedSum, pairs: Pairs, hops: int) -> WeightedSum:
         row_var, col_var = self._variances(step.input, own, pairs, hops)
-        if step.rule.rectifier and own.can_compile and isinstance(pairs, Block):
-            own.rectify(step.rule.rectifier, row_var, col_var, pairs.rows.shared(pairs.cols, hops))
+        if step.rule.rectifier and own.can_compile:
+            own.rectify(step.rule.rectifier, row_var, col_var, pairs.shared(hops))
             return own
 
         def rule(*tiles: Tensor) -> tuple[Tensor, ...]:
@@ -211,9 +211,7 @@ class Evaluator:
     ) -> tuple[Tensor, Tensor]:
         """The variances at step ``index``, whose kernels are ``own``, at both ends of the pairs."""
         if not pairs.is_symmetric:
-            return pairs.ends(
-                lambda field, _: self.variances.lookup(index, field.nodes(hops)), hops
-            )
+            return pairs.ends(lambda field, at: self.variances.lookup(index, field.nodes(at)), hops)
         nodes, variances, ends = pairs.own_variances(own.nngp_at, hops)
         self.variances.record(index, nodes, variances)
         return ends
@@ -245,7 +243,7 @@ def _with_exact_diagonal(
     kernels: KernelPair, row_var: Tensor, pairs: Pairs, hops: int
 ) -> KernelPair:
     """Make each node's correlation with itself 1, however its entry and variance were rounded."""
-    if isinstance(pairs, Block) and not pairs.is_symmetric:
-        rows, cols = pairs.rows.shared(pairs.cols, hops)
+    if not pairs.is_symmetric:
+        rows, cols = pairs.shared(hops)
         kernels.nngp.detach()[rows, cols] = row_var.detach()[rows]
     return kernels

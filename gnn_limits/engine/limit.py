@@ -15,6 +15,7 @@ from gnn_limits.engine.budget import Budget, MaxMemory
 from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.evaluator import Evaluator
 from gnn_limits.engine.kernels import Kernels, SampledKernels
+from gnn_limits.engine.merged_tiles import MergedTiles
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.pooled import PooledTiles
 from gnn_limits.engine.program import ONES, Program
@@ -177,8 +178,7 @@ class LimitKernel:
         col_ids, col_order = (None, None) if cols is None else _distinct(cols)
         results: Any
         if isinstance(self.graph, GraphSet):
-            tiles = PooledTiles(computation, self.graph, row_ids, col_ids, self.pooling, ntk_only)
-            results = tiles.run()
+            results = self._tiles(computation, row_ids, col_ids).run()
         elif col_ids is None:
             results = [computation.diagonal(step, row_ids).wanted(ntk_only) for step in outputs]
         else:
@@ -224,7 +224,7 @@ class LimitKernel:
             return sum(term.cost(rows, cols) for _, term in self._terms())
         computation, rows, cols = self.computation(), np.unique(rows), np.unique(cols)
         if isinstance(self.graph, GraphSet):
-            return PooledTiles(computation, self.graph, rows, cols, self.pooling, True).cost()[0]
+            return self._tiles(computation, rows, cols).cost()[0]
         (output,) = computation.evaluator.program.outputs
         block = self._fields(rows, cols)
         return computation.cost(output, block, computation.plan_within_memory(output, block))
@@ -260,6 +260,14 @@ class LimitKernel:
         program.fuse()
         evaluator = Evaluator(program, self.node_graph, with_ntk=self.kind != "nngp")
         return Computation(evaluator, Budget.of(evaluator, self.max_memory))
+
+    def _tiles(
+        self, computation: Computation, rows: np.ndarray, cols: np.ndarray | None
+    ) -> MergedTiles | PooledTiles:
+        """The way to the kernel between these distinct graphs."""
+        assert isinstance(self.graph, GraphSet)
+        kind = MergedTiles if MergedTiles.suits(computation, self.graph) else PooledTiles
+        return kind(computation, self.graph, rows, cols, self.pooling, self.kind == "ntk")
 
     def _fields(self, rows: np.ndarray, cols: np.ndarray) -> Block:
         """The block of these distinct ids. Equal sides get one field, which makes it symmetric."""

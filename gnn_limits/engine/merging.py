@@ -1,149 +1,170 @@
 """Blocks in which nodes that a step cannot tell apart share one row and one column.
 
-After ``k`` aggregations, a node's kernels depend only on its colour after ``k`` hops. A set of
-molecules has few such colours in the first layers, and far fewer than atoms in the last.
+A step's kernels at a node depend only on what the step reads there, which is the node's colour at
+that step. Molecules have few colours in the first layers, and far fewer than atoms in the last.
 """
 
-from __future__ import annotations
-
-import functools
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from torch import Tensor
 
 from gnn_limits.engine.evaluator import Evaluator
-from gnn_limits.engine.pairs import Block
-from gnn_limits.engine.steps import Factor, Mix, Pointwise
-from gnn_limits.graph.colours import colours_by_hops
+from gnn_limits.engine.pairs import Block, PerNode
+from gnn_limits.engine.program import ONES
+from gnn_limits.engine.schedule import Order, Reader, Schedule
+from gnn_limits.engine.steps import Factor, Pointwise, Vector
+from gnn_limits.graph.colours import colours_of_rows
 from gnn_limits.graph.features import Features
-from gnn_limits.graph.field import ReceptiveField
-from gnn_limits.graph.operators import POOL, Operators, adjacency_names, count_hops
+from gnn_limits.graph.field import ReceptiveField, renumbered
+from gnn_limits.graph.operators import Operators, count_hops
 from gnn_limits.primitives.sparse import Sparse, sandwich
 
-
-def colours_for(
-    evaluator: Evaluator, targets: Sequence[int], nodes: np.ndarray
-) -> list[np.ndarray] | None:
-    """Colours for the steps that are needed 0, 1, … hops from the targets, by node id.
-
-    Only ``nodes`` get any, and they must include all their senders. It is ``None`` if no nodes may
-    be merged: attention tells a node from its twin, and so does a gradient in the graph.
-    """
-    if evaluator.schedule(*targets).edge_rules or evaluator.graph.is_learnt:
-        return None
-    field, tables, names = evaluator.field(nodes), list[Features](), set[str]()
-
-    @functools.cache
-    def depth(index: int) -> int:
-        """The most hops from any features to this step. It notes what it meets on the way."""
-        match evaluator.program[index]:
-            case Factor():
-                tables.extend(evaluator.factors_of(index))
-                return 0
-            case Pointwise(input=source):
-                return depth(source)
-            case step:
-                reads = step.terms if isinstance(step, Mix) else step.means
-                names.update(*(adjacency_names(*read.operators) for read in reads))
-                return max((depth(r.input) + count_hops(*r.operators) for r in reads), default=0)
-
-    hops = max(map(depth, targets))
-    own = colours_by_hops(
-        [field.features(table, (), 0).as_matrix() for table in tables],
-        [field.matrix(name, 0).csr for name in sorted(names)],
-        hops,
-    )
-    by_id = np.zeros((hops + 1, len(evaluator.graph)), np.uint64)
-    by_id[:, nodes] = own[::-1]
-    return list(by_id)
+Read = tuple[int, Operators]  # a step, and the operators through which another reads it
+_ITSELF = ("identity",)
 
 
-class _Classes(NamedTuple):
-    """The place of the first node of each colour, and each node's colour as a number among them."""
+class Colouring:
+    """The colours at each of ``steps``, among ``nodes`` that include all their senders.
 
-    firsts: np.ndarray
-    numbers: np.ndarray
-
-
-class MergedField(ReceptiveField):
-    """A pooled ``field`` that keeps, at each number of hops, the first node of each colour.
-
-    Its sets of nodes are not nested, so a kernel passes between any two by a matrix.
+    Attributes:
+        firsts: For each step, the id of one node of each colour.
+        passages: For each step and each block that it reads, the matrix that takes the colours of
+            that block to its own.
     """
 
-    def __init__(self, field: ReceptiveField, colours: Sequence[np.ndarray]) -> None:
-        super().__init__(field.graph, field.outputs, field.pool)
-        self.field, self.colours = field, colours
+    def __init__(self, evaluator: Evaluator, steps: Iterable[int], nodes: np.ndarray) -> None:
+        self.evaluator, self._field = evaluator, evaluator.field(nodes)
+        self._colours = {ONES: np.zeros(len(nodes), int)}
+        self.firsts: dict[int, np.ndarray] = {}
+        self.passages: dict[int, dict[Read, sp.csr_array]] = {}
+        for index in steps:
+            blocks, others = self._reads(index)
+            counts = {read: self.counts(self._field, *read) for read in (*blocks, *others)}
+            firsts = self._colour(index, list(counts.values()))
+            self.firsts[index] = nodes[firsts]
+            self.passages[index] = {read: counts[read][firsts] for read in blocks}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MergedField, (self.field, self.colours)
+    def _reads(self, index: int) -> tuple[list[Read], list[Read]]:
+        """What a step reads as blocks, and what else decides its kernels."""
+        program = self.evaluator.program
+        if isinstance(step := program[index], Pointwise):
+            return [(step.input, ())], []
+        others = [(term.input, term.operators) for term in program.terms(index, Factor)]
+        for term in program.terms(index, Vector):
+            means = program[term.input].means
+            others += [(mean.input, mean.operators + term.operators) for mean in means]
+            others += [] if means else [(ONES, term.operators)]
+        return [(term.input, term.operators) for term in program.block_terms(index)], others
 
-    def classes(self, hops: int) -> _Classes:
-        if (key := ("classes", hops)) not in self._known:
-            colours = self.colours[hops][self.field.nodes(hops)]
-            _, firsts, numbers = np.unique(colours, return_index=True, return_inverse=True)
-            self._known[key] = _Classes(*np.unique(firsts[numbers], return_inverse=True))
-        return self._known[key]
+    def _colour(self, index: int, tables: Sequence[np.ndarray | sp.csr_array]) -> np.ndarray:
+        """Give one colour to nodes with equal rows, and return the place of the first of each."""
+        _, firsts, colours = np.unique(
+            colours_of_rows(tables), return_index=True, return_inverse=True
+        )
+        firsts, self._colours[index] = np.unique(firsts[colours], return_inverse=True)
+        return firsts
 
-    def nodes(self, hops: int) -> np.ndarray:
-        if (key := ("nodes", hops)) not in self._known:
-            self._known[key] = self.field.nodes(hops)[self.classes(hops).firsts]
-        return self._known[key]
+    def counts(self, field: ReceptiveField, step: int, operators: Operators) -> sp.csr_array:
+        """The weight that ``operators`` give each colour of a step, at each output of ``field``.
 
-    def members(self, hops: int) -> np.ndarray:
-        return self.field.nodes(hops)
+        The field's nodes must be the first of this colouring's, in the same order.
+        """
+        if step not in self._colours:
+            factors = self.evaluator.factors_of(step)
+            self._colour(step, [self._field.features(f, (), 0).as_matrix() for f in factors])
+        colours = self._colours[step]
+        reach = len(field.nodes(count_hops(*operators)))
+        one_hot = np.ones(reach), colours[:reach], np.arange(reach + 1)
+        matrix = sp.csr_array(one_hot, (reach, colours.max() + 1))
+        for operator in field.matrices(operators, 0):
+            matrix = operator.times(matrix)
+        return matrix
 
-    def passage(self, known: int, operators: Operators, hops: int) -> Sparse:
-        """The product of ``operators``, from ``nodes(known)`` to ``nodes(hops)`` or the pool."""
-        if (key := ("passage", known, operators, hops)) not in self._known:
-            senders = len(self.field.nodes(hops + count_hops(*operators)))
-            firsts, numbers = self.classes(known)
-            matrix = sp.eye_array(len(firsts), format="csr")[numbers[:senders]]
-            for operator in self.field.matrices(operators, hops):
-                matrix = operator.times(matrix)
-            kept = matrix if POOL in operators else matrix[self.classes(hops).firsts]
-            self._known[key] = Sparse(kept)
-        return self._known[key]
 
-    def matrices(self, operators: Operators, hops: int) -> list[Sparse]:
-        return [self.passage(hops + count_hops(*operators), operators, hops)]
+class MergedSide:
+    """The colours that some ``pools`` need at each step. It stands for a receptive field.
 
-    def product(self, operators: Operators, hops: int) -> sp.csr_array:
-        return self.passage(hops, operators, 0).csr
+    Args:
+        pools: For each step that pools, what it reads, and the matrix from that step's colours.
+    """
 
-    def times(self, operators: Operators, hops: int, dense: Tensor) -> Tensor:
-        return self.passage(hops, operators, 0).mix(dense, 0)
+    def __init__(self, colouring: Colouring, pools: Mapping[int, tuple[Read, sp.csr_array]]):
+        self.fields: dict[int, ReceptiveField] = {}
+        self._passages: dict[tuple[int, Read], Sparse | None] = {}
+        waiting: dict[int, list[tuple[int, Read, sp.csr_array]]] = defaultdict(list)
+        for index, (read, matrix) in pools.items():
+            waiting[read[0]].append((index, read, matrix))
+        for index in reversed(colouring.firsts):
+            readers = waiting.pop(index, [])
+            needed = np.unique(np.concatenate([[0], *(matrix.indices for *_, matrix in readers)]))
+            self.fields[index] = colouring.evaluator.field(colouring.firsts[index][needed])
+            for reader, read, matrix in readers:
+                self._passages[reader, read] = _unless_identity(renumbered(matrix, needed))
+            for read, matrix in colouring.passages[index].items():
+                waiting[read[0]].append((index, read, matrix[needed]))
 
-    def features(self, features: Features, operators: Operators, hops: int) -> Features:
-        if POOL in operators:
-            return self.field.features(features, operators, hops)
-        if (key := ("unmerged", hops)) not in self._known:
-            self._known[key] = ReceptiveField(self.graph, self.nodes(hops))
-        return self._known[key].features(features, operators, 0)
+    def passage(self, reader: int, read: Read) -> Sparse | None:
+        """The matrix from the colours of what a step reads to its own, unless it is ``I``."""
+        return self._passages[reader, read]
+
+
+def _unless_identity(matrix: sp.csr_array) -> Sparse | None:
+    count = matrix.shape[0]
+    is_diagonal = matrix.shape[1] == count and np.array_equal(matrix.indices, np.arange(count))
+    has_ones = (np.diff(matrix.indptr) == 1).all() and (matrix.data == 1).all()
+    return None if is_diagonal and has_ones else Sparse(matrix)
 
 
 @dataclass(frozen=True)
-class MergedBlock(Block):
-    """A ``Block`` between two merged fields."""
+class MergedBlock:
+    """The pairs of two sides' colours. Its methods are those of ``Block``.
 
-    rows: MergedField
-    cols: MergedField
+    Each step has colours of its own, so a step's index stands where ``Block`` takes hops.
+    """
+
+    rows: MergedSide
+    cols: MergedSide
+    is_symmetric = False
+
+    @staticmethod
+    def order(schedule: Schedule) -> Order:
+        """The schedule for such a block, on which even a term without operators is a product."""
+
+        def with_operators(reader: Reader) -> Reader:
+            term = reader.term
+            return Reader(reader.step, term and term._replace(operators=term.operators or _ITSELF))
+
+        readers = {
+            step: list(map(with_operators, schedule.readers[step])) for step in schedule.hops
+        }
+        return Order({step: step for step in schedule.hops}, readers, schedule.targets)
+
+    def _at(self, step: int) -> Block:
+        return Block(self.rows.fields[step], self.cols.fields[step])
 
     def corner(self, kernel: Tensor, known: int, hops: int) -> Tensor:
-        return kernel if known == hops else self.aggregated(kernel, known, (), hops, keep=True)
+        return self.aggregated(kernel, known, (), hops, keep=False)
 
     def aggregated(
         self, kernel: Tensor, known: int, operators: Operators, hops: int, keep: bool
     ) -> Tensor:
-        left, right = (side.passage(known, operators, hops) for side in (self.rows, self.cols))
-        return sandwich(kernel, left, right, overwrite=not keep)
+        read = known, () if operators == _ITSELF else operators
+        left, right = (side.passage(hops, read) for side in (self.rows, self.cols))
+        if left and right:
+            return sandwich(kernel, left, right)
+        if matrix := left or right:
+            return matrix.mix(kernel, 0 if left else 1)
+        return kernel.clone() if keep else kernel
 
-    def own_variances(
-        self, nngp_at: Callable[..., Tensor], hops: int
-    ) -> tuple[np.ndarray, Tensor, tuple[Tensor, Tensor]]:
-        _, variance, ends = super().own_variances(nngp_at, hops)
-        return self.rows.members(hops), variance[self.rows.classes(hops).numbers], ends
+    def inner_products(self, factor: Features, operators: Operators, hops: int) -> Tensor:
+        return self._at(hops).inner_products(factor, operators, 0)
+
+    def ends(self, values: PerNode, hops: int) -> tuple[Tensor, Tensor]:
+        return self._at(hops).ends(values, 0)
+
+    def shared(self, hops: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._at(hops).shared(0)

@@ -60,6 +60,10 @@ class Block:
         left = values(self.rows, hops)
         return left, left if self.is_symmetric else values(self.cols, hops)
 
+    def shared(self, hops: int) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the column of each node that is on both sides."""
+        return self.rows.shared(self.cols, hops)
+
     def own_variances(
         self, nngp_at: Callable[..., Tensor], hops: int
     ) -> tuple[np.ndarray, Tensor, tuple[Tensor, Tensor]]:
@@ -126,4 +130,8 @@ def _all_pairs(values: Tensor) -> tuple[Tensor, Tensor]:
     return first.flatten(), second.flatten()
 
 
-Pairs = Block | Diagonal
+Pairs = Any
+"""A ``Block``, or a set with its methods: ``Diagonal``, ``WithinGraphs`` or ``MergedBlock``.
+
+A symmetric one needs ``own_variances``, and one whose kernels are matrices needs ``shared``.
+"""

@@ -1,16 +1,17 @@
-"""Kernels between whole graphs: node blocks between groups of graphs, pooled as they come."""
+"""Kernels between whole graphs: node blocks between groups of graphs, pooled as they come.
+
+This takes any program, and graphs of any size. ``MergedTiles`` is faster where it suits.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gnn_limits.engine.computation import Computation
-from gnn_limits.engine.merging import MergedBlock, MergedField, colours_for
 from gnn_limits.engine.pairs import Block
-from gnn_limits.graph.graph_set import GraphSet, Group
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.primitives.row_tiles import GPU_FACTOR
 from gnn_limits.runtime import cluster, progress
 
@@ -42,24 +43,17 @@ class PooledTiles:
         tile = TILE_BYTES * (1 if graphs.union.features.like.is_cpu else GPU_FACTOR)
         side = math.isqrt(min(tile, budget.limit // _TILE_COPIES) // budget.entry_bytes)
         side //= _DIAGONAL_SHRINK if cols is None else 1
-        asked = rows if cols is None else np.union1d(rows, cols)
-        colours = colours_for(computation.evaluator, self.steps, graphs.nodes_of(asked))
-        self._block: Any = MergedBlock if colours else Block
-
-        def groups(ids: np.ndarray) -> list[Group]:
-            if not colours:
-                return graphs.groups(ids, pooling, side)
-            plain = graphs.groups(ids, pooling, side, colours[self.hops])
-            return [Group(place, MergedField(field, colours)) for place, field in plain]
-
-        self.rows = groups(rows)
-        self.cols = self.rows if cols is None or np.array_equal(rows, cols) else groups(cols)
+        self.rows = graphs.groups(rows, pooling, side)
+        is_symmetric = cols is None or np.array_equal(rows, cols)
+        self.cols = (
+            self.rows if cols is None or is_symmetric else graphs.groups(cols, pooling, side)
+        )
 
     def _blocks(self, index: int) -> list[Block]:
         """The blocks in one row of tiles. For a symmetric kernel they end at the diagonal."""
         last = index + 1 if self.cols is self.rows else None
         partners = self.cols[index if self.is_diagonal else 0 : last]
-        return [self._block(self.rows[index].field, group.field) for group in partners]
+        return [Block(self.rows[index].field, group.field) for group in partners]
 
     def task(self, index: int) -> tuple[Tensor, bool]:
         """One row of tiles, of shape ``(outputs, kernels, rows, cols)``, and ``near_underflow``."""

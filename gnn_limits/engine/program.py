@@ -31,17 +31,20 @@ class Program:
     def add(self, step: Step) -> int:
         """The index of ``step``, which is appended unless an equal one is there."""
         if step not in self._indices:
-            self._indices[step] = len(self.steps)
-            self.steps.append(step)
+            self._indices[step] = self.append(step)
         return self._indices[step]
+
+    def append(self, step: Step) -> int:
+        """The index of a new ``step``, which stays apart from any equal one."""
+        self.steps.append(step)
+        return len(self.steps) - 1
 
     def add_mix(self, terms: Iterable[Term]) -> int:
         """The index of the sum of ``terms``."""
         return self.add(Mix(_collected(terms)))
 
     def add_output(self, index: int) -> None:
-        self.outputs.append(len(self.steps))
-        self.steps.append(Mix((Term(index),)))
+        self.outputs.append(self.append(Mix((Term(index),))))
 
     def terms(self, index: int, of: type | tuple[type, ...] = object) -> list[Term]:
         """The terms of a ``Mix`` whose input is ``of`` that kind. Other steps have none."""

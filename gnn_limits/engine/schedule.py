@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gnn_limits.engine.program import Program
@@ -17,7 +18,17 @@ class Reader(NamedTuple):
     term: Term | None = None
 
 
-class Schedule:
+@dataclass(eq=False)
+class Order:
+    """What ``Evaluator.evaluate`` reads of a ``Schedule``, which describes the attributes."""
+
+    hops: dict[int, int]
+    readers: dict[int, list[Reader]]
+    targets: Sequence[int]
+    given: list[int] = field(default_factory=list)
+
+
+class Schedule(Order):
     """What it takes to compute the steps in ``targets`` on some rows and columns.
 
     With ``entrywise``, the search stops at each step that reads other entries than its own.
@@ -35,10 +46,10 @@ class Schedule:
 
     def __init__(self, program: Program, targets: Sequence[int], entrywise: bool = False) -> None:
         self.program, self.targets = program, targets
-        self.readers: dict[int, list[Reader]] = defaultdict(list)
+        self.readers = defaultdict(list)
         self.variances: dict[int, int] = {}
         self.factors: set[tuple[int, Operators, int]] = set()
-        self.given: list[int] = []
+        self.given = []
         self.edge_rules: list[EdgeRule] = []
         self.hops, self._rounds = dict.fromkeys(targets, 0), dict.fromkeys(targets, 0)
         for index in reversed(range(max(targets) + 1)):

@@ -12,34 +12,28 @@ _DROPPED_BITS, _TINY = 13, 1e-6  # what is left of a float32 survives being scal
 _BATCH_ROWS = 2**16
 
 
-def colours_by_hops(
-    tables: Sequence[np.ndarray | sp.csr_array], adjacencies: Sequence[sp.csr_array], hops: int
-) -> list[np.ndarray]:
-    """The colour of each node after 0, 1, … and ``hops`` hops along any of the adjacencies.
-
-    Nodes start with one colour if they have exactly the same row in each of the ``tables``.
-    """
+def colours_of_rows(tables: Sequence[np.ndarray | sp.csr_array]) -> np.ndarray:
+    """One colour for nodes that have exactly the same row in each of the ``tables``."""
     colours = np.zeros(tables[0].shape[0], np.uint64)
     for table in map(sp.csr_array, tables):
         colours = _hash64(colours + _hash_rows(table, _hash64(table.indices.astype(np.uint64))))
-    rounds = [colours]
-    for _ in range(hops):
-        for adjacency in adjacencies:
-            colours = _hash64(colours + _hash_rows(adjacency, rounds[-1][adjacency.indices]))
-        rounds.append(colours)
-    return rounds
+    return colours
 
 
-def rounded_colours(
-    x: np.ndarray | sp.csr_array, adjacency: sp.csr_array | None = None, hops: int = 0
-) -> np.ndarray:
-    """The colour of each node after so many hops, where values count to three digits only."""
+def rounded_colours(x: np.ndarray | sp.csr_array) -> np.ndarray:
+    """One colour for nodes that have the same row, where values count to three digits only."""
     batches = (x[start : start + _BATCH_ROWS] for start in range(0, x.shape[0], _BATCH_ROWS))
-    colours = np.concatenate([colours_by_hops([_rounded(rows)], [], 0)[0] for rows in batches])
-    if adjacency is not None:
-        adjacency = adjacency.astype(np.float32)
-        for _ in range(hops):
-            colours = _hash64(colours + _hash_rows(adjacency, colours[adjacency.indices]))
+    return np.concatenate([colours_of_rows([_rounded(rows)]) for rows in batches])
+
+
+def colours_by_hops(
+    x: np.ndarray | sp.csr_array, adjacency: sp.csr_array, hops: int
+) -> list[np.ndarray]:
+    """The ``rounded_colours``, and the colours after each of so many hops."""
+    colours, adjacency = [rounded_colours(x)], adjacency.astype(np.float32)
+    for _ in range(hops):
+        heard = _hash_rows(adjacency, colours[-1][adjacency.indices])
+        colours.append(_hash64(colours[-1] + heard))
     return colours
 
 

@@ -49,10 +49,6 @@ class ReceptiveField:
             self._nodes.append(nodes)
         return self._nodes[hops]
 
-    def members(self, hops: int) -> np.ndarray:
-        """All the nodes that ``nodes(hops)`` stand for, which here is just those."""
-        return self.nodes(hops)
-
     def matrix(self, operator: Operator, hops: int) -> Sparse:
         """The operator's rows for ``nodes(hops)``, on the wider neighbourhood that they read."""
         if operator == POOL:

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 import torch
 
 from gnn_limits.graph.features import Features
-from gnn_limits.graph.field import ReceptiveField
+from gnn_limits.graph.field import ReceptiveField, positions
 from gnn_limits.graph.graph import Graph, fingerprint
 from gnn_limits.graph.joining import degree_features, joined
 from gnn_limits.primitives.sparse import Sparse
@@ -119,27 +119,25 @@ class GraphSet:
 
     def nodes_of(self, ids: np.ndarray) -> np.ndarray:
         """The nodes of these graphs, and their readouts if they have any."""
-        return self._field(ids, "sum").nodes(int(self.has_readouts))
+        return self.field(ids, "sum").nodes(int(self.has_readouts))
 
-    def groups(
-        self, ids: np.ndarray, pooling: str, most_nodes: int, colours: np.ndarray | None = None
-    ) -> list[Group]:
-        """These graphs in groups that have at most so many nodes, or else a single graph.
+    def places_of(self, nodes: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """For each of these nodes or readouts, the place of its graph in ``ids``."""
+        end, owners = self.starts[-1], np.searchsorted(self.starts, nodes, "right") - 1
+        return positions(np.where(nodes < end, owners, nodes - end), ids)
 
-        Nodes of one colour count once. There are no more graphs in a group than that either.
-        """
-        colours = np.arange(len(self.union)) if colours is None else colours
-        cuts, seen = [0], set[int]()
-        for i, graph in enumerate(ids.tolist()):
-            own = set(colours[self.starts[graph] : self.starts[graph + 1]].tolist())
-            if seen and max(len(seen) + len(own - seen), i + 1 - cuts[-1]) > most_nodes:
+    def groups(self, ids: np.ndarray, pooling: str, most_nodes: int) -> list[Group]:
+        """These graphs in groups that have at most so many nodes, or else a single graph."""
+        cuts, nodes = [0], 0
+        for i, size in enumerate(np.diff(self.starts)[ids].tolist()):
+            if nodes and nodes + size > most_nodes:
                 cuts.append(i)
-                seen = set()
-            seen |= own
+                nodes = 0
+            nodes += size
         places = itertools.starmap(slice, itertools.pairwise([*cuts, len(ids)]))
-        return [Group(place, self._field(ids[place], pooling)) for place in places]
+        return [Group(place, self.field(ids[place], pooling)) for place in places]
 
-    def _field(self, ids: np.ndarray, pooling: str) -> ReceptiveField:
+    def field(self, ids: np.ndarray, pooling: str) -> ReceptiveField:
         """The nodes of these graphs or their readouts, with the matrix that pools them."""
         if self.has_readouts:
             return ReceptiveField(self.union, self.starts[-1] + ids, Sparse(sp.eye_array(len(ids))))

@@ -72,10 +72,3 @@ def count_hops(*operators: Operator) -> int:
         else max(len(walk) for walk, _ in operator.coefficients)
         for operator in operators
     )
-
-
-def adjacency_names(*operators: Operator) -> set[str]:
-    """The names of the adjacencies that these operators are made of."""
-    names = {operator for operator in operators if isinstance(operator, str)}
-    polynomials = (operator for operator in operators if not isinstance(operator, str))
-    return names.union(*(walk for each in polynomials for walk, _ in each.coefficients)) - {POOL}

@@ -4,13 +4,15 @@ Each is a trunk, which describes every node by what lies within some hops of it,
 pools those descriptions. Parts share the work of their trunks. ``docs/graph-gp.md`` lists them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gnn_limits.data.splits import sample
+from gnn_limits.graph.colours import colours_by_hops
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.layers import Activation, Aggregate, Dense, Layer, Parallel
 from gnn_limits.layers.inputs import Columns, Input, Neighbours, Words
@@ -22,7 +24,7 @@ from gnn_limits.priors.relations import Relation, relations
 from gnn_limits.priors.tables import Table
 
 _HOPS, _HOPS_BY_RELATION = 3, 2
-_MOST_NODE_PAIRS = 1e11  # that all activations together may work on: about a quarter of an hour
+_MOST_PAIRS = 1e11  # of colours, that all activations together may work on
 
 
 class _Trunk(NamedTuple):
@@ -85,21 +87,22 @@ class SetOffer(Offer):
         own, topology = self._embedding(list(self._inputs)), self.graph.union.topology
         yield _Trunk("nodes", self._reads.nodes, [own])
         if not topology.weights.nnz:
-            if self._can_afford(name := "nodes after an MLP", activations=1):
+            if self._can_afford(name := "nodes after an MLP", [0]):
                 yield _Trunk(name, self._reads.nodes, [own, Activation()])
             return
         sums = ["raw", "undirected_raw"] if topology.is_directed else ["raw"]
         heard = [[Aggregate(name), Dense(self._per_edge / len(sums))] for name in sums]
         hop = [Parallel([[Dense()], *heard]), Activation()]
         for hops in range(1, _HOPS + 1):
-            if self._can_afford(name := _within(hops), activations=hops):
+            if self._can_afford(name := _within(hops), range(1, hops + 1)):
                 yield _Trunk(name, self._reads.structure, [own, *hop * hops])
         if not (found := relations(topology, self.type_names)):
             return
         has_types = any(relation.edge_type is not None for relation in found)
         reads = self._reads.types if has_types else "the direction of edges"
         for hops in range(1, _HOPS_BY_RELATION + 1):
-            if self._can_afford(name := f"{_within(hops)} by relation", _HOPS + hops):
+            depths = [*range(1, _HOPS + 1), *range(1, hops + 1)]
+            if self._can_afford(name := f"{_within(hops)} by relation", depths):
                 yield _Trunk(name, reads, [*self._hop_by_relation(found), *hop * (hops - 1)])
 
     def _hop_by_relation(self, found: list[Relation]) -> list[Layer]:
@@ -152,10 +155,17 @@ class SetOffer(Offer):
         topology = self.graph.union.topology
         return 2 / float(abs(topology.weights).sum() / len(topology) or 1) ** 2
 
-    def _can_afford(self, name: str, activations: int) -> bool:
-        """An activation before the pooling works on every pair of two graphs' nodes."""
-        pairs = len(self.graph.union) ** 2 * self.partners / len(self.graph)
-        return self._allows(name, activations * pairs <= _MOST_NODE_PAIRS)
+    def _can_afford(self, name: str, depths: Iterable[int]) -> bool:
+        """Whether there is time for an activation after each of these numbers of hops."""
+        return self._allows(name, sum(self._pairs[hops] for hops in depths) <= _MOST_PAIRS)
+
+    @cached_property
+    def _pairs(self) -> list[int]:
+        """By hops, the pairs that an activation works on. Nodes that look alike count once."""
+        union = self.graph.union
+        is_partner = np.isin(self.graph.owners, sample(np.arange(len(self.graph)), self.partners))
+        by_hops = colours_by_hops(union.features.as_matrix(), union.topology.weights, _HOPS)
+        return [len(np.unique(own)) * len(np.unique(own[is_partner])) for own in by_hops]
 
 
 def _within(hops: int) -> str:

@@ -9,12 +9,13 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import coalesce
 
 import gnn_limits as gl
-from gnn_limits.engine import pooled
-from gnn_limits.graph.colours import colours_by_hops
+from gnn_limits.engine import merged_tiles
+from gnn_limits.engine.merging import Colouring
 from gnn_limits.graph.graph import Graph
+from gnn_limits.layers import Activation, Aggregate, Dense, Parallel
 from tests.helpers.architectures import ARCHITECTURES, VARIANCES
 from tests.helpers.graphs import suited
-from tests.helpers.oracles import assert_same
+from tests.helpers.oracles import assert_same, limit_kernel
 
 KINDS = torch.tensor([[0.3, -1.0, 0.5, 0.1], [1.2, 0.4, -0.2, 0.7]], dtype=torch.float64)
 
@@ -40,7 +41,7 @@ def test_merged_kernels_are_the_pooled_node_kernels(name, monkeypatch):
     graphs = [suited(repetitive(seed), architecture) for seed in (0, 1, 2, 0, 3, 4)]
     expected = pooled_node_kernels(architecture, graphs)
     assert_same(architecture.graph_kernels(graphs), expected, 1e-6)
-    monkeypatch.setattr(pooled, "TILE_BYTES", 5000)
+    monkeypatch.setattr(merged_tiles, "TILE_ENTRIES", 100)
     assert_same(architecture.graph_kernels(graphs), expected, 1e-6)
 
 
@@ -60,15 +61,25 @@ def test_twins_keep_gradients_of_their_own():
     assert torch.autograd.gradcheck(kernel, graph.x.requires_grad_())
 
 
+def weighted(row, trees):
+    """The total weight with which a node hears each tree."""
+    heard = row.nonzero()[0]
+    return {trees[j]: sum(row[k] for k in heard if trees[k] == trees[j]) for j in heard}
+
+
 @given(st.integers(0, 10**6))
 def test_nodes_share_a_colour_just_if_they_unfold_into_the_same_tree(seed):
     data = repetitive(seed, 20)
     data.x[0, 0] += 1e-15
-    x, edges = data.x.numpy(), Graph.read(data).topology.weights
-    trees = list(map(tuple, x))
-    for colours in colours_by_hops([x], [edges], 3):
-        assert np.array_equal(colours[:, None] == colours, [[a == b for b in trees] for a in trees])
+    edges, trees = Graph.read(data).topology.weights, list(map(tuple, data.x.numpy()))
+    hop = [Parallel([[Dense()], [Aggregate("raw"), Dense()]]), Activation()]
+    for hops in range(4):
+        architecture = gl.Architecture([Dense(), Activation(), *hop * hops, Dense()])
+        evaluator = limit_kernel(architecture, data).computation().evaluator
+        colouring = Colouring(evaluator, evaluator.schedule().hops, np.arange(20))
+        firsts = colouring.firsts[evaluator.program.outputs[0]]
+        assert firsts.tolist() == sorted({trees.index(tree) for tree in trees})
         trees = [
-            (trees[i], tuple(sorted((row[j], trees[j]) for j in row.nonzero()[0])))
+            (trees[i], tuple(sorted(weighted(row, trees).items())))
             for i, row in enumerate(edges.toarray())
         ]

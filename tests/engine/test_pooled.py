@@ -5,7 +5,7 @@ import torch
 from torch_geometric.data import Batch, Data
 
 import gnn_limits as gl
-from gnn_limits.engine import pooled
+from gnn_limits.engine import merged_tiles, pooled
 from tests.helpers.architectures import ARCHITECTURES, VARIANCES
 from tests.helpers.graphs import GRAPHS, random_graph, rings_and_paths, suited
 from tests.helpers.oracles import assert_same, autograd_ntk
@@ -19,6 +19,7 @@ def test_they_are_the_pooled_node_kernels_however_they_are_cut(name, monkeypatch
     sums = [pool.T @ kernel @ pool for kernel in architecture.kernels(batch)]
     assert_same(architecture.graph_kernels(batch), sums)
     monkeypatch.setattr(pooled, "TILE_BYTES", 1000)
+    monkeypatch.setattr(merged_tiles, "TILE_ENTRIES", 30)
     assert_same(architecture.graph_kernels(graphs), sums)
     assert_same(architecture.graph_kernels(graphs, diag=True), [k.diag() for k in sums])
     means = [kernel / torch.outer(pool.sum(0), pool.sum(0)) for kernel in sums]

@@ -203,9 +203,7 @@ def test_masks_are_followed_and_y_overrides_them(capsys):
 
 
 def test_costly_parts_are_left_out_with_a_word(monkeypatch, capsys):
-    monkeypatch.setattr(
-        set_parts, "_MOST_NODE_PAIRS", 1.5 * sum(g.num_nodes for g in some(12)) ** 2
-    )
+    monkeypatch.setattr(set_parts, "_MOST_PAIRS", sum(g.num_nodes for g in some(12)) ** 2 / 2)
     names = gl.GraphGP().fit(some(12)).fitted_values["weights"]
     assert {name.split(",")[0] for name in names} <= {"nodes", "1 hop"}
     assert 'On a set this large, the default prior leaves out "2 hops"' in capsys.readouterr().err

@@ -55,7 +55,7 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
         for first, second, kind in _bonds(molecule):
             pairs.append((len(atoms) + first, len(atoms) + second))
             bonds.append(kind)
-        atoms += map(_described, molecule.GetAtoms())
+        atoms += map(_described, map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms())))
         owners += [row] * molecule.GetNumAtoms()
 
     options.notes += [f"{fate}: {count:,}" for fate, count in fates.items() if fate]
@@ -99,7 +99,7 @@ def drawing_of(smiles: str) -> Drawing:
 def _bonds(molecule: Any) -> list[tuple[int, int, str]]:
     return [
         (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), str(bond.GetBondType()).lower())
-        for bond in molecule.GetBonds()
+        for bond in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds()))  # GetBonds is slow
     ]
 
 
