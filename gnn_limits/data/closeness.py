@@ -10,12 +10,10 @@ import torch
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.colours import colours_by_hops
 from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.primitives.row_tiles import even_slices
-from gnn_limits.primitives.sparse import Sparse
+from gnn_limits.primitives.sparse import Sparse, walk_batches
 
 _HOPS, _DECAY = 8, 0.5
 _LARGE, _MOST_REACHED = 2_000_000, 30_000  # edges of a graph, and nodes that a walk on it reaches
-_ENTRIES = 2**23  # of the walks that are taken at once
 _PATCH_HOPS = 4  # with more, the halves would be whole communities, and often whole classes
 _SUBSTRUCTURE_HOPS, _BITS = 2, 2**20
 _SHARPNESS = 1.5  # at more, hiding a few near graphs makes no label as hard as a new scaffold
@@ -50,7 +48,7 @@ class Walk:
         """Its shape is ``(ids, labels)``."""
         nodes = self._step.shape[0]
         if not self.is_large:
-            batches = (ids[rows] for rows in even_slices(len(ids), max(_ENTRIES // nodes, 8)))
+            batches = (ids[rows] for rows in walk_batches(len(ids), nodes, torch.empty(0)))
             return np.hstack(
                 [self._spread(self._step.T, b, np.eye(len(b)), labels) for b in batches]
             ).T

@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.primitives.dispatch import empty, needs_grad
-from gnn_limits.primitives.row_tiles import even_slices
-from gnn_limits.primitives.sparse import Sparse, csr_tensor, symmetric_product
+from gnn_limits.primitives.sparse import Sparse, csr_tensor, symmetric_product, walk_batches
 
 _SPARSE_BELOW = 0.2  # share of non-zeros under which sparse products beat dense ones
 _BATCH_ENTRIES = 2**22
@@ -24,7 +23,6 @@ SPARSE_HOPS = 3  # the most aggregations under which sparse features are multipl
 _STAYS_SPARSE_BELOW = 0.02  # share of non-zeros under which a product of two sparse matrices wins
 _SPARSE_PRODUCT_COST = 20  # of one multiplication in it, in entries of a dense matrix
 _NEARLY = 1.1  # the most rows or columns of X for each row of F, if X is to be made dense
-_FILLED_ENTRIES = 2**23  # of a batch that has filled in
 
 
 class Span(NamedTuple):
@@ -154,11 +152,11 @@ class Features:
         The cost then grows with the rows of ``F``, and not with the nodes that they reach.
         """
         assert isinstance(self.x, Sparse)
-        for batch in even_slices(len(self), max(_FILLED_ENTRIES // max(self.x.shape), 1)):
+        for batch in walk_batches(len(self), max(self.x.shape), self.like):
             rows, earlier = self.matrices[-1].csr[batch], [self.x, *self.matrices[:-1]]
             while earlier and rows.nnz < _STAYS_SPARSE_BELOW * math.prod(rows.shape):
                 rows = rows @ earlier.pop().csr
-            columns = torch.from_numpy(rows.T.toarray(order="C")).to(self.like)
+            columns = _as_columns(rows, self.like)
             for matrix in reversed(earlier):
                 columns = matrix.T.mix(columns, 0, overwrite=True)
             yield columns
@@ -245,6 +243,14 @@ class Features:
     @cached_property
     def _dense(self) -> Tensor:
         return self.dense()
+
+
+def _as_columns(rows: sp.csr_array, like: Tensor) -> Tensor:
+    """The transpose of ``rows``, dense."""
+    entries = rows.tocoo()
+    row, col = (torch.from_numpy(ids).to(like.device, torch.long) for ids in entries.coords)
+    values = torch.from_numpy(entries.data).to(like)
+    return empty(rows.shape[::-1], like).zero_().index_put_((col, row), values, accumulate=True)
 
 
 def feature_tensor(x: sp.sparray | np.ndarray) -> Tensor:

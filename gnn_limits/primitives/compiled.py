@@ -50,6 +50,22 @@ def mix_rows(
                 out[i, start + k] = row[0, k]
 
 
+@threaded
+def mix_panel(
+    worker: int, workers: int, indptr: Array, indices: Array, data: Array, panel: Array, out: Array
+) -> None:
+    """``out = sparse @ panel``. The threads share one panel where it lies, so it is not ``out``."""
+    fetched, last = 0, len(indices)
+    for top in range(worker * _BAND, len(out), workers * _BAND):
+        for i in range(top, min(top + _BAND, len(out))):
+            start, stop = indptr[i], indptr[i + 1]
+            if stop - start < _AHEAD:  # a longer row keeps the memory busy by itself
+                for place in range(max(fetched, start), min(stop + _AHEAD // 2, last)):
+                    simd.prefetch(panel, indices[place], 0)
+                fetched = stop + _AHEAD // 2
+            simd.combine(indices, data, start, stop, panel, out, i, 0)
+
+
 @jit(inline="always")
 def _turn(
     source: Array,

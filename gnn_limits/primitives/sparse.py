@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gnn_limits.primitives import compiled
 from gnn_limits.primitives.compiler import threads
@@ -21,6 +22,11 @@ from gnn_limits.primitives.dispatch import (
     outside_transforms,
     refuse_mps,
 )
+from gnn_limits.primitives.row_tiles import even_slices
+
+_NARROWEST_PANEL = 16  # columns that are worth padding to a panel
+_WALKED_ENTRIES = 2**23  # of a batch of walks
+_CACHED_ROWS = 4096  # up to which a panel that is copied out of a wide batch stays in cache
 
 
 class Sparse:
@@ -104,7 +110,10 @@ class Sparse:
         """
         if needs_grad(dense):
             return _Product.apply(self, dense, axis)
-        # The compiled loops copy all of dense into panels, at least one for each thread.
+        is_panel = axis == 0 and _NARROWEST_PANEL <= dense.shape[1] <= compiled.WIDTH
+        if is_panel and can_compile(dense) and not self.is_filled:
+            return self._mix_panel(dense.detach())
+        # The other loops copy all of dense into panels, at least one for each thread.
         wasteful = dense.shape[1 - axis] < 2 * compiled.WIDTH or 2 * self.csr.nnz < self.shape[1]
         if not can_compile(dense) or wasteful or self.is_filled:
             matrix = self.tensor(dense)
@@ -112,6 +121,14 @@ class Sparse:
                 return dense @ matrix.T
             return matrix @ dense if axis == 0 else (matrix @ dense.T.contiguous()).T
         return self.compiled_mix(dense, axis, self.shape[0], overwrite, symmetric)
+
+    def _mix_panel(self, dense: Tensor) -> Tensor:
+        """``self @ dense``, for no more columns than a panel has."""
+        lacking = compiled.WIDTH - dense.shape[1]
+        panel = (pad(dense, (0, lacking)) if lacking else dense).contiguous().numpy()
+        out = empty((self.shape[0], compiled.WIDTH), dense)
+        compiled.mix_panel(threads(), *self._arrays(panel.dtype), panel, out.numpy())
+        return out[:, : dense.shape[1]]
 
     def compiled_mix(
         self, dense: Tensor, axis: int, outputs: int, overwrite: bool, symmetric: bool
@@ -163,6 +180,18 @@ class _Product(torch.autograd.Function):
         dense = dense.movedim(in_dims[1], 2).movedim(axis, 0)
         out = _Product.apply(sparse, dense.flatten(1), 0).unflatten(1, dense.shape[1:])
         return out.movedim(0, axis), 2
+
+
+def walk_batches(count: int, rows: int, like: Tensor) -> list[slice]:
+    """Batches of ``count`` dense columns, of up to so many ``rows``, for many products in turn.
+
+    On a large graph a batch is one panel, which no product has to copy.
+    """
+    most = max(_WALKED_ENTRIES // rows, 1)
+    if rows <= _CACHED_ROWS or most < compiled.WIDTH or not can_compile(like):
+        return even_slices(count, most)
+    starts = range(0, count, compiled.WIDTH)
+    return [slice(start, min(start + compiled.WIDTH, count)) for start in starts]
 
 
 def sandwich(matrix: Tensor, left: Sparse, right: Sparse, overwrite: bool = False) -> Tensor:

@@ -16,13 +16,12 @@ from gnn_limits.gp.settings import Settings
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.field import positions
 from gnn_limits.likelihoods.classes import Classes
-from gnn_limits.primitives.row_tiles import even_slices
+from gnn_limits.primitives.sparse import walk_batches
 from gnn_limits.workflows.gp.boosting import FEWEST_LABELS, boosted, boosting_rows
 
 _FOLDS = 10
 _PROPAGATION_STEPS = 50
 _LEAST_SEEN = 0.8  # share of the labels
-_ENTRIES = 2**23  # of the walks that are taken at once
 
 
 def baseline_outputs(
@@ -121,7 +120,7 @@ def propagated_labels(links: Topology, train: np.ndarray, targets: Tensor) -> Te
 def propagated_under(folds: Folds, links: Topology, train: np.ndarray, targets: Tensor) -> Tensor:
     """``propagated_labels`` at the examples of ``folds``, by walks that end at a visible label."""
     centre, step, outputs = _centre(targets), links.operator("unitless_row").T, []
-    for rows in even_slices(len(folds.ids), max(_ENTRIES // len(links), 1)):
+    for rows in walk_batches(len(folds.ids), len(links), targets):
         some = folds[rows]
         columns, places = torch.arange(len(some.ids)), some.places(train)
         is_visible = torch.ones(len(train) + 1, len(columns), dtype=torch.bool)
