@@ -59,7 +59,9 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
     stage = None
     if settings.learns_prior:
         may_warp = settings.log_target is None
-        learnt, ridge, likelihood = learn_prior(kernel, scheme, criterion, solver.rank, may_warp)
+        learnt, ridge, likelihood, gram = learn_prior(
+            kernel, scheme, criterion, solver.rank, may_warp
+        )
         prior = prior._replace(architecture=learnt)
         values = Hyperparameters(learnt.layers, noise=ridge)
         dataset = replace(dataset, likelihood=likelihood).for_fitting()
@@ -67,6 +69,8 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
             solver = _solver(
                 settings, settings.kernel(prior, dataset.examples.graph), dataset, labels
             )
+        if gram:
+            solver.reuse(gram)
         dataset = _robustly(solver, dataset, scheme, partial(solver.rescale, values=values))
         if scheme.groups is not None:
             rescale_for_groups(solver, scheme)

@@ -20,6 +20,7 @@ from gnn_limits.gp.fitted_model import FittedModel
 from gnn_limits.gp.tuning.default_prior import learn_prior, variance_between_examples
 from gnn_limits.gp.tuning.held_out import HeldOutLoss
 from gnn_limits.gp.tuning.selection import SCORE
+from gnn_limits.graph.field import positions
 from gnn_limits.layers.inputs import Input
 from gnn_limits.layers.sequence import walk
 from gnn_limits.likelihoods.base import Scores
@@ -101,7 +102,10 @@ class _Trial:
         return scheme.cut.examples if scheme.are_many_cut_off else self.model.dataset.examples
 
     def with_all(self) -> Tensor:
-        return self._means(self._block(self._examples))
+        solver, loss = self.model.solver, self.loss
+        if self.model.scheme.are_many_cut_off or not np.isin(loss.rows, solver.train).all():
+            return self._means(self._block(self._examples))
+        return self._means(solver.gram(positions(loss.rows, solver.train))[:, : len(loss.train)])
 
     def without(self, source: Source) -> Tensor:
         """The means without a source. Without any edges, the default prior is learnt anew."""

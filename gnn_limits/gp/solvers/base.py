@@ -16,6 +16,7 @@ from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import LEAST_SCALE, Hyperparameters
 from gnn_limits.layers.sums import summands, weighted
 from gnn_limits.likelihoods.reals import rows
+from gnn_limits.primitives.covariance import unit_diagonal
 
 Inducing = int | str  # a number of inducing examples, "auto", "iterative" or "exact"
 
@@ -29,6 +30,13 @@ class Joint(NamedTuple):
     mean: Tensor
     posteriors: Sequence[tuple[Tensor | slice, Tensor]]
     prior: Tensor
+
+
+class Gram(NamedTuple):
+    """The entries of a kernel between the examples ``ids``."""
+
+    ids: np.ndarray
+    entries: Tensor
 
 
 class Reading(NamedTuple):
@@ -118,6 +126,14 @@ class Solver(ABC):
     @abstractmethod
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
         """Take on values that were fitted to earlier labels."""
+
+    def reuse(self, known: Gram) -> None:  # noqa: B027
+        """Take note of entries that its kernel will have, which it then need not compute."""
+
+    def gram(self, places: np.ndarray) -> Tensor:
+        """``K`` between the examples ``train[places]``, with any unit diagonal."""
+        entries = self.kernel.block(self.train[places], self.train[places]).double().cpu()
+        return unit_diagonal(entries) if self.values.unit_diagonal else entries
 
     def retarget(self, targets: Tensor) -> None:
         """Take on other labels for the same examples, before its values are set for good."""

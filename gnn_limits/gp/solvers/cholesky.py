@@ -10,18 +10,20 @@ from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.solvers.base import Inducing, Joint, Reading
+from gnn_limits.gp.solvers.base import Gram, Inducing, Joint, Reading
 from gnn_limits.gp.solvers.factored import Factored, Solution
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
 from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Hyperparameters
+from gnn_limits.graph.field import positions
 from gnn_limits.primitives.covariance import cholesky, inverse_root
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.runtime import memory, progress
 
 EXACT_UP_TO = 8000  # training examples, under inducing="auto"
 _TILE_BYTES = 2**29  # larger tiles of predicted × training nodes share more of their fields
+_WORTH_REUSING = 0.5  # share of the labels. With fewer, the others' rows cost more than a triangle.
 _SOLVED_ENTRIES = 2**22  # of a tile, that are copied to float64 and solved at once
 # Variances that take minutes are solved in float32, if the ridge drowns its rounding.
 _SINGLE_ABOVE, _SINGLE_RIDGE = 1e13, 1e-3  # operations, and times the mean variance
@@ -39,6 +41,7 @@ class Cholesky(Factored):
     """The exact posterior: equations 2.23, 2.24 and 5.12 of Rasmussen and Williams 2006."""
 
     title = "Exact"
+    _known: Gram | None = None
 
     @staticmethod
     def suits(inducing: Inducing, labels: int, kernel: LimitKernel) -> bool:
@@ -75,9 +78,29 @@ class Cholesky(Factored):
 
     @cached_property
     def _training(self) -> _Training:
-        gains = self._gains((gram := self.kernel.block(self.train, self.train)).diag())
-        gram = gains[:, None] * gram.cpu() * gains
-        return _Training(*cholesky(gram, self.values.ridge), gains)
+        gains = self._gains((gram := self._entries()).diag())
+        return _Training(*cholesky(gains[:, None] * gram * gains, self.values.ridge), gains)
+
+    def reuse(self, known: Gram) -> None:
+        """In float32, its results would then depend visibly on how it came by them."""
+        self._known = known if self.kernel.like.dtype == torch.float64 else None
+
+    def _entries(self) -> Tensor:
+        """``K`` on the training examples. Only the rows that are not known yet are computed."""
+        train, known, self._known = self.train, self._known, None
+        if known is None or (is_known := np.isin(train, known.ids)).mean() < _WORTH_REUSING:
+            return self.kernel.block(train, train).cpu()
+        places = positions(np.where(is_known, train, known.ids[0]), known.ids)
+        entries, new = known.entries[places][:, places], np.flatnonzero(~is_known)
+        rows = self.kernel.block(train[new], train).cpu()
+        entries[new], entries[:, new] = rows, rows.T
+        return entries
+
+    def gram(self, places: np.ndarray) -> Tensor:
+        """It comes from the factor, so the graph is not walked again."""
+        factor, jitter, _ = self._training
+        is_same = torch.from_numpy(places[:, None] == places).to(factor)
+        return (rows := factor[places]) @ rows.T - (self.values.ridge + jitter) * is_same
 
     @cached_property
     def solution(self) -> Solution:

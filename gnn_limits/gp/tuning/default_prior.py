@@ -12,6 +12,7 @@ from torch import Tensor
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.engine.limit import LimitKernel
+from gnn_limits.gp.solvers.base import Gram
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.held_out import HeldOutLoss, Optimum
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
@@ -42,11 +43,15 @@ _AT_BOUND = {
 
 
 class Learnt(NamedTuple):
-    """A sum of parts whose variance between examples is about 1, and what suits it."""
+    """A sum of parts whose variance between examples is about 1, and what suits it.
+
+    ``gram`` is its kernel on the sample that it was learnt from, if that came with it.
+    """
 
     architecture: Sum
     ridge: float
     likelihood: Likelihood
+    gram: Gram | None
 
 
 def learn_prior(
@@ -101,13 +106,14 @@ def learn_prior(
         values = maximise_likelihood(
             replace(kernel, layers=Sum(parts).layers), loss.dataset.without_gaps(), False, ()
         )
-        shares, ridge = values.weights or [1.0], values.ridge
+        shares, ridge, gram = values.weights or [1.0], values.ridge, None
     else:
-        shares, ridge = _held_out_weights(blocks, loss)
+        shares, ridge, total = _held_out_weights(blocks, loss)
+        gram = None if scheme.are_many_cut_off else Gram(loss.train, total[: len(loss.train)])
     if bound := loss.bound(ridge):
         warnings.warn(_AT_BOUND[bound], stacklevel=1)
     kept = (replace(_scaled(p, s), share=s) for p, s in zip(parts, shares, strict=True) if s)
-    return Learnt(Sum(sorted(kept, key=lambda part: -part.share)), ridge, likelihood)
+    return Learnt(Sum(sorted(kept, key=lambda part: -part.share)), ridge, likelihood, gram)
 
 
 def at_equal_shares(
@@ -157,14 +163,15 @@ def variance_between_examples(block: Tensor) -> Tensor:
     return between * (between > _CONSTANT_BELOW * total)
 
 
-def _held_out_weights(blocks: list[Tensor], loss: HeldOutLoss) -> tuple[list[float], float]:
-    """The share of each block, 0 for those that are not worth their time, and the ridge."""
+def _held_out_weights(blocks: list[Tensor], loss: HeldOutLoss) -> tuple[list[float], float, Tensor]:
+    """The share of each block, or 0 if it is not worth its time, the ridge, and their sum."""
     stack = torch.stack(blocks)
     blocks.clear()
     best = loss.minimise(lambda shares: torch.tensordot(shares, stack, 1), len(stack), _STEPS)
     shares = _without_idle_parts(stack, loss, best)
     shares /= shares.sum()
-    return shares.tolist(), loss.settled_ridge(torch.tensordot(shares, stack, 1), best.ridge)
+    total = torch.tensordot(shares, stack, 1)
+    return shares.tolist(), loss.settled_ridge(total, best.ridge), total
 
 
 def _without_idle_parts(stack: Tensor, loss: HeldOutLoss, best: Optimum) -> Tensor:

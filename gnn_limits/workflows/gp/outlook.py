@@ -7,7 +7,6 @@ import numpy as np
 from gnn_limits.analysis.learning import FEWEST_LABELS, Spectrum
 from gnn_limits.data.splits import sample
 from gnn_limits.gp.solvers.base import Timeless
-from gnn_limits.primitives.covariance import unit_diagonal
 from gnn_limits.workflows.gp.runs import Outcome
 
 _MOST_LABELS = 1000  # whose spectrum is taken
@@ -45,11 +44,9 @@ def outlook(outcome: Outcome) -> Outlook | None:
     places = sample(distinct, _MOST_LABELS)
     if len(places) < 2 * FEWEST_LABELS or not outcome.is_own_graph:
         return None
-    gram = solver.kernel.block(solver.train[places], solver.train[places])
+    gram = solver.gram(places)
     try:
-        modes = Spectrum(
-            unit_diagonal(gram) if solver.values.unit_diagonal else gram, solver.targets[places]
-        )
+        modes = Spectrum(gram, solver.targets[places])
     except ValueError:
         return None
     return Outlook(
