@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+_BATCH_ROWS = 10_000
 _STAGING = ".gnn-limits-staging-"
 _FORMULA = re.compile(r"'*\s*[-=+@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?|-")
@@ -75,10 +76,14 @@ def prepare_folder(folder: Path) -> None:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    _write_rows(path, header, (map(_inert, row) for row in rows))
+
+
+def _write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     with atomic(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in rows)
+        writer.writerows(rows)
 
 
 def write_columns(path: Path, columns: Mapping[str, Any]) -> None:
@@ -95,7 +100,23 @@ def _inert(cell: object) -> object:
 
 def write_table(path: Path, table: Any) -> None:
     """A pandas table without its index, and with an empty cell for each gap."""
-    write_csv(path, list(table), table.astype(object).where(table.notna(), None).to_numpy())
+    batches = (table.iloc[i : i + _BATCH_ROWS] for i in range(0, len(table), _BATCH_ROWS))
+    columns = ([_cells(column) for _, column in batch.items()] for batch in batches)
+    _write_rows(path, list(table), (row for cells in columns for row in zip(*cells, strict=True)))
+
+
+def _cells(column: Any) -> Iterable[object]:
+    """A pandas column as it is written. Arrow spells floats several times as fast as Python."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if column.dtype.kind != "f":
+        return map(_inert, column.astype(object).where(column.notna(), None))
+    floats = pa.array(column, from_pandas=True).cast(pa.float64())
+    texts = floats.cast(pa.string())
+    if pc.any(pc.equal(pc.floor(floats), floats)).as_py():
+        texts = pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0")
+    return texts.to_numpy(zero_copy_only=False)
 
 
 def write_json(path: Path, value: object) -> None:
