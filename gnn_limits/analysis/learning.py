@@ -63,6 +63,7 @@ class Spectrum:
         self._values, self._modes = values.clamp_min(0).numpy(), modes.numpy()
         self._weights, self._loadings = self._modes**2, (modes.T @ targets).numpy()
         self.labels, self.variance = len(gram), float(targets.square().sum()) / len(gram)
+        self._last_doublings: dict[float | None, list[float]] = {}
 
     def error(self, labels: float, ridge: float | None = None) -> float:
         """The mean squared error after so many labels, by default at the ridge that is best then.
@@ -73,7 +74,9 @@ class Spectrum:
             ridges = _RIDGES if ridge is None else [max(ridge / self._unit, 1e-10)]
             return min(self._error(labels, each) for each in ridges)
         known = self.labels - 1
-        quarter, half, whole = (self.error(known / parts, ridge) for parts in (4, 2, 1))
+        if ridge not in self._last_doublings:
+            self._last_doublings[ridge] = [self.error(known / parts, ridge) for parts in (4, 2, 1)]
+        quarter, half, whole = self._last_doublings[ridge]
         gain = max(half - whole, 0)
         kept = min(gain / (quarter - half), _MOST_GAIN_KEPT) if quarter > half else 0
         kept = min(kept, whole / half)  # so that the error stays above 0

@@ -159,7 +159,12 @@ class LayerSequence(tuple[Layer, ...]):
 
 
 def walk(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each layer, branch and argument inside ``tree`` that is not ``None``, with its path."""
+    """Each layer, branch and argument inside ``tree`` that is not ``None``, with its path.
+
+    A list of numbers is one argument.
+    """
+    if isinstance(tree, tuple | list) and all(isinstance(own, int | float) for own in tree[:1]):
+        return
     for key, child in _children(tree).items():
         if child is not None:
             yield (*path, key), child

@@ -10,6 +10,7 @@ from torch import Tensor
 from gnn_limits.likelihoods.minimize import minimize
 
 _RATE_FLOOR = 0.05  # over the number of classes: below about this, a score is no longer a rate
+_TINY = 1e-30
 _BINS = 10  # of confidence
 
 
@@ -33,13 +34,16 @@ class Calibration(NamedTuple):
         Labels are smoothed by Laplace's rule, so that a few correct ones do not imply certainty.
         """
         size = float(scores.std(1, correction=0).mean()) or 1.0
+        centred, log_rates = scores - scores.mean(1, keepdim=True), _log_rates(scores)
+        norms = (centred.square().sum(1, keepdim=True) + _TINY).sqrt()
 
         def at(point: Sequence[float]) -> Calibration:
             log_temperature, exponent, rate_power = map(float, point)
             return cls(math.exp(log_temperature) * size ** (1 - exponent), exponent, rate_power)
 
         def loss(point: Sequence[float]) -> float:
-            logits, smoothing = at(point).logits(scores), 2 / (len(y) + 2)
+            (temperature, exponent, rate_power), smoothing = at(point), 2 / (len(y) + 2)
+            logits = (centred / (temperature * norms**exponent)).add_(log_rates, alpha=rate_power)
             return float(torch.nn.functional.cross_entropy(logits, y, label_smoothing=smoothing))
 
         bounds = [(-10, 5), (0, 0.75), (0, 3 * are_rates)]
@@ -47,15 +51,19 @@ class Calibration(NamedTuple):
 
     def logits(self, scores: Tensor) -> Tensor:
         """The arguments of the softmax, for scores of shape ``(nodes, classes)``."""
-        # Up to a constant this is log s, but it goes on rising through 0.
-        log_rates = (scores * scores.shape[-1] / _RATE_FLOOR).asinh()
-        return tempered(scores, self.exponent) / self.temperature + self.rate_power * log_rates
+        log_rates = self.rate_power * _log_rates(scores)
+        return tempered(scores, self.exponent) / self.temperature + log_rates
+
+
+def _log_rates(scores: Tensor) -> Tensor:
+    """Up to a constant this is ``log s``, but it goes on rising through 0."""
+    return (scores * scores.shape[-1] / _RATE_FLOOR).asinh()
 
 
 def tempered(scores: Tensor, exponent: float = 0.5, gain: Tensor | float = 1.0) -> Tensor:
     """``gain · c / ‖c‖^exponent``, where ``c`` is each example's scores less their mean."""
     centred = scores - scores.mean(-1, keepdim=True)
-    return gain * centred / (centred.square().sum(-1, keepdim=True) + 1e-30) ** (exponent / 2)
+    return gain * centred / (centred.square().sum(-1, keepdim=True) + _TINY) ** (exponent / 2)
 
 
 def reliability(promised: Tensor, came_true: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,8 @@ class Encoding:
 
     def add(self, column: Column, values: Any) -> None:
         """Add a column's features: words at the end, and any others before the words."""
-        words = 0 if column.is_text else sum(own.is_text for own in self.columns)
+        last_words = takewhile(lambda own: own.is_text, reversed(self.columns))
+        words = 0 if column.is_text else len(list(last_words))
         self.columns.insert(len(self.columns) - words, column)
         if column.width:
             self.blocks.insert(len(self.blocks) - words, column.encode(values).astype(np.float32))

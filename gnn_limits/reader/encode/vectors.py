@@ -16,6 +16,7 @@ _INSIDE = rf"\s*{_NUMBER}(({_BETWEEN}){_NUMBER})*\s*"
 _BRACKETED = rf"\[{_INSIDE}\]|\({_INSIDE}\)|\{{{_INSIDE}\}}"  # (18, 65] is an interval
 _BARE = rf"{_NUMBER}(({_BETWEEN}){_NUMBER})+"
 _DIGIT_GROUPS = r"^(\+?\d{2,}( \d+)+)?$"
+_MARK_OF_A_VECTOR = re.compile(r"[\s,;|\[({]")
 _VECTOR_NAME = re.compile(r"(?i)feats?|features|emb|embeddings?|vec|vector")
 _REMEDY = "Correct it, or leave the column out with --ignore."
 _SAMPLE = 100  # cells that tell whether the whole column is worth a look
@@ -59,7 +60,9 @@ def _split(numbers: Numbers, column: int) -> pa.Array | None:
     """A column of text as lists of numbers, if most of its cells are that."""
     cells = numbers.table.text(column)
     sample = cells[:_SAMPLE] if cells[0].as_py() else cells.filter(pc.not_equal(cells, ""))
-    if not _are_vectors(_plain(sample[:_SAMPLE])).any():
+    if not _MARK_OF_A_VECTOR.search("".join((sample := sample[:_SAMPLE]).to_pylist())):
+        return None  # and the full pattern, which is slow to compile, is spared
+    if not _are_vectors(_plain(sample)).any():
         return None
     cells = _plain(cells)
     is_vector, is_empty = _are_vectors(cells), gaps(cells)

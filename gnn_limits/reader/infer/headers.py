@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?")
 def node_table(grid: Grid, target: str | None, header: bool | None) -> Table:
     """The table from the fullest row that names ``target``, or else from the first wide row."""
     rows = grid.head
-    named = [i for i, row in enumerate(rows) if target and key(target) in map(key, row)]
+    named = [i for i, row in enumerate(rows) if target and _names(row, key(target))]
     if named and header is not False:
         best = max(named, key=lambda i: filled(rows[i]))
         if filled(rows[best]) > 1 and not _is_a_node(rows[best], rows[:best] + rows[best + 1 :]):
@@ -32,6 +32,11 @@ def node_table(grid: Grid, target: str | None, header: bool | None) -> Table:
     if header is None:
         header = not _is_a_node(rows[first], rows[first + 1 :])
     return grid.table(first, header)
+
+
+def _names(row: list[str], wanted: str) -> bool:
+    """Whether a cell has this ``key``. Most of a wide table's fail on its first letter."""
+    return any(wanted[:1] in cell.casefold() and key(cell) == wanted for cell in row)
 
 
 def _is_a_node(row: list[str], others: Rows) -> bool:
