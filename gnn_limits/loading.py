@@ -8,14 +8,11 @@ from gnn_limits.data.labelled_set import labelled_set
 from gnn_limits.datasets.catalogue import load_dataset
 from gnn_limits.graph.pyg import labels_graphs
 from gnn_limits.graph.sparsify import SPARSIFIERS, sparsified
+from gnn_limits.reader.kinds import are_a_set, are_linked_tables
 from gnn_limits.reader.read import read_graph
 from gnn_limits.reader.read_set import read_graphs
 from gnn_limits.reader.read_tables import read_tables
 from gnn_limits.runtime.checks import check_choice
-
-_FOR_TABLES = {"table", "join"}
-_FOR_SETS = {"graphs", "smiles", "graph_id", "columns"}
-_NOT_FOR_SETS = {"features", "sparsify", "sparsifier", "unit_weights", "keep_connected"}
 
 
 def load_graph(
@@ -66,31 +63,14 @@ def load_graph(
 
 def load_for_a_gp(dataset: str | None = None, root: str | None = None, **options: Any) -> Data:
     """``load_graph_or_set``, or linked tables if ``nodes`` come without edges or graphs."""
-    others = {"edges", *_FOR_SETS} - {"columns"}
-    if "nodes" not in options or others & set(options):
-        if given := _FOR_TABLES & set(options):
-            raise ValueError(
-                f"--{min(given)} goes with --nodes, and without --edges or --graphs. An edge list "
-                "can be one more --table, whose two columns refer to others."
-            )
+    if not are_linked_tables(options):
         return load_graph_or_set(dataset, root, **options)
-    if foreign := _NOT_FOR_SETS & set(options):
-        raise ValueError(
-            f"--{min(foreign).replace('_', '-')} needs --edges. Pass them, or leave it out."
-        )
     return read_tables(options.pop("nodes"), options.pop("table", ()), **options)
 
 
 def load_graph_or_set(dataset: str | None = None, root: str | None = None, **options: Any) -> Data:
     """``load_graph``, or the set of graphs that the options describe, with any types of edge."""
-    is_set = dataset is None and getattr(options.get("like"), "unit", "") == "graph"
-    if not (is_set or _FOR_SETS & set(options)):
+    if not are_a_set(options, dataset, getattr(options.get("like"), "unit", "") == "graph"):
         data = load_graph(dataset, root, edge_types=True, **options)
         return labelled_set(data) if labels_graphs(data) else data
-    if dataset is not None:
-        raise ValueError("--data takes none of the options for your own set. Leave them out.")
-    if foreign := _NOT_FOR_SETS & set(options):
-        raise ValueError(
-            f"--{min(foreign).replace('_', '-')} is not for sets of graphs. Leave it out."
-        )
     return read_graphs(**options)

@@ -12,6 +12,7 @@ from jsonargparse import Namespace
 
 from gnn_limits.cli.options import Parser, listed
 from gnn_limits.datasets import names
+from gnn_limits.reader.kinds import are_a_set, are_linked_tables
 from gnn_limits.runtime.checks import check_choice, check_count
 from gnn_limits.runtime.memory import parse_size
 
@@ -136,7 +137,9 @@ def arguments(options: Namespace, needs_target: bool = True) -> dict[str, Any]:
 def check(options: Namespace, needs_target: bool = True) -> None:
     """Refuse what the options and the files' headers show to be wrong, before the slow imports."""
     if options.data or not options.get("load"):
-        arguments(options, needs_target)
+        given = arguments(options, needs_target)
+        if not ("table" in options and are_linked_tables(given)):
+            are_a_set(given, options.data)
     for name in filter(None, listed(options.data)):
         names.resolved(name)
     if options.task is not None:

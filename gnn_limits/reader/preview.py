@@ -43,8 +43,9 @@ class _Head(NamedTuple):
     def table(self, options: Options) -> Table:
         rows = self.rows
         if self.has_edges:
-            is_read = isinstance(rows, Table)
-            return rows if is_read else headers.edge_table(rows, None, options.edge_header)
+            if isinstance(rows, Table):
+                return rows
+            return headers.edge_table(rows, None, options.edge_header)
         if isinstance(rows, Grid):
             rows = headers.node_table(rows, options.target_name, options.node_header)
         return exports.as_node_table(rows)
@@ -56,7 +57,8 @@ def check_files(arguments: Mapping[str, Any]) -> None:
     ``arguments`` are those of a reader. Any that it lacks are taken as not given.
     """
     plain = ("target", "decimal", "encoding", "separator", "node_header", "edge_header")
-    options = Options("node", **{name: arguments.get(name) for name in plain})
+    given: dict[str, Any] = {name: arguments.get(name) for name in plain}
+    options = Options("node", **given)
     paths = [arguments.get("graphs"), arguments.get("nodes"), *(arguments.get("table") or ())]
     examples = [_head(path, "nodes", options) for path in paths if path]
     edges = [_head(path, "edges", options) for path in [arguments.get("edges")] if path]
