@@ -135,9 +135,8 @@ class Evaluator:
             if term.input == ONES and not term.operators:
                 total.add_constant(term.scale, term.tangent)
             else:
-                total.add_outer(
-                    *pairs.ends(partial(self.vector, term), hops), term.scale, term.tangent
-                )
+                left, right = pairs.ends(partial(self.vector, term), hops)
+                total.add_outer(left, right, term.scale, term.tangent)
 
     def vector(self, term: Term, field: ReceptiveField, hops: int) -> Tensor:
         """``P v`` on ``field.nodes(hops)``, for a term whose input is a ``Vector``."""

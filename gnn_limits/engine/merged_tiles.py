@@ -192,7 +192,8 @@ class MergedTiles:
         is_square = self.is_symmetric and rows == cols
         pools = self._pools_of(row_ids), self._pools_of(col_ids)
         most = self._most(TILE_ENTRIES)
-        pooled = pools[0] and PooledColours(self._colouring, *pools, is_square, most).run(track)
+        colours = PooledColours(self._colouring, *pools, is_square, most) if pools[0] else None
+        pooled = colours.run(track) if colours else []
         order, uses = self._after_pooling(), self._pooling[1]
         col_field = self.graphs.field(col_ids, self.pooling)
         for some in even_slices(len(row_ids), self._most(_CACHED_ENTRIES) // len(col_ids) or 1):

@@ -1,7 +1,7 @@
 """The kernels between all colours of two lists of graphs, pooled tile by tile."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -131,9 +131,8 @@ class PooledColours:
         ]
         # Long and short tasks take turns, so that the bar moves evenly.
         order = [count - 1 - i // 2 if i % 2 else i // 2 for i in range(count)]
-        done = map(self.task, order)
-        done = done if evaluator.learning else cluster.spread(self.task, order, evaluator.graph)
-        for parts in track(done, count):
+        spread = map if evaluator.learning else partial(cluster.spread, lasting=evaluator.graph)
+        for parts in track(spread(self.task, order), count):
             for kernels, (places, added) in zip(totals, parts, strict=True):
                 for kernel, rows in zip(kernels, added, strict=True):
                     kernel.index_add_(0, places, rows)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnn_limits.data.splits import sample
 from gnn_limits.graph.colours import colours_by_hops
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.layers import Activation, Aggregate, Dense, Layer, Parallel
@@ -162,8 +161,8 @@ class SetOffer(Offer):
     @cached_property
     def _pairs(self) -> list[int]:
         """By hops, the pairs that an activation works on. Nodes that look alike count once."""
-        union = self.graph.union
-        is_partner = np.isin(self.graph.owners, sample(np.arange(len(self.graph)), self.partners))
+        union, ranks = self.graph.union, np.random.default_rng(0).permutation(len(self.graph))
+        is_partner = ranks[self.graph.owners] < self.partners
         by_hops = colours_by_hops(union.features.as_matrix(), union.topology.weights, _HOPS)
         return [len(np.unique(own)) * len(np.unique(own[is_partner])) for own in by_hops]
 

@@ -13,7 +13,7 @@ from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.folds import Folds, without_labels
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.tuning.outliers import Precision
-from gnn_limits.gp.tuning.selection import LEAST_SCALE, Hyperparameters
+from gnn_limits.gp.tuning.selection import LEAST_SCALE, Gram, Hyperparameters
 from gnn_limits.layers.sums import summands, weighted
 from gnn_limits.likelihoods.reals import rows
 from gnn_limits.primitives.covariance import unit_diagonal
@@ -30,13 +30,6 @@ class Joint(NamedTuple):
     mean: Tensor
     posteriors: Sequence[tuple[Tensor | slice, Tensor]]
     prior: Tensor
-
-
-class Gram(NamedTuple):
-    """The entries of a kernel between the examples ``ids``."""
-
-    ids: np.ndarray
-    entries: Tensor
 
 
 class Reading(NamedTuple):

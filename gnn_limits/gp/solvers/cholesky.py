@@ -10,12 +10,12 @@ from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.solvers.base import Gram, Inducing, Joint, Reading
+from gnn_limits.gp.solvers.base import Inducing, Joint, Reading
 from gnn_limits.gp.solvers.factored import Factored, Solution
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
 from gnn_limits.gp.tuning.outliers import Precision
-from gnn_limits.gp.tuning.selection import Hyperparameters
+from gnn_limits.gp.tuning.selection import Gram, Hyperparameters
 from gnn_limits.graph.field import positions
 from gnn_limits.primitives.covariance import cholesky, inverse_root
 from gnn_limits.primitives.row_tiles import even_slices

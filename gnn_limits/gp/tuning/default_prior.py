@@ -12,10 +12,10 @@ from torch import Tensor
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Scheme
 from gnn_limits.engine.limit import LimitKernel
-from gnn_limits.gp.solvers.base import Gram
 from gnn_limits.gp.tuning import selection
 from gnn_limits.gp.tuning.held_out import HeldOutLoss, Optimum
 from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
+from gnn_limits.gp.tuning.selection import Gram
 from gnn_limits.gp.tuning.target_scale import best_likelihood
 from gnn_limits.graph.adjacency import Topology
 from gnn_limits.graph.features import Features

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +29,13 @@ LEAST_SCALE = 1e-6
 _PAIR_BYTES = 80  # per pair of training nodes: ten float64 matrices
 # The operations of a float32 matrix product that take as long, over the cube of the nodes.
 EIGH_OPERATIONS, CHOLESKY_OPERATIONS, INVERSE_OPERATIONS = 25, 1.5, 3
+
+
+class Gram(NamedTuple):
+    """The entries of a kernel between the examples ``ids``."""
+
+    ids: np.ndarray
+    entries: Tensor
 
 
 @dataclass(frozen=True)
