@@ -11,6 +11,7 @@ from jsonargparse import Namespace
 
 from gnn_limits.cli import data, gp_tables
 from gnn_limits.cli import options as shared
+from gnn_limits.runtime import progress
 from gnn_limits.runtime.checks import check_batch, check_choice, check_level
 from gnn_limits.runtime.cluster import scheduler
 from gnn_limits.runtime.progress import say, status
@@ -80,19 +81,20 @@ def run(command: str, arguments: list[str]) -> None:
         try:
             if may_lack_labels and options.target is None:
                 raise NothingToLearn(data.NO_TARGET)
-            graph, outcome = (_reuse if options.load else _fit)(options, results)
+            with progress.run():
+                graph, outcome = (_reuse if options.load else _fit)(options, results)
+                title, with_drivers = data.title(options.data, options), not options.no_importances
+                report = Report(
+                    title, graph, outcome, options.coverage, options.suggest, with_drivers
+                )
+                with status("Writing the results"):
+                    written = report.write(results, shlex.join(["gnn-limits", command, *arguments]))
         except NothingToLearn as why:
             if not may_lack_labels:
                 raise
             say(f"Nothing is fitted or predicted yet. {why}")
             _suggest_first_labels(options, results, why.labelled)
             return
-        title = data.title(options.data, options)
-        report = Report(
-            title, graph, outcome, options.coverage, options.suggest, not options.no_importances
-        )
-        typed = shlex.join(["gnn-limits", command, *arguments])
-        written = report.write(results, typed)
         gp_tables.print_report(report)
     if options.suggest and not outcome.is_own_graph:
         print(

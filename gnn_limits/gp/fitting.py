@@ -33,10 +33,16 @@ _AMENDMENTS = 3  # rounds, for a solver that sets its own noise
 
 
 @torch.inference_mode(False)
-def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) -> FittedModel:
+def fit(
+    settings: Settings,
+    dataset: Dataset,
+    before_every_label: bool = False,
+    foresee: Callable[[Solver, float], None] | None = None,
+) -> FittedModel:
     """Settle the prior, fit its values with a solver, and calibrate. No test label is read.
 
     If ``with_every_label`` is to follow, the model is already of the kind that so many labels get.
+    Once the kernel is known, ``foresee`` gets the solver and the operations of any tuning to come.
     """
     prior, criterion, unit = settings.prior, settings.criterion, settings.unit_diagonal
     dataset.require("train", *["val"] * (criterion == SCORE and not settings.learns_prior))
@@ -69,6 +75,8 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
             solver = _solver(
                 settings, settings.kernel(prior, dataset.examples.graph), dataset, labels
             )
+        if foresee:
+            foresee(solver, 0.0)
         if gram:
             solver.reuse(gram)
         dataset = _robustly(solver, dataset, scheme, partial(solver.rescale, values=values))
@@ -77,7 +85,10 @@ def fit(settings: Settings, dataset: Dataset, before_every_label: bool = False) 
         if criterion != LIKELIHOOD and can_hold_a_stage(solver, scheme, labels):
             stage = earned_stage(solver, dataset)
     else:
-        solver.tune(dataset, criterion, unit, settings.learnt_variances)
+        tuning = dataset, criterion, unit, settings.learnt_variances
+        if foresee:
+            foresee(solver, solver.tuning_cost(*tuning))
+        solver.tune(*tuning)
     allows_for_distance = settings.learns_prior and dataset.times is None
     model = FittedModel(settings, prior, dataset, solver, scheme, allows_for_distance, stage)
     return calibrated(model)

@@ -1,6 +1,6 @@
 """An estimate before long work, and a bar during it. Both go to standard error.
 
-``GNN_LIMITS_PROGRESS=0`` silences them.
+Inside a ``run``, all work shares one estimate and one bar. ``GNN_LIMITS_PROGRESS=0`` silences them.
 """
 
 import functools
@@ -14,6 +14,9 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from gnn_limits.runtime.memory import format_size
+from gnn_limits.runtime.run_bar import RunBar
+
 Item = TypeVar("Item")
 Tracker = Callable[[Iterable[Any], int], Iterable[Any]]
 
@@ -22,6 +25,7 @@ _TRIVIAL_OPERATIONS = 1e10
 _LONGEST_SECONDS = 30 * 86400
 _console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 _inside = ContextVar("inside", default=False)
+_run: ContextVar[RunBar | None] = ContextVar("run", default=None)
 
 
 def say(text: str) -> None:
@@ -37,10 +41,35 @@ def untracked(items: Iterable[Item], total: int) -> Iterable[Item]:
     return items
 
 
+@contextmanager
+def run() -> Iterator[None]:
+    """From the first ``status`` on, show one bar for all work, and let no job announce itself."""
+    token = _run.set(bar := RunBar(_console))
+    try:
+        yield
+    finally:
+        _run.reset(token)
+        bar.stop()
+
+
+def _begun_run() -> RunBar | None:
+    return bar if (bar := _run.get()) is not None and bar.step else None
+
+
+def expect(rest: Callable[[], tuple[float, float]]) -> None:
+    """Give a run its one estimate. ``rest`` returns the operations and bytes still to come."""
+    if (bar := _begun_run()) is not None:
+        operations, size = rest()
+        if (seconds := bar.make_room(_seconds(operations))) >= LONG_SECONDS:
+            _announce("The whole run", seconds, size)
+
+
 def status(text: str) -> AbstractContextManager[object]:
-    """A spinner on a terminal, and one line in a log."""
+    """A spinner on a terminal, and one line in a log. In a run, it names the step."""
     if _is_silenced():
         return nullcontext()
+    if (bar := _run.get()) is not None:
+        return bar.named(text)
     if _console.is_terminal:
         return _console.status(text)
     say(text)
@@ -54,6 +83,9 @@ def track(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
     """
     if _is_silenced():
         yield from items
+        return
+    if (run_bar := _begun_run()) is not None:
+        yield from run_bar.track(items, total)
         return
     live = _console.is_terminal
     _, bar, _, remaining = Progress.get_default_columns()
@@ -84,21 +116,30 @@ def job(what: str, operations: float, size: float, remedy: str = "") -> Iterator
         size: Bytes of working memory.
         remedy: If given, work of more than a month is refused with these words.
     """
-    from gnn_limits.runtime.memory import format_size
-
-    seconds = operations / product_rate() if operations > _TRIVIAL_OPERATIONS else 0.0
+    seconds = _seconds(operations)
     if remedy and seconds > _LONGEST_SECONDS:
         raise MemoryError(f"Within its memory, {what} would take {_duration(seconds)}. {remedy}")
     if seconds < LONG_SECONDS or _inside.get() or _is_silenced():
         yield untracked
         return
     label = what[0].upper() + what[1:]
-    say(f"{label}: about {_duration(seconds)} and {format_size(size)}")
+    if (bar := _begun_run()) is None:
+        _announce(label, seconds, size)
+    elif bar.has_estimate:
+        bar.make_room(seconds)
     token = _inside.set(True)
     try:
         yield lambda items, total: track(items, total, label)
     finally:
         _inside.reset(token)
+
+
+def _announce(label: str, seconds: float, size: float) -> None:
+    say(f"{label}: about {_duration(seconds)} and {format_size(size)}")
+
+
+def _seconds(operations: float) -> float:
+    return operations / product_rate() if operations > _TRIVIAL_OPERATIONS else 0.0
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.folds import Folds, without_labels
+from gnn_limits.data.splits import sample
 from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import LEAST_SCALE, Gram, Hyperparameters
@@ -19,6 +20,9 @@ from gnn_limits.likelihoods.reals import rows
 from gnn_limits.primitives.covariance import unit_diagonal
 
 Inducing = int | str  # a number of inducing examples, "auto", "iterative" or "exact"
+
+_COST_SAMPLE = 4000  # examples
+_PER_LABEL, _PER_PREDICTION = 6, 3  # operations, for each pair of an example's partners
 
 
 class Joint(NamedTuple):
@@ -119,6 +123,28 @@ class Solver(ABC):
     @abstractmethod
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
         """Take on values that were fitted to earlier labels."""
+
+    def partners(self, labels: int) -> int:
+        """With how many of so many labels the kernel compares each example."""
+        return labels
+
+    def cost(self, labels: int, predicted: int) -> float:
+        """The operations to take in so many labels, and to predict so many other examples.
+
+        The kernel's share is scaled up from a sample.
+        """
+        partners, ids = self.partners(labels), np.arange(len(self.kernel.graph))
+        rows = sample(ids, min(labels + predicted, _COST_SAMPLE), seed=1)
+        cols = sample(self.train, min(partners, _COST_SAMPLE))
+        per_pair = self.kernel.cost(rows, cols) / (len(rows) * len(cols))
+        pairs = (labels + predicted - partners / 2) * partners
+        return pairs * per_pair + (_PER_LABEL * labels + _PER_PREDICTION * predicted) * partners**2
+
+    def tuning_cost(
+        self, dataset: Dataset, criterion: str, unit: bool | None, learn: Collection[str]
+    ) -> float:
+        """The operations of ``tune``, if they grow with the labels."""
+        return 0.0
 
     def reuse(self, known: Gram) -> None:  # noqa: B027
         """Take note of entries that its kernel will have, which it then need not compute."""

@@ -13,7 +13,7 @@ from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.gp.solvers.base import Inducing, Joint, Reading
 from gnn_limits.gp.solvers.factored import Factored, Solution
 from gnn_limits.gp.tuning import selection
-from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood
+from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood, usual_operations
 from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Gram, Hyperparameters
 from gnn_limits.graph.field import positions
@@ -57,11 +57,19 @@ class Cholesky(Factored):
             self._set(maximise_likelihood(kernel, dataset, unit, learn))
             return
         rows = np.concatenate([train, dataset.roles.val])
-        choosing = len(selection.alternatives(unit)) * selection.EIGH_OPERATIONS * len(train) ** 3
-        with selection.exact_job(len(train), kernel.cost(rows, train) + choosing):
+        with selection.exact_job(len(train), self.tuning_cost(dataset, criterion, unit, learn)):
             entries = kernel.block(rows, train), kernel.diag(rows)
             best = selection.choose(selection.kernel_candidates(*entries, unit), dataset, criterion)
         self._set(best.applied_to(self.values))
+
+    def tuning_cost(
+        self, dataset: Dataset, criterion: str, unit: bool | None, learn: Collection[str]
+    ) -> float:
+        kernel, train = self.kernel, self.train
+        if criterion == selection.LIKELIHOOD:
+            return usual_operations(kernel, train, learn)
+        choosing = len(selection.alternatives(unit)) * selection.EIGH_OPERATIONS * len(train) ** 3
+        return kernel.cost(np.concatenate([train, dataset.roles.val]), train) + choosing
 
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
         self._set(values)

@@ -173,6 +173,9 @@ class Chronological(Solver):
         """Where in ``_order`` the window begins for an example with so many earlier labels."""
         return np.maximum(earlier - self.window, 0) // STRIDE * STRIDE * (self.window > 0)
 
+    def partners(self, labels: int) -> int:
+        return min(labels, self.window + STRIDE) if self.window else labels
+
     def _places(self, start: int) -> np.ndarray:
         return self._order[start : start + self.window + STRIDE if self.window else None]
 

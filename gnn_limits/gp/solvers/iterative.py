@@ -100,7 +100,8 @@ class Iterative(Patchwork):
 
         guess = torch.from_numpy(self.weights)
         steps = conjugate_gradients(times, self.precision.times, self.targets, guess)
-        with progress.job(f"solving for {len(self.train):,} labels", *self._cost()) as track:
+        cost = self._solving_cost(len(self.train)), _VECTORS * self.targets.nbytes
+        with progress.job(f"solving for {len(self.train):,} labels", *cost) as track:
             for step in track(itertools.islice(steps, MOST_STEPS), _USUAL_STEPS):
                 weights, residual = step
                 if residual <= TOLERANCE:
@@ -114,10 +115,11 @@ class Iterative(Patchwork):
         self.weights, self.residual = weights.numpy(), residual
         return weights
 
-    def _cost(self) -> tuple[float, float]:
-        """The operations and the bytes of a usual solve."""
-        operations = _USUAL_STEPS * self._own_for_products.square_cost(len(self.train))
-        return operations, _VECTORS * self.targets.nbytes
+    def _solving_cost(self, labels: int) -> float:
+        return _USUAL_STEPS * self._own_for_products.square_cost(labels)
+
+    def cost(self, labels: int, predicted: int) -> float:
+        return super().cost(labels, predicted) + self._solving_cost(labels)
 
     def mean(self, kernel: LimitKernel, ids: np.ndarray) -> Tensor:
         if not len(ids):

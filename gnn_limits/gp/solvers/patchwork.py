@@ -89,6 +89,9 @@ class Patchwork(Timeless):
     def condition(self, dataset: Dataset, values: Hyperparameters) -> None:
         self._set(values)
 
+    def partners(self, labels: int) -> int:
+        return min(labels, INDUCING + PATCH)
+
     def moved(self, kernel: LimitKernel, places: np.ndarray) -> Self:
         """The patches stay as they are, unless there are new nodes."""
         is_kept, patches = places >= 0, self.patches[:0]

@@ -213,14 +213,12 @@ def maximise_likelihood(
 
     likelihood = partial(_MarginalLikelihood, learn=learn, step=difference_step(limit.like.dtype))
     steps = itertools.chain.from_iterable(_fit(each, likelihood, dataset, unit) for each in models)
-    count = _USUAL_STEPS if learnt or len(kernels) > 1 else _STEPS_FOR_NOISE
-    operations = _operations(limit, train, count, len({path[-1] for path in learnt}))
     with (
-        selection.exact_job(len(train), operations * (1 + bool(alone))) as track,
+        selection.exact_job(len(train), usual_operations(limit, train, learn)) as track,
         torch.no_grad(),
         _plain_failure(limit.like.dtype),
     ):
-        for _ in track(steps, len(models) * (1 + count)):
+        for _ in track(steps, len(models) * (1 + _usual_steps(limit, learn))):
             pass
         model = models[-1]
         scale = model.raw_scale.exp() / model.covariance(model.blocks()).diagonal().mean()
@@ -265,12 +263,23 @@ def _fit(
         model.unit_diagonal = is_unit
 
 
-def _operations(limit: LimitKernel, train: np.ndarray, steps: int, variances: int) -> float:
-    """The time of a start and so many steps, as ``progress.job`` takes it."""
+def _learnt_names(limit: LimitKernel, learn: Collection[str]) -> set[str]:
+    return {path[-1] for path in limit.layers.variances()}.intersection(learn)
+
+
+def _usual_steps(limit: LimitKernel, learn: Collection[str]) -> int:
+    is_sum = len(summands(limit.layers)) > 1
+    return _USUAL_STEPS if is_sum or _learnt_names(limit, learn) else _STEPS_FOR_NOISE
+
+
+def usual_operations(limit: LimitKernel, train: np.ndarray, learn: Collection[str]) -> float:
+    """The time of ``maximise_likelihood``, as ``progress.job`` takes it."""
+    steps, variances = _usual_steps(limit, learn), len(_learnt_names(limit, learn))
     start = 2 * selection.EIGH_OPERATIONS * min(len(train), _START_SAMPLE) ** 3
     step = (2 * selection.CHOLESKY_OPERATIONS + selection.INVERSE_OPERATIONS) * len(train) ** 3
     blocks = 1 + (steps * (1 + variances) if variances else 0)
-    return start + steps * step + blocks * limit.cost(train, train)
+    fits = 2 if variances and len(summands(limit.layers)) > 1 else 1  # first each summand alone
+    return fits * (start + steps * step + blocks * limit.cost(train, train))
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from gnn_limits.gp.settings import Settings
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.runtime.progress import say, status
 from gnn_limits.workflows.gp.evaluation import Evaluation
+from gnn_limits.workflows.gp.forecast import foresee
 
 _FEW = 10  # training labels
 
@@ -44,7 +46,9 @@ def fitted(settings: Settings, dataset: Dataset, split_is_ours: bool) -> Outcome
     if len(train) < _FEW:
         say(f"With {len(train)} training {unit}s, the uncertainties are themselves uncertain.")
     with status(f"Fitting on {len(train):,} {unit}s"):
-        model = fitting.fit(settings, dataset, before_every_label=split_is_ours)
+        model = fitting.fit(
+            settings, dataset, split_is_ours, partial(foresee, dataset, split_is_ours)
+        )
     if dataset.times is not None:
         model = fitting.with_every_label(model, dataset)
     if dataset.times is not None or not split_is_ours:
@@ -71,6 +75,8 @@ def reused(
 
     ``is_same`` says which of the two it is, if the user knows.
     """
+    with status("Comparing the data with the model's"):
+        foresee(dataset, False, model.solver, 0.0)
     if not (_is_its_own_graph(model, dataset) if is_same is None else is_same):
         return _on_another_graph(model, dataset)
 
