@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from gnn_limits.engine import row_batches
 from gnn_limits.engine.budget import Budget, MaxMemory
 from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.evaluator import Evaluator
@@ -19,6 +21,7 @@ from gnn_limits.engine.merged_tiles import MergedTiles
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.pooled import PooledTiles
 from gnn_limits.engine.program import ONES, Program
+from gnn_limits.engine.row_batches import RowBatches
 from gnn_limits.engine.samples import Samples
 from gnn_limits.engine.steps import Factor, Term
 from gnn_limits.engine.variances import check_finite
@@ -263,11 +266,25 @@ class LimitKernel:
 
     def _tiles(
         self, computation: Computation, rows: np.ndarray, cols: np.ndarray | None
-    ) -> MergedTiles | PooledTiles:
+    ) -> MergedTiles | PooledTiles | RowBatches:
         """The way to the kernel between these distinct graphs."""
         assert isinstance(self.graph, GraphSet)
-        kind = MergedTiles if MergedTiles.suits(computation, self.graph) else PooledTiles
-        return kind(computation, self.graph, rows, cols, self.pooling, self.kind == "ntk")
+        if not MergedTiles.suits(computation, self.graph):
+            return PooledTiles(
+                computation, self.graph, rows, cols, self.pooling, self.kind == "ntk"
+            )
+        tiles = partial(
+            MergedTiles,
+            computation,
+            self.graph,
+            cols=cols,
+            pooling=self.pooling,
+            ntk_only=self.kind == "ntk",
+        )
+        is_tall = cols is not None and len(rows) > 2 * len(cols)
+        if is_tall and (nodes := self.reach(rows)) > row_batches.MOST_NODES:
+            return RowBatches(tiles, rows, nodes)
+        return tiles(rows)
 
     def _fields(self, rows: np.ndarray, cols: np.ndarray) -> Block:
         """The block of these distinct ids. Equal sides get one field, which makes it symmetric."""

@@ -69,7 +69,15 @@ def factors(kernel: LimitKernel, inducing: np.ndarray, layerwise: bool) -> Facto
     )
     if layerwise:
         return _factor(layerwise_columns(kernel, inducing), inducing)
-    return _factor(kernel.block(nodes, inducing), inducing)
+    columns = kernel.block(nodes, inducing)
+    if kernel.unit == "graph":  # what its nodes needed would outweigh the factors
+        kernel.node_graph.forget_derived()
+    return _factor(columns, inducing)
+
+
+def rows_of(kernel: LimitKernel, ids: np.ndarray, inducing: np.ndarray, upper: Tensor) -> Tensor:
+    """``Φ`` on further examples, for factors that are not layerwise and have this ``upper``."""
+    return _whitened(kernel.block(ids, inducing), upper)
 
 
 def layerwise_columns(kernel: LimitKernel, inducing: np.ndarray) -> Tensor:
@@ -99,14 +107,19 @@ def _factor(columns: Tensor, inducing: np.ndarray) -> Factors:
     """The factors of ``K[:, a]``, whose memory the rows take over."""
     check_finite(columns)
     upper = upper_factor(columns[inducing].double(), columns).to(columns)
+    return Factors(_whitened(columns, upper), upper)
+
+
+def _whitened(columns: Tensor, upper: Tensor) -> Tensor:
+    """``columns @ upper⁻¹``, in place."""
     batches = even_slices(len(columns), BATCH_ROWS)
-    operations = columns.numel() * len(inducing) * columns.element_size() / 3  # a slow product
+    operations = columns.numel() * len(upper) * columns.element_size() / 3  # a slow product
     with progress.job("Nyström's factor", operations, columns.nbytes) as track:
         for batch in track(batches, len(batches)):
             columns[batch] = torch.linalg.solve_triangular(
                 upper, columns[batch], upper=True, left=False
             )
-    return Factors(columns, upper)
+    return columns
 
 
 def sampled_errors(kernel: LimitKernel, rows: Tensor) -> dict[str, float | None]:

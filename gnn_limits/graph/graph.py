@@ -84,6 +84,10 @@ class Graph:
             self._derived[source] = source.features(self)
         return self.features if source is None else self._derived[source]
 
+    def forget_derived(self) -> None:
+        """Free what ``derived`` has cached."""
+        self._derived.clear()
+
     def to(self, device: torch.device) -> Graph:
         moved = self.features.like.device != device
         return Graph(self.features.to(device), self.topology) if moved else self
@@ -138,7 +142,10 @@ class Graph:
         members = sp.csr_array((np.ones(len(self)), (batch, np.arange(len(self)))))
         x, shape = self.features.x, (members.shape[0], self.features.width)
         if isinstance(x, Sparse):
-            x = Sparse(sp.vstack([x.csr, sp.csr_array(shape)]))
+            starts = np.pad(x.csr.indptr, (0, shape[0]), "edge")  # the entries are not copied
+            x = Sparse(
+                sp.csr_array((x.csr.data, x.csr.indices, starts), (len(starts) - 1, shape[1]))
+            )
         else:
             x = torch.cat([x, x.new_zeros(shape)])
         return Graph(Features(x, self.features.like), self.topology.with_readouts(members))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 POOLINGS = ("sum", "mean")
 _DENSE_UP_TO = 64  # so few features are faster as a dense matrix, however many are 0
+_MOST_DENSE_ENTRIES = 2**24
 
 
 class Group(NamedTuple):
@@ -68,7 +69,7 @@ class GraphSet:
     ) -> GraphSet:
         """The graphs of a ``Batch`` that has features."""
         read = Graph.read(batch, dtype, device, used)
-        if read.features.width <= _DENSE_UP_TO:
+        if read.features.width <= min(_DENSE_UP_TO, _MOST_DENSE_ENTRIES // len(read)):
             read = Graph(Features(read.features.dense(), read.features.like), read.topology)
         return cls(read, batch.ptr.cpu().numpy().copy())
 

@@ -127,9 +127,11 @@ class Words(Input):
         return np.setdiff1d(self.start + np.arange(self.count), self.without).tolist()
 
     def features(self, graph: Graph) -> Features:
-        kept, shape = np.array(self.columns_of_x, int), (graph.features.width, self.count)
-        kept = sp.csr_array((np.ones(len(kept)), (kept, kept - self.start)), shape)
-        words = Features(Sparse(graph.features.stored_sparse() @ kept), graph.features.like)
+        words, kept = graph.features, np.array(self.columns_of_x, int)
+        if not (isinstance(words.x, Sparse) and len(kept) == self.count == words.width):
+            entries = np.ones(len(kept)), (kept, kept - self.start)
+            picking = sp.csr_array(entries, (words.width, self.count))
+            words = Features(Sparse(words.stored_sparse() @ picking), words.like)
         return words.unit_rows() if self.unit else words
 
 

@@ -187,7 +187,8 @@ def _features(of_nodes: Encoding, of_graphs: Encoding, owners: np.ndarray) -> to
     entries = len(owners) * (of_nodes.width + of_graphs.width)
     memory.require(12 * entries, f"A matrix of {entries:,} features", "Leave out columns.")
     shared = [of_graphs.take_matrix().to_dense()[owners]] if of_graphs.blocks else []
-    return torch.cat([of_nodes.take_matrix().to_dense(), *shared], 1)
+    own = of_nodes.take_matrix().to_dense()
+    return torch.cat([own, *shared], 1) if shared else own
 
 
 def _batch(union: Data, owners: np.ndarray) -> Batch:

@@ -68,6 +68,9 @@ class Nystrom(Factored):
     def rank(self) -> int:
         return len(self.inducing)
 
+    def partners(self, labels: int) -> int:
+        return self.rank
+
     def tune(
         self, dataset: Dataset, criterion: str, unit: bool | None, learn: Collection[str]
     ) -> None:
@@ -112,10 +115,13 @@ class Nystrom(Factored):
         self, kernel: LimitKernel, ids: np.ndarray, unit: bool, what: str = ""
     ) -> Iterator[tuple[slice, Tensor]]:
         """``Φ`` on batches of ``nodes``. ``what`` names work that is quadratic in the rank."""
-        is_own = kernel is self.kernel
-        features, _ = (
-            self._factors if is_own else nystrom.factors(kernel, self.inducing, self.layerwise)
-        )
+        if kernel is self.kernel:
+            features = self._factors.rows
+        elif self.layerwise:
+            features = nystrom.factors(kernel, self.inducing, layerwise=True).rows
+        else:
+            features = nystrom.rows_of(kernel, ids, self.inducing, self._factors.upper)
+            ids = np.arange(len(ids))
         batches = even_slices(len(ids), nystrom.BATCH_ROWS) or [slice(0)]
         operations = bool(what) * len(ids) * len(self.inducing) ** 2 * features.element_size() / 2
         with progress.job(what, operations, features.nbytes) as track:

@@ -1,6 +1,8 @@
 """A column of SMILES as graphs of atoms and bonds. RDKit does the chemistry."""
 
+from array import array
 from collections import Counter
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,10 +42,11 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
     if smiles is None and earlier and table.search(earlier) is not None:
         smiles = earlier
     column = _smiles_column(table, smiles)
-    atoms: list[list[str]] = []
+    kinds: dict[tuple[str, ...], int] = {}  # of atoms, which are few among millions
+    atoms, ends = array("q"), array("q")
     fates, scaffolds = Counter[str](), [""] * len(table)
     by_scaffold = options.split == SCAFFOLD and table.search(SCAFFOLD) is None
-    owners, pairs, bonds, problems = [], [], [], {}
+    sizes, bonds, problems = np.zeros(len(table), int), [], {}
     for row, text in enumerate(table.text(column).to_pylist()):
         if isinstance(molecule := _parsed(text), str):
             problems[row] = f"{text[:80]!r} in {table.label(column)} {molecule}"
@@ -53,14 +56,17 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
         if by_scaffold:
             scaffolds[row] = _scaffold(molecule)
         for first, second, kind in _bonds(molecule):
-            pairs.append((len(atoms) + first, len(atoms) + second))
+            ends.extend((len(atoms) + first, len(atoms) + second))
             bonds.append(kind)
-        atoms += map(_described, map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms())))
-        owners += [row] * molecule.GetNumAtoms()
+        sizes[row] = count = molecule.GetNumAtoms()
+        described = map(_described, map(molecule.GetAtomWithIdx, range(count)))
+        atoms.extend(kinds.setdefault(own, len(kinds)) for own in described)
 
     options.notes += [f"{fate}: {count:,}" for fate, count in fates.items() if fate]
     origin = f"the SMILES in {table.source}, {table.label(column)}"
-    cells = [pa.array(each, pa.large_string()) for each in zip(*atoms, strict=True)]
+    cells = [
+        pa.array(each, pa.large_string()).take(np.array(atoms)) for each in zip(*kinds, strict=True)
+    ]
     types, every = texts(pa.array(bonds, pa.large_string())), range(len(_ATOM_COLUMNS))
     table, id_column = _with_ids(table, column, options)
     if by_scaffold:
@@ -71,8 +77,8 @@ def read_molecules(source: Opened, smiles: str | None, options: Options) -> Memb
         nodes=Table(table.source, _ATOM_COLUMNS, cells),
         features=every,
         categorical=every,
-        owners=np.array(owners, np.int64),
-        edges=Edges(np.array(pairs, np.int64).reshape(-1, 2).T, None, "their bonds", True, types),
+        owners=np.repeat(np.arange(len(sizes)), sizes),
+        edges=Edges(np.array(ends).reshape(-1, 2).T, None, "their bonds", True, types),
         problems=problems,
         origin=origin,
         smiles=table.label(column),
@@ -98,9 +104,15 @@ def drawing_of(smiles: str) -> Drawing:
 
 def _bonds(molecule: Any) -> list[tuple[int, int, str]]:
     return [
-        (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), str(bond.GetBondType()).lower())
+        (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx(), _name(bond.GetBondType(), lower=True))
         for bond in map(molecule.GetBondWithIdx, range(molecule.GetNumBonds()))  # GetBonds is slow
     ]
+
+
+@lru_cache(typed=True)
+def _name(constant: Any, lower: bool = False) -> str:
+    """The name of one of RDKit's constants, as one string for all atoms or bonds that have it."""
+    return str(constant).lower() if lower else str(constant)
 
 
 def _smiles_column(table: Table, name: str | None) -> int:
@@ -161,11 +173,11 @@ def _scaffold(molecule: Any) -> str:
     return MurckoScaffoldSmiles(mol=molecule) or "no ring"
 
 
-def _described(atom: Any) -> list[str]:
+def _described(atom: Any) -> tuple[str, ...]:
     """An atom's value in each of ``_ATOM_COLUMNS``."""
     ring = "aromatic" if atom.GetIsAromatic() else "aliphatic" if atom.IsInRing() else "none"
     counts = atom.GetDegree(), atom.GetFormalCharge(), atom.GetTotalNumHs()
-    return [atom.GetSymbol(), *map(str, counts), str(atom.GetHybridization()), ring]
+    return atom.GetSymbol(), *map(str, counts), _name(atom.GetHybridization()), ring
 
 
 def _with_ids(table: Table, smiles: int, options: Options) -> tuple[Table, int]:
