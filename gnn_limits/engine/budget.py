@@ -80,7 +80,15 @@ class Budget:
                 step, shape = schedule.program[reader.step], shapes[reader.step]
                 overwrites = self.in_place and reader is readers[-1] and shape == (height, width)
                 copies = 0 if overwrites else (height + max(height, shape[0])) * shape[1]
-                workspace = step.rule.workspace * own if isinstance(step, EdgePairs) else 0
+                workspace = 0
+                if isinstance(step, EdgePairs):
+                    edges = block.rows.graph.topology.senders.nnz + height  # with self-loops
+                    is_banded = (
+                        overwrites
+                        and block.is_symmetric
+                        and step.rule.works_in_place(height, edges)
+                    )
+                    workspace = own // 2 if is_banded else step.rule.workspace * own
                 peak = max(peak, sum(waiting.values()) + own + workspace + copies)
                 waiting[reader.step] = math.prod(shape)
         gathered = sum(sum(block.shape(hops)) for _, _, hops in schedule.factors)

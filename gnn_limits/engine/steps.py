@@ -57,6 +57,9 @@ class EdgeRule(Protocol):
     def workspace(self) -> int:
         """How many more copies of its input it holds at once."""
 
+    def works_in_place(self, nodes: int, edges: int) -> bool:
+        """Whether half a copy will do, for compiled code on a symmetric block of this size."""
+
     def __call__(self, kernels: KernelPair, rows: Side, cols: Side) -> KernelPair:
         """The kernels on the sides' outputs. It may overwrite those on their inputs."""
 

@@ -219,13 +219,14 @@ class Features:
         """Whether so few rows share a column that a sparse product beats making ``other`` dense."""
         if self.matrices or other.matrices:
             return False
-        ours, theirs = (
-            np.bincount(each.stored_sparse().indices, minlength=self.width)
-            for each in (self, other)
-        )
+        ours, theirs = self._column_counts, other._column_counts
         return bool(
             _SPARSE_PRODUCT_COST * (ours @ theirs) < len(other) * (self.width + ours.sum() / 4)
         )
+
+    @cached_property
+    def _column_counts(self) -> np.ndarray:
+        return np.bincount(self.stored_sparse().indices, minlength=self.width)
 
     @property
     def _is_nearly_square(self) -> bool:

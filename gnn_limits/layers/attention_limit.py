@@ -26,12 +26,15 @@ from torch.utils.checkpoint import checkpoint
 
 from gnn_limits.engine.steps import Side
 from gnn_limits.layers.linear import affine
-from gnn_limits.primitives.dispatch import needs_grad
+from gnn_limits.primitives.dispatch import can_compile, needs_grad
 from gnn_limits.primitives.duals import Nonlinearity
 from gnn_limits.primitives.kernel_pair import KernelPair, Scalar
 from gnn_limits.primitives.row_tiles import GPU_FACTOR, map_rows
 from gnn_limits.primitives.sparse import Sparse, corner, sandwich
+from gnn_limits.primitives.symmetric_bands import overwrite_in_bands
 
+IN_PLACE_ABOVE = 10_000  # nodes. Fewer are faster with copies, and those are small.
+_MOST_DEGREE = 20  # in place, each edge reads a row from main memory
 _TILE = 1024, 256  # edges of the rows × edges of the columns, sized for a CPU's cache
 
 
@@ -67,10 +70,48 @@ class AttentionRule:
     def workspace(self) -> int:
         return 4 if self.tied else 2
 
+    def works_in_place(self, nodes: int, edges: int) -> bool:
+        is_worth_it = nodes > IN_PLACE_ABOVE and edges < _MOST_DEGREE * nodes
+        return is_worth_it and self.score is None and not self.tied
+
     def __call__(self, kernels: KernelPair, rows: Side, cols: Side) -> KernelPair:
-        if self.score is None:
-            return self.factorised(kernels, rows, cols)
-        return self.by_edge_pairs(kernels, rows, cols, self.score)
+        if self.score is not None:
+            return self.by_edge_pairs(kernels, rows, cols, self.score)
+        edges, constants = rows.adjacency, (self.w, self.b, self.c)
+        is_square = edges is cols.adjacency and edges.shape[0] == edges.shape[1]
+        is_fixed = can_compile(*kernels.present) and not (edges.is_learnt or needs_grad(*constants))
+        if is_square and is_fixed and self.works_in_place(edges.shape[0], edges.csr.nnz):
+            return self.in_place(kernels.map(Tensor.contiguous), edges)
+        return self.factorised(kernels, rows, cols)
+
+    def in_place(self, kernels: KernelPair, edges: Sparse) -> KernelPair:
+        """``factorised`` for untied scores on a symmetric block, in the memory of ``kernels``.
+
+        With ``S(M) = A M Aᵀ``, all that it aggregates is linear in ``S`` of ``K``, ``K²``, ``Θ``
+        and ``K ⊙ Θ``, which are taken for a band of rows at a time.
+        """
+        w, b, half = float(self.w), float(self.b), float(self.c) / 2
+        degrees = torch.from_numpy(edges.csr.sum(1)).to(kernels.nngp)
+
+        def band(rows: slice) -> list[Tensor]:
+            moments = Sparse(edges.csr[rows]).mix_moments(*kernels.present)
+            sums = Sparse(edges.csr[: rows.stop]).compiled_mix(
+                moments.flatten(0, 1), 1, rows.stop, overwrite=False, symmetric=False
+            )
+            linear, squares, *of_ntk = sums.unflatten(0, moments.shape[:2])
+            own = [kernel[rows, : rows.stop] for kernel in kernels.present]
+            values = linear.addr(degrees[rows], degrees[: rows.stop], beta=w, alpha=b)  # S(V)
+            nngp = squares.mul_(half * w).add_(linear, alpha=half * b)
+            nngp.addcmul_(own[0], values, value=half)
+            if not of_ntk:
+                return [nngp]
+            linear, products = of_ntk
+            ntk = products.mul_(2 * half * w).add_(linear, alpha=half * b).add_(nngp, alpha=2)
+            ntk.addcmul_(own[1], values, value=half).addcmul_(own[0], linear, value=half * w)
+            return [nngp, ntk]
+
+        overwrite_in_bands(kernels.present, edges.csr, band)
+        return kernels
 
     def factorised(self, inputs: KernelPair, rows: Side, cols: Side) -> KernelPair:
         """The rule for the identity as score function, where ``Ψ = Γ(K)`` and ``Ψ' = 1``.

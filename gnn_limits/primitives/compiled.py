@@ -66,6 +66,39 @@ def mix_panel(
             simd.combine(indices, data, start, stop, panel, out, i, 0)
 
 
+@threaded
+def mix_moments(
+    worker: int,
+    workers: int,
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    first: Array,
+    second: Array | None,
+    out: Array,
+) -> None:
+    """``out`` is ``sparse`` times ``first``, ``first²``, ``second`` and ``first ⊙ second``.
+
+    Without ``second`` it has the first two. The entrywise products are never stored.
+    """
+    for i in range(worker, out.shape[1], workers):
+        for k in range(len(out)):
+            out[k, i].fill(0)
+        for place in range(indptr[i], indptr[i + 1]):
+            weight, row = data[place], first[indices[place]]
+            _add_moments(weight, row, row, out[0, i], out[1, i])
+            if second is not None:
+                _add_moments(weight, second[indices[place]], row, out[2, i], out[3, i])
+
+
+@jit(inline="always")
+def _add_moments(weight: float, row: Array, factor: Array, sums: Array, products: Array) -> None:
+    for j in range(len(row)):
+        term = weight * row[j]
+        sums[j] += term
+        products[j] += term * factor[j]
+
+
 @jit(inline="always")
 def _turn(
     source: Array,
@@ -98,19 +131,20 @@ def mix_columns(
     dense: Array,
     out: Array,
     panels: Array,
+    columns: int,
     lower: bool,
 ) -> None:
-    """``out = dense @ sparse.T``. Panels are transposed in pieces that fit the L2 cache.
+    """``out[:, :columns] = dense @ sparse.T``. Panels are transposed in pieces that stay in cache.
 
     With ``lower``, entries above the diagonal may be left out. ``sparse`` may start with more rows
-    than ``out`` has columns. Their results are appended to the panel, as inputs to later rows.
+    than ``columns``. Their results are appended to the panel, as inputs to later rows.
     """
     rows, inputs = dense.shape
-    hidden = len(indptr) - 1 - out.shape[1]
+    hidden = len(indptr) - 1 - columns
     panel, piece = panels[worker], np.empty((_PIECE, WIDTH), dense.dtype)
     for start in range(worker * WIDTH, rows, workers * WIDTH):
         height = min(WIDTH, rows - start)
-        outputs = start + height if lower else out.shape[1]
+        outputs = start + height if lower else columns
         if height < WIDTH:
             panel[:] = 0  # stray values could be subnormal, and slow
         for left in range(0, inputs, _PIECE):
@@ -123,6 +157,15 @@ def mix_columns(
                 row = hidden + left + j
                 simd.combine(indices, data, indptr[row], indptr[row + 1], panel, piece, j, 0)
             _turn(piece, 0, 0, out, start, left, width, height)
+
+
+@jit()
+def narrow(flat: Array, width: int, columns: int, lower: bool) -> None:
+    """Move the first ``columns`` of each row of this ``width`` together, or those of a triangle."""
+    for i in range(1, len(flat) // width):
+        source, target = flat[i * width :], flat[i * columns :]
+        for j in range(i + 1 if lower else columns):
+            target[j] = source[j]
 
 
 @threaded

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -24,6 +25,7 @@ from gnn_limits.primitives.dispatch import (
 )
 from gnn_limits.primitives.row_tiles import even_slices
 
+IN_PLACE_SHARE = 0.75  # of its input's length, from which a product may keep that memory
 _NARROWEST_PANEL = 16  # columns that are worth padding to a panel
 _WALKED_ENTRIES = 2**23  # of a batch of walks
 _CACHED_ROWS = 4096  # up to which a panel that is copied out of a wide batch stays in cache
@@ -140,17 +142,32 @@ class Sparse:
         assert self.shape[1] == dense.shape[axis] + self.shape[0] - outputs
         dense = dense.detach().contiguous()
         shape = (outputs, dense.shape[1]) if axis == 0 else (len(dense), outputs)
-        out = dense if overwrite and shape == dense.shape else empty(shape, dense)
-        source = dense.numpy()
-        workers = threads()
+        is_in_place = (
+            overwrite and IN_PLACE_SHARE * dense.shape[axis] <= outputs <= dense.shape[axis]
+        )
+        source, workers = dense.numpy(), threads()
+        out = source[: shape[0]] if is_in_place else empty(shape, dense).numpy()
         panels = empty((workers, self.shape[1], compiled.WIDTH), dense)
-        arrays = *self._arrays(source.dtype), source, out.numpy(), panels.numpy()
+        arrays = *self._arrays(source.dtype), source, out, panels.numpy()
         if axis == 0:
             compiled.mix_rows(workers, *arrays)
-            return out
-        compiled.mix_columns(workers, *arrays, symmetric)
+            return torch.from_numpy(out)
+        compiled.mix_columns(workers, *arrays, outputs, symmetric)
+        if out.shape != shape:
+            compiled.narrow(out.ravel(), out.shape[1], outputs, symmetric)
+            out = out.ravel()[: math.prod(shape)].reshape(shape)
         if symmetric:
-            compiled.mirror(workers, out.numpy())
+            compiled.mirror(workers, out)
+        return torch.from_numpy(out)
+
+    def mix_moments(self, first: Tensor, second: Tensor | None = None) -> Tensor:
+        """Its products with ``first``, ``first²``, and any ``second`` and ``first ⊙ second``.
+
+        It has a compiled form only.
+        """
+        out = empty((2 if second is None else 4, self.shape[0], first.shape[1]), first)
+        dense = first.numpy(), None if second is None else second.numpy()
+        compiled.mix_moments(threads(), *self._arrays(dense[0].dtype), *dense, out.numpy())
         return out
 
 
