@@ -9,12 +9,14 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.utils import coalesce
 
 import gnn_limits as gl
-from gnn_limits.engine import merged_tiles
+from gnn_limits.engine import merged_tiles, row_batches
+from gnn_limits.engine.limit import LimitKernel
 from gnn_limits.engine.merging import Colouring
 from gnn_limits.graph.graph import Graph
+from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.layers import Activation, Aggregate, Dense, Parallel
 from tests.helpers.architectures import ARCHITECTURES, VARIANCES
-from tests.helpers.graphs import suited
+from tests.helpers.graphs import random_graph, suited
 from tests.helpers.oracles import assert_same, limit_kernel
 
 KINDS = torch.tensor([[0.3, -1.0, 0.5, 0.1], [1.2, 0.4, -0.2, 0.7]], dtype=torch.float64)
@@ -83,3 +85,12 @@ def test_nodes_share_a_colour_just_if_they_unfold_into_the_same_tree(seed):
             (trees[i], tuple(sorted(weighted(row, trees).items())))
             for i, row in enumerate(edges.toarray())
         ]
+
+
+def test_many_graphs_against_a_few_are_the_same_in_batches(monkeypatch):
+    graphs = [random_graph(5 + seed % 4, 9, seed=seed) for seed in range(20)]
+    kernel = LimitKernel(gl.GIN(2).layers, GraphSet.read(graphs))
+    rows, cols = np.arange(20)[::-1].copy(), np.array([7, 2, 11])
+    (whole,) = kernel.compute(rows, cols)
+    monkeypatch.setattr(row_batches, "MOST_NODES", 30)
+    assert_same(kernel.compute(rows, cols)[0], whole)

@@ -13,13 +13,17 @@ from torch_geometric.utils import coalesce, remove_self_loops
 import gnn_limits as gl
 from gnn_limits.data.dataset import Dataset
 from gnn_limits.data.holding_out import Scheme
+from gnn_limits.gp import fitting
+from gnn_limits.gp.settings import Settings
+from gnn_limits.gp.solvers.cholesky import Cholesky
+from gnn_limits.gp.tuning import default_prior
 from gnn_limits.gp.tuning.held_out import HeldOutLoss
 from gnn_limits.graph.graph import Graph
 from gnn_limits.layers import Aggregate, Dense
 from gnn_limits.layers.inputs import Columns, LogDegree, OneHot, Propagated, Standardised, Words
 from gnn_limits.models.architecture import Sum
 from gnn_limits.priors import node_parts as parts
-from tests.helpers.graphs import edgeless, random_graph
+from tests.helpers.graphs import edgeless, random_graph, regression
 from tests.helpers.oracles import assert_same, limit_kernel, relative_error, sampled_kernels
 
 NODES = 300
@@ -222,3 +226,13 @@ def test_nodes_that_nothing_tells_apart_are_refused():
     data = Data(x=torch.ones(10, 2), edge_index=torch.zeros(2, 0).long())
     with pytest.raises(ValueError, match="tell the training nodes apart"):
         gl.NodeGP().fit(labelled(data, torch.randn(10), train=8))
+
+
+def test_the_kernel_of_the_tuning_sample_is_reused_as_it_would_be_computed(monkeypatch):
+    monkeypatch.setattr(default_prior, "_SAMPLE", 40)
+    dataset, known = Dataset.of(regression(80, 50)), []
+    reuse = Cholesky.reuse
+    monkeypatch.setattr(Cholesky, "reuse", lambda *both: (known.append(both[1]), reuse(*both)))
+    solver = fitting.fit(Settings(), dataset).solver
+    assert len(known[0].ids) == 40
+    assert_same([solver.gram(np.arange(50))], [solver.kernel.block(solver.train, solver.train)])

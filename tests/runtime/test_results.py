@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from gnn_limits.runtime.files import write_table
 from gnn_limits.runtime.results import ResultFolder
 from gnn_limits.training.files import new_logger
 from tests.helpers.commands import run_cli, run_gp
@@ -111,3 +113,13 @@ def test_the_fits_of_one_slurm_job_get_a_folder_each(tmp_path, monkeypatch):
     saved = sorted(path.parts[-3] for path in tmp_path.rglob("last.ckpt"))
     assert saved == ["version_0", "version_1"]
     assert [new_logger(tmp_path).version for _ in range(2)] == [2, 3]  # before either has logged
+
+
+def test_a_table_keeps_its_floats_and_gaps_and_has_no_formulas(tmp_path):
+    floats = [0.1 + 0.2, -3.0, 1e-300, 2.5e22, float("inf"), float("nan")]
+    write_table(
+        path := tmp_path / "t.csv", pd.DataFrame({"x": floats, "name": [*"abcd", "=1", None]})
+    )
+    lines = path.read_text("utf-8-sig").splitlines()
+    assert [lines[2], *lines[-2:]] == ["-3.0,b", "inf,'=1", ","]
+    assert pd.read_csv(path, float_precision="round_trip").x[:5].tolist() == floats[:5]
