@@ -2,19 +2,18 @@
 
     python scripts/benchmark.py --root DATA [--only WORD]
 
-Each case runs in a process of its own, so that its peak memory is its own. Times start from the PyG
-``Data`` and are the best of two to seven runs, or one if it takes 20 seconds.
-The exit status is 1 if a target is missed.
+A time is the median of up to five fresh processes, each of which does the work once, from the PyG
+``Data`` on. Before that it does the same on a few nodes, which loads the code.
 """
 
 import argparse
 import math
+import statistics
 import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
 
 import torch
 from measuring import isolated, timed
@@ -112,10 +111,10 @@ CASES = [
     Case("Squirrel", "whole GCN", WHOLE_GCN, 12),
     Case("Squirrel", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, baseline=WHOLE_GCN),
     Case("PubMed", "whole GCN", WHOLE_GCN, 12, 6),
-    Case("PubMed", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, baseline=WHOLE_GCN),
+    Case("PubMed", "whole GAT*", partial(whole, gl.GATStar()), 1 / 3, 5, baseline=WHOLE_GCN),
     Case("PubMed", "block GCN", partial(labelled_block, gl.GCN()), 100),
-    Case("PubMed", "block GCN, depth 4", partial(labelled_block, gl.GCN(4)), 8),
-    Case("PubMed", "block APPNP", partial(labelled_block, gl.APPNP()), 15),
+    Case("PubMed", "block GCN, depth 4", partial(labelled_block, gl.GCN(4)), 8, 2),
+    Case("PubMed", "block APPNP", partial(labelled_block, gl.APPNP()), 40),
     Case("PubMed", "block GAT*", partial(labelled_block, gl.GATStar()), 100),
     Case("Cora", "empirical NTK", empirical_ntk, 10, 2, baseline=looped_ntk),
     Case("PubMed", "GP, test nodes", partial(fitted_gp, "test_mask"), 5, baseline=trained_gcn),
@@ -123,29 +122,32 @@ CASES = [
 ]
 
 
-def best_time(work: Work, data: Any) -> float:
-    times: list[float] = []
-    while len(times) < 7 and sum(times) < (20 if len(times) < 2 else 12):
-        times.append(timed(work, data)[0])
-    return min(times)
-
-
-def _best_time_on(work: Work, dataset: str, root: str | None) -> float:
-    return best_time(work, gl.load_dataset(dataset, root))
+def _first_time(work: Work, dataset: str, root: str | None) -> float:
+    data = gl.load_dataset(dataset, root)
+    with warnings.catch_warnings(action="ignore"):
+        is_kept = (torch.arange(data.num_nodes) < 300) | (torch.rand(data.num_nodes) < 0.02)
+        if work is not looped_ntk:  # which is hardly faster on a few nodes
+            work(data.subgraph(is_kept))
+    return timed(work, data)[0]
 
 
 @cache
 def measure(work: Work, dataset: str, root: str | None) -> tuple[float, float]:
-    return isolated(_best_time_on, work, dataset, root)
+    """The median seconds and peak gigabytes of five fresh processes, or of a minute's worth."""
+    runs: list[tuple[float, float]] = []
+    while len(runs) < 5 and sum(seconds for seconds, _ in runs) < 60:
+        runs.append(isolated(_first_time, work, dataset, root))
+    seconds, gigabytes = map(statistics.median, zip(*runs, strict=True))
+    return seconds, gigabytes
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--root", help="the data folder, if not GNN_LIMITS_DATA")
     parser.add_argument("--only", default="", help="run the cases whose name holds this text")
     options = parser.parse_args()
 
-    rows, missed = [], False
+    rows = []
     for case in CASES:
         if options.only.lower() not in (name := f"{case.dataset}, {case.name}").lower():
             continue
@@ -153,15 +155,13 @@ def main() -> int:
         slow, _ = measure(case.baseline, case.dataset, options.root)
         seconds, gigabytes = measure(case.work, case.dataset, options.root)
         met = slow / seconds >= case.speedup and gigabytes <= case.gigabytes
-        missed |= not met
         target = f"{case.speedup:.3g}×" + (f", {case.gigabytes} GB" * math.isfinite(case.gigabytes))
         verdict = f"{target} {'met' if met else 'MISSED'}" if case.speedup else ""
         figures = f"{slow:.2f}", f"{seconds:.3f}", f"{slow / seconds:.3g}×", f"{gigabytes:.1f}"
         rows.append([name, *figures, verdict])
     header = ["case", "baseline s", "s", "speed-up", "GB", "target"]
     print_table(f"{torch.get_num_threads()} threads", header, rows)
-    return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -25,9 +25,7 @@ gigabytes = peak_gigabytes()
 
 def main() -> None:
     options = parsed_options(__doc__)
-    names = (task.name for task in TASKS if options.only.lower() in task.name.lower())
-    cases = {name: _TASK.format(name=name) for name in names}
-    print_times(cases, options)
+    print_times({task.name: _TASK.format(name=task.name) for task in TASKS}, options)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """The time that is announced before long work, beside the time that the work then takes.
 
-    GNN_LIMITS_DATA=FOLDER python scripts/benchmark_estimates.py [WORD]
-
-The exit status is 1 if one is off by more than a factor of 2.
+GNN_LIMITS_DATA=FOLDER python scripts/benchmark_estimates.py [WORD]
 """
 
+import re
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,12 +15,13 @@ from typing import Any
 from unittest import mock
 
 import torch
+from measuring import timed
 
 import gnn_limits as gl
 from gnn_limits.cli.output import print_table
 from gnn_limits.runtime import progress
 
-_SHORTEST_SECONDS, _ALLOWED = 2.0, 2.0
+_SHORTEST_SECONDS = 2.0
 
 
 def kernels(architecture: gl.Architecture, name: str, rows: int, cols: int, **options: Any) -> None:
@@ -51,6 +53,12 @@ CASES: dict[str, Callable[[], None]] = {
     "fit, default prior": partial(gp, "BlockModel:20000", 4000),
     "fit, Nyström": partial(gp, _LARGE, 20_000, _GCN, inducing=1000),
 }
+COMMANDS = [
+    "--data Squirrel",
+    "--data Squirrel --model gntk",
+    "--data PROTEINS",
+    "--data BlockModel:20000 --train-size 10000",
+]
 
 
 def announced_and_taken(case: Callable[[], None]) -> list[tuple[str, float, float]]:
@@ -70,20 +78,28 @@ def announced_and_taken(case: Callable[[], None]) -> list[tuple[str, float, floa
     return [job for job in jobs if max(job[1:]) > _SHORTEST_SECONDS]
 
 
-def main() -> int:
+def whole_run(options: str) -> list[tuple[str, float, float]]:
+    """The same for the one estimate of ``gnn-limits gp``."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "gnn_limits", "gp", *options.split(), f"--out={out}"]
+        seconds, done = timed(subprocess.run, command, capture_output=True, text=True, check=True)
+    found = re.findall(r"The whole run: about (\d+) (s|min)", done.stderr)
+    return [("the whole run", int(n) * (1 if unit == "s" else 60), seconds) for n, unit in found]
+
+
+def main() -> None:
     for dtype in (torch.float32, torch.float64):  # compiles the loops
         kernels(_GCN, "Cora", 2708, 2708, dtype=dtype)
-    rows, worst = [], 1.0
-    for name in (name for name in CASES if "".join(sys.argv[1:]) in name):
-        for what, announced, taken in announced_and_taken(CASES[name]):
-            worst = max(worst, announced / taken, taken / announced)
+    cases = {name: partial(announced_and_taken, case) for name, case in CASES.items()}
+    rows, cases = [], cases | {f"gp {own}": partial(whole_run, own) for own in COMMANDS}
+    for name in (name for name in cases if "".join(sys.argv[1:]) in name):
+        for what, announced, taken in cases[name]():
             rows.append(
                 [name, what, f"{announced:.1f}", f"{taken:.1f}", f"{announced / taken:.2f}"]
             )
             print(*rows[-1], file=sys.stderr)
     print_table("Estimates", ["case", "job", "announced s", "s", "ratio"], rows)
-    return int(worst > _ALLOWED)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -3,9 +3,13 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from gnn_limits.cli.output import print_table
 
@@ -15,8 +19,8 @@ _OWN = Path(__file__).resolve().parents[1]
 def parsed_options(description: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("--beside", type=Path, help="the folder of another checkout")
-    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
-    parser.add_argument("--rounds", type=int, default=2, help="runs, of which the best counts")
+    parser.add_argument("--only", default="", help="run the cases whose name matches this")
+    parser.add_argument("--rounds", type=int, default=3, help="runs, whose median counts")
     return parser.parse_args()
 
 
@@ -29,15 +33,24 @@ def measure(checkout: Path, code: str) -> tuple[float, float]:
     return seconds, gigabytes
 
 
-def print_times(cases: dict[str, str], options: argparse.Namespace) -> None:
-    """Measure the code of each case. Two checkouts take turns."""
-    checkouts, rows = [_OWN, *([options.beside.resolve()] if options.beside else [])], []
-    for name, code in cases.items():
-        rounds = [[measure(path, code) for path in checkouts] for _ in range(options.rounds)]
-        turns = zip(*rounds, strict=True)
-        figures = [min(each) for own in turns for each in zip(*own, strict=True)]
-        figures += [figures[2] / figures[0]] if options.beside else []
-        rows.append([name, *(f"{figure:.3g}" for figure in figures)])
-        print(*rows[-1], file=sys.stderr)
-    others = ["other s", "other GB", "speed-up"] if options.beside else []
-    print_table(f"The best of {options.rounds}", ["case", "s", "GB", *others], rows)
+def print_times(
+    cases: dict[str, str], options: argparse.Namespace, units: Sequence[str] = ()
+) -> None:
+    """Measure the code of each case, and compare it with the cases ``units``.
+
+    Cases and checkouts take turns, so that a slow spell of the machine meets all of them.
+    """
+    checkouts = [_OWN, *([options.beside.resolve()] if options.beside else [])]
+    names = [name for name in cases if re.search(options.only, name, re.IGNORECASE)]
+    runs = np.empty((options.rounds, len(names), len(checkouts), 2))
+    for turn, case, checkout in np.ndindex(runs.shape[:-1]):
+        runs[turn, case, checkout] = measure(checkouts[checkout], cases[names[case]])
+        print(names[case], *runs[turn, case, checkout].round(2), file=sys.stderr)
+    medians = np.median(runs, axis=0)
+    seconds, columns = medians[..., 0], {"s": medians[:, 0, 0], "GB": medians[:, 0, 1]}
+    for unit in (unit for unit in units if unit in names):
+        columns[f"over {unit}"] = seconds[:, 0] / seconds[names.index(unit), 0]
+    if options.beside:
+        columns |= {"other s": seconds[:, 1], "over the other": seconds[:, 0] / seconds[:, 1]}
+    rows = [[name, *(f"{own[i]:.3g}" for own in columns.values())] for i, name in enumerate(names)]
+    print_table(f"The median of {options.rounds} fresh processes", ["case", *columns], rows)

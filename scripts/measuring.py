@@ -17,8 +17,8 @@ def timed(function: Callable[..., Result], *args: Any, **kwargs: Any) -> tuple[f
     return time.perf_counter() - start, result
 
 
-def peak_gigabytes() -> float:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def peak_gigabytes(whose: int = resource.RUSAGE_SELF) -> float:
+    peak = resource.getrusage(whose).ru_maxrss
     return peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
