@@ -128,8 +128,9 @@ class Graph:
         self.check_same_features(other)
         ours, theirs = self.features, other.features
         x: Tensor | Sparse
-        if isinstance(ours.x, Sparse) and isinstance(theirs.x, Sparse):
-            x = Sparse(sp.vstack([ours.x.csr, theirs.x.csr]))
+        is_slight = len(other) < len(self) and not needs_grad(theirs.x)
+        if isinstance(ours.x, Sparse) and (isinstance(theirs.x, Sparse) or is_slight):
+            x = Sparse(sp.vstack([ours.x.csr, theirs.stored_sparse()]))
         else:
             x = torch.cat([ours.dense(), theirs.dense().to(ours.like)])
         return Graph(Features(x, ours.like), self.topology.beside(other.topology))

@@ -35,7 +35,9 @@ class Sparse:
     """A CSR matrix that multiplies tensors of any float type, on any device, under autograd."""
 
     def __init__(self, matrix: sp.sparray) -> None:
-        self.csr = sp.csr_array(matrix)
+        self.csr = csr = sp.csr_array(matrix)
+        if max(csr.nnz, *csr.shape) < 2**31:  # as the compiled loops take them, and smaller
+            csr.indices, csr.indptr = sp.safely_cast_index_arrays(csr)
         self.shape: tuple[int, int] = self.csr.shape
         self._tensors: dict[Any, Any] = {}
 

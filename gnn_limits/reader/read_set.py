@@ -197,17 +197,21 @@ def _batch(union: Data, owners: np.ndarray) -> Batch:
     node_order, edge_order = (np.argsort(each, stable=True) for each in (owners, edge_owners))
     starts = np.searchsorted(owners[node_order], np.arange(count + 1))
     places = torch.from_numpy(np.argsort(node_order) - starts[owners])  # within a node's graph
-    node_groups = np.split(node_order, starts[1:-1])
-    edge_groups = np.split(edge_order, np.bincount(edge_owners, minlength=count).cumsum()[:-1])
-    of_edges = {k: union[k] for k in ("edge_weight", "edge_type") if k in union}
+    # Views, since very many small copies would keep their memory from the system for good.
+    xs = union.x[node_order].split(np.diff(starts).tolist())
+    edge_counts = np.bincount(edge_owners, minlength=count).tolist()
+    of_edges = {"edge_index": places[union.edge_index[:, edge_order]].split(edge_counts, 1)}
+    for name in (name for name in ("edge_weight", "edge_type") if name in union):
+        of_edges[name] = union[name][edge_order].split(edge_counts)
     own = {
         k: union[k]
         for k in ("y", "split_group", "split_time", *(f"{part}_mask" for part in PARTS))
         if k in union
     }
     graphs = []
-    for i, (nodes, edges) in enumerate(zip(node_groups, edge_groups, strict=True)):
-        graph = Data(union.x[nodes], places[union.edge_index[:, edges]], names=union.names[i])
-        graph.update({name: values[edges] for name, values in of_edges.items()})
+    for i, x in enumerate(xs):
+        graph = Data(
+            x, names=union.names[i], **{name: parts[i] for name, parts in of_edges.items()}
+        )
         graphs.append(graph.update({name: values[i, None] for name, values in own.items()}))
     return Batch.from_data_list(graphs)
