@@ -31,7 +31,7 @@ from gnn_limits.likelihoods.base import Moments
 from gnn_limits.likelihoods.prediction import Prediction
 from gnn_limits.likelihoods.reals import rows
 from gnn_limits.models.architecture import summand_names
-from gnn_limits.primitives.covariance import cholesky, unit_diagonal
+from gnn_limits.primitives.covariance import cholesky, cholesky_solve, unit_diagonal
 from gnn_limits.priors.offer import learnt_parts, percent, shares_by_source
 from gnn_limits.runtime import memory
 from gnn_limits.schema.matching import check_another_graph
@@ -142,7 +142,7 @@ class FittedModel:
             is_here, labels = sides[ids] == side, places[side][is_known.numpy()[places[side]]]
             own, train = positions(ids[is_here], every), positions(solver.train[labels], every)
             factor, _ = cholesky(gram[train][:, train], solver.values.ridge)
-            weights = torch.cholesky_solve(cross := gram[train][:, own], factor)
+            weights = cholesky_solve(cross := gram[train][:, own], factor)
             cells = np.ix_(is_here, outputs.numpy())
             mean[cells] = weights.T @ solver.targets[labels][:, outputs]
             variance[cells] = (gram.diagonal()[own] - (weights * cross).sum(0))[:, None]

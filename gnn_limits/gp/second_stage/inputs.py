@@ -15,7 +15,7 @@ from gnn_limits.data.dataset import Dataset
 from gnn_limits.gp.solvers import Solver
 from gnn_limits.gp.solvers.base import Timeless
 from gnn_limits.graph.neighbourhoods import Neighbourhoods
-from gnn_limits.primitives.covariance import cholesky
+from gnn_limits.primitives.covariance import cholesky, cholesky_solve
 from gnn_limits.priors.node_parts import narrow_table
 
 FOLDS = 10
@@ -75,7 +75,7 @@ class StageInputs:
             return self.solver.targets
         places = torch.from_numpy(self.places(hidden))
         factor, _ = cholesky(self.solver.precision.blocks(places[None])[0], 0.0)
-        errors = torch.cholesky_solve(pulls[places], factor)
+        errors = cholesky_solve(pulls[places], factor)
         return self.solver.targets.index_add(0, places, errors, alpha=-1)
 
     def beliefs(self, hidden: Hidden) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from gnn_limits.primitives.covariance import cholesky, inverse_root
+from gnn_limits.primitives.covariance import cholesky, cholesky_solve, inverse_root
 from gnn_limits.primitives.row_tiles import even_slices
 
 _METRIC_ROWS, _RIDGE_ROWS = 2000, 1000
@@ -44,7 +44,7 @@ class MetricRegression:
         points = rows @ (transform := _in_bandwidths(transform, rows))
         ridge = ridge or _best_ridge(points[:_RIDGE_ROWS], targets[:_RIDGE_ROWS])
         factor, _ = cholesky(_kernel(points, points).fill_diagonal_(1), ridge)
-        return cls(transform, points, ridge, factor, torch.cholesky_solve(targets, factor))
+        return cls(transform, points, ridge, factor, cholesky_solve(targets, factor))
 
     def mean(self, rows: Tensor) -> Tensor:
         """The prediction for each row."""
@@ -54,7 +54,7 @@ class MetricRegression:
 
     def weights(self, rows: Tensor) -> Tensor:
         """The weight of each label in each row's prediction, of shape ``(labels, rows)``."""
-        return torch.cholesky_solve(_kernel(self.points, rows @ self.transform), self.factor)
+        return cholesky_solve(_kernel(self.points, rows @ self.transform), self.factor)
 
 
 def _kernel(left: Tensor, right: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def _metric_root(points: Tensor, targets: Tensor) -> Tensor:
     """The root of the mean outer product of a first fit's gradients (Radhakrishnan et al. 2024)."""
     distances = torch.cdist(points, points).fill_diagonal_(0)
     gram = distances.neg().exp_()
-    pulls = torch.cholesky_solve(targets, cholesky(gram, _FIRST_RIDGE)[0])
+    pulls = cholesky_solve(targets, cholesky(gram, _FIRST_RIDGE)[0])
     slopes = gram.div_(distances.clamp_min_(_NEAREST)).fill_diagonal_(0)
     metric = points.new_zeros(points.shape[1], points.shape[1])
     for pull in pulls.split(1, 1):

@@ -17,7 +17,7 @@ from gnn_limits.gp.tuning.marginal_likelihood import maximise_likelihood, usual_
 from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Gram, Hyperparameters
 from gnn_limits.graph.field import positions
-from gnn_limits.primitives.covariance import cholesky, inverse_root
+from gnn_limits.primitives.covariance import cholesky, cholesky_solve, inverse_root
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.runtime import memory, progress
 
@@ -113,7 +113,7 @@ class Cholesky(Factored):
     @cached_property
     def solution(self) -> Solution:
         factor, jitter, _ = self._training
-        weights = torch.cholesky_solve(self.targets, factor)
+        weights = cholesky_solve(self.targets, factor)
         return Solution(factor, weights, (self.targets * weights).sum(), jitter)
 
     @cached_property
@@ -178,7 +178,7 @@ class Cholesky(Factored):
         gains = self._gains(diagonal := self.kernel.diag(ids))
         block = (part or self.kernel).block(ids, self.train).cpu()
         cross = gains[:, None] * block * self._training.gains
-        weights = torch.cholesky_solve(cross.T, self.solution.factor).T
+        weights = cholesky_solve(cross.T, self.solution.factor).T
         variance = gains.square() * diagonal.cpu() - (weights * cross).sum(1)
         mean = cross @ self.solution.weights
         return Reading(mean, self.values.scale * variance.clamp_min(0), weights.gather(1, places))

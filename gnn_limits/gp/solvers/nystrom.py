@@ -21,7 +21,7 @@ from gnn_limits.gp.tuning.outliers import Precision
 from gnn_limits.gp.tuning.selection import Candidate, Hyperparameters
 from gnn_limits.graph.graph import node_ids
 from gnn_limits.layers.sums import summands
-from gnn_limits.primitives.covariance import cholesky
+from gnn_limits.primitives.covariance import cholesky, cholesky_solve
 from gnn_limits.primitives.row_tiles import even_slices
 from gnn_limits.runtime import progress
 
@@ -158,7 +158,7 @@ class Nystrom(Factored):
     def solution(self) -> Solution:
         gram, moment = self._normal_equations(self.values.unit_diagonal)
         factor, jitter = cholesky(gram, ridge := self.values.ridge)
-        weights = torch.cholesky_solve(moment, factor)
+        weights = cholesky_solve(moment, factor)
         residual = self.targets.square().sum() - (weights * moment).sum()
         return Solution(factor, weights, residual / (ridge + jitter), jitter)
 
@@ -167,7 +167,7 @@ class Nystrom(Factored):
 
     def regressed(self, ids: np.ndarray, targets: Tensor) -> Tensor:
         moment = self._moment(targets, self.values.unit_diagonal)
-        return self._times(self.kernel, ids, torch.cholesky_solve(moment, self.solution.factor))
+        return self._times(self.kernel, ids, cholesky_solve(moment, self.solution.factor))
 
     def _times(self, kernel: LimitKernel, ids: np.ndarray, weights: Tensor) -> Tensor:
         batches = self._rows(kernel, ids, self.values.unit_diagonal)
@@ -217,7 +217,7 @@ class Nystrom(Factored):
 
     def reading(self, ids: np.ndarray, places: Tensor, part: LimitKernel | None = None) -> Reading:
         own = self._whole(ids) if part is None else self._rows_of_part(ids, part)
-        directions = torch.cholesky_solve(own.T, self.solution.factor).T
+        directions = cholesky_solve(own.T, self.solution.factor).T
         weights = torch.empty(places.shape, dtype=own.dtype)
         for i, direction in enumerate(directions):
             for batch, rows in self._rows(
