@@ -155,7 +155,8 @@ class Evaluator:
     def _pointwise(self, step: Pointwise, own: WeightedSum, pairs: Pairs, hops: int) -> WeightedSum:
         row_var, col_var = self._variances(step.input, own, pairs, hops)
         if step.rule.rectifier and own.can_compile:
-            own.rectify(step.rule.rectifier, row_var, col_var, pairs.shared(hops))
+            shared = pairs.shared(hops) if own.kernels.nngp.ndim == 2 else None
+            own.rectify(step.rule.rectifier, row_var, col_var, shared)
             return own
 
         def rule(*tiles: Tensor) -> tuple[Tensor, ...]:

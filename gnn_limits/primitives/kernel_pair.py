@@ -113,23 +113,28 @@ class WeightedSum:
 
     @property
     def can_compile(self) -> bool:
-        blocks = all(k.ndim == 2 and k.is_contiguous() for k in self.kernels.present)
-        return blocks and can_compile(*self.kernels.present) and not needs_grad(*self.pending)
+        present = self.kernels.present
+        are_contiguous = all(kernel.is_contiguous() for kernel in present)
+        return are_contiguous and can_compile(*present) and not needs_grad(*self.pending)
 
     def rectify(
         self,
         rectifier: tuple[float, float],
         row_var: Tensor,
         col_var: Tensor,
-        shared: tuple[np.ndarray, np.ndarray],
+        shared: tuple[np.ndarray, np.ndarray] | None,
     ) -> None:
         """Apply what is pending and then a rectifier's rule, in one compiled pass.
 
-        ``shared`` has the row and the column of each node that is on both sides.
+        ``shared`` has the row and the column of each node that is on both sides of a block. It is
+        ``None`` for a list of pairs, which has both variances for each pair.
         """
-        same = np.full(len(row_var), -1)
-        same[shared[0]] = shared[1]
         stds = [variance.clamp_min(0).sqrt().numpy() for variance in (row_var, col_var)]
+        if shared is None:  # the list goes as a block of one row
+            stds = [np.ones(1, stds[0].dtype), stds[0] * stds[1]]
+        same = np.full(len(stds[0]), -1)
+        if shared is not None:
+            same[shared[0]] = shared[1]
         snap, series = snap_distance(row_var.dtype), entrywise.arccos_series(stds[0].dtype)
         self._in_compiled_pass(entrywise.rectify, *stds, same, rectifier, snap, series)
 
@@ -138,7 +143,7 @@ class WeightedSum:
         scale, tangent, shift, tangent_shift = map(float, self.pending)
         coefficients = scale, shift, tangent, 0.0 if ntk is None else scale, tangent_shift
         ntk = empty(nngp.shape, nngp) if ntk is None and self.with_ntk else ntk
-        arrays = (None if kernel is None else kernel.detach().numpy() for kernel in (nngp, ntk))
+        arrays = (None if k is None else np.atleast_2d(k.detach().numpy()) for k in (nngp, ntk))
         loop(threads(), *arrays, coefficients, *arguments)
         self.kernels, self.pending = KernelPair(nngp, ntk), _NOTHING_PENDING
 
