@@ -34,16 +34,14 @@ class Calibration(NamedTuple):
         Labels are smoothed by Laplace's rule, so that a few correct ones do not imply certainty.
         """
         size = float(scores.std(1, correction=0).mean()) or 1.0
-        centred, log_rates = scores - scores.mean(1, keepdim=True), _log_rates(scores)
-        norms = (centred.square().sum(1, keepdim=True) + _TINY).sqrt()
+        terms, smoothing = (*_centred(scores), _log_rates(scores)), 2 / (len(y) + 2)
 
         def at(point: Sequence[float]) -> Calibration:
             log_temperature, exponent, rate_power = map(float, point)
             return cls(math.exp(log_temperature) * size ** (1 - exponent), exponent, rate_power)
 
         def loss(point: Sequence[float]) -> float:
-            (temperature, exponent, rate_power), smoothing = at(point), 2 / (len(y) + 2)
-            logits = (centred / (temperature * norms**exponent)).add_(log_rates, alpha=rate_power)
+            logits = at(point)._combined(*terms)
             return float(torch.nn.functional.cross_entropy(logits, y, label_smoothing=smoothing))
 
         bounds = [(-10, 5), (0, 0.75), (0, 3 * are_rates)]
@@ -51,8 +49,17 @@ class Calibration(NamedTuple):
 
     def logits(self, scores: Tensor) -> Tensor:
         """The arguments of the softmax, for scores of shape ``(nodes, classes)``."""
-        log_rates = self.rate_power * _log_rates(scores)
-        return tempered(scores, self.exponent) / self.temperature + log_rates
+        return self._combined(*_centred(scores), _log_rates(scores))
+
+    def _combined(self, centred: Tensor, norms: Tensor, log_rates: Tensor) -> Tensor:
+        sharpened = centred / (self.temperature * norms**self.exponent)
+        return sharpened.add_(log_rates, alpha=self.rate_power)
+
+
+def _centred(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """``c``, which is each example's scores less their mean, and ``‖c‖``."""
+    centred = scores - scores.mean(-1, keepdim=True)
+    return centred, (centred.square().sum(-1, keepdim=True) + _TINY).sqrt()
 
 
 def _log_rates(scores: Tensor) -> Tensor:
@@ -60,10 +67,10 @@ def _log_rates(scores: Tensor) -> Tensor:
     return (scores * scores.shape[-1] / _RATE_FLOOR).asinh()
 
 
-def tempered(scores: Tensor, exponent: float = 0.5, gain: Tensor | float = 1.0) -> Tensor:
-    """``gain · c / ‖c‖^exponent``, where ``c`` is each example's scores less their mean."""
-    centred = scores - scores.mean(-1, keepdim=True)
-    return gain * centred / (centred.square().sum(-1, keepdim=True) + _TINY) ** (exponent / 2)
+def tempered(scores: Tensor, gain: Tensor | float = 1.0) -> Tensor:
+    """``gain · c / √‖c‖``, where ``c`` is each example's scores less their mean."""
+    centred, norms = _centred(scores)
+    return gain * centred / norms.sqrt()
 
 
 def reliability(promised: Tensor, came_true: Tensor) -> tuple[Tensor, Tensor, Tensor]:
