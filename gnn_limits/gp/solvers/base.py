@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -129,16 +130,18 @@ class Solver(ABC):
         return labels
 
     def cost(self, labels: int, predicted: int) -> float:
-        """The operations to take in so many labels, and to predict so many other examples.
-
-        The kernel's share is scaled up from a sample.
-        """
-        partners, ids = self.partners(labels), np.arange(len(self.kernel.graph))
-        rows = sample(ids, min(labels + predicted, _COST_SAMPLE), seed=1)
-        cols = sample(self.train, min(partners, _COST_SAMPLE))
-        per_pair = self.kernel.cost(rows, cols) / (len(rows) * len(cols))
+        """The operations to take in so many labels, and to predict so many other examples."""
+        partners = self.partners(labels)
         pairs = (labels + predicted - partners / 2) * partners
-        return pairs * per_pair + (_PER_LABEL * labels + _PER_PREDICTION * predicted) * partners**2
+        solving = (_PER_LABEL * labels + _PER_PREDICTION * predicted) * partners**2
+        return pairs * self._pair_cost + solving
+
+    @cached_property
+    def _pair_cost(self) -> float:
+        """The operations of one entry of the kernel, within the block of a sample."""
+        rows = sample(np.arange(len(self.kernel.graph)), _COST_SAMPLE, seed=1)
+        cols = sample(self.train, min(self.partners(len(self.train)), _COST_SAMPLE))
+        return self.kernel.cost(rows, cols) / (len(rows) * len(cols))
 
     def tuning_cost(
         self, dataset: Dataset, criterion: str, unit: bool | None, learn: Collection[str]

@@ -177,7 +177,7 @@ class Chronological(Solver):
         return min(labels, self.window + STRIDE) if self.window else labels
 
     def _places(self, start: int) -> np.ndarray:
-        return self._order[start : start + self.window + STRIDE if self.window else None]
+        return self._order[start : start + self.partners(len(self.train))]
 
     def _gains(self, diagonal: Tensor) -> Tensor:
         return inverse_root(diagonal) if self.values.unit_diagonal else torch.ones_like(diagonal)
