@@ -25,7 +25,7 @@ from gnn_limits.primitives.dispatch import (
 )
 from gnn_limits.primitives.row_tiles import even_slices
 
-IN_PLACE_SHARE = 0.75  # of its input's length, from which a product may keep that memory
+_IN_PLACE_SHARE = 0.75  # of its input's length, from which a product may keep that memory
 _NARROWEST_PANEL = 16  # columns that are worth padding to a panel
 _WALKED_ENTRIES = 2**23  # of a batch of walks
 _CACHED_ROWS = 4096  # up to which a panel that is copied out of a wide batch stays in cache
@@ -145,7 +145,7 @@ class Sparse:
         dense = dense.detach().contiguous()
         shape = (outputs, dense.shape[1]) if axis == 0 else (len(dense), outputs)
         is_in_place = (
-            overwrite and IN_PLACE_SHARE * dense.shape[axis] <= outputs <= dense.shape[axis]
+            overwrite and _IN_PLACE_SHARE * dense.shape[axis] <= outputs <= dense.shape[axis]
         )
         source, workers = dense.numpy(), threads()
         out = source[: shape[0]] if is_in_place else empty(shape, dense).numpy()

@@ -86,16 +86,17 @@ class Cholesky(Factored):
 
     @cached_property
     def _training(self) -> _Training:
-        gains = self._gains((gram := self._entries()).diag())
+        gram, self._known = self._entries(self._known), None
+        gains = self._gains(gram.diag())
         return _Training(*cholesky(gains[:, None] * gram * gains, self.values.ridge), gains)
 
     def reuse(self, known: Gram) -> None:
-        """In float32, its results would then depend visibly on how it came by them."""
+        """Keep entries of float64 only. Those of float32 differ visibly from computed ones."""
         self._known = known if self.kernel.like.dtype == torch.float64 else None
 
-    def _entries(self) -> Tensor:
+    def _entries(self, known: Gram | None) -> Tensor:
         """``K`` on the training examples. Only the rows that are not known yet are computed."""
-        train, known, self._known = self.train, self._known, None
+        train = self.train
         if known is None or (is_known := np.isin(train, known.ids)).mean() < _WORTH_REUSING:
             return self.kernel.block(train, train).cpu()
         places = positions(np.where(is_known, train, known.ids[0]), known.ids)
@@ -105,7 +106,7 @@ class Cholesky(Factored):
         return entries
 
     def gram(self, places: np.ndarray) -> Tensor:
-        """It comes from the factor, so the graph is not walked again."""
+        """``K`` between ``train[places]``, from the factor. The graph is not walked again."""
         factor, jitter, _ = self._training
         is_same = torch.from_numpy(places[:, None] == places).to(factor)
         return (rows := factor[places]) @ rows.T - (self.values.ridge + jitter) * is_same
