@@ -12,7 +12,7 @@ from torch import Tensor
 from gnn_limits.engine.computation import Computation
 from gnn_limits.engine.pairs import Block
 from gnn_limits.graph.graph_set import GraphSet
-from gnn_limits.primitives.row_tiles import GPU_FACTOR
+from gnn_limits.primitives.row_tiles import GPU_FACTOR, from_both_ends
 from gnn_limits.runtime import cluster, progress
 
 TILE_BYTES = 28 * 2**20  # of the node block between two groups: about a CPU's last cache
@@ -70,8 +70,7 @@ class PooledTiles:
         result = evaluator.graph.features.like.new_zeros(len(self.steps), kernels, *self.shape)
         what = f"the kernel on {' × '.join(f'{n:,}' for n in self.shape)} graphs"
         operations, size = self.cost()
-        # Long and short tasks take turns, so that the bar moves evenly.
-        order = [count - 1 - i // 2 if i % 2 else i // 2 for i in range(count)]
+        order = from_both_ends(count)
         with progress.job(what, operations, size + result.nbytes) as track:
             done = map(self.task, order)
             tasks = (

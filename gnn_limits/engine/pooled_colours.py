@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.engine.merging import Colouring, MergedBlock, MergedSide, Read
+from gnn_limits.primitives.row_tiles import from_both_ends
 from gnn_limits.primitives.sparse import Sparse
 from gnn_limits.runtime import cluster
 from gnn_limits.runtime.progress import Tracker
@@ -129,10 +130,8 @@ class PooledColours:
         totals = [
             [like.new_zeros(shape) for _ in range(1 + evaluator.with_ntk)] for _ in self.rows.pools
         ]
-        # Long and short tasks take turns, so that the bar moves evenly.
-        order = [count - 1 - i // 2 if i % 2 else i // 2 for i in range(count)]
         spread = map if evaluator.learning else partial(cluster.spread, lasting=evaluator.graph)
-        for parts in track(spread(self.task, order), count):
+        for parts in track(spread(self.task, from_both_ends(count)), count):
             for kernels, (places, added) in zip(totals, parts, strict=True):
                 for kernel, rows in zip(kernels, added, strict=True):
                     kernel.index_add_(0, places, rows)

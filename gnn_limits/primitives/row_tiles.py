@@ -20,6 +20,11 @@ def even_slices(count: int, longest: int) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(cuts)))
 
 
+def from_both_ends(count: int) -> list[int]:
+    """``0, count - 1, 1, …``. Over the strips of a triangle, a bar then moves evenly."""
+    return [count - 1 - i // 2 if i % 2 else i // 2 for i in range(count)]
+
+
 def map_rows(
     function: Callable[..., Sequence[Tensor]], *tensors: Tensor, overwrite: bool = False
 ) -> list[Tensor]:
