@@ -47,6 +47,7 @@ CASES: dict[str, Callable[[], None]] = {
     "streamed, APPNP": partial(kernels, gl.APPNP(), "PubMed", 1000, 60),
     "streamed, deep": partial(kernels, gl.GCN(3), "PubMed", 2000, 500, max_memory="500MB"),
     "graphs": partial(graph_kernels, gl.GIN(4), "PROTEINS"),
+    "graphs, many small": partial(graph_kernels, gl.GIN(4), "NCI1"),
     "fit": partial(gp, "BlockModel:20000", 2000, _GCN),
     "fit, fixed variances": partial(gp, "Photo", None, _GCN, learn=()),
     "fit, validation": partial(gp, "BlockModel:20000", 3000, _GCN, method="validation"),

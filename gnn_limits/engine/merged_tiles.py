@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from gnn_limits.engine.computation import Computation
-from gnn_limits.engine.merging import Colouring
+from gnn_limits.engine.merging import Colouring, MergedBlock
 from gnn_limits.engine.pairs import Block
 from gnn_limits.engine.pooled_colours import BANDS, Pool, PooledColours, side_of
 from gnn_limits.engine.schedule import Order, Reader
@@ -33,8 +33,9 @@ TILE_ENTRIES = 2**22
 _OWN_ENTRIES, _CACHED_ENTRIES = 2**20, 2**18  # at once, within graphs and between them
 _POOLED_BYTES = 2**30  # of the pooled kernels that are held at once
 _COPIES = 24  # of a tile, that the budget must hold
-# The operations of a matrix product that take as long as a step on one float32 entry.
-_PER_ENTRY, _PER_OWN_ENTRY = 400, 700
+# The operations of a matrix product that take as long as one float32 entry: of a step between
+# colours, of a sparse product there, of a step between graphs, and of one within a graph.
+_PER_COLOURS, _PER_PRODUCT, _PER_GRAPHS, _PER_OWN = 40, 190, 400, 700
 
 
 class MergedTiles:
@@ -125,19 +126,23 @@ class MergedTiles:
     def cost(self) -> tuple[float, int]:
         """The operations and the working bytes. Gradients keep all tiles, which must fit."""
         own = int(((np.diff(self.graphs.starts)[self.asked] + 1) ** 2).sum())
-        entries, steps = 0.0, len(self.schedule.hops)
+        steps, of_nodes = len(self.schedule.hops), len(self._steps_on_nodes)
+        of_colours = of_products = of_graphs = 0.0  # entries
         for rows, cols in self._groups() if self.cols is not None else ():
             assert self.cols is not None
-            pools = map(self._pools_of, (self.rows[rows], self.cols[cols]))
-            left, right = (side_of(self._colouring, each).fields for each in pools)
-            colours = sum(len(left[step]) * len(right[step]) for step in left)
-            entries += colours * ((1 + 1 / BANDS) / 2 if self.is_symmetric and rows == cols else 1)
-            entries += (steps - len(left)) * len(self.rows[rows]) * len(self.cols[cols])
-        budget, of_nodes = self.budget, len(self._steps_on_nodes)
-        kept = (own + entries / steps) * budget.entry_bytes
+            sides = self.rows[rows], self.cols[cols]
+            block = MergedBlock(*(side_of(self._colouring, self._pools_of(ids)) for ids in sides))
+            visited = (1 + 1 / BANDS) / 2 if self.is_symmetric and rows == cols else 1
+            colours, products = block.entries()
+            of_colours += visited * colours
+            of_products += visited * products
+            of_graphs += (steps - of_nodes) * math.prod(map(len, sides))
+        budget = self.budget
+        kept = (own + (of_colours + of_graphs) / steps) * budget.entry_bytes
         if self.evaluator.learning and kept > budget.limit:
             raise budget.refusal("Gradients of this block need", kept, "Ask for fewer at a time.")
-        operations = _PER_ENTRY * entries + _PER_OWN_ENTRY * own * of_nodes
+        operations = _PER_COLOURS * of_colours + _PER_PRODUCT * of_products
+        operations += _PER_GRAPHS * of_graphs + _PER_OWN * own * of_nodes
         pooled = 0 if self.cols is None else len(self._pooling[0]) * len(self.rows) * len(self.cols)
         size = min(pooled * budget.entry_bytes, _POOLED_BYTES * self._factor, budget.limit // 4)
         size += _COPIES // 4 * budget.entry_bytes * self._most(TILE_ENTRIES)

@@ -4,6 +4,7 @@ A step's kernels at a node depend only on what the step reads there, which is th
 that step. Molecules have few colours in the first layers, and far fewer than atoms in the last.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -90,11 +91,14 @@ class MergedSide:
 
     Args:
         pools: For each step that pools, what it reads, and the matrix from that step's colours.
+
+    Attributes:
+        passages: For a step and what it reads, the matrix between their colours, unless it is I.
     """
 
     def __init__(self, colouring: Colouring, pools: Mapping[int, tuple[Read, sp.csr_array]]):
         self.fields: dict[int, ReceptiveField] = {}
-        self._passages: dict[tuple[int, Read], Sparse | None] = {}
+        self.passages: dict[tuple[int, Read], Sparse | None] = {}
         waiting: dict[int, list[tuple[int, Read, sp.csr_array]]] = defaultdict(list)
         for index, (read, matrix) in pools.items():
             waiting[read[0]].append((index, read, matrix))
@@ -103,13 +107,9 @@ class MergedSide:
             needed = np.unique(np.concatenate([[0], *(matrix.indices for *_, matrix in readers)]))
             self.fields[index] = colouring.evaluator.field(colouring.firsts[index][needed])
             for reader, read, matrix in readers:
-                self._passages[reader, read] = _unless_identity(renumbered(matrix, needed))
+                self.passages[reader, read] = _unless_identity(renumbered(matrix, needed))
             for read, matrix in colouring.passages[index].items():
                 waiting[read[0]].append((index, read, matrix[needed]))
-
-    def passage(self, reader: int, read: Read) -> Sparse | None:
-        """The matrix from the colours of what a step reads to its own, unless it is ``I``."""
-        return self._passages[reader, read]
 
 
 def _unless_identity(matrix: sp.csr_array) -> Sparse | None:
@@ -143,6 +143,12 @@ class MergedBlock:
         }
         return Order({step: step for step in schedule.hops}, readers, schedule.targets)
 
+    def entries(self) -> tuple[int, int]:
+        """The entries of all its steps, and those that its sparse products read and write."""
+        of_steps = sum(math.prod(self._at(step).shape(0)) for step in self.rows.fields)
+        pairs = ((left, self.cols.passages[key]) for key, left in self.rows.passages.items())
+        return of_steps, sum(int(np.dot(a.shape, b.shape)) for a, b in pairs if a and b)
+
     def _at(self, step: int) -> Block:
         return Block(self.rows.fields[step], self.cols.fields[step])
 
@@ -153,7 +159,7 @@ class MergedBlock:
         self, kernel: Tensor, known: int, operators: Operators, hops: int, keep: bool
     ) -> Tensor:
         read = known, () if operators == _ITSELF else operators
-        left, right = (side.passage(hops, read) for side in (self.rows, self.cols))
+        left, right = (side.passages[hops, read] for side in (self.rows, self.cols))
         if left and right:
             return sandwich(kernel, left, right)
         if matrix := left or right:
