@@ -132,8 +132,9 @@ def _fit_library(table: pd.DataFrame) -> list[str]:
     fitting, model = timed(gl.GraphGP().fit, known["smiles"], known["y"])
     predicting, prediction = timed(model.predict, new["smiles"])
     print(model.summary, file=sys.stderr)
-    error = root_mean_squared_error(new["y"], prediction.mean.numpy())
-    return [f"{figure:.3g}" for figure in (fitting, predicting, error, new["y"].std())]
+    error, values = root_mean_squared_error(new["y"], prediction.mean.numpy()), model.fitted_values
+    of_kernel = values["kernel_error"], values["missed_variance"]
+    return [f"{figure:.3g}" for figure in (fitting, predicting, error, new["y"].std(), *of_kernel)]
 
 
 def library() -> None:
@@ -147,7 +148,8 @@ def library() -> None:
     )
     table["y"] += offsets[chosen].to_numpy()
     cells, gigabytes = isolated(_fit_library, table)
-    header = ["fit, s", "predict a tenth, s", "RMSE", "spread of the target", "GB"]
+    header = ["fit, s", "predict a tenth, s", "RMSE", "spread of the target"]
+    header += ["kernel error", "missed variance", "GB"]
     print_table(f"{_LIBRARY:,} molecules", header, [[*cells, f"{gigabytes:.2g}"]])
 
 
