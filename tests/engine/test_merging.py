@@ -15,6 +15,7 @@ from gnn_limits.engine.merging import Colouring
 from gnn_limits.graph.graph import Graph
 from gnn_limits.graph.graph_set import GraphSet
 from gnn_limits.layers import Activation, Aggregate, Dense, Parallel
+from gnn_limits.primitives.dispatch import plain_path
 from tests.helpers.architectures import ARCHITECTURES, VARIANCES
 from tests.helpers.graphs import random_graph, suited
 from tests.helpers.oracles import assert_same, limit_kernel
@@ -45,6 +46,14 @@ def test_merged_kernels_are_the_pooled_node_kernels(name, monkeypatch):
     assert_same(architecture.graph_kernels(graphs), expected, 1e-6)
     monkeypatch.setattr(merged_tiles, "TILE_ENTRIES", 100)
     assert_same(architecture.graph_kernels(graphs), expected, 1e-6)
+
+
+@pytest.mark.parametrize("activation", ["relu", "leaky_relu"])
+def test_compiled_lists_of_pairs_equal_the_plain_path(activation):
+    architecture, graphs = gl.GIN(2, activation, **VARIANCES), list(map(repetitive, range(4)))
+    with plain_path():
+        expected = architecture.graph_kernels(graphs)
+    assert_same(architecture.graph_kernels(graphs), expected, 1e-12)
 
 
 @pytest.mark.parametrize("name", ["gin", "residual-after"])
