@@ -148,14 +148,14 @@ def check(options: Namespace, needs_target: bool = True) -> None:
     check_files(options, by_a_model=bool(options.get("load")))
 
 
-def check_files(options: Namespace, by_a_model: bool) -> None:
+def check_files(options: Namespace, by_a_model: bool, edges_have_times: bool = False) -> None:
     """The part of ``check`` for any command's files. A model's tables may lack its columns."""
     if options.get("max_memory") is not None:
         parse_size(options.max_memory)
     if any(options.get(name) for name in ("nodes", "edges", "graphs")) and not by_a_model:
         from gnn_limits.reader import preview
 
-        preview.check_files(options.as_dict())
+        preview.check_files(options.as_dict(), edges_have_times)
 
 
 def load(

@@ -48,7 +48,7 @@ def _parser(command: str) -> shared.Parser:
 def run(command: str, arguments: list[str]) -> None:
     options = _parser(command).parse_args(arguments)
     _check(options)
-    data.check_files(options, by_a_model=bool(options.load))
+    data.check_files(options, by_a_model=bool(options.load), edges_have_times=True)
 
     from gnn_limits.gp.link_model import LinkModel
     from gnn_limits.reader.read_links import read_pairs

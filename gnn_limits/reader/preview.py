@@ -14,10 +14,7 @@ from gnn_limits.reader.options import Options
 from gnn_limits.reader.table import Grid, Table
 from gnn_limits.runtime.text import key
 
-_OF_EXAMPLES = (
-    *("target", "id", "ignore", "categorical", "columns"),
-    *("split", "time", "smiles", "graph_id", "node_type"),
-)
+_OF_EXAMPLES = "target", "id", "ignore", "categorical", "columns", "split", "smiles", "node_type"
 _OF_EDGES = "ends", "weight", "edge_type"
 _LISTS = "target", "ignore", "categorical", "columns", "ends"
 # What the reader takes without finding it in a header: a word of ours, a column's number, a
@@ -51,7 +48,7 @@ class _Head(NamedTuple):
         return exports.as_node_table(rows)
 
 
-def check_files(arguments: Mapping[str, Any]) -> None:
+def check_files(arguments: Mapping[str, Any], edges_have_times: bool = False) -> None:
     """Refuse a file that is missing or of no use, and a column's name that no file has.
 
     ``arguments`` are those of a reader. Any that it lacks are taken as not given.
@@ -59,13 +56,21 @@ def check_files(arguments: Mapping[str, Any]) -> None:
     plain = ("target", "decimal", "encoding", "separator", "node_header", "edge_header")
     given: dict[str, Any] = {name: arguments.get(name) for name in plain}
     options = Options("node", **given)
-    paths = [arguments.get("graphs"), arguments.get("nodes"), *(arguments.get("table") or ())]
-    examples = [_head(path, "nodes", options) for path in paths if path]
-    edges = [_head(path, "edges", options) for path in [arguments.get("edges")] if path]
-    if None in examples:  # a database or a graph, whose columns show only once it is read
-        return
-    cells = {cell for head in (*examples, *edges) if head for cell in head.cells()}
-    for names, heads in ((_OF_EXAMPLES, examples), (_OF_EDGES, edges)):
+    graphs, nodes, edges = (
+        [_head(path, role, options) for path in [arguments.get(name)] if path]
+        for name, role in (("graphs", "nodes"), ("nodes", "nodes"), ("edges", "edges"))
+    )
+    tables = [_head(path, "nodes", options) for path in arguments.get("table") or ()]
+    if None in (every := [*graphs, *nodes, *tables, *edges]):
+        return  # a database or a graph, whose columns show only once it is read
+    cells = {cell for head in every if head for cell in head.cells()}
+    examples = graphs or nodes or tables
+    for names, heads in (
+        (_OF_EXAMPLES, examples),
+        (_OF_EDGES, edges),
+        (["time"], edges if edges_have_times else examples),
+        (["graph_id"], nodes or edges),
+    ):
         if heads and (first := heads[0]):
             for flag, name in _unseen(arguments, names, cells):
                 if (table := _table_or_none(first, options)) is not None:
