@@ -19,7 +19,7 @@ def auc(scores: Tensor, is_member: Tensor) -> Tensor:
     every, (own, is_real) = _sorted(scores.mT), _of_members(scores, is_member)
     twice_below = torch.searchsorted(every, own) + torch.searchsorted(every, own, right=True)
     twice_wins = (twice_below * is_real).sum(-1) - members**2  # less the pairs of two members
-    return twice_wins.double() / (2 * members * (len(is_member) - members))
+    return _unless_nan(twice_wins.double() / (2 * members * (len(is_member) - members)), scores)
 
 
 def average_precision(scores: Tensor, is_member: Tensor) -> Tensor:
@@ -29,7 +29,13 @@ def average_precision(scores: Tensor, is_member: Tensor) -> Tensor:
         rivals.shape[1] - torch.searchsorted(_sorted(rivals), own)
         for rivals in (scores.mT, own.where(is_real, -torch.inf))
     )
-    return (members_above.double() / examples_above).where(is_real, 0).sum(1) / is_real.sum(1)
+    precisions = (members_above.double() / examples_above).where(is_real, 0)
+    return _unless_nan(precisions.sum(1) / is_real.sum(1), scores)
+
+
+def _unless_nan(measures: Tensor, scores: Tensor) -> Tensor:
+    """NaN for a column that has one among its scores, which sorting would take for the highest."""
+    return measures.where(~scores.amax(-2).isnan().cpu(), torch.nan)
 
 
 def _sorted(rows: Tensor) -> Tensor:

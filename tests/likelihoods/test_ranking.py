@@ -8,6 +8,7 @@ from sklearn import metrics
 
 from gnn_limits.likelihoods import Classes
 from gnn_limits.likelihoods.bootstrap import with_standard_errors
+from gnn_limits.likelihoods.ranking import auc, average_precision
 
 
 @given(st.integers(0, 10**6), st.integers(2, 30))
@@ -22,6 +23,13 @@ def test_scores_of_classes_with_any_ties(seed, levels):
     assert scores["auc"] == pytest.approx(metrics.roc_auc_score(table, outputs))
     f1 = metrics.f1_score(y, outputs.argmax(1), average="macro")
     assert scores["macro_f1"] == pytest.approx(f1)
+
+
+@pytest.mark.parametrize("measure", [auc, average_precision])
+def test_a_score_of_nan_is_not_ranked(measure):
+    scores, is_member = torch.rand(6, 2), torch.arange(12).view(6, 2) % 3 == 0
+    scores[1, 0] = torch.nan
+    assert measure(scores, is_member).isnan().tolist() == [True, False]
 
 
 def test_even_classes_get_no_average_precision():
