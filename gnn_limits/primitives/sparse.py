@@ -132,7 +132,7 @@ class Sparse:
         panel = (pad(dense, (0, lacking)) if lacking else dense).contiguous().numpy()
         out = empty((self.shape[0], compiled.WIDTH), dense)
         compiled.mix_panel(threads(), *self._arrays(panel.dtype), panel, out.numpy())
-        return out[:, : dense.shape[1]]
+        return out[:, : dense.shape[1]] if lacking else out  # autograd lets no view be changed
 
     def compiled_mix(
         self, dense: Tensor, axis: int, outputs: int, overwrite: bool, symmetric: bool

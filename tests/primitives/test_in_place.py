@@ -54,3 +54,11 @@ def test_attention_in_bands_equals_the_plain_path(edges, kind, monkeypatch):
         plain = [k for k in architecture.kernels(data, kind=kind) if k is not None]
     assert len(calls) == 2
     assert_same(in_bands, plain)
+
+
+@pytest.mark.parametrize("columns", [31, 32, 33])
+def test_a_product_may_be_changed_in_place_under_autograd(columns):
+    sparse, matrix = sparse_and_dense(50, 40, 0)
+    dense = torch.randn(40, columns, dtype=torch.float64, requires_grad=True)
+    gradients = (torch.autograd.grad((m @ dense).relu_().sum(), dense) for m in (sparse, matrix))
+    torch.testing.assert_close(*gradients)
