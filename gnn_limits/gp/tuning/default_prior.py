@@ -146,10 +146,8 @@ def _blocks(
     """The block ``rows × cols`` of each part, from one pass if the offer's parts share work."""
     for together in [parts] * bool(parts) if offer.share_work else [[part] for part in parts]:
         layers = [part.layers for part in together]
-        own = replace(kernel, layers=layers[0])
-        results = own.compute(rows, cols, layers)
-        own.node_graph.forget_derived()  # the parts are many, and few are kept
-        for kernels in results:
+        graph = replace(kernel.graph)  # what these layers derive is freed with the copy
+        for kernels in replace(kernel, layers=layers[0], graph=graph).compute(rows, cols, layers):
             yield getattr(kernels, str(kernel.kind)).double().cpu()
 
 
