@@ -52,6 +52,7 @@ class Calibration(NamedTuple):
         return self._combined(*_centred(scores), _log_rates(scores))
 
     def _combined(self, centred: Tensor, norms: Tensor, log_rates: Tensor) -> Tensor:
+        """The ``logits``, from the terms that do not depend on the calibration."""
         sharpened = centred / (self.temperature * norms**self.exponent)
         return sharpened.add_(log_rates, alpha=self.rate_power)
 

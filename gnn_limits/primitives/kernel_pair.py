@@ -131,9 +131,9 @@ class WeightedSum:
         """
         stds = [variance.clamp_min(0).sqrt().numpy() for variance in (row_var, col_var)]
         if shared is None:  # the list goes as a block of one row
-            stds = [np.ones(1, stds[0].dtype), stds[0] * stds[1]]
-        same = np.full(len(stds[0]), -1)
-        if shared is not None:
+            stds, same = [np.ones(1, stds[0].dtype), stds[0] * stds[1]], np.full(1, -1)
+        else:
+            same = np.full(len(row_var), -1)
             same[shared[0]] = shared[1]
         snap, series = snap_distance(row_var.dtype), entrywise.arccos_series(stds[0].dtype)
         self._in_compiled_pass(entrywise.rectify, *stds, same, rectifier, snap, series)
